@@ -1,0 +1,106 @@
+#include "bindings/argument.h"
+
+#include <iterator>
+
+namespace whorl::bindings {
+namespace {
+
+std::string arrayName(napi_typedarray_type type) {
+  constexpr const char* kNames[] = {"an Int8Array",   "a Uint8Array",    "a Uint8ClampedArray", "an Int16Array",
+                                    "a Uint16Array",  "an Int32Array",   "a Uint32Array",       "a Float32Array",
+                                    "a Float64Array", "a BigInt64Array", "a BigUint64Array"};
+  return static_cast<size_t>(type) < std::size(kNames) ? kNames[type] : "a typed array";
+}
+
+std::string describe(Napi::Value value) {
+  switch (value.Type()) {
+    case napi_undefined: return "undefined";
+    case napi_null: return "null";
+    case napi_boolean: return value.As<Napi::Boolean>() ? "true" : "false";
+    case napi_number: return describeNumber(value.As<Napi::Number>().DoubleValue());
+    case napi_string: return "a string";
+    case napi_symbol: return "a symbol";
+    case napi_function: return "a function";
+    case napi_bigint: return "a bigint";
+    default: break;
+  }
+  if (!value.IsTypedArray()) return value.IsArray() ? "a plain array" : "an object";
+  const auto array = value.As<Napi::TypedArray>();
+  return text(arrayName(array.TypedArrayType()), " of length ", array.ElementLength());
+}
+
+}  // namespace
+
+std::string describeNumber(double value) {
+  if (std::isnan(value)) return "NaN";
+  return std::isinf(value) ? (value > 0 ? "Infinity" : "-Infinity") : text(value);
+}
+
+Error Argument::refuse(const std::string& expected) const { return invalidArgument(name_, expected, describe(value_)); }
+
+Argument Argument::field(const char* name) const {
+  if (!value_.IsObject()) throw refuse("an object");
+  return {value_.As<Napi::Object>().Get(name), name};
+}
+
+bool Argument::boolean() const {
+  bool result;
+  if (napi_get_value_bool(value_.Env(), value_, &result) != napi_ok) throw refuse("true or false");
+  return result;
+}
+
+double Argument::number(double low, double high) const {
+  double result;
+  if (napi_get_value_double(value_.Env(), value_, &result) != napi_ok || !(result >= low && result <= high)) {
+    throw refuse(text("a number from ", low, " to ", high));
+  }
+  return result;
+}
+
+int64_t Argument::safeInteger(int64_t low, int64_t high) const {
+  double result;
+  if (napi_get_value_double(value_.Env(), value_, &result) != napi_ok || result != std::floor(result) ||
+      result < static_cast<double>(low) || result > static_cast<double>(high)) {
+    throw refuse(text("an integer from ", low, " to ", high));
+  }
+  return static_cast<int64_t>(result);
+}
+
+std::string Argument::string() const {
+  if (!value_.IsString()) throw refuse("a string");
+  return value_.As<Napi::String>();
+}
+
+int Argument::oneOf(std::span<const char* const> names) const {
+  const std::string given = value_.IsString() ? string() : "";
+  std::string listed;
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (given == names[index]) return static_cast<int>(index);
+    listed += text(index ? ", " : "", names[index]);
+  }
+  throw refuse("one of " + listed);
+}
+
+std::vector<int32_t> Argument::integers(size_t mostEntries, int low, int high) const {
+  const auto values = array<const int32_t>();
+  if (values.size() > mostEntries) throw refuse(text("at most ", mostEntries, " entries long"));
+  std::vector<int32_t> copy(values.begin(), values.end());
+  for (size_t index = 0; index < copy.size(); ++index) {
+    if (copy[index] >= low && copy[index] <= high) continue;
+    throw invalidArgument(text(name_, "[", index, "]"), text("from ", low, " to ", high), copy[index]);
+  }
+  return copy;
+}
+
+size_t Argument::view(napi_typedarray_type type, void** data) const {
+  // Node leaves the type alone for arrays newer than the API, such as Float16Array.
+  auto actual = napi_biguint64_array;
+  size_t length;
+  if (napi_get_typedarray_info(value_.Env(), value_, &actual, &length, data, nullptr, nullptr) != napi_ok ||
+      actual != type) {
+    throw refuse(arrayName(type));
+  }
+  return length;
+}
+
+}  // namespace whorl::bindings

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <napi.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "core/limits.h"
+
+namespace whorl::bindings {
+
+template <class T>
+struct ArrayType;
+template <>
+struct ArrayType<float> {
+  static constexpr napi_typedarray_type tag = napi_float32_array;
+};
+template <>
+struct ArrayType<double> {
+  static constexpr napi_typedarray_type tag = napi_float64_array;
+};
+template <>
+struct ArrayType<int32_t> {
+  static constexpr napi_typedarray_type tag = napi_int32_array;
+};
+template <>
+struct ArrayType<uint8_t> {
+  static constexpr napi_typedarray_type tag = napi_uint8_array;
+};
+
+// A JavaScript value and the name that errors call it by. Each accessor checks or throws.
+//
+// Only field() can run JavaScript, which could detach a buffer: take no span before calling it.
+class Argument {
+ public:
+  Argument(Napi::Value value, const char* name) : value_(value), name_(name) {}
+
+  bool absent() const { return value_.IsUndefined(); }
+  Argument field(const char* name) const;
+
+  bool boolean() const;
+  double number(double low, double high) const;
+  float real(double low, double high) const { return static_cast<float>(number(low, high)); }
+  int64_t safeInteger(int64_t low = 0, int64_t high = limits::kSafeInteger) const;
+  int integer(int low, int high) const { return static_cast<int>(safeInteger(low, high)); }
+  std::string string() const;
+  // The index of the value among `names`.
+  int oneOf(std::span<const char* const> names) const;
+
+  // The array's own memory, valid until JavaScript next runs.
+  template <class T>
+  std::span<T> array() const {
+    void* data;
+    const size_t length = view(ArrayType<std::remove_const_t<T>>::tag, &data);
+    return {static_cast<T*>(data), length};
+  }
+
+  template <class T>
+  std::span<T> array(size_t length, const char* why = nullptr) const {
+    const std::span<T> values = array<T>();
+    if (values.size() != length) throw refuse(text("of length ", length, why ? text(" (", why, ")") : ""));
+    return values;
+  }
+
+  // Empty when absent.
+  template <class T>
+  std::span<T> optionalArray(size_t length, const char* why = nullptr) const {
+    return absent() ? std::span<T>() : array<T>(length, why);
+  }
+
+  // How many rows of `width` elements the array holds.
+  template <class T>
+  int rows(size_t width, const char* widthName) const {
+    const size_t length = array<const T>().size();
+    if (length % width != 0) throw refuse(text("a whole number of rows of ", width, " (", widthName, ")"));
+    if (length / width > limits::kRows) throw refuse(text("at most ", limits::kRows, " rows"));
+    return static_cast<int>(length / width);
+  }
+
+  // A copy of an Int32Array.
+  std::vector<int32_t> integers(size_t mostEntries, int low, int high) const;
+
+  Error refuse(const std::string& expected) const;
+
+ private:
+  size_t view(napi_typedarray_type type, void** data) const;
+
+  Napi::Value value_;
+  const char* name_;
+};
+
+std::string describeNumber(double value);
+
+// Null for an empty span, which is how operations are told that an array is absent.
+template <class T>
+T* addressOf(std::span<T> values) {
+  return values.empty() ? nullptr : values.data();
+}
+
+template <class T>
+void requireFinite(std::span<T> values, const char* name) {
+  int suspect = 0;  // gathered without a branch, so that the loop vectorises
+  for (const T value : values) suspect |= value - value != 0;
+  if (!suspect) return;
+  for (size_t index = 0; index < values.size(); ++index) {
+    if (std::isfinite(values[index])) continue;
+    throw Error("NON_FINITE", text(name, "[", index, "] must be finite; got ", describeNumber(values[index])));
+  }
+}
+
+template <class T>
+Napi::Value toTypedArray(Napi::Env env, const std::vector<T>& values) {
+  auto array = Napi::TypedArrayOf<T>::New(env, values.size(), ArrayType<T>::tag);
+  std::copy(values.begin(), values.end(), array.Data());
+  return array;
+}
+
+}  // namespace whorl::bindings

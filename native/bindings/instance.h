@@ -1,0 +1,64 @@
+#pragma once
+
+#include <napi.h>
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "bindings/argument.h"
+#include "cpu/cpu_backend.h"
+
+namespace whorl::bindings {
+
+// The state of one load of the addon; each worker thread has its own.
+class Instance {
+ public:
+  static Instance& of(Napi::Env env) { return *env.GetInstanceData<Instance>(); }
+
+  void configure(Napi::Function errorClass, const std::string& isa, size_t memoryLimit);
+
+  const cpu::Kernels& kernels() const { return *kernels_; }
+  // For work that leaves the JavaScript thread.
+  std::shared_ptr<Backend> newBackend(int threads) const;
+  // For synchronous calls, which can share their threads and scratch memory.
+  std::shared_ptr<Backend> sharedBackend(int threads);
+
+  // A WhorlError for whatever was thrown.
+  Napi::Error toJavaScript(Napi::Env env, const std::exception_ptr& thrown) const;
+
+ private:
+  Napi::FunctionReference errorClass_;
+  const cpu::Kernels* kernels_ = &cpu::kernelsFor("");
+  size_t memoryLimit_ = SIZE_MAX;
+  std::map<int, std::shared_ptr<Backend>> sharedBackends_;
+};
+
+inline int threadCount(Napi::Value value) { return Argument(value, "threads").integer(1, limits::kThreads); }
+
+// Every entry point runs inside this.
+template <class Body>
+auto guarded(Napi::Env env, const Body& body) {
+  try {
+    return body();
+  } catch (...) {
+    throw Instance::of(env).toJavaScript(env, std::current_exception());
+  }
+}
+
+using Call = const Napi::CallbackInfo&;
+
+template <Napi::Value (*Function)(Call)>
+void exportFunction(Napi::Object exports, const char* name) {
+  exports[name] = Napi::Function::New(
+      exports.Env(), [](Call call) { return guarded(call.Env(), [&] { return Function(call); }); }, name);
+}
+
+void exportKernels(Napi::Object exports);
+void exportEnvs(Napi::Object exports);
+void exportModel(Napi::Object exports);
+void exportTrainer(Napi::Object exports);
+void exportChecks(Napi::Object exports);
+
+}  // namespace whorl::bindings

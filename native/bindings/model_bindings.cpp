@@ -1,0 +1,141 @@
+#include "bindings/background.h"
+#include "bindings/native_object.h"
+#include "bindings/specs.h"
+#include "training/evaluation.h"
+
+namespace whorl::bindings {
+namespace {
+
+struct ModelState {
+  ModelState(std::shared_ptr<Backend> owned, const ModelSpec& spec, int threads)
+      : backend(std::move(owned)), model(*backend, spec), threads(threads) {}
+
+  std::shared_ptr<Backend> backend;
+  ActorCritic model;
+  int threads;
+  std::vector<float> logProbs;  // which act() writes and nobody reads
+};
+
+// An actor-critic on the CPU, whose synchronous calls use the callers' arrays in place.
+class Model : public NativeObject<Model, ModelState> {
+ public:
+  static constexpr const char* kNoun = "model";
+
+  static Napi::Function define(Napi::Env env) {
+    return DefineClass(env, "Model",
+                       {method<&Model::initialize>("initialize"), method<&Model::read>("read"),
+                        method<&Model::write>("write"), method<&Model::forward>("forward"), method<&Model::act>("act"),
+                        method<&Model::evaluate>("evaluate"), disposeMethod()});
+  }
+
+  explicit Model(Call call) : NativeObject(call) {
+    guarded(call.Env(), [&] {
+      const int threads = threadCount(call[1]);
+      auto created = std::make_shared<ModelState>(Instance::of(call.Env()).sharedBackend(threads),
+                                                  readModelSpec(call[0]), threads);
+      own(call.Env(), created, created->model.parameters().bytes());
+    });
+  }
+
+ private:
+  Napi::Value initialize(Call call) {
+    state()->model.initialize(Argument(call[0], "seed").safeInteger(), readLogStd(call[1]));
+    return {};
+  }
+
+  Napi::Value read(Call call) {
+    ActorCritic& model = state()->model;
+    const auto parameters = model.toDense(model.parameters().download());
+    const auto moments = model.normalizer() ? model.normalizer()->moments().download() : std::vector<double>();
+    auto result = Napi::Object::New(call.Env());
+    result["parameters"] = toTypedArray(call.Env(), parameters);
+    if (!moments.empty()) result["moments"] = toTypedArray(call.Env(), moments);
+    return result;
+  }
+
+  Napi::Value write(Call call) {
+    ActorCritic& model = state()->model;
+    const auto parameters = Argument(call[0], "parameters").array<const float>(model.denseSize());
+    requireFinite(parameters, "parameters");
+    if (Normalizer* normalizer = model.normalizer()) {
+      const auto moments = Argument(call[1], "moments").array<const double>(normalizer->moments().size());
+      requireFinite(moments, "moments");
+      normalizer->moments().upload(moments);
+      normalizer->refresh();
+    }
+    model.parameters().upload(model.fromDense(parameters));
+    return {};
+  }
+
+  // Returns the finite observations in the first argument, and how many they are.
+  std::pair<const float*, int> readObservations(Call call) const {
+    const Argument given(call[0], "observations");
+    const int rows = given.rows<float>(state()->model.spec().observationSize, "the observation's size");
+    const auto observations = given.array<const float>();
+    requireFinite(observations, "observations");
+    return {observations.data(), rows};
+  }
+
+  Napi::Value forward(Call call) {
+    const ActorCritic& model = state()->model;
+    const auto [observations, rows] = readObservations(call);
+    const size_t outputs = model.view().actor.head.outputs;
+    const auto policy = Argument(call[1], "policy").optionalArray<float>(rows * outputs);
+    const auto values = Argument(call[2], "values").optionalArray<float>(rows);
+    if (!policy.empty()) model.policy(rows, observations, policy.data());
+    if (!values.empty()) model.values(rows, observations, values.data());
+    return {};
+  }
+
+  Napi::Value act(Call call) {
+    ModelState& self = *state();
+    const ModelView& view = self.model.view();
+    const auto [observations, rows] = readObservations(call);
+    const size_t size = rows;
+    self.logProbs.resize(size);
+    self.backend->enqueue(Act{
+        .model = view,
+        .exploration = {.key = rootKey(Argument(call[2], "seed").safeInteger(), Purpose::policy),
+                        .deterministic = Argument(call[4], "deterministic").boolean()},
+        .step = Argument(call[3], "draw").safeInteger(),
+        .rows = rows,
+        .observations = observations,
+        .masks = addressOf(Argument(call[1], "masks").optionalArray<const uint8_t>(size * view.actor.head.outputs)),
+        .actions = Argument(call[5], "actions").array<float>(size * view.actions.dimensions).data(),
+        .logProbs = self.logProbs.data(),
+    });
+    return {};
+  }
+
+  Napi::Value evaluate(Call call) {
+    ActorCritic& model = state()->model;
+    const EvaluationConfig config{.kind = readEnvKind(Argument(call[0], "env"), model.spec()),
+                                  .episodes = Argument(call[1], "episodes").integer(1, limits::kEvaluationEpisodes),
+                                  .maxEpisodeSteps = Argument(call[2], "maxEpisodeSteps").integer(1, INT32_MAX),
+                                  .seed = static_cast<uint64_t>(Argument(call[3], "seed").safeInteger()),
+                                  .deterministic = Argument(call[4], "deterministic").boolean()};
+    // A copy, since this model may change or go while the episodes are played.
+    const int threads = state()->threads;
+    auto copy = std::make_shared<ModelState>(Instance::of(call.Env()).newBackend(threads), model.spec(), threads);
+    copy->model.parameters().upload(model.parameters().download());
+    if (Normalizer* normalizer = copy->model.normalizer()) {
+      normalizer->moments().upload(model.normalizer()->moments().download());
+      normalizer->refresh();
+    }
+    return Background<Episodes>::start(
+        call.Env(), {.backend = copy->backend,
+                     .work = [copy, config] { return whorl::evaluate(*copy->backend, copy->model.view(), config); },
+                     .convert = [](Napi::Env env, const Episodes& episodes) -> Napi::Value {
+                       auto result = Napi::Object::New(env);
+                       result["returns"] = toTypedArray(env, episodes.returns);
+                       result["lengths"] = toTypedArray(env, episodes.lengths);
+                       return result;
+                     }});
+  }
+};
+
+}  // namespace
+
+void exportModel(Napi::Object exports) { exports["Model"] = Model::define(exports.Env()); }
+
+}  // namespace whorl::bindings

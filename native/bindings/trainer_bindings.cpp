@@ -1,0 +1,221 @@
+#include "bindings/background.h"
+#include "bindings/native_object.h"
+#include "bindings/specs.h"
+#include "training/ppo.h"
+
+namespace whorl::bindings {
+namespace {
+
+constexpr double kLargestCoefficient = 1e6;
+
+PpoConfig readConfig(Napi::Value value, const ModelSpec& spec) {
+  const Argument config(value, "config");
+  const Argument builtin = config.field("builtin");
+  const auto coefficient = [&](const char* name) { return config.field(name).real(0, kLargestCoefficient); };
+  const int envs = config.field("numEnvs").integer(1, limits::kEnvs);
+  return {.seed = static_cast<uint64_t>(config.field("seed").safeInteger()),
+          .builtin = builtin.absent() ? std::nullopt : std::optional(readEnvKind(builtin, spec)),
+          .envs = envs,
+          .steps = config.field("rolloutSteps").integer(1, limits::kRolloutSamples / envs),
+          .minibatchSize = config.field("minibatchSize").integer(1, limits::kRolloutSamples),
+          .epochs = config.field("epochs").integer(1, limits::kEpochs),
+          .gamma = config.field("gamma").real(0, 1),
+          .lambda = config.field("gaeLambda").real(0, 1),
+          .valueCoef = coefficient("valueCoef"),
+          .entropyCoef = coefficient("entropyCoef"),
+          .maxGradNorm = coefficient("maxGradNorm"),
+          .valueClipRange = coefficient("valueClipRange"),
+          .targetKl = coefficient("targetKl"),
+          .noiseCorrelation = config.field("noiseCorrelation").real(0, 1),
+          .normalizeAdvantages = config.field("normalizeAdvantages").boolean(),
+          .normalizeRewards = config.field("normalizeRewards").boolean(),
+          .adamBeta1 = config.field("adamBeta1").number(0, 1 - 1e-9),
+          .adamBeta2 = config.field("adamBeta2").number(0, 1 - 1e-9),
+          .adamEpsilon = config.field("adamEpsilon").real(1e-12, 1)};
+}
+
+Napi::Value convertReport(Napi::Env env, const UpdateReport& report) {
+  const Progress& progress = report.progress;
+  const double minibatches = std::max(progress.minibatches, 1);
+  auto result = Napi::Object::New(env);
+  result["policyLoss"] = progress.terms.policy / minibatches;
+  result["valueLoss"] = progress.terms.value / minibatches;
+  result["entropy"] = progress.terms.entropy / minibatches;
+  result["approxKl"] = progress.terms.kl / minibatches;
+  result["clipFraction"] = progress.terms.clipped / minibatches;
+  result["gradientNorm"] = progress.normSum / minibatches;
+  result["gradientSteps"] = progress.minibatches - (progress.halt == Halt::no ? 0 : 1);
+  result["episodes"] = report.episodes.count;
+  result["episodeReturnSum"] = report.episodes.total;
+  result["episodeLengthSum"] = report.episodes.length;
+  result["rewardMean"] = report.rewards.mean;
+  result["rewardVariance"] = report.rewards.variance;
+  result["returnVariance"] = report.returns.variance;
+  result["advantageVariance"] = report.advantages.variance;
+  return result;
+}
+
+struct TrainerState {
+  TrainerState(std::shared_ptr<Backend> owned, const ModelSpec& spec, const PpoConfig& config)
+      : backend(std::move(owned)), ppo(*backend, spec, config) {}
+
+  std::shared_ptr<Backend> backend;
+  Ppo ppo;
+  bool busy = false;  // another thread has `ppo`
+};
+
+class Trainer : public NativeObject<Trainer, TrainerState> {
+ public:
+  static constexpr const char* kNoun = "trainer";
+
+  static Napi::Function define(Napi::Env env) {
+    return DefineClass(
+        env, "Trainer",
+        {method<&Trainer::initialize>("initialize"), method<&Trainer::begin>("begin"), method<&Trainer::act>("act"),
+         method<&Trainer::store>("store"), method<&Trainer::learn>("learn"), method<&Trainer::commit>("commit"),
+         method<&Trainer::rollBack>("rollBack"), method<&Trainer::forgetEpisodes>("forgetEpisodes"),
+         method<&Trainer::stateNames>("stateNames"), method<&Trainer::read>("read"), method<&Trainer::write>("write"),
+         method<&Trainer::optimizeBatch>("optimizeBatch"), disposeMethod()});
+  }
+
+  explicit Trainer(Call call) : NativeObject(call) {
+    guarded(call.Env(), [&] {
+      const ModelSpec spec = readModelSpec(call[0]);
+      const PpoConfig config = readConfig(call[1], spec);
+      const auto backend = Instance::of(call.Env()).newBackend(threadCount(call[2]));
+      auto created = std::make_shared<TrainerState>(backend, spec, config);
+      own(call.Env(), created, backend->allocatedBytes());
+    });
+  }
+
+ private:
+  Ppo& idle() const {
+    if (state()->busy) throw Error("BUSY", "An update is running");
+    return state()->ppo;
+  }
+
+  Napi::Value initialize(Call call) {
+    idle().model().initialize(idle().config().seed, readLogStd(call[0]));
+    return commit(call);
+  }
+
+  Napi::Value begin(Call call) {
+    idle().begin({.index = Argument(call[0], "update").safeInteger(),
+                  .learningRate = Argument(call[1], "learningRate").real(0, kLargestCoefficient),
+                  .clipRange = Argument(call[2], "clipRange").real(0, kLargestCoefficient)});
+    return {};
+  }
+
+  Napi::Value act(Call call) {
+    Ppo& ppo = idle();
+    const Rollout& rollout = ppo.rollout();
+    const size_t envs = rollout.envs;
+    ppo.act(Argument(call[0], "step").integer(0, rollout.steps - 1),
+            Argument(call[1], "observations").array<const float>(envs * rollout.observationSize),
+            Argument(call[2], "masks").optionalArray<const uint8_t>(envs * rollout.maskSize),
+            Argument(call[3], "actions").array<float>(envs * ppo.model().view().actions.dimensions));
+    return {};
+  }
+
+  Napi::Value store(Call call) {
+    Rollout& rollout = idle().rollout();
+    const auto truncated = Argument(call[2], "truncated").array<const uint8_t>(rollout.samples);
+    const size_t cuts = truncated.size() - std::count(truncated.begin(), truncated.end(), 0);
+    rollout.store({
+        .rewards = Argument(call[0], "rewards").array<const float>(rollout.samples),
+        .terminated = Argument(call[1], "terminated").array<const uint8_t>(rollout.samples),
+        .truncated = truncated,
+        .skipped = Argument(call[3], "skipped").optionalArray<const uint8_t>(rollout.samples),
+        .finalObservations = Argument(call[4], "finalObservations").array<const float>(cuts * rollout.observationSize),
+        .lastObservations =
+            Argument(call[5], "lastObservations").array<const float>(rollout.envs * rollout.observationSize),
+    });
+    return {};
+  }
+
+  // Plays the rollout first, if the environment is built in.
+  Napi::Value learn(Call call) {
+    idle();
+    const std::shared_ptr<TrainerState> self = state();
+    const auto work = [self] {
+      if (self->ppo.config().builtin) self->ppo.simulate();
+      return self->ppo.learn();
+    };
+    const Napi::Value handle = Background<UpdateReport>::start(
+        call.Env(), {self->backend, work, convertReport, [self] { self->busy = false; }});
+    self->busy = true;
+    return handle;
+  }
+
+  Napi::Value commit(Call) { return idle().commit(), Napi::Value(); }
+  Napi::Value rollBack(Call) { return idle().rollBack(), Napi::Value(); }
+  Napi::Value forgetEpisodes(Call) { return idle().forgetEpisodes(), Napi::Value(); }
+
+  Napi::Value stateNames(Call call) {
+    auto names = Napi::Array::New(call.Env());
+    for (const Ledger::Entry& entry : state()->ppo.ledger().entries()) names[names.Length()] = entry.name;
+    return names;
+  }
+
+  const Ledger::Entry& entry(Napi::Value name) const {
+    const auto& entries = state()->ppo.ledger().entries();
+    std::vector<const char*> names;
+    for (const Ledger::Entry& entry : entries) names.push_back(entry.name.c_str());
+    return entries[Argument(name, "name").oneOf(names)];
+  }
+
+  // As of the last completed update, even while the next one runs.
+  Napi::Value read(Call call) {
+    Ppo& ppo = state()->ppo;
+    const Ledger::Entry& source = entry(call[0]);
+    if (source.format == Ledger::Format::float64) return toTypedArray(call.Env(), ppo.ledger().read<double>(source));
+    const auto values = ppo.ledger().read<float>(source);
+    return toTypedArray(call.Env(), source.format == Ledger::Format::parameters ? ppo.model().toDense(values) : values);
+  }
+
+  Napi::Value write(Call call) {
+    Ppo& ppo = idle();
+    const Ledger::Entry& target = entry(call[0]);
+    const char* name = target.name.c_str();
+    const auto finite = [&]<class T>(T, size_t length) {
+      const auto values = Argument(call[1], name).array<const T>(length);
+      requireFinite(values, name);
+      return values;
+    };
+    if (target.format == Ledger::Format::parameters) {
+      ppo.ledger().write(target, ppo.model().fromDense(finite(float{}, ppo.model().denseSize())).data());
+    } else if (target.format == Ledger::Format::float32) {
+      ppo.ledger().write(target, finite(float{}, target.committed.bytes() / sizeof(float)).data());
+    } else {
+      ppo.ledger().write(target, finite(double{}, target.committed.bytes() / sizeof(double)).data());
+    }
+    ppo.rollBack();
+    return {};
+  }
+
+  // The epochs of an update on a batch made elsewhere, to compare with other libraries' results.
+  Napi::Value optimizeBatch(Call call) {
+    Ppo& ppo = idle();
+    Rollout& rollout = ppo.rollout();
+    const auto fill = [&](Buffer<float>& target, int position, const char* name, size_t width = 1) {
+      target.upload(Argument(call[position], name).array<const float>(rollout.samples * width));
+    };
+    fill(rollout.observations, 0, "observations", rollout.observationSize);
+    fill(rollout.actions, 1, "actions", ppo.model().view().actions.dimensions);
+    fill(rollout.logProbs, 2, "logProbs");
+    fill(rollout.values, 3, "values");
+    fill(rollout.advantages, 4, "advantages");
+    fill(rollout.returns, 5, "returns");
+    const UpdateReport report = ppo.optimize();
+    const auto gradient = ppo.model().toDense(ppo.gradient().download());
+    auto result = convertReport(call.Env(), report).As<Napi::Object>();
+    result["gradient"] = toTypedArray(call.Env(), gradient);
+    return result;
+  }
+};
+
+}  // namespace
+
+void exportTrainer(Napi::Object exports) { exports["Trainer"] = Trainer::define(exports.Env()); }
+
+}  // namespace whorl::bindings

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+
+// One list of cases checks every backend and instruction set against plain float64 references, and
+// drives the kernel benchmark. To add an operation: write a Trial beside its family, which sets up
+// seeded inputs and holds the reference, and list it with awkward sizes.
+namespace whorl::checks {
+
+class Trial {
+ public:
+  virtual ~Trial() = default;
+
+  // Enqueues the operation.
+  virtual void run() = 0;
+  // Runs it on fresh inputs, and returns its error against the reference; never less for a NaN.
+  virtual double check() = 0;
+
+  // The least that one run must do.
+  double flops = 0;
+  double bytes = 0;
+};
+
+// Three float arrays and two of flags are read, and two float arrays written.
+constexpr int kGaeBytesPerSample = 22;
+
+enum class Use { selfTest, benchmark };
+
+struct Case {
+  std::string name;
+  Use use;
+  double tolerance;
+  std::function<std::unique_ptr<Trial>(Backend&)> prepare;
+};
+
+template <class Kind, class Shape>
+Case makeCase(const std::string& name, Use use, double tolerance, const Shape& shape) {
+  return {name, use, tolerance, [shape](Backend& backend) { return std::make_unique<Kind>(backend, shape); }};
+}
+
+void addNetworkCases(std::vector<Case>& cases);
+void addRolloutCases(std::vector<Case>& cases);
+void addUpdateCases(std::vector<Case>& cases);
+void addTokenCases(std::vector<Case>& cases);
+
+inline std::vector<Case> allCases() {
+  std::vector<Case> cases;
+  addNetworkCases(cases);
+  addRolloutCases(cases);
+  addUpdateCases(cases);
+  addTokenCases(cases);
+  return cases;
+}
+
+}  // namespace whorl::checks

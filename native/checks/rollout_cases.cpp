@@ -1,0 +1,232 @@
+#include "checks/support.h"
+
+namespace whorl::checks {
+namespace {
+
+constexpr double kTolerance = 1e-5;
+constexpr float kGamma = 0.97f, kLambda = 0.9f;
+
+struct Grid {
+  int rows;
+  int columns;
+
+  size_t size() const { return static_cast<size_t>(rows) * columns; }
+};
+
+// Rewards and episode ends, for `rows` steps of `columns` environments.
+class EpisodesTrial : public Trial {
+ protected:
+  EpisodesTrial(Backend& backend, const Grid& grid)
+      : backend_(backend),
+        grid_(grid),
+        rewards_(backend, inputs_.uniform(grid.size(), -1, 2)),
+        terminated_(backend, inputs_.flags(grid.size(), 0.04f)),
+        truncated_(backend, inputs_.flags(grid.size(), 0.04f)) {}
+
+  Inputs inputs_;
+  Backend& backend_;
+  Grid grid_;
+  Buffer<float> rewards_;
+  Buffer<uint8_t> terminated_, truncated_;
+};
+
+class GaeTrial : public EpisodesTrial {
+ public:
+  GaeTrial(Backend& backend, const Grid& grid)
+      : EpisodesTrial(backend, grid),
+        values_(backend, inputs_.uniform(grid.size(), -3, 3)),
+        lastValues_(backend, inputs_.uniform(grid.columns, -3, 3)),
+        advantages_(poisoned(backend, grid.size())),
+        returns_(poisoned(backend, grid.size())),
+        nonFinite_(backend, std::vector<int32_t>{1}) {
+    auto finalValues = inputs_.uniform(grid.size(), -3, 3);
+    const auto terminated = terminated_.download(), truncated = truncated_.download();
+    for (size_t sample = 0; sample < grid.size(); ++sample) {
+      if (terminated[sample] || !truncated[sample]) finalValues[sample] = NAN;
+    }
+    finalValues_ = Buffer(backend, finalValues);
+    bytes = static_cast<double>(grid.size()) * kGaeBytesPerSample;
+  }
+
+  void run() override {
+    backend_.enqueue(Gae{grid_.rows, grid_.columns, rewards_.address(), values_.address(), terminated_.address(),
+                         truncated_.address(), finalValues_.address(), lastValues_.address(), kGamma, kLambda,
+                         advantages_.address(), returns_.address(), nonFinite_.address()});
+  }
+
+  double check() override {
+    run();
+    const auto rewards = rewards_.download(), values = values_.download();
+    const auto finalValues = finalValues_.download(), lastValues = lastValues_.download();
+    const auto terminated = terminated_.download(), truncated = truncated_.download();
+    Doubles advantages(grid_.size()), returns(grid_.size());
+    Doubles nextValues(lastValues.begin(), lastValues.end()), carried(grid_.columns);
+    for (size_t sample = grid_.size(); sample-- > 0;) {
+      double &nextValue = nextValues[sample % grid_.columns], &advantage = carried[sample % grid_.columns];
+      if (truncated[sample]) nextValue = finalValues[sample], advantage = 0;
+      if (terminated[sample]) nextValue = 0, advantage = 0;
+      advantage = rewards[sample] + kGamma * nextValue - values[sample] + kGamma * advantage * kLambda;
+      nextValue = values[sample];
+      advantages[sample] = advantage;
+      returns[sample] = advantage + values[sample];
+    }
+    Discrepancy discrepancy;
+    discrepancy.compare(advantages_.download(), advantages);
+    discrepancy.compare(returns_.download(), returns);
+    discrepancy.require(nonFinite_.get() == 0);
+
+    rewards_.upload(std::vector<float>{NAN}, grid_.size() / 2);
+    run();
+    discrepancy.require(nonFinite_.get() == 1);
+    rewards_.upload(rewards);
+    return discrepancy.worst();
+  }
+
+ private:
+  Buffer<float> values_, finalValues_, lastValues_, advantages_, returns_;
+  Buffer<int32_t> nonFinite_;
+};
+
+class TrackEpisodesTrial : public EpisodesTrial {
+ public:
+  TrackEpisodesTrial(Backend& backend, const Grid& grid)
+      : EpisodesTrial(backend, grid),
+        skipped_(backend, inputs_.flags(grid.size(), 0.1f)),
+        running_(backend, std::vector<RunningEpisode>(grid.columns, kCarriedIn)),
+        discounted_(poisoned(backend, grid.size())),
+        finished_(backend, 1) {}
+
+  void run() override {
+    backend_.enqueue(TrackEpisodes{grid_.rows, grid_.columns, rewards_.address(), terminated_.address(),
+                                   truncated_.address(), skipped_.address(), kGamma, running_.address(),
+                                   discounted_.address(), finished_.address()});
+  }
+
+  double check() override {
+    run();
+    const auto rewards = rewards_.download();
+    const auto terminated = terminated_.download(), truncated = truncated_.download(), skipped = skipped_.download();
+    const auto running = running_.download();
+    Discrepancy discrepancy;
+    Doubles discounted(grid_.size(), NAN), finished(3);
+    for (int env = 0; env < grid_.columns; ++env) {
+      auto [total, length, sum] = kCarriedIn;
+      for (size_t sample = env; sample < grid_.size(); sample += grid_.columns) {
+        if (skipped[sample]) continue;
+        total += rewards[sample], length += 1;
+        discounted[sample] = sum = sum * kGamma + rewards[sample];
+        if (!terminated[sample] && !truncated[sample]) continue;
+        finished = {finished[0] + 1, finished[1] + total, finished[2] + length};
+        total = length = sum = 0;
+      }
+      discrepancy.compare(Doubles{running[env].total, running[env].length, running[env].discounted},
+                          Doubles{total, length, sum});
+    }
+    const EpisodeTotals totals = finished_.get();
+    discrepancy.compare(Doubles{totals.count, totals.total, totals.length}, finished);
+    discrepancy.compare(discounted_.download(), discounted);
+    return discrepancy.worst();
+  }
+
+ private:
+  static constexpr RunningEpisode kCarriedIn{2.5, 3, 1.5};
+  Buffer<uint8_t> skipped_;
+  Buffer<RunningEpisode> running_;
+  Buffer<float> discounted_;
+  Buffer<EpisodeTotals> finished_;
+};
+
+// Adds the rows in two parts, around a mean that would swamp a plain sum of squares.
+class MomentsTrial : public Trial {
+ public:
+  MomentsTrial(Backend& backend, const Grid& grid)
+      : backend_(backend),
+        grid_(grid),
+        values_(backend, inputs_.uniform(grid.size(), 99999, 100002)),
+        skipped_(backend, inputs_.flags(grid.rows, grid.rows > 2 ? 0.1f : 0)),
+        moments_(backend, momentsSize(grid.columns)),
+        shift_(poisoned(backend, grid.columns)),
+        scale_(poisoned(backend, grid.columns)) {}
+
+  void run() override {
+    const auto add = [&](int first, int end) {
+      backend_.enqueue(AddMoments{end - first, grid_.columns, values_.address() + first * grid_.columns,
+                                  skipped_.address() + first, moments_.address(), shift_.address(), scale_.address()});
+    };
+    add(0, grid_.rows / 3);
+    add(grid_.rows / 3, grid_.rows);
+  }
+
+  double check() override {
+    run();
+    const auto values = values_.download();
+    const auto skipped = skipped_.download();
+    const auto count = static_cast<double>(std::count(skipped.begin(), skipped.end(), 0));
+    Doubles means(grid_.columns), variances(grid_.columns), scales;
+    for (size_t index = 0; index < values.size(); ++index) {
+      if (!skipped[index / grid_.columns]) means[index % grid_.columns] += values[index] / count;
+    }
+    for (size_t index = 0; index < values.size(); ++index) {
+      const double distance = values[index] - means[index % grid_.columns];
+      if (!skipped[index / grid_.columns]) variances[index % grid_.columns] += distance * distance / count;
+    }
+    for (const double variance : variances) scales.push_back(1 / std::sqrt(variance + 1e-8));
+
+    const Doubles moments = moments_.download();
+    const auto firstVariance = moments.begin() + 1 + grid_.columns;
+    Discrepancy discrepancy;
+    discrepancy.require(moments[0] == count);
+    for (int column = 0; column < grid_.columns; ++column) discrepancy.compare(moments[1 + column] - means[column], 0);
+    discrepancy.compare(Doubles(firstVariance, moments.end()), variances);
+    discrepancy.compare(shift_.download(), means);
+    discrepancy.compare(scale_.download(), scales);
+    return discrepancy.worst();
+  }
+
+ private:
+  Inputs inputs_;
+  Backend& backend_;
+  Grid grid_;
+  Buffer<float> values_;
+  Buffer<uint8_t> skipped_;
+  Buffer<double> moments_;
+  Buffer<float> shift_, scale_;
+};
+
+class ScaleRewardsTrial : public EpisodesTrial {
+ public:
+  ScaleRewardsTrial(Backend& backend, const Grid& grid)
+      : EpisodesTrial(backend, grid), scale_(backend, std::vector<float>{kScale}) {}
+
+  void run() override {
+    backend_.enqueue(ScaleRewards{static_cast<int>(grid_.size()), scale_.address(), rewards_.address()});
+  }
+
+  double check() override {
+    Doubles expected;
+    for (const double reward : rewards_.download()) expected.push_back(std::clamp(reward * kScale, -10.0, 10.0));
+    run();
+    Discrepancy discrepancy;
+    discrepancy.compare(rewards_.download(), expected);
+    return discrepancy.worst();
+  }
+
+ private:
+  static constexpr float kScale = 13;
+  Buffer<float> scale_;
+};
+
+}  // namespace
+
+void addRolloutCases(std::vector<Case>& cases) {
+  for (const Grid& grid : {Grid{1, 1}, Grid{1000, 1}, Grid{33, 17}, Grid{130, 531}}) {
+    const std::string shape = text(grid.rows, " x ", grid.columns);
+    cases.push_back(makeCase<GaeTrial>("gae " + shape, Use::selfTest, kTolerance, grid));
+    cases.push_back(makeCase<TrackEpisodesTrial>("track episodes " + shape, Use::selfTest, kTolerance, grid));
+    cases.push_back(makeCase<MomentsTrial>("moments " + shape, Use::selfTest, kTolerance, grid));
+    cases.push_back(makeCase<ScaleRewardsTrial>("scale rewards " + shape, Use::selfTest, kTolerance, grid));
+  }
+  cases.push_back(makeCase<GaeTrial>("gae 1024 x 4096", Use::benchmark, kTolerance, Grid{1024, 4096}));
+}
+
+}  // namespace whorl::checks

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+// docs/errors.md lists these for users.
+namespace whorl::limits {
+
+constexpr int kThreads = 256;
+constexpr int kHiddenLayers = 8;
+constexpr int kLayerWidth = 4096;
+constexpr int kObservationSize = 1 << 20;
+constexpr int kPolicyOutputs = 1 << 16;
+constexpr int kParameters = 1 << 28;
+constexpr int kEnvs = 1 << 20;
+constexpr int kRolloutSamples = 1 << 28;
+constexpr int kEpochs = 10000;
+constexpr int kEvaluationEpisodes = 1000000;
+constexpr int kRows = 1 << 30;
+constexpr int64_t kSafeInteger = (int64_t{1} << 53) - 1;
+
+}  // namespace whorl::limits

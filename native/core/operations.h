@@ -1,0 +1,295 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/network.h"
+#include "core/random.h"
+
+// The arguments of every Backend operation. Each is plain data that a device kernel can take by
+// value, and every pointer is an address in the backend's memory. Whatever changes from one update
+// to the next is read through a pointer, so a backend may record an update once and replay it.
+namespace whorl {
+
+struct UpdateSettings {
+  int64_t index;  // updates completed before this one: the counter behind every random draw
+  float learningRate;
+  float clipRange;
+};
+
+// ---- Networks
+
+struct Forward {
+  Network network;
+  const float* parameters;
+  InputScaling scaling;
+  int rows;
+  const float* inputs;            // [row][input]
+  const uint8_t* only = nullptr;  // when set, rows flagged zero are neither read nor written
+  float* outputs;                 // [row][output]
+};
+
+struct Exploration {
+  uint64_t key;
+  const UpdateSettings* update = nullptr;
+  bool deterministic = false;
+  float correlation = 0;
+  float* noise = nullptr;  // [row][dimension], carried from step to step
+
+  WHORL_PORTABLE uint64_t keyAt(int64_t step) const {
+    return childKey(childKey(key, update ? update->index : 0), step);
+  }
+};
+
+// The actor's forward pass and one action per row.
+struct Act {
+  ModelView model;
+  Exploration exploration;
+  int64_t step;
+  int rows;
+  const float* observations;
+  const uint8_t* masks = nullptr;  // [row][policy output]
+  float* actions;
+  float* logProbs;
+};
+
+// ---- Rollouts
+
+// Every array is time-major: sample = step * envs + env.
+struct RolloutView {
+  int steps;
+  int envs;
+  float* observations;       // steps + 1 rows; the last is what the next rollout starts from
+  float* finalObservations;  // meaningful where truncated
+  float* actions;
+  float* logProbs;
+  float* rewards;
+  uint8_t* terminated;
+  uint8_t* truncated;
+};
+
+enum class EnvKind : int32_t { cartPole, acrobot, mountainCar, mountainCarContinuous, pendulum };
+
+struct EnvState {
+  double physics[4];
+  double elapsed;   // steps into the episode
+  double episodes;  // begun so far; keys the next reset
+};
+
+// Acts and steps built-in environments, with automatic reset, through a whole rollout.
+struct Simulate {
+  ModelView model;
+  Exploration exploration;
+  EnvKind kind;
+  uint64_t resetKey;
+  EnvState* states;
+  RolloutView rollout;
+};
+
+struct RunningEpisode {
+  double total;
+  double length;
+  double discounted;
+};
+
+struct EpisodeTotals {
+  double count;
+  double total;
+  double length;
+};
+
+// Carries each environment's episode through a rollout and sums the episodes that ended.
+struct TrackEpisodes {
+  int steps;
+  int envs;
+  const float* rewards;
+  const uint8_t* terminated;
+  const uint8_t* truncated;
+  const uint8_t* skipped = nullptr;  // samples that are no transitions
+  float gamma;
+  RunningEpisode* running;
+  float* discountedReturns;  // per sample, over its episode so far
+  EpisodeTotals* finished;
+};
+
+// Merges rows into running moments, stored as the count, each column's mean, and each column's
+// population variance.
+struct AddMoments {
+  int rows;
+  int columns;
+  const float* values;
+  const uint8_t* skipped = nullptr;
+  double* moments;
+  float* shift = nullptr;  // when set, receive the scaling that standardises each column
+  float* scale = nullptr;
+};
+
+WHORL_PORTABLE constexpr int momentsSize(int columns) { return 1 + 2 * columns; }
+
+constexpr double kVarianceFloor = 1e-8;
+
+// Multiplies in place and clips to kNormalizedLimit.
+struct ScaleRewards {
+  int count;
+  const float* scale;
+  float* rewards;
+};
+
+struct Gae {
+  int steps;
+  int envs;
+  const float* rewards;
+  const float* values;
+  const uint8_t* terminated;
+  const uint8_t* truncated;
+  const float* finalValues;
+  const float* lastValues;
+  float gamma;
+  float lambda;
+  float* advantages;
+  float* returns;
+  int32_t* nonFinite = nullptr;  // when set, receives whether any advantage is NaN or infinite
+};
+
+// ---- Optimisation
+
+struct AdvantageScaling {
+  float shift;
+  float scale;
+};
+
+// Shuffles the samples and measures the advantages of each minibatch. A minibatch of one has no
+// deviation, and is left unscaled.
+struct PlanEpoch {
+  uint64_t key;
+  const UpdateSettings* update;
+  int epoch;
+  int samples;
+  const int32_t* subset = nullptr;  // the samples to use, when not all
+  int minibatchSize;
+  const float* advantages;
+  int32_t* order;
+  AdvantageScaling* scalings;  // per minibatch
+};
+
+struct LossTerms {
+  double policy = 0;
+  double value = 0;
+  double entropy = 0;
+  double kl = 0;
+  double clipped = 0;
+
+  WHORL_PORTABLE void add(const LossTerms& other, double weight = 1) {
+    policy += other.policy * weight;
+    value += other.value * weight;
+    entropy += other.entropy * weight;
+    kl += other.kl * weight;
+    clipped += other.clipped * weight;
+  }
+};
+
+enum class Halt : int32_t { no, targetKl, policyNotFinite, valueNotFinite };
+
+// How an update is going. Once it has halted, PpoGradient and Adam do nothing.
+struct Progress {
+  LossTerms terms;  // minibatch means, summed over minibatches
+  double normSum;
+  double norm;  // of the latest gradient
+  int32_t minibatches;
+  Halt halt;
+};
+
+// The gradient of the PPO loss on one minibatch, for every parameter.
+struct PpoGradient {
+  ModelView model;
+  const UpdateSettings* update;
+  int rows;
+  const int32_t* order;                       // the minibatch's samples
+  const AdvantageScaling* scaling = nullptr;  // null leaves advantages as they are
+  const float* observations;
+  const uint8_t* masks = nullptr;
+  const float* actions;
+  const float* logProbs;
+  const float* values;
+  const float* advantages;
+  const float* returns;
+  float valueCoef;
+  float entropyCoef;
+  float valueClipRange = 0;  // zero for none
+  float targetKl = 0;        // zero for none
+  float* gradient;
+  Progress* progress;
+};
+
+// Ends a PpoGradient, given its terms summed over rows and each network's squared gradient norm.
+WHORL_PORTABLE void recordMinibatch(const PpoGradient& op, const LossTerms& sums, double actorSquares,
+                                    double criticSquares) {
+  constexpr double kKlSlack = 1.5;
+  Progress& progress = *op.progress;
+  progress.terms.add(sums, 1.0 / op.rows);
+  progress.norm = sqrt(actorSquares + criticSquares);
+  progress.normSum += progress.norm;
+  progress.minibatches += 1;
+  if (!(criticSquares < INFINITY)) {
+    progress.halt = Halt::valueNotFinite;
+  } else if (!(actorSquares < INFINITY)) {
+    progress.halt = Halt::policyNotFinite;
+  } else if (op.targetKl > 0 && sums.kl / op.rows > kKlSlack * op.targetKl) {
+    progress.halt = Halt::targetKl;
+  }
+}
+
+// One Adam step, on the gradient clipped to a global norm.
+struct Adam {
+  int count;  // a multiple of kPanelWidth
+  const float* gradient;
+  const Progress* progress;
+  const UpdateSettings* update;
+  float maxGradNorm;  // zero for no clipping
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  float epsilon = 1e-5f;
+  double* steps;  // taken so far
+  float* firstMoments;
+  float* secondMoments;
+  float* parameters;
+};
+
+// What is the same for every parameter of an Adam step.
+struct AdamFactors {
+  float clip;
+  float stepSize;
+  float rootCorrection;
+
+  WHORL_PORTABLE explicit AdamFactors(const Adam& op) {
+    const double step = *op.steps + 1;
+    const double ratio = op.maxGradNorm / (op.progress->norm + 1e-6);
+    clip = op.maxGradNorm > 0 && ratio < 1 ? static_cast<float>(ratio) : 1;
+    stepSize = static_cast<float>(op.update->learningRate / (1 - pow(op.beta1, step)));
+    rootCorrection = static_cast<float>(1 / sqrt(1 - pow(op.beta2, step)));
+  }
+};
+
+// ---- Tokens
+
+// A row that holds NaN or +Infinity, or nothing finite, gets a NaN entropy.
+struct TokenEntropy {
+  int rows;
+  int vocab;
+  const float* logits;
+  const int32_t* tokenIds = nullptr;  // null skips logprobs
+  double temperature;
+  float* entropy;
+  float* logprob = nullptr;
+};
+
+// The indices of the highest scores, best first, with ties to the lower index. No score is NaN.
+struct TopK {
+  int size;
+  const float* scores;
+  const uint8_t* mask = nullptr;
+  int count;
+  int32_t* indices;  // `count` entries; -1 once the eligible scores run out
+};
+
+}  // namespace whorl

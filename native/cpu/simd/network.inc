@@ -1,0 +1,171 @@
+// Forward and backward passes of one chunk through a small network.
+
+void gatherInputs(const Network& network, const Chunk& chunk, float* target, int stride) {
+  const int size = network.inputs;
+  const InputScaling scaling = chunk.scaling;
+  for (int row = 0; row < chunk.rows; ++row, target += stride) {
+    const float* source = chunk.inputs + static_cast<size_t>(chunk.order ? chunk.order[row] : row) * size;
+    int index = 0;
+    if (scaling.shift) {
+      for (; index + kLanes <= size; index += kLanes) {
+        const Floats scaled = (load(source + index) - load(scaling.shift + index)) * load(scaling.scale + index);
+        store(target + index, within(-kNormalizedLimit, kNormalizedLimit, scaled));
+      }
+      for (; index < size; ++index) {
+        const float scaled = (source[index] - scaling.shift[index]) * scaling.scale[index];
+        target[index] = clamp(scaled, -kNormalizedLimit, kNormalizedLimit);
+      }
+    } else {
+      std::memcpy(target, source, size * sizeof(float));
+    }
+    // Without hidden layers the head reads these rows, and it reads whole panels.
+    if (network.depth == 0) std::fill(target + size, target + padded(size), 0.f);
+  }
+}
+
+// The head's outputs for `Rows` rows, as dot products: it is too narrow to fill a tile.
+template <int Rows>
+WHORL_INLINE void forwardHead(const OutputLayer& head, const float* parameters, const float* inputs, size_t stride,
+                              float* outputs) {
+  const int width = padded(head.inputs);
+  for (int output = 0; output < head.outputs; ++output) {
+    const float* weights = parameters + head.weight(output, 0);
+    Floats sums[Rows] = {};
+    for (int index = 0; index < width; index += kLanes) {
+      const Floats weight = load(weights + index);
+      WHORL_UNROLL
+      for (int row = 0; row < Rows; ++row) sums[row] = fma(load(inputs + row * stride + index), weight, sums[row]);
+    }
+    const Floats result = sumEach(sums) + parameters[head.bias + output];
+    if constexpr (Rows == 1) {
+      outputs[output * kChunkRows] = result[0];
+    } else {
+      store(outputs + output * kChunkRows, result);
+    }
+  }
+}
+
+void forward(const Network& network, const float* parameters, const Chunk& chunk, const Activations& memory) {
+  gatherInputs(network, chunk, memory.layers[0], memory.strides[0]);
+  for (int index = 0; index < network.depth; ++index) {
+    const HiddenLayer& layer = network.hidden[index];
+    const Product product{
+        .rows = chunk.rows,
+        .columns = padded(layer.outputs),
+        .depth = layer.inputs,
+        .a = {memory.layers[index], static_cast<size_t>(memory.strides[index]), 1},
+        .b = packed(parameters + layer.weights, layer.panelRows),
+        .c = rowMajor(memory.layers[index + 1], memory.strides[index + 1]),
+        .bias = parameters + layer.bias,
+    };
+    network.activation == Activation::tanh ? multiply<Finish::tanh>(product) : multiply<Finish::relu>(product);
+  }
+  const float* last = memory.layers[network.depth];
+  const size_t stride = memory.strides[network.depth];
+  int row = 0;
+  for (; row + kLanes <= chunk.rows; row += kLanes) {
+    forwardHead<kLanes>(network.head, parameters, last + row * stride, stride, memory.outputs + row);
+  }
+  for (; row < chunk.rows; ++row) {
+    forwardHead<1>(network.head, parameters, last + row * stride, stride, memory.outputs + row);
+  }
+}
+
+void transposeWeights(const Network& network, const float* parameters, const Activations& memory) {
+  for (int index = 1; index < network.depth; ++index) {
+    const HiddenLayer& layer = network.hidden[index];
+    const int outputs = padded(layer.outputs);
+    const auto source = packed(parameters + layer.weights, layer.panelRows);
+    const auto target = packed(memory.transposed[index], outputs);
+    for (int output = 0; output < outputs; output += kLanes) {
+      for (int input = 0; input < layer.panelRows; input += kLanes) {
+        Floats block[kLanes];
+        WHORL_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane) block[lane] = load(source.at(input + lane, output));
+        transpose(block);
+        WHORL_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane) store(target.at(output + lane, input), block[lane]);
+      }
+    }
+  }
+}
+
+void sumColumns(const float* matrix, int rows, int columns, size_t stride, bool add, float* totals) {
+  for (int column = 0; column < columns; column += kLanes) {
+    Floats sums[4] = {add ? load(totals + column) : Floats{}};
+    int row = 0;
+    for (; row + 4 <= rows; row += 4) {
+      WHORL_UNROLL
+      for (int part = 0; part < 4; ++part) sums[part] += load(matrix + (row + part) * stride + column);
+    }
+    for (; row < rows; ++row) sums[0] += load(matrix + row * stride + column);
+    store(totals + column, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+}
+
+void multiplyGradient(const Product& product, bool add) {
+  add ? multiply<Finish::add>(product) : multiply<Finish::set>(product);
+}
+
+void multiplyBySlope(const Product& product, Activation activation) {
+  activation == Activation::tanh ? multiply<Finish::tanhSlope>(product) : multiply<Finish::reluSlope>(product);
+}
+
+// Each layer's activations are overwritten by the gradient before that activation, once the layer
+// above has used them.
+void backward(const Network& network, const float* parameters, int rows, const Activations& memory, bool add,
+              float* gradient) {
+  const OutputLayer& head = network.head;
+  const int headWidth = padded(head.inputs);
+  float* const last = memory.layers[network.depth];
+  const size_t lastStride = memory.strides[network.depth];
+
+  if (!add) std::fill_n(gradient + head.bias, padded(head.outputs), 0.f);
+  for (int output = 0; output < head.outputs; ++output) {
+    Floats sum{};
+    for (int row = 0; row < rows; row += kLanes) {
+      sum += onlyWhere(firstLanes(rows - row), load(memory.outputs + output * kChunkRows + row));
+    }
+    gradient[head.bias + output] += sumLanes(sum);
+  }
+  multiplyGradient({.rows = head.outputs,
+                    .columns = headWidth,
+                    .depth = rows,
+                    .a = {memory.outputs, kChunkRows, 1},
+                    .b = rowMajor<const float>(last, lastStride),
+                    .c = rowMajor(gradient + head.weights, headWidth)},
+                   add);
+  if (network.depth == 0) return;
+  multiplyBySlope({.rows = rows,
+                   .columns = headWidth,
+                   .depth = head.outputs,
+                   .a = {memory.outputs, 1, kChunkRows},
+                   .b = rowMajor(parameters + head.weights, headWidth),
+                   .c = rowMajor(last, lastStride)},
+                  network.activation);
+
+  for (int index = network.depth - 1; index >= 0; --index) {
+    const HiddenLayer& layer = network.hidden[index];
+    const int outputs = padded(layer.outputs);
+    float* const below = memory.layers[index];
+    const float* above = memory.layers[index + 1];
+    const size_t belowStride = memory.strides[index], aboveStride = memory.strides[index + 1];
+
+    sumColumns(above, rows, outputs, aboveStride, add, gradient + layer.bias);
+    multiplyGradient({.rows = layer.panelRows,
+                      .columns = outputs,
+                      .depth = rows,
+                      .a = {below, 1, belowStride},
+                      .b = rowMajor(above, aboveStride),
+                      .c = packed(gradient + layer.weights, layer.panelRows)},
+                     add);
+    if (index == 0) break;
+    multiplyBySlope({.rows = rows,
+                     .columns = layer.panelRows,
+                     .depth = layer.outputs,
+                     .a = {above, aboveStride, 1},
+                     .b = packed<const float>(memory.transposed[index], outputs),
+                     .c = rowMajor(below, belowStride)},
+                    network.activation);
+  }
+}

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/buffer.h"
+#include "models/normalizer.h"
+
+namespace whorl {
+
+struct ModelSpec {
+  int observationSize;
+  std::vector<int32_t> hidden;
+  Activation activation = Activation::tanh;
+  std::vector<int32_t> choices = {};  // per discrete action dimension
+  int continuous = 0;                 // continuous action dimensions, when there are no choices
+  bool normalizeObservations = false;
+};
+
+// Two separate networks of the same hidden sizes: a policy and a value function.
+//
+// Outside the backend, parameters are "dense": without padding, in the order actor, log deviations,
+// critic, and for each layer its weights as [output][input] and then its bias.
+class ActorCritic {
+ public:
+  // The parameters start at zero.
+  ActorCritic(Backend& backend, const ModelSpec& spec);
+
+  // Orthogonal weights, with gain sqrt(2) in hidden layers, 0.01 for the policy and 1 for the value.
+  void initialize(uint64_t seed, float logStd);
+
+  const ModelSpec& spec() const { return spec_; }
+  const ModelView& view() const { return view_; }
+  Buffer<float>& parameters() { return parameters_; }
+  Normalizer* normalizer() { return normalizer_ ? &*normalizer_ : nullptr; }
+
+  size_t denseSize() const { return denseSize_; }
+  // These convert anything that has a number for each parameter.
+  std::vector<float> toDense(std::span<const float> laidOut) const;
+  std::vector<float> fromDense(std::span<const float> dense) const;
+
+  void policy(int rows, const float* observations, float* outputs) const;
+  void values(int rows, const float* observations, float* outputs, const uint8_t* only = nullptr) const;
+
+ private:
+  template <class Visit>
+  void forEachDense(const Visit& visit) const;
+
+  Backend& backend_;
+  ModelSpec spec_;
+  ModelView view_{};
+  size_t denseSize_ = 0;
+  Buffer<int32_t> choices_;
+  Buffer<float> parameters_;
+  std::optional<Normalizer> normalizer_;
+};
+
+}  // namespace whorl

@@ -1,0 +1,206 @@
+#include "training/ppo.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "envs/builtin.h"
+
+namespace whorl {
+
+Ppo::Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config)
+    : backend_(backend),
+      config_(config),
+      model_(backend, spec),
+      rollout_(backend, model_.view(), config.steps, config.envs),
+      gradient_(backend, model_.parameters().size()),
+      firstMoments_(backend, gradient_.size()),
+      secondMoments_(backend, gradient_.size()),
+      adamSteps_(backend, 1),
+      episodes_(backend, config.envs),
+      noise_(backend, config.noiseCorrelation > 0 ? static_cast<size_t>(config.envs) * spec.continuous : 0),
+      order_(backend, rollout_.samples),
+      advantageScalings_(backend, divideUp(rollout_.samples, config.minibatchSize)),
+      settings_(backend, 1),
+      report_(backend, 1),
+      ledger_(backend) {
+  if (config.builtin) {
+    envStates_ = Buffer(backend, freshStates(*config.builtin, rootKey(config.seed, Purpose::resets), config.envs));
+  }
+  if (config.normalizeRewards) returnNormalizer_.emplace(backend, 1);
+
+  using enum Ledger::Format;
+  ledger_.track("parameters", parameters, model_.parameters());
+  ledger_.track("adam.first", parameters, firstMoments_);
+  ledger_.track("adam.second", parameters, secondMoments_);
+  ledger_.track("adam.steps", float64, adamSteps_);
+  if (model_.normalizer()) ledger_.track("moments.observations", float64, model_.normalizer()->moments());
+  if (returnNormalizer_) ledger_.track("moments.returns", float64, returnNormalizer_->moments());
+  ledger_.track("env.states", float64, envStates_);
+  ledger_.track("env.episodes", float64, episodes_);
+  ledger_.track("env.noise", float32, noise_);
+  commit();
+}
+
+void Ppo::begin(const UpdateSettings& settings) {
+  settings_.set(settings);
+  report_.clear();
+}
+
+Exploration Ppo::exploration() const {
+  return {.key = rootKey(config_.seed, Purpose::actions),
+          .update = settings_.address(),
+          .correlation = config_.noiseCorrelation,
+          .noise = noise_.address()};
+}
+
+void Ppo::simulate() {
+  backend_.enqueue(Simulate{.model = model_.view(),
+                            .exploration = exploration(),
+                            .kind = config_.builtin.value(),
+                            .resetKey = rootKey(config_.seed, Purpose::resets),
+                            .states = envStates_.address(),
+                            .rollout = rollout_.view()});
+}
+
+void Ppo::act(int step, std::span<const float> observations, std::span<const uint8_t> masks, std::span<float> actions) {
+  rollout_.observations.upload(observations, step * observations.size());
+  if (!masks.empty()) rollout_.storeMasks(step, masks);
+  backend_.enqueue(Act{.model = model_.view(),
+                       .exploration = exploration(),
+                       .step = step,
+                       .rows = config_.envs,
+                       .observations = rollout_.observations.address() + step * observations.size(),
+                       .masks = masks.empty() ? nullptr : rollout_.masks.address() + step * masks.size(),
+                       .actions = rollout_.actions.address() + step * actions.size(),
+                       .logProbs = rollout_.logProbs.address() + step * config_.envs});
+  rollout_.actions.download(actions, step * actions.size());
+}
+
+UpdateReport Ppo::learn() {
+  // The scaling holds still during a rollout and moves here, before training, so the policy that
+  // results is the one that was trained, and the probability ratio covers the move.
+  if (model_.normalizer()) {
+    model_.normalizer()->add(rollout_.samples, rollout_.observations.address(), rollout_.skippedOrNull());
+  }
+  digestRewards();
+  estimateAdvantages();
+  return optimize();
+}
+
+void Ppo::measure(const Buffer<float>& values, ScalarMoments& moments) {
+  backend_.enqueue(AddMoments{.rows = rollout_.samples,
+                              .columns = 1,
+                              .values = values.address(),
+                              .skipped = rollout_.skippedOrNull(),
+                              .moments = reinterpret_cast<double*>(&moments)});
+}
+
+void Ppo::digestRewards() {
+  float* const discountedReturns = rollout_.returns.address();  // free until the advantages are estimated
+  backend_.enqueue(TrackEpisodes{.steps = config_.steps,
+                                 .envs = config_.envs,
+                                 .rewards = rollout_.rewards.address(),
+                                 .terminated = rollout_.terminated.address(),
+                                 .truncated = rollout_.truncated.address(),
+                                 .skipped = rollout_.skippedOrNull(),
+                                 .gamma = config_.gamma,
+                                 .running = episodes_.address(),
+                                 .discountedReturns = discountedReturns,
+                                 .finished = &report_.address()->episodes});
+  measure(rollout_.rewards, report_.address()->rewards);
+  if (!returnNormalizer_) return;
+  returnNormalizer_->add(rollout_.samples, discountedReturns, rollout_.skippedOrNull());
+  backend_.enqueue(ScaleRewards{rollout_.samples, returnNormalizer_->scaling().scale, rollout_.rewards.address()});
+}
+
+// Acting needs no values, so the critic sees the whole rollout here, in one batch.
+void Ppo::estimateAdvantages() {
+  model_.values(rollout_.samples + config_.envs, rollout_.observations.address(), rollout_.values.address());
+  model_.values(rollout_.samples, rollout_.finalObservations.address(), rollout_.finalValues.address(),
+                rollout_.truncated.address());
+  backend_.enqueue(Gae{.steps = config_.steps,
+                       .envs = config_.envs,
+                       .rewards = rollout_.rewards.address(),
+                       .values = rollout_.values.address(),
+                       .terminated = rollout_.terminated.address(),
+                       .truncated = rollout_.truncated.address(),
+                       .finalValues = rollout_.finalValues.address(),
+                       .lastValues = rollout_.values.address() + rollout_.samples,
+                       .gamma = config_.gamma,
+                       .lambda = config_.lambda,
+                       .advantages = rollout_.advantages.address(),
+                       .returns = rollout_.returns.address()});
+  measure(rollout_.returns, report_.address()->returns);
+  measure(rollout_.advantages, report_.address()->advantages);
+}
+
+UpdateReport Ppo::optimize() {
+  const int minibatches = divideUp(rollout_.usable, config_.minibatchSize);
+  for (int epoch = 0; epoch < config_.epochs && !backend_.interrupted(); ++epoch) {
+    backend_.enqueue(PlanEpoch{.key = rootKey(config_.seed, Purpose::shuffles),
+                               .update = settings_.address(),
+                               .epoch = epoch,
+                               .samples = rollout_.usable,
+                               .subset = rollout_.subsetOrNull(),
+                               .minibatchSize = config_.minibatchSize,
+                               .advantages = rollout_.advantages.address(),
+                               .order = order_.address(),
+                               .scalings = advantageScalings_.address()});
+    for (int minibatch = 0; minibatch < minibatches && !backend_.interrupted(); ++minibatch) descend(minibatch);
+  }
+
+  const UpdateReport report = report_.get();
+  const Halt halt = report.progress.halt;
+  if (!backend_.interrupted() && (halt == Halt::policyNotFinite || halt == Halt::valueNotFinite)) {
+    throw Error("NON_FINITE", text("The gradient of the ", halt == Halt::policyNotFinite ? "policy" : "value",
+                                   " network is not finite, so this update was undone. Very large rewards or "
+                                   "observations cause this, as does too high a learningRate: try normalizeRewards "
+                                   "and normalizeObservations"));
+  }
+  return report;
+}
+
+void Ppo::descend(int minibatch) {
+  const int first = minibatch * config_.minibatchSize;
+  Progress* const progress = &report_.address()->progress;
+  backend_.enqueue(
+      PpoGradient{.model = model_.view(),
+                  .update = settings_.address(),
+                  .rows = std::min(config_.minibatchSize, rollout_.usable - first),
+                  .order = order_.address() + first,
+                  .scaling = config_.normalizeAdvantages ? advantageScalings_.address() + minibatch : nullptr,
+                  .observations = rollout_.observations.address(),
+                  .masks = rollout_.masks.address(),
+                  .actions = rollout_.actions.address(),
+                  .logProbs = rollout_.logProbs.address(),
+                  .values = rollout_.values.address(),
+                  .advantages = rollout_.advantages.address(),
+                  .returns = rollout_.returns.address(),
+                  .valueCoef = config_.valueCoef,
+                  .entropyCoef = config_.entropyCoef,
+                  .valueClipRange = config_.valueClipRange,
+                  .targetKl = config_.targetKl,
+                  .gradient = gradient_.address(),
+                  .progress = progress});
+  backend_.enqueue(Adam{.count = static_cast<int>(gradient_.size()),
+                        .gradient = gradient_.address(),
+                        .progress = progress,
+                        .update = settings_.address(),
+                        .maxGradNorm = config_.maxGradNorm,
+                        .beta1 = config_.adamBeta1,
+                        .beta2 = config_.adamBeta2,
+                        .epsilon = config_.adamEpsilon,
+                        .steps = adamSteps_.address(),
+                        .firstMoments = firstMoments_.address(),
+                        .secondMoments = secondMoments_.address(),
+                        .parameters = model_.parameters().address()});
+}
+
+void Ppo::rollBack() {
+  ledger_.rollBack();
+  if (model_.normalizer()) model_.normalizer()->refresh();
+}
+
+void Ppo::forgetEpisodes() { episodes_.clear(); }
+
+}  // namespace whorl

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "models/actor_critic.h"
+#include "training/ledger.h"
+#include "training/rollout.h"
+
+namespace whorl {
+
+struct PpoConfig {
+  uint64_t seed = 0;
+  std::optional<EnvKind> builtin = {};  // otherwise the host steps the environments
+  int envs;
+  int steps;
+  int minibatchSize;
+  int epochs;
+  float gamma = 0.99f;
+  float lambda = 0.95f;
+  float valueCoef = 0.5f;
+  float entropyCoef = 0;
+  float maxGradNorm = 0.5f;  // here and for the next three, zero means off
+  float valueClipRange = 0;
+  float targetKl = 0;
+  float noiseCorrelation = 0;
+  bool normalizeAdvantages = true;
+  bool normalizeRewards = false;
+  double adamBeta1 = 0.9;
+  double adamBeta2 = 0.999;
+  float adamEpsilon = 1e-5f;
+};
+
+struct ScalarMoments {
+  double count;
+  double mean;
+  double variance;
+};
+
+// All that an update sends to the host.
+struct UpdateReport {
+  Progress progress;
+  EpisodeTotals episodes;
+  ScalarMoments rewards;  // before normalisation
+  ScalarMoments returns;
+  ScalarMoments advantages;
+};
+
+// Proximal policy optimisation. An update is begin(), then either simulate() or act() for each step
+// and rollout().store(), then learn(), and last commit() or rollBack().
+class Ppo {
+ public:
+  Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config);
+
+  void begin(const UpdateSettings& settings);
+  void simulate();
+  void act(int step, std::span<const float> observations, std::span<const uint8_t> masks, std::span<float> actions);
+  // Throws if a gradient is not finite. After an interrupt, the report and the state are undefined.
+  UpdateReport learn();
+  // The last stage of learn(): the epochs over a rollout whose advantages and returns are in place.
+  UpdateReport optimize();
+
+  void commit() { ledger_.commit(); }
+  void rollBack();
+  // Drops the episodes under way, for when a host environment has to start new ones.
+  void forgetEpisodes();
+
+  const PpoConfig& config() const { return config_; }
+  ActorCritic& model() { return model_; }
+  Rollout& rollout() { return rollout_; }
+  Ledger& ledger() { return ledger_; }
+  const Buffer<float>& gradient() const { return gradient_; }
+
+ private:
+  Exploration exploration() const;
+  void measure(const Buffer<float>& values, ScalarMoments& moments);
+  void digestRewards();
+  void estimateAdvantages();
+  void descend(int minibatch);
+
+  Backend& backend_;
+  const PpoConfig config_;
+  ActorCritic model_;
+  Rollout rollout_;
+  std::optional<Normalizer> returnNormalizer_;
+  Buffer<float> gradient_, firstMoments_, secondMoments_;
+  Buffer<double> adamSteps_;
+  Buffer<EnvState> envStates_;
+  Buffer<RunningEpisode> episodes_;
+  Buffer<float> noise_;
+  Buffer<int32_t> order_;
+  Buffer<AdvantageScaling> advantageScalings_;
+  Buffer<UpdateSettings> settings_;
+  Buffer<UpdateReport> report_;
+  Ledger ledger_;
+};
+
+}  // namespace whorl

@@ -1,0 +1,26 @@
+// Every static check. With --write, the formatters fix what they can instead.
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { buildAddon } from "./lib/addon.js";
+import { installPackages } from "./lib/install.js";
+import { pythonEnvironment } from "./lib/python.js";
+import { root, run, runPackage } from "./lib/run.js";
+
+const write = process.argv.includes("--write");
+installPackages();
+const tools = pythonEnvironment("scripts/lint-requirements.txt");
+const nativeFiles = ["native", "test/native"].flatMap((folder) =>
+  readdirSync(join(root, folder), { recursive: true, encoding: "utf8" })
+    .filter((file) => /\.(cpp|h|inc)$/.test(file))
+    .map((file) => join(folder, file)),
+);
+
+run(join(tools, "clang-format"), [...(write ? ["-i"] : ["--dry-run", "--Werror"]), ...nativeFiles]);
+run(join(tools, "ruff"), ["format", ...(write ? [] : ["--check"]), "bench", "test"]);
+run(join(tools, "ruff"), ["check", ...(write ? ["--fix"] : []), "bench", "test"]);
+runPackage("@biomejs/biome/bin/biome", ["check", "--error-on-warnings", ...(write ? ["--write"] : [])]);
+if (!write) {
+  runPackage("typescript/bin/tsc", ["--project", "tsconfig.tools.json"]);
+  run(join(tools, "mypy"), ["bench/peers"]);
+  buildAddon({ strict: true });
+}

@@ -1,0 +1,109 @@
+import leven from "leven";
+import { describe, refuse, WhorlError } from "./errors.js";
+
+/** Returns the value, typed, or throws an error that calls it `name`. */
+export type Check<T> = (value: unknown, name: string) => T;
+
+export type Checks<T> = { readonly [Key in keyof T]-?: Check<T[Key]> };
+
+export function satisfying<T>(expected: string, holds: (value: unknown) => boolean): Check<T> {
+  return (value, name) => {
+    if (!holds(value)) throw refuse(name, expected, value);
+    return value as T;
+  };
+}
+
+export function integer(low: number, high = Number.MAX_SAFE_INTEGER): Check<number> {
+  const expected =
+    high === Number.MAX_SAFE_INTEGER ? `an integer of at least ${low}` : `an integer from ${low} to ${high}`;
+  return satisfying(expected, (value) => Number.isInteger(value) && isWithin(value, low, high));
+}
+
+export function number(low: number, high: number): Check<number> {
+  return satisfying(`a number from ${low} to ${high}`, (value) => isWithin(value, low, high));
+}
+
+function isWithin(value: unknown, low: number, high: number): boolean {
+  return typeof value === "number" && value >= low && value <= high;
+}
+
+export const finite = satisfying<number>("a finite number", Number.isFinite);
+export const boolean = satisfying<boolean>("true or false", (value) => typeof value === "boolean");
+export const filePath = satisfying<string>("a path", (value) => typeof value === "string" && /^[^\0]+$/.test(value));
+export const abortSignal = satisfying<AbortSignal>("an AbortSignal", (value) => value instanceof AbortSignal);
+
+export function callable<T>(): Check<T> {
+  return satisfying("a function", (value) => typeof value === "function");
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !ArrayBuffer.isView(value);
+}
+
+export const object = satisfying<Record<string, unknown>>("an object", isObject);
+
+/** " Did you mean ...?" when one of `names` is close to `given`; otherwise "". */
+function suggestion(given: string, names: readonly string[]): string {
+  const simplify = (name: string) => name.slice(0, 64).toLowerCase().replace(/[-_]/g, "");
+  const wanted = simplify(given);
+  const distanceTo = (name: string) => {
+    const candidate = simplify(name);
+    const overlaps = wanted.length >= 4 && (candidate.includes(wanted) || wanted.includes(candidate));
+    return leven(wanted, candidate) / Math.max(wanted.length, candidate.length) / (overlaps ? 2 : 1);
+  };
+  const [nearest] = names.toSorted((a, b) => distanceTo(a) - distanceTo(b));
+  return nearest !== undefined && distanceTo(nearest) <= 0.6 ? ` Did you mean "${nearest}"?` : "";
+}
+
+export function oneOf<const T extends string>(names: readonly T[]): Check<T> {
+  return (value, name) => {
+    if (names.includes(value as T)) return value as T;
+    const hint = typeof value === "string" ? suggestion(value, names) : "";
+    throw new WhorlError(
+      "INVALID_ARGUMENT",
+      `${name} must be one of ${names.join(", ")}; got ${describe(value)}.${hint}`,
+    );
+  };
+}
+
+export function listOf<T>(check: Check<T>, longest: number): Check<T[]> {
+  return (value, name) => {
+    if (!Array.isArray(value) || value.length > longest)
+      throw refuse(name, `an array of at most ${longest} entries`, value);
+    return Array.from(value, (entry, index) => check(entry, `${name}[${index}]`));
+  };
+}
+
+export function withDefault<T>(fallback: T, check: Check<T>): Check<T> {
+  return (value, name) => (value === undefined ? fallback : check(value, name));
+}
+
+export function optional<T>(check: Check<T>): Check<T | undefined> {
+  return withDefault<T | undefined>(undefined, check);
+}
+
+export function nullable<T>(check: Check<T>): Check<T | null> {
+  return (value, name) => (value === null ? null : check(value, name));
+}
+
+/** Refuses anything but an object whose keys are all `known`. Cheap enough for a kernel's every call. */
+export function refuseUnknown(options: unknown, known: readonly string[], name = "options"): void {
+  for (const key of Object.keys(object(options, name))) {
+    if (known.includes(key)) continue;
+    const hint = suggestion(key, known) || ` The options are ${known.join(", ")}.`;
+    throw new WhorlError(
+      "UNKNOWN_OPTION",
+      `Unknown option ${describe(key)}${name === "options" ? "" : ` in ${name}`}.${hint}`,
+    );
+  }
+}
+
+/** Checks each option and fills in the defaults. Errors call the keys `name.key`, if there is a name. */
+export function checkOptions<T>(options: unknown, checks: Checks<T>, name?: string): T {
+  refuseUnknown(options, Object.keys(checks), name);
+  const given = options as Record<string, unknown>;
+  const entries = Object.entries<Check<unknown>>(checks);
+  return Object.fromEntries(
+    entries.map(([key, check]) => [key, check(given[key], name ? `${name}.${key}` : key)]),
+  ) as T;
+}

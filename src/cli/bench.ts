@@ -1,0 +1,62 @@
+import { Command } from "commander";
+import { refuse } from "../errors.js";
+import { chooseThreads } from "../native/device.js";
+import { instructionSets, type KernelTiming, measureCeiling, timeKernels } from "../native/diagnostics.js";
+import { PpoTrainer } from "../ppo/trainer.js";
+import { flopsPerStep, measureSpeed, workloads } from "../ppo/workloads.js";
+import { formatCount, formatNumber } from "../tracking/format.js";
+import { jsonFlag, threadsFlag } from "./flags.js";
+import { printResult, table, tell } from "./output.js";
+
+const seconds = { ceiling: 0.3, kernel: 0.2, ppo: 0.8 };
+
+export function benchCommand(): Command {
+  return new Command("bench")
+    .description("Time the kernels and PPO, beside what this machine can do at best")
+    .argument("[filter]", "only what has this in its name", "")
+    .addOption(threadsFlag())
+    .addOption(jsonFlag())
+    .addHelpText("after", "\nExample:\n  whorl bench ppo --threads 1")
+    .action(bench);
+}
+
+const gigaflops = (rate: number) => `${formatNumber(rate / 1e9)} GFLOP/s`;
+const gigabytes = (rate: number) => `${formatNumber(rate / 1e9)} GB/s`;
+
+function rateOf({ correct, flopsPerSecond, bytesPerSecond }: KernelTiming): string {
+  if (!correct) return "WRONG RESULT";
+  if (flopsPerSecond) return gigaflops(flopsPerSecond);
+  return bytesPerSecond ? gigabytes(bytesPerSecond) : "";
+}
+
+async function bench(filter: string, flags: { threads?: number; json?: boolean }): Promise<void> {
+  const threads = chooseThreads(flags.threads, "--threads");
+  const isa = instructionSets().active;
+  tell(`Measuring with ${isa} on ${threads} thread${threads === 1 ? "" : "s"}...`);
+  const ceilings = {
+    flopsPerSecond: measureCeiling("flops", threads, seconds.ceiling),
+    readBytesPerSecond: measureCeiling("readBytes", threads, seconds.ceiling),
+  };
+  const kernels = [...timeKernels(filter, threads, seconds.kernel)];
+  const ppo = [];
+  for (const [name, workload] of Object.entries(workloads)) {
+    if (!`ppo ${name}`.includes(filter)) continue;
+    using trainer = new PpoTrainer({ ...workload, threads });
+    const stepsPerSecond = await measureSpeed(trainer, seconds.ppo);
+    ppo.push({ name, stepsPerSecond, flopsPerSecond: stepsPerSecond * flopsPerStep(workload) });
+  }
+  if (kernels.length + ppo.length === 0) throw refuse("filter", "part of the name of a benchmark", filter);
+
+  const rows = [
+    ["ceiling: fused multiply-add", "", gigaflops(ceilings.flopsPerSecond)],
+    ["ceiling: reading memory", "", gigabytes(ceilings.readBytesPerSecond)],
+    ...kernels.map((kernel) => [kernel.name, `${formatNumber(kernel.seconds * 1e6)} µs`, rateOf(kernel)]),
+    ...ppo.map((run) => [
+      `ppo ${run.name}`,
+      `${formatCount(run.stepsPerSecond)} steps/s`,
+      gigaflops(run.flopsPerSecond),
+    ]),
+  ];
+  printResult(flags.json, { isa, threads, ceilings, kernels, ppo }, table(rows));
+  if (kernels.some((kernel) => !kernel.correct)) process.exitCode = 1;
+}

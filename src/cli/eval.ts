@@ -1,0 +1,43 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { Command } from "commander";
+import { openEnv } from "../envs/open.js";
+import { PpoTrainer } from "../ppo/trainer.js";
+import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
+import { interruption, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { printResult, reserveStandardOutput } from "./output.js";
+import { runFiles } from "./run-folder.js";
+
+interface Flags {
+  env?: string;
+  episodes: number;
+  seed?: number;
+  threads?: number;
+  json?: boolean;
+}
+
+export function evalCommand(): Command {
+  return new Command("eval")
+    .description("Play episodes with a checkpoint's policy, taking the likeliest actions")
+    .argument("<checkpoint>", "a checkpoint, or a run's folder")
+    .option("--env <id or module>", "needed when the checkpoint was trained on a module")
+    .option("--episodes <n>", "how many to play", wholeNumber(1), 100)
+    .option("--seed <n>", "decides the episodes (default: the run's seed)", wholeNumber(0))
+    .addOption(threadsFlag())
+    .addOption(jsonFlag())
+    .addHelpText("after", "\nExample:\n  whorl eval runs/CartPole-v1-1/checkpoint.safetensors --episodes 1000")
+    .action(evaluate);
+}
+
+async function evaluate(path: string, { env: source, episodes, seed, threads, json }: Flags): Promise<void> {
+  if (json) reserveStandardOutput();
+  const signal = interruption();
+  const inFolder = join(path, runFiles.checkpoint);
+  const env = source === undefined ? undefined : await openEnv(source);
+  await using trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides: { threads } });
+  const evaluation = await trainer.evaluate({ episodes, seed, signal });
+  printResult(json, evaluation, [
+    `After ${formatCount(evaluation.steps)} steps of training: ${formatEvaluation(evaluation)}`,
+    `Returns from ${formatNumber(evaluation.minReturn)} to ${formatNumber(evaluation.maxReturn)}; mean length ${formatNumber(evaluation.meanLength)}`,
+  ]);
+}

@@ -1,0 +1,32 @@
+import { InvalidArgumentError, Option } from "commander";
+import { devices } from "../native/device.js";
+
+/** Takes 200000, 200_000 and 2e5. */
+export function wholeNumber(least: number): (text: string) => number {
+  return (text) => {
+    const value = /^\d[\d_.e]*$/i.test(text) ? Number(text.replaceAll("_", "")) : Number.NaN;
+    if (Number.isSafeInteger(value) && value >= least) return value;
+    throw new InvalidArgumentError(`It must be a whole number of at least ${least}.`);
+  };
+}
+
+export const jsonFlag = () => new Option("--json", "print the result as one JSON object");
+export const deviceFlag = () => new Option("--device <name>", "where to run (default: auto)").choices(devices);
+export const threadsFlag = () =>
+  new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
+
+// npm passes a terminal's Ctrl-C on to a child that has already had it.
+const echoMs = 1000;
+
+/** Aborts at Ctrl-C or SIGTERM. Another, later, ends the process at once. */
+export function interruption(): AbortSignal {
+  const controller = new AbortController();
+  let first = 0;
+  const interrupt = () => {
+    if (!controller.signal.aborted) first = performance.now();
+    else if (performance.now() - first > echoMs) process.exit(130);
+    controller.abort();
+  };
+  process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  return controller.signal;
+}

@@ -1,0 +1,59 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from "commander";
+import { messageOf, WhorlError } from "../errors.js";
+import { plainText } from "../tracking/format.js";
+import { benchCommand } from "./bench.js";
+import { doctorCommand } from "./doctor.js";
+import { evalCommand } from "./eval.js";
+import { tell, version } from "./output.js";
+import { trainCommand } from "./train.js";
+
+const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
+
+function statusFor(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : exitStatus.usage;
+  if (!(error instanceof WhorlError)) return exitStatus.failure;
+  if (error.code === "ABORTED") return exitStatus.interrupted;
+  return error.code === "INVALID_ARGUMENT" || error.code === "UNKNOWN_OPTION" ? exitStatus.usage : exitStatus.failure;
+}
+
+function report(error: unknown): void {
+  if (error instanceof CommanderError) {
+    // Commander has printed it.
+  } else if (!(error instanceof WhorlError)) {
+    tell((error instanceof Error && error.stack) || messageOf(error));
+  } else if (error.code !== "ABORTED") {
+    tell(`error: ${error.message}`);
+    if (error.code === "ENV_FAILED" && error.cause instanceof Error) tell(error.cause.stack ?? "");
+  }
+  if (process.argv.includes("--json")) {
+    const code =
+      error instanceof WhorlError ? error.code : error instanceof CommanderError ? "INVALID_ARGUMENT" : "INTERNAL";
+    process.stdout.write(`${JSON.stringify({ error: { code, message: messageOf(error) } })}\n`);
+  }
+}
+
+const program = new Command("whorl")
+  .description("Reinforcement learning for Node.js")
+  .version(version())
+  .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
+  .addHelpText("after", "\nExample:\n  whorl train CartPole-v1")
+  .exitOverride();
+for (const command of [trainCommand(), evalCommand(), benchCommand(), doctorCommand()]) {
+  program.addCommand(command.copyInheritedSettings(program));
+}
+
+// A reader that has gone, as in `whorl train ... | head`, must not cost the run its checkpoint.
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.exitCode = statusFor(error);
+  if (process.exitCode !== 0) report(error);
+}
+// An environment may have left timers or sockets open.
+await Promise.all(
+  [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write("", flushed))),
+);
+process.exit();

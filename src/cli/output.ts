@@ -1,0 +1,29 @@
+import { Console } from "node:console";
+import { createRequire } from "node:module";
+import { plainText } from "../tracking/format.js";
+
+export function version(): string {
+  return createRequire(import.meta.url)("../../package.json").version;
+}
+
+/** Progress and errors go to standard error. */
+export function tell(text: string): void {
+  process.stderr.write(`${plainText(text)}\n`);
+}
+
+/** The result goes to standard output: one JSON object, or lines for people. */
+export function printResult(json: boolean | undefined, result: object, lines: readonly string[]): void {
+  process.stdout.write(`${json ? JSON.stringify(result) : plainText(lines.join("\n"))}\n`);
+}
+
+/** Keeps what a user's module prints with `console` out of the JSON. */
+export function reserveStandardOutput(): void {
+  globalThis.console = new Console(process.stderr);
+}
+
+/** The first column to the left and the others to the right. */
+export function table(rows: readonly (readonly string[])[]): string[] {
+  const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const align = (cell: string, column: number) => (column === 0 ? cell.padEnd(width(0)) : cell.padStart(width(column)));
+  return rows.map((row) => row.map(align).join("  ").trimEnd());
+}

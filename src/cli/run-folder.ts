@@ -1,0 +1,51 @@
+import { existsSync, mkdirSync, readdirSync } from "node:fs";
+import { join, parse } from "node:path";
+import { ioFailure, WhorlError } from "../errors.js";
+
+export const runFiles = { checkpoint: "checkpoint.safetensors", best: "best.safetensors", metrics: "metrics.jsonl" };
+
+const runsFolder = "runs";
+
+/** The numbers of the folders runs/<name>-<number>, highest first. */
+function earlierRuns(name: string): number[] {
+  const entries = existsSync(runsFolder) ? readdirSync(runsFolder) : [];
+  const suffixes = entries.filter((entry) => entry.startsWith(`${name}-`)).map((entry) => entry.slice(name.length + 1));
+  return suffixes
+    .filter((suffix) => /^\d+$/.test(suffix))
+    .map(Number)
+    .sort((a, b) => b - a);
+}
+
+/** The folder of the run to resume: `out`, or the latest of this environment that has a checkpoint. */
+export function findRunFolder(source: string, out: string | undefined): string {
+  const { name } = parse(source);
+  const folders = out === undefined ? earlierRuns(name).map((number) => join(runsFolder, `${name}-${number}`)) : [out];
+  const found = folders.find((folder) => existsSync(join(folder, runFiles.checkpoint)));
+  if (found !== undefined) return found;
+  throw new WhorlError(
+    "IO_FAILED",
+    `There is nothing to resume: no ${runFiles.checkpoint} in ${out ?? join(runsFolder, `${name}-*`)}`,
+  );
+}
+
+/** Makes the folder of a new run: `out`, or the next runs/<name>-<number>. It never takes an earlier run's. */
+export function createRunFolder(source: string, out: string | undefined): string {
+  if (out !== undefined && [runFiles.checkpoint, runFiles.best].some((file) => existsSync(join(out, file)))) {
+    throw new WhorlError(
+      "INVALID_ARGUMENT",
+      `${out} already holds a run. Add --resume to continue it, or choose another --out`,
+    );
+  }
+  const { name } = parse(source);
+  try {
+    mkdirSync(out ?? runsFolder, { recursive: true });
+    if (out !== undefined) return out;
+    for (let number = (earlierRuns(name)[0] ?? 0) + 1; ; number++) {
+      const folder = join(runsFolder, `${name}-${number}`);
+      // Undefined when a run that started at the same moment got there first.
+      if (mkdirSync(folder, { recursive: true }) !== undefined) return folder;
+    }
+  } catch (cause) {
+    throw ioFailure("create", out ?? runsFolder, cause);
+  }
+}

@@ -1,0 +1,82 @@
+import { type Check, callable, isObject, oneOf } from "../checks.js";
+import { refuse, WhorlError } from "../errors.js";
+import { WholeBatch } from "./batched.js";
+import { type BuiltinId, builtinIds } from "./builtin.js";
+import { SeparateEnvs } from "./separate.js";
+import type { Space } from "./spaces.js";
+import type { BatchedEnvFactory, Env, EnvFactory } from "./types.js";
+import { envFailure, type VectorEnv } from "./vector.js";
+
+/** A user's own environment. */
+export type HostEnv<O extends Space = Space, A extends Space = Space> = EnvFactory<O, A> | BatchedEnvFactory<O, A>;
+
+/** Whatever a trainer's `env` option takes. */
+export type EnvSource = BuiltinId | HostEnv;
+
+/** Returns the environment as it is. It lets TypeScript infer the types of observations and actions from the spaces. */
+export function defineEnv<O extends Space, A extends Space>(env: Env<O, A>): Env<O, A> {
+  return env;
+}
+
+/** An `env` for a simulator that already steps many copies at once. */
+export function batchedEnv<O extends Space, A extends Space>(
+  create: BatchedEnvFactory<O, A>["batched"],
+): BatchedEnvFactory<O, A> {
+  return { batched: callable<typeof create>()(create, "create") };
+}
+
+export const checkEnvSource: Check<EnvSource> = (value, name) => {
+  if (typeof value === "string") return oneOf(builtinIds)(value, name);
+  if (typeof value === "function" || (isObject(value) && typeof value.batched === "function")) return value as HostEnv;
+  throw refuse(name, "a built-in id, a function that makes an environment, or a batchedEnv()", value);
+};
+
+/** Makes copies of a user's environment, and sees that no two are the same object. */
+export class EnvMaker {
+  readonly #source: HostEnv;
+  readonly #made = new WeakSet<object>();
+
+  constructor(source: HostEnv) {
+    this.#source = source;
+  }
+
+  make(numEnvs: number, evaluation: boolean, seed: number): VectorEnv {
+    const source = this.#source;
+    const members: Pick<Env, "close">[] = [];
+    const create = <T extends object>(factory: () => T): T => {
+      let member: T;
+      try {
+        member = factory();
+      } catch (cause) {
+        throw envFailure("The environment's factory", cause);
+      }
+      if (this.#made.has(member)) {
+        throw new WhorlError(
+          "INVALID_ENV",
+          "env must make a new environment at each call; it returned the same object twice",
+        );
+      }
+      if (isObject(member)) {
+        this.#made.add(member);
+        members.push(member);
+      }
+      return member;
+    };
+    try {
+      if (typeof source !== "function")
+        return new WholeBatch(
+          create(() => source.batched({ numEnvs, evaluation })),
+          numEnvs,
+          seed,
+        );
+      return new SeparateEnvs(
+        Array.from({ length: numEnvs }, (_, index) => create(() => source({ index, evaluation }))),
+        seed,
+      );
+    } catch (error) {
+      // The first error is the one worth reporting.
+      void Promise.allSettled(members.map(async (member) => member.close?.()));
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,59 @@
+/** What went wrong, for programs to act on. A code never changes its meaning. */
+export type ErrorCode =
+  | "INVALID_ARGUMENT"
+  | "UNKNOWN_OPTION"
+  | "NON_FINITE"
+  | "INVALID_ENV"
+  | "ENV_FAILED"
+  | "ABORTED"
+  | "BUSY"
+  | "DISPOSED"
+  | "OUT_OF_MEMORY"
+  | "DEVICE_UNAVAILABLE"
+  | "ADDON_UNAVAILABLE"
+  | "CHECKPOINT_TRUNCATED"
+  | "CHECKPOINT_CORRUPT"
+  | "CHECKPOINT_FOREIGN"
+  | "CHECKPOINT_TOO_NEW"
+  | "IO_FAILED"
+  | "INTERNAL";
+
+/** Every error that whorl throws. With the code `ABORTED` its name is "AbortError", as in Node's own APIs. */
+export class WhorlError extends Error {
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.name = code === "ABORTED" ? "AbortError" : "WhorlError";
+    this.code = code;
+  }
+}
+
+/** A short account of any value, for an error message. */
+export function describe(value: unknown): string {
+  if (typeof value === "string") return JSON.stringify(value.length > 80 ? `${value.slice(0, 80)}...` : value);
+  if (typeof value === "bigint") return `${value}n`;
+  if (typeof value === "function") return "a function";
+  if (typeof value !== "object" || value === null) return String(value);
+  const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  const named = `${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind === "Object" || kind === "Array" ? kind.toLowerCase() : kind}`;
+  return "length" in value && typeof value.length === "number" ? `${named} of length ${value.length}` : named;
+}
+
+export function refuse(
+  name: string,
+  expected: string,
+  value: unknown,
+  code: ErrorCode = "INVALID_ARGUMENT",
+): WhorlError {
+  return new WhorlError(code, `${name} must be ${expected}; got ${describe(value)}`);
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof Error) return error.message;
+  return typeof error === "string" ? error : describe(error);
+}
+
+export function ioFailure(action: string, path: string, cause: unknown): WhorlError {
+  return new WhorlError("IO_FAILED", `Could not ${action} ${path}: ${messageOf(cause)}`, { cause });
+}

@@ -1,0 +1,170 @@
+// The addon's interface. native/bindings/ checks every argument again and documents each call.
+
+export interface ModelSpec {
+  observationSize: number;
+  hidden: Int32Array;
+  activation: "tanh" | "relu";
+  choices: Int32Array;
+  continuous: number;
+  normalizeObservations: boolean;
+}
+
+/** Parameters without padding, and the observation normaliser's count, means and variances. */
+export interface Weights {
+  parameters: Float32Array;
+  moments?: Float64Array | undefined;
+}
+
+/** Work off the event loop. Once interrupted, `result` resolves to undefined. */
+export interface Job<T> {
+  result: Promise<T | undefined>;
+  interrupt(): void;
+}
+
+export interface Episodes {
+  returns: Float64Array;
+  lengths: Float64Array;
+}
+
+export interface NativeModel {
+  initialize(seed: number, logStd: number): void;
+  read(): Weights;
+  write(parameters: Float32Array, moments: Float64Array | undefined): void;
+  forward(observations: Float32Array, policy: Float32Array | undefined, values: Float32Array | undefined): void;
+  act(
+    observations: Float32Array,
+    masks: Uint8Array | undefined,
+    seed: number,
+    draw: number,
+    deterministic: boolean,
+    actions: Float32Array,
+  ): void;
+  evaluate(env: string, episodes: number, maxEpisodeSteps: number, seed: number, deterministic: boolean): Job<Episodes>;
+  dispose(): void;
+}
+
+/** Zero switches off `maxGradNorm`, `valueClipRange` and `targetKl`. */
+export interface TrainerConfig {
+  builtin: string | undefined;
+  seed: number;
+  numEnvs: number;
+  rolloutSteps: number;
+  minibatchSize: number;
+  epochs: number;
+  gamma: number;
+  gaeLambda: number;
+  valueCoef: number;
+  entropyCoef: number;
+  maxGradNorm: number;
+  valueClipRange: number;
+  targetKl: number;
+  noiseCorrelation: number;
+  normalizeAdvantages: boolean;
+  normalizeRewards: boolean;
+  adamBeta1: number;
+  adamBeta2: number;
+  adamEpsilon: number;
+}
+
+export interface UpdateReport {
+  policyLoss: number;
+  valueLoss: number;
+  entropy: number;
+  approxKl: number;
+  clipFraction: number;
+  gradientNorm: number;
+  gradientSteps: number;
+  episodes: number;
+  episodeReturnSum: number;
+  episodeLengthSum: number;
+  rewardMean: number;
+  rewardVariance: number;
+  returnVariance: number;
+  advantageVariance: number;
+}
+
+export type StateArray = Float32Array | Float64Array;
+
+export interface NativeTrainer {
+  initialize(logStd: number): void;
+  begin(update: number, learningRate: number, clipRange: number): void;
+  act(step: number, observations: Float32Array, masks: Uint8Array | undefined, actions: Float32Array): void;
+  store(
+    rewards: Float32Array,
+    terminated: Uint8Array,
+    truncated: Uint8Array,
+    skipped: Uint8Array | undefined,
+    finalObservations: Float32Array,
+    lastObservations: Float32Array,
+  ): void;
+  learn(): Job<UpdateReport>;
+  commit(): void;
+  rollBack(): void;
+  forgetEpisodes(): void;
+  stateNames(): string[];
+  read(name: string): StateArray;
+  write(name: string, values: StateArray): void;
+  optimizeBatch(
+    observations: Float32Array,
+    actions: Float32Array,
+    logProbs: Float32Array,
+    values: Float32Array,
+    advantages: Float32Array,
+    returns: Float32Array,
+  ): UpdateReport & { gradient: Float32Array };
+  dispose(): void;
+}
+
+export interface CaseResult {
+  error: number;
+  passed: boolean;
+  flops: number;
+  bytes: number;
+  seconds?: number;
+}
+
+export interface Addon {
+  configure(errorClass: unknown, isa: string, memoryLimit: number): void;
+  instructionSets(): { active: string; supported: string[] };
+  computeGae(
+    steps: number,
+    envs: number,
+    rewards: Float32Array,
+    values: Float32Array,
+    terminated: Uint8Array,
+    truncated: Uint8Array | undefined,
+    finalValues: Float32Array | undefined,
+    lastValues: Float32Array,
+    gamma: number,
+    lambda: number,
+    advantages: Float32Array,
+    returns: Float32Array,
+    threads: number,
+  ): void;
+  tokenEntropy(
+    logits: Float32Array,
+    vocab: number,
+    tokenIds: Int32Array | undefined,
+    temperature: number,
+    threads: number,
+  ): { entropy: Float32Array; logprob?: Float32Array };
+  selectTop(scores: Float32Array, count: number, mask: Uint8Array | undefined): Int32Array;
+  selectDiverse(
+    scores: Float32Array,
+    count: number,
+    mask: Uint8Array | undefined,
+    positions: Int32Array | undefined,
+    groups: Int32Array | undefined,
+    upsampling: number,
+  ): Int32Array;
+  stepPhysics(
+    env: string,
+    physics: Float64Array,
+    action: number,
+  ): { observation: Float32Array; reward: number; terminated: boolean; timeLimit: number };
+  Model: new (spec: ModelSpec, threads: number) => NativeModel;
+  Trainer: new (spec: ModelSpec, config: TrainerConfig, threads: number) => NativeTrainer;
+  listCases(): { name: string; benchmark: boolean }[];
+  runCase(index: number, isa: string, threads: number, seconds: number): CaseResult;
+  measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number): number;
+}

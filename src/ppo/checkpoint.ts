@@ -1,0 +1,131 @@
+// What a PPO checkpoint holds. docs/checkpoints.md describes it for other readers.
+import { type Check, checkOptions, integer, isObject, nullable, object, oneOf } from "../checks.js";
+import { type BuiltinId, builtinIds } from "../envs/builtin.js";
+import { checkSpace, type Space, type Spaces } from "../envs/spaces.js";
+import { messageOf, WhorlError } from "../errors.js";
+import type { StateArray } from "../native/types.js";
+import { type Checkpoint, corrupt, readCheckpoint } from "../storage/checkpoint.js";
+import type { Tensor } from "../storage/safetensors.js";
+import type { HostState } from "./host-rollouts.js";
+import { modelSpec, parameterShapes } from "./model-spec.js";
+import { type Settings, settingChecks } from "./options.js";
+
+export const ppoFormat = { name: "whorl-ppo", version: 1 };
+
+/** All that a trainer needs to go on, as of a completed update. */
+export interface PpoState extends Spaces {
+  /** Null for a user's own environment. */
+  env: BuiltinId | null;
+  settings: Settings;
+  steps: number;
+  updates: number;
+  policyDraws: number;
+  /** The native trainer's state, by its names. */
+  arrays: Map<string, StateArray>;
+  host: HostState | undefined;
+}
+
+/** The arrays with a number for each parameter, and the prefix of their tensors. */
+const perParameter = new Map([
+  ["parameters", ""],
+  ["adam.first", "adam.first."],
+  ["adam.second", "adam.second."],
+]);
+
+// JSON has no infinity, so a missing bound is null; and equal bounds are written once.
+function spaceToJson(space: Space): unknown {
+  if (space.kind !== "box") return space;
+  const compact = (bounds: readonly number[]) => (bounds.every((bound) => bound === bounds[0]) ? bounds[0] : bounds);
+  return { ...space, low: compact(space.low), high: compact(space.high) };
+}
+
+const spaceFromJson: Check<Space> = (value, name) => {
+  if (!isObject(value) || value.kind !== "box") return checkSpace(value, name);
+  const restore = (bounds: unknown, missing: number) =>
+    Array.isArray(bounds) ? bounds.map((bound) => bound ?? missing) : (bounds ?? missing);
+  return checkSpace(
+    {
+      ...value,
+      low: restore(value.low, Number.NEGATIVE_INFINITY),
+      high: restore(value.high, Number.POSITIVE_INFINITY),
+    },
+    name,
+  );
+};
+
+export function toCheckpoint({ arrays, host, ...run }: PpoState): Checkpoint {
+  const tensors = new Map<string, Tensor>();
+  const addFlat = (name: string, data: Tensor["data"]) => tensors.set(name, { shape: [data.length], data });
+  const shapes = parameterShapes(modelSpec(run, run.settings));
+  for (const [name, values] of arrays) {
+    const prefix = perParameter.get(name);
+    if (prefix === undefined) {
+      addFlat(name, values);
+      continue;
+    }
+    let offset = 0;
+    for (const [tensor, shape] of shapes) {
+      const size = shape.reduce((product, length) => product * length);
+      tensors.set(prefix + tensor, { shape, data: values.subarray(offset, offset + size) });
+      offset += size;
+    }
+  }
+  if (host) addFlat("host.resets", host.resets);
+  if (host?.saved !== undefined) addFlat("host.saved", Buffer.from(host.saved));
+  const spaces = { observationSpace: spaceToJson(run.observationSpace), actionSpace: spaceToJson(run.actionSpace) };
+  return { run: { ...run, ...spaces }, tensors };
+}
+
+function fromCheckpoint({ run: stored, tensors }: Checkpoint): PpoState {
+  const run = checkOptions<Omit<PpoState, "arrays" | "host">>(stored, {
+    env: nullable(oneOf(builtinIds)),
+    observationSpace: spaceFromJson,
+    actionSpace: spaceFromJson,
+    settings: (value, name) => checkOptions(object(value, name), settingChecks),
+    steps: integer(0),
+    updates: integer(0),
+    policyDraws: integer(0),
+  });
+  const take = <T>(name: string, type: new () => T, shape?: number[]): T => {
+    const tensor = tensors.get(name);
+    if (!(tensor?.data instanceof type) || (shape && String(shape) !== String(tensor.shape))) {
+      throw new Error(`the tensor ${name} is missing, or of the wrong type or shape`);
+    }
+    tensors.delete(name);
+    return tensor.data;
+  };
+
+  const arrays = new Map<string, StateArray>();
+  const shapes = [...parameterShapes(modelSpec(run, run.settings))];
+  for (const [name, prefix] of perParameter) {
+    const parts = shapes.map(([tensor, shape]) => take(prefix + tensor, Float32Array, shape));
+    const joined = new Float32Array(parts.reduce((size, part) => size + part.length, 0));
+    let offset = 0;
+    for (const part of parts) {
+      joined.set(part, offset);
+      offset += part.length;
+    }
+    arrays.set(name, joined);
+  }
+  const saved = tensors.has("host.saved") ? new TextDecoder().decode(take("host.saved", Uint8Array)) : undefined;
+  const host = run.env === null ? { resets: take("host.resets", Float64Array), saved } : undefined;
+  for (const [name, { data }] of tensors) {
+    if (!(data instanceof Uint8Array)) arrays.set(name, data);
+  }
+  return { ...run, arrays, host };
+}
+
+/** Runs a step of loading whose failure can only mean that the file's contents are wrong. */
+export function blamingFile<T>(path: string, step: () => T): T {
+  try {
+    return step();
+  } catch (problem) {
+    if (problem instanceof WhorlError && problem.code === "OUT_OF_MEMORY") throw problem;
+    throw corrupt(path, messageOf(problem));
+  }
+}
+
+export async function readPpoState(path: string): Promise<PpoState> {
+  const checkpoint = await readCheckpoint(path, ppoFormat);
+  return blamingFile(path, () => fromCheckpoint(checkpoint));
+}

@@ -1,0 +1,102 @@
+import { Pacer, unlessAborted } from "../abort.js";
+import type { Pending, VectorEnv } from "../envs/vector.js";
+import type { NativeTrainer } from "../native/types.js";
+
+/** Where a user's environments stood between two updates. */
+export interface HostState {
+  resets: Float64Array;
+  /** Undefined before the first update, and if they cannot be saved. */
+  saved: string | undefined;
+}
+
+/** Plays rollouts on a user's environments, and keeps those in step with the last completed update. */
+export class HostRollouts {
+  /** As of the last completed update. */
+  state: HostState;
+  readonly envs: VectorEnv;
+  readonly #native: NativeTrainer;
+  readonly #steps: number;
+  readonly #actions: Float32Array;
+  readonly #rewards: Float32Array;
+  readonly #terminated: Uint8Array;
+  readonly #truncated: Uint8Array;
+  readonly #skipped: Uint8Array | undefined;
+  /** Whether the environments stand where `state` says. */
+  #inStep = false;
+  /** A call to the environments that an abort may have stopped waiting for. */
+  #lastCall: Promise<unknown> | undefined;
+
+  constructor(envs: VectorEnv, native: NativeTrainer, steps: number) {
+    const samples = steps * envs.size;
+    this.envs = envs;
+    this.state = { resets: envs.resets.slice(), saved: undefined };
+    this.#native = native;
+    this.#steps = steps;
+    this.#actions = new Float32Array(envs.size * envs.codec.actionDimensions);
+    this.#rewards = new Float32Array(samples);
+    this.#terminated = new Uint8Array(samples);
+    this.#truncated = new Uint8Array(samples);
+    this.#skipped = envs.resetting && new Uint8Array(samples);
+  }
+
+  /** Fills the native rollout. Returns the state to `commit` once the update has completed too. */
+  async collect(signal: AbortSignal): Promise<HostState> {
+    const { envs } = this;
+    if (!this.#inStep) await this.#catchUp(signal);
+    this.#inStep = false;
+
+    const pacer = new Pacer(signal);
+    const finalObservations: Float32Array[] = [];
+    for (let step = 0; step < this.#steps; step++) {
+      if (pacer.due) await pacer.pause();
+      this.#native.act(step, envs.observations, envs.masks, this.#actions);
+      if (envs.resetting) this.#skipped?.set(envs.resetting, step * envs.size);
+      const pending = envs.step(this.#actions);
+      if (pending) await this.#wait(pending, signal);
+      this.#record(step, finalObservations);
+    }
+
+    const width = envs.codec.observationWidth;
+    const finals = new Float32Array(finalObservations.length * width);
+    for (const [row, observation] of finalObservations.entries()) finals.set(observation, row * width);
+    this.#native.store(this.#rewards, this.#terminated, this.#truncated, this.#skipped, finals, envs.observations);
+    return { resets: envs.resets.slice(), saved: await this.#wait(envs.saveState(), signal) };
+  }
+
+  commit(state: HostState): void {
+    this.state = state;
+    this.#inStep = true;
+  }
+
+  #record(step: number, finalObservations: Float32Array[]): void {
+    const { envs } = this;
+    const width = envs.codec.observationWidth;
+    for (let env = 0, sample = step * envs.size; env < envs.size; env++, sample++) {
+      this.#rewards[sample] = envs.rewards[env] as number;
+      this.#terminated[sample] = envs.terminated[env] as number;
+      this.#truncated[sample] = envs.truncated[env] as number;
+      if (envs.truncated[env]) finalObservations.push(envs.finalObservations.slice(env * width, (env + 1) * width));
+    }
+  }
+
+  /** At the start, and after a load, an abort or a failure. */
+  async #catchUp(signal: AbortSignal): Promise<void> {
+    const { envs, state } = this;
+    await unlessAborted(Promise.allSettled([this.#lastCall]), signal);
+    envs.takeInfo();
+    envs.resets.set(state.resets);
+    let pending: Pending;
+    if (state.saved !== undefined && envs.canSave) {
+      pending = envs.loadState(state.saved);
+    } else {
+      this.#native.forgetEpisodes();
+      pending = envs.reset();
+    }
+    if (pending) await this.#wait(pending, signal);
+  }
+
+  #wait<T>(call: Promise<T>, signal: AbortSignal): Promise<T> {
+    this.#lastCall = call;
+    return unlessAborted(call, signal);
+  }
+}

@@ -1,0 +1,163 @@
+import { type BuiltinId, builtinSpaces } from "../envs/builtin.js";
+import { Codec } from "../envs/codec.js";
+import { EnvMaker, type EnvSource } from "../envs/source.js";
+import { refuse, WhorlError } from "../errors.js";
+import { addon } from "../native/addon.js";
+import { finishJob } from "../native/jobs.js";
+import type { ModelSpec, NativeTrainer, Weights } from "../native/types.js";
+import { deriveSeed, Stream } from "../seeds.js";
+import type { Evaluation } from "../tracking/events.js";
+import type { PpoState } from "./checkpoint.js";
+import { planEvaluation, playBuiltin, playHosted, summarize } from "./evaluate.js";
+import { HostRollouts } from "./host-rollouts.js";
+import { metricsOf, type PpoMetrics } from "./metrics.js";
+import { modelSpec } from "./model-spec.js";
+import { nativeConfig, type Settings } from "./options.js";
+import { createModel, NativePolicy } from "./policy.js";
+import { valueAt } from "./schedule.js";
+
+/** The state of a PPO run, and the update that advances it whole or not at all. */
+export class Learner {
+  steps = 0;
+  updates = 0;
+  readonly settings: Settings;
+  readonly codec: Codec;
+  readonly policy: NativePolicy;
+  readonly #env: BuiltinId | EnvMaker;
+  readonly #threads: number;
+  readonly #spec: ModelSpec;
+  readonly #native: NativeTrainer;
+  readonly #host: HostRollouts | undefined;
+
+  /** The weights are zero until `initialize` or `restore`. */
+  constructor(env: EnvSource, settings: Settings, threads: number) {
+    this.settings = settings;
+    this.#threads = threads;
+    this.#env = typeof env === "string" ? env : new EnvMaker(env);
+    const envs =
+      this.#env instanceof EnvMaker
+        ? this.#env.make(settings.numEnvs, false, deriveSeed(settings.seed, Stream.training))
+        : undefined;
+    try {
+      this.codec = envs?.codec ?? new Codec(builtinSpaces[env as BuiltinId]);
+      if (settings.noiseCorrelation > 0 && this.codec.actionSpace.kind !== "box") {
+        throw refuse("noiseCorrelation", "0, since the actions are not continuous", settings.noiseCorrelation);
+      }
+      this.#spec = modelSpec(this.codec, settings);
+      this.#native = new (addon().Trainer)(this.#spec, nativeConfig(env, settings), threads);
+      this.#host = envs && new HostRollouts(envs, this.#native, settings.rolloutSteps);
+      this.policy = new NativePolicy(this.codec, this.#spec, settings.seed, this.#weights);
+    } catch (error) {
+      envs?.close().catch(() => {}); // the first error is the one worth reporting
+      if (!(error instanceof WhorlError) || error.code !== "OUT_OF_MEMORY") throw error;
+      throw new WhorlError(error.code, `${error.message}. Lower numEnvs, rolloutSteps or hidden`);
+    }
+  }
+
+  initialize(): void {
+    this.#native.initialize(this.settings.initialLogStd);
+  }
+
+  /** Whether the environments' place in their episodes is part of the state. */
+  get savesEnvs(): boolean {
+    return this.#host?.envs.canSave ?? true;
+  }
+
+  async update(signal: AbortSignal): Promise<PpoMetrics> {
+    const { settings } = this;
+    const started = performance.now();
+    const progress = settings.totalSteps === null ? 0 : this.steps / settings.totalSteps;
+    const learningRate = valueAt(settings.learningRate, progress);
+    const clipRange = valueAt(settings.clipRange, progress);
+
+    // Undoes whatever an aborted or failed update left behind.
+    this.#native.rollBack();
+    this.#native.begin(this.updates, learningRate, clipRange);
+    const hostState = await this.#host?.collect(signal);
+    const report = await finishJob(this.#native.learn(), signal);
+
+    const samples = settings.numEnvs * settings.rolloutSteps;
+    this.#native.commit();
+    if (hostState) this.#host?.commit(hostState);
+    this.policy.follow(this.#weights);
+    this.steps += samples;
+    this.updates += 1;
+    return {
+      steps: this.steps,
+      updates: this.updates,
+      stepsPerSecond: (1000 * samples) / (performance.now() - started),
+      ...metricsOf(report),
+      learningRate,
+      clipRange,
+      info: this.#host?.envs.takeInfo() ?? {},
+    };
+  }
+
+  async evaluate(options: unknown): Promise<Evaluation> {
+    const plan = planEvaluation(options, this.settings.seed);
+    const { steps } = this;
+    const env = this.#env;
+    const model = createModel(this.#spec, this.#weights(), this.#threads);
+    try {
+      const playing =
+        typeof env === "string"
+          ? playBuiltin(model, env, plan)
+          : playHosted(model, this.codec, env, this.settings.numEnvs, plan);
+      return summarize(await playing, steps);
+    } finally {
+      model.dispose();
+    }
+  }
+
+  capture(): PpoState {
+    return {
+      env: typeof this.#env === "string" ? this.#env : null,
+      observationSpace: this.codec.observationSpace,
+      actionSpace: this.codec.actionSpace,
+      settings: this.settings,
+      steps: this.steps,
+      updates: this.updates,
+      policyDraws: this.policy.draws,
+      arrays: new Map(this.#native.stateNames().map((name) => [name, this.#native.read(name)])),
+      host: this.#host?.state,
+    };
+  }
+
+  /** Returns whether the episodes that were under way go on. */
+  restore(state: PpoState): boolean {
+    const host = this.#host;
+    const sameEnvs =
+      state.env === (host ? null : this.#env) &&
+      state.settings.numEnvs === this.settings.numEnvs &&
+      state.host?.resets.length === host?.state.resets.length;
+    const switchedOn: Record<string, boolean> = {
+      "moments.returns": !state.settings.normalizeRewards,
+      "env.noise": state.settings.noiseCorrelation === 0,
+    };
+    for (const name of this.#native.stateNames()) {
+      if (switchedOn[name] || (name.startsWith("env.") && !sameEnvs)) continue;
+      this.#native.write(name, state.arrays.get(name) as Float32Array);
+    }
+    if (host && state.host) {
+      // Other environments still count on from the old resets, so that no seed comes twice.
+      const most = state.host.resets.reduce((largest, count) => Math.max(largest, count), 0);
+      host.state = sameEnvs ? state.host : { resets: host.state.resets.fill(most), saved: undefined };
+    }
+    this.steps = state.steps;
+    this.updates = state.updates;
+    this.policy.draws = state.policyDraws;
+    return state.updates === 0 || (sameEnvs && this.savesEnvs && (!host || host.state.saved !== undefined));
+  }
+
+  /** Frees the native memory at once; the promise is for the environments' closing. */
+  async dispose(): Promise<void> {
+    this.#native.dispose();
+    this.policy.dispose();
+    await this.#host?.envs.close();
+  }
+
+  readonly #weights = (): Weights => ({
+    parameters: this.#native.read("parameters") as Float32Array,
+    moments: this.#spec.normalizeObservations ? (this.#native.read("moments.observations") as Float64Array) : undefined,
+  });
+}

@@ -1,0 +1,45 @@
+import type { UpdateReport } from "../native/types.js";
+import type { UpdateMetrics } from "../tracking/events.js";
+
+/** What one PPO update measured. Losses are means over its minibatches, and rewards are as the environment gave them. */
+export interface PpoMetrics extends UpdateMetrics {
+  readonly policyLoss: number;
+  /** The mean squared error of the values. */
+  readonly valueLoss: number;
+  readonly entropy: number;
+  /** The mean of `ratio - 1 - log(ratio)`. */
+  readonly approxKl: number;
+  /** The share of samples whose probability ratio lay outside the clip range. */
+  readonly clipFraction: number;
+  /** How much of the returns' variance the values explained before the update; null if there was none. */
+  readonly explainedVariance: number | null;
+  /** Before clipping. */
+  readonly gradientNorm: number;
+  /** Fewer than usual when `targetKl` ended the update. */
+  readonly gradientSteps: number;
+  readonly rewardMean: number;
+  readonly rewardStd: number;
+  /** How many episodes ended in this rollout. */
+  readonly episodes: number;
+  /** Their mean return and length; null if none ended. */
+  readonly episodeReturn: number | null;
+  readonly episodeLength: number | null;
+  readonly learningRate: number;
+  readonly clipRange: number;
+  /** The mean of each number in the environments' `info`. */
+  readonly info: Readonly<Record<string, number>>;
+}
+
+export function metricsOf(
+  report: UpdateReport,
+): Omit<PpoMetrics, keyof UpdateMetrics | "learningRate" | "clipRange" | "info"> {
+  const { episodeReturnSum, episodeLengthSum, rewardVariance, returnVariance, advantageVariance, ...direct } = report;
+  return {
+    ...direct,
+    rewardStd: Math.sqrt(rewardVariance),
+    episodeReturn: report.episodes > 0 ? episodeReturnSum / report.episodes : null,
+    episodeLength: report.episodes > 0 ? episodeLengthSum / report.episodes : null,
+    // An advantage is a return minus its value.
+    explainedVariance: returnVariance > 0 ? 1 - advantageVariance / returnVariance : null,
+  };
+}

@@ -1,0 +1,128 @@
+import { boolean, type Checks, checkOptions, integer, nullable, number, withDefault } from "../checks.js";
+import { checkEnvSource, type EnvSource } from "../envs/source.js";
+import { refuse } from "../errors.js";
+import { chooseDevice, chooseThreads, type Device } from "../native/device.js";
+import { limits } from "../native/limits.js";
+import type { TrainerConfig } from "../native/types.js";
+import { type NetworkOptions, networkChecks } from "./model-spec.js";
+import { type Schedule, scheduled } from "./schedule.js";
+
+/** The options that decide what is learned. Checkpoints store them. */
+export interface Hyperparameters extends NetworkOptions {
+  /** Environments stepped side by side. Default 1. */
+  numEnvs?: number;
+  /** Steps of each environment between updates. Default 2048. */
+  rolloutSteps?: number;
+  /** Samples in a gradient step; an epoch's last minibatch may have fewer. Default 64. */
+  minibatchSize?: number;
+  /** Passes over each rollout. Default 10. */
+  epochs?: number;
+  /** The length of the whole run, which schedules span and `train()` runs to by default. Default null. */
+  totalSteps?: number | null;
+  /** Adam's step size. Default 3e-4. */
+  learningRate?: number | Schedule;
+  /** The discount. Default 0.99. */
+  gamma?: number;
+  /** Default 0.95. */
+  gaeLambda?: number;
+  /** How far from 1 the probability ratio may go and still be rewarded. Default 0.2. */
+  clipRange?: number | Schedule;
+  /** How far a value may move from its estimate at collection. Default null: any distance. */
+  valueClipRange?: number | null;
+  /** The weight of the value loss. Default 0.5. */
+  valueCoef?: number;
+  /** The weight of the entropy bonus. Default 0.01. */
+  entropyCoef?: number;
+  /** Clips the norm of the whole gradient; null does not. Default 0.5. */
+  maxGradNorm?: number | null;
+  /** Ends an update once a minibatch's approximate KL passes 1.5 times this. Default null. */
+  targetKl?: number | null;
+  /** Default 1e-5. */
+  adamEpsilon?: number;
+  /** Standardises the advantages of each minibatch. Default true. */
+  normalizeAdvantages?: boolean;
+  /** Standardises observations by their running moments. Default false. */
+  normalizeObservations?: boolean;
+  /** Divides rewards by the running deviation of the discounted return. Default false. */
+  normalizeRewards?: boolean;
+  /** The log of the first deviation of continuous actions. Default 0. */
+  initialLogStd?: number;
+  /** The correlation of continuous actions' noise from one step to the next, below 1. Default 0. */
+  noiseCorrelation?: number;
+}
+
+/** The options that decide only where the work runs. */
+export interface Placement {
+  /** Default "auto". */
+  device?: Device;
+  /** Default: the cores available. It never changes the result. */
+  threads?: number;
+}
+
+export interface PpoOptions<Source = EnvSource> extends Hyperparameters, Placement {
+  /** A built-in id, a function that makes an environment, or a `batchedEnv`. */
+  env: Source;
+}
+
+export type Settings = Required<Hyperparameters>;
+
+const coefficient = number(0, limits.coefficient);
+const threshold = nullable(number(1e-12, limits.coefficient));
+
+export const settingChecks: Checks<Settings> = {
+  ...networkChecks,
+  numEnvs: withDefault(1, integer(1, limits.envs)),
+  rolloutSteps: withDefault(2048, integer(1, limits.rolloutSamples)),
+  minibatchSize: withDefault(64, integer(1, limits.rolloutSamples)),
+  epochs: withDefault(10, integer(1, limits.epochs)),
+  totalSteps: withDefault(null, nullable(integer(1))),
+  learningRate: withDefault(3e-4, scheduled(number(0, 100))),
+  gamma: withDefault(0.99, number(0, 1)),
+  gaeLambda: withDefault(0.95, number(0, 1)),
+  clipRange: withDefault(0.2, scheduled(number(0, 100))),
+  valueClipRange: withDefault(null, threshold),
+  valueCoef: withDefault(0.5, coefficient),
+  entropyCoef: withDefault(0.01, coefficient),
+  maxGradNorm: withDefault(0.5, threshold),
+  targetKl: withDefault(null, threshold),
+  adamEpsilon: withDefault(1e-5, number(1e-12, 1)),
+  normalizeAdvantages: withDefault(true, boolean),
+  normalizeObservations: withDefault(false, boolean),
+  normalizeRewards: withDefault(false, boolean),
+  initialLogStd: withDefault(0, number(-20, 20)),
+  noiseCorrelation: withDefault(0, number(0, 0.9999)),
+};
+
+export const placementChecks = { device: chooseDevice, threads: chooseThreads };
+
+export function checkPpoOptions(options: unknown): {
+  env: EnvSource;
+  device: Exclude<Device, "auto">;
+  threads: number;
+  settings: Settings;
+} {
+  const { env, device, threads, ...settings } = checkOptions(options, {
+    ...settingChecks,
+    ...placementChecks,
+    env: checkEnvSource,
+  });
+  integer(1, limits.rolloutSamples)(settings.numEnvs * settings.rolloutSteps, "numEnvs x rolloutSteps");
+  for (const name of ["learningRate", "clipRange"] as const) {
+    if (typeof settings[name] === "object" && settings.totalSteps === null) {
+      throw refuse("totalSteps", `given, since ${name} has a schedule`, undefined);
+    }
+  }
+  return { env, device, threads, settings };
+}
+
+export function nativeConfig(env: EnvSource, settings: Settings): TrainerConfig {
+  return {
+    ...settings,
+    builtin: typeof env === "string" ? env : undefined,
+    maxGradNorm: settings.maxGradNorm ?? 0,
+    valueClipRange: settings.valueClipRange ?? 0,
+    targetKl: settings.targetKl ?? 0,
+    adamBeta1: 0.9,
+    adamBeta2: 0.999,
+  };
+}

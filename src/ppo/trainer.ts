@@ -1,0 +1,228 @@
+import { whenAborted } from "../abort.js";
+import {
+  abortSignal,
+  callable,
+  checkOptions,
+  filePath,
+  integer,
+  listOf,
+  object,
+  optional,
+  refuseUnknown,
+  withDefault,
+} from "../checks.js";
+import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
+import type { HostEnv } from "../envs/source.js";
+import { requireSameSpaces, type Space } from "../envs/spaces.js";
+import { refuse, WhorlError } from "../errors.js";
+import type { Device } from "../native/device.js";
+import { writeCheckpoint } from "../storage/checkpoint.js";
+import type { EvaluateOptions, Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
+import { checkListener, TrainingLoop } from "../tracking/loop.js";
+import { blamingFile, type PpoState, ppoFormat, readPpoState, toCheckpoint } from "./checkpoint.js";
+import { Learner } from "./learner.js";
+import type { PpoMetrics } from "./metrics.js";
+import {
+  checkPpoOptions,
+  type Hyperparameters,
+  type Placement,
+  type PpoOptions,
+  placementChecks,
+  settingChecks,
+} from "./options.js";
+import type { Policy } from "./policy.js";
+
+export interface TrainOptions {
+  /** How many more steps to take, rounded up to whole rollouts. Default: what remains of `totalSteps`. */
+  steps?: number;
+  /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. */
+  signal?: AbortSignal;
+  /** Awaited after each update, before the listeners hear of it. */
+  onUpdate?: Listener<PpoMetrics>["onUpdate"];
+  /** Such as `logTo`, `autosave`, `evaluateEvery`, `keepBest` and `stopEarly`. They hear each event in order. */
+  listeners?: readonly Listener<PpoMetrics>[];
+}
+
+export interface LoadOptions<Source> {
+  /** Needed when the checkpoint was trained on a user's own environment. */
+  env?: Source;
+  /** Options to change. The networks and the observation normaliser cannot. */
+  overrides?: Omit<Hyperparameters, "hidden" | "activation" | "normalizeObservations"> & Placement;
+}
+
+const trainChecks = {
+  steps: optional(integer(0)),
+  signal: optional(abortSignal),
+  onUpdate: optional(callable<TrainOptions["onUpdate"]>()),
+  listeners: withDefault([], listOf(checkListener<PpoMetrics>, 1000)),
+};
+
+/** Tells the constructor that `load` will bring the weights. */
+const loading = Symbol("loading");
+
+/** Proximal policy optimisation (Schulman et al., 2017). */
+export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = never> {
+  /** The device that was chosen. */
+  readonly device: Exclude<Device, "auto">;
+  readonly #learner: Learner;
+  readonly #disposal = new AbortController();
+  #loop: TrainingLoop<PpoMetrics> | undefined;
+  #lostEpisodes = false;
+  #lastSave: Promise<unknown> = Promise.resolve();
+  #closing: Promise<void> | undefined;
+
+  constructor(options: PpoOptions<Id | HostEnv<O, A>>);
+  /** @internal */
+  constructor(options: unknown, purpose: typeof loading);
+  constructor(options: unknown, purpose?: typeof loading) {
+    const { env, device, threads, settings } = checkPpoOptions(options);
+    this.device = device;
+    this.#learner = new Learner(env, settings, threads);
+    if (purpose !== loading) this.#learner.initialize();
+  }
+
+  /** Opens a checkpoint, to go on training or to use its policy. */
+  static async load<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = never>(
+    path: string,
+    options: LoadOptions<Id | HostEnv<O, A>> = {},
+  ): Promise<PpoTrainer<O, A, Id>> {
+    refuseUnknown(options, ["env", "overrides"]);
+    const { overrides = {} } = options;
+    refuseUnknown(overrides, Object.keys({ ...settingChecks, ...placementChecks }), "overrides");
+    const state = await readPpoState(filePath(path, "path"));
+    const trainer = new PpoTrainer<O, A, Id>(optionsFor(state, options.env, overrides), loading);
+    try {
+      requireSameSpaces(trainer.#learner.codec, state, "env", "the checkpoint");
+      trainer.#lostEpisodes = !blamingFile(path, () => trainer.#learner.restore(state));
+    } catch (error) {
+      trainer.dispose();
+      throw error;
+    }
+    return trainer;
+  }
+
+  /** Environment steps trained on so far. */
+  get steps(): number {
+    return this.#learner.steps;
+  }
+
+  get updates(): number {
+    return this.#learner.updates;
+  }
+
+  /** The options in force, with their defaults filled in. */
+  get options(): Required<Hyperparameters> {
+    return structuredClone(this.#learner.settings);
+  }
+
+  /** Always the policy of the last completed update, even while the next one runs. */
+  get policy(): Policy<O, [Id] extends [never] ? A : BuiltinActionSpace<Id>> {
+    return this.#learner.policy as Policy as never;
+  }
+
+  async train(options: TrainOptions = {}): Promise<TrainingSummary> {
+    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks);
+    const learner = this.#alive();
+    if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
+    const { totalSteps, numEnvs, rolloutSteps } = learner.settings;
+    if (steps === undefined && totalSteps === null)
+      throw refuse("steps", "given, since the trainer has no totalSteps", steps);
+    const rollouts = Math.ceil((steps ?? Math.max(0, (totalSteps ?? 0) - learner.steps)) / (numEnvs * rolloutSteps));
+
+    const loop = new TrainingLoop<PpoMetrics>([{ onUpdate }, ...listeners], {
+      counters: learner,
+      targetSteps: learner.steps + rollouts * numEnvs * rolloutSteps,
+      evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
+      save: (path, score) => this.#save(path, score),
+    });
+    if (this.#lostEpisodes) {
+      loop.warn(
+        "The environments' state was not restored, so they start new episodes and this run will differ from an unbroken one. An exact resume needs the same numEnvs, and saveState and loadState",
+      );
+      this.#lostEpisodes = false;
+    }
+    this.#loop = loop;
+    try {
+      return await this.#untilDisposed(signal, (either) => loop.run(either, () => learner.update(either)));
+    } finally {
+      this.#loop = undefined;
+    }
+  }
+
+  /** Plays whole episodes with the policy, on environments of their own. It never changes what training does next. */
+  async evaluate(options: EvaluateOptions = {}): Promise<Evaluation> {
+    const learner = this.#alive();
+    const signal = optional(abortSignal)(object(options, "options").signal, "signal");
+    const evaluation = await this.#untilDisposed(signal, (either) => learner.evaluate({ ...options, signal: either }));
+    await this.#loop?.evaluated(evaluation);
+    return evaluation;
+  }
+
+  /**
+   * Writes the last completed update to one safetensors file, replacing it whole or not at all.
+   * `exactResume` is false when the environment has no `saveState`.
+   */
+  async save(path: string): Promise<{ exactResume: boolean }> {
+    return this.#save(path, undefined);
+  }
+
+  /** Stops training, frees the native memory and closes the environments. Any later call is an error. */
+  dispose(): void {
+    this[Symbol.asyncDispose]().catch(() => {}); // only a caller who waits can be told
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  /** As `dispose`, and waits for the environments to close. */
+  [Symbol.asyncDispose](): Promise<void> {
+    this.#disposal.abort(new WhorlError("DISPOSED", "This trainer has been disposed"));
+    this.#closing ??= this.#learner.dispose();
+    return this.#closing;
+  }
+
+  #alive(): Learner {
+    this.#disposal.signal.throwIfAborted();
+    return this.#learner;
+  }
+
+  async #untilDisposed<T>(signal: AbortSignal | undefined, work: (either: AbortSignal) => Promise<T>): Promise<T> {
+    const either = new AbortController();
+    const cancels = [signal, this.#disposal.signal].map((source) =>
+      whenAborted(source, () => either.abort(source?.reason)),
+    );
+    try {
+      return await work(either.signal);
+    } catch (error) {
+      this.#alive();
+      throw error;
+    } finally {
+      for (const cancel of cancels) cancel();
+    }
+  }
+
+  async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
+    filePath(path, "path");
+    const checkpoint = { ...toCheckpoint(this.#alive().capture()), score };
+    // One at a time, so that the latest call is the one that stays.
+    const saving = Promise.allSettled([this.#lastSave]).then(() => writeCheckpoint(path, ppoFormat, checkpoint));
+    this.#lastSave = saving;
+    await saving;
+    return { exactResume: this.#learner.savesEnvs };
+  }
+}
+
+function optionsFor(state: PpoState, env: unknown, overrides: Hyperparameters): unknown {
+  if (env === undefined && state.env === null) {
+    throw refuse("env", "given, since this checkpoint was trained on a user's own environment", env);
+  }
+  const changes = Object.fromEntries(Object.entries(overrides).filter(([, value]) => value !== undefined));
+  for (const name of ["hidden", "activation", "normalizeObservations"] as const) {
+    const stored = state.settings[name];
+    if (name in changes && String(settingChecks[name](changes[name], name)) !== String(stored)) {
+      throw refuse(name, `${JSON.stringify(stored)}, as in the checkpoint`, changes[name]);
+    }
+  }
+  return { ...state.settings, ...changes, env: env ?? state.env };
+}

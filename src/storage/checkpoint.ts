@@ -1,0 +1,157 @@
+// A checkpoint is a safetensors file whose metadata names its format and version and holds a checksum.
+import { createHash } from "node:crypto";
+import { type FileHandle, open } from "node:fs/promises";
+import { isObject } from "../checks.js";
+import { describe, ioFailure, messageOf, WhorlError } from "../errors.js";
+import { writeAtomically } from "./atomic-write.js";
+import { encodeSafetensors, layOutTensors, lengthBytes, longestHeader, type Tensor } from "./safetensors.js";
+
+export interface Format {
+  name: string;
+  /** The one that is written, and the newest that can be read. */
+  version: number;
+}
+
+export interface Checkpoint {
+  /** JSON. */
+  run: unknown;
+  tensors: Map<string, Tensor>;
+  /** How the run scored at this point, if it was saved for that. */
+  score?: number | undefined;
+}
+
+/** How our headers begin, which tells a damaged checkpoint from a file of another kind. */
+const signature = '{"__metadata__":{"format":"whorl-';
+const blankChecksum = "0".repeat(64);
+
+export function corrupt(path: string, problem: string): WhorlError {
+  return new WhorlError("CHECKPOINT_CORRUPT", `${path} is corrupt: ${problem}`);
+}
+
+function truncated(path: string, size: number): WhorlError {
+  return new WhorlError("CHECKPOINT_TRUNCATED", `${path} is truncated: it ends early, after ${size} bytes`);
+}
+
+function foreign(path: string, problem: string): WhorlError {
+  return new WhorlError("CHECKPOINT_FOREIGN", `${path} is not a whorl checkpoint: ${problem}`);
+}
+
+/** The checksum covers the whole file, with zeros in the checksum's own place. */
+function replaceChecksum(file: Buffer, found: string, replacement: string): void {
+  const key = '"sha256":"';
+  const place = file.indexOf(key + found);
+  if (place >= 0) file.write(replacement, place + key.length);
+}
+
+function sha256(file: Buffer): string {
+  return createHash("sha256").update(file).digest("hex");
+}
+
+export async function writeCheckpoint(
+  path: string,
+  format: Format,
+  { run, tensors, score }: Checkpoint,
+): Promise<void> {
+  const metadata = {
+    format: format.name,
+    version: String(format.version),
+    sha256: blankChecksum,
+    run: JSON.stringify(run),
+  };
+  const file = encodeSafetensors(score === undefined ? metadata : { ...metadata, score: String(score) }, tensors);
+  replaceChecksum(file, blankChecksum, sha256(file));
+  await writeAtomically(path, file);
+}
+
+async function readStart(file: FileHandle, length: number): Promise<Buffer> {
+  const bytes = Buffer.alloc(length);
+  let filled = 0;
+  while (filled < length) {
+    const { bytesRead } = await file.read(bytes, filled, Math.min(length - filled, 2 ** 30), filled);
+    if (bytesRead === 0) break;
+    filled += bytesRead;
+  }
+  return bytes.subarray(0, filled);
+}
+
+/** Reads no more than the header, since a file of another kind may be huge. */
+async function readHeader(path: string, file: FileHandle) {
+  const { size } = await file.stat();
+  const start = await readStart(file, lengthBytes + signature.length);
+  const length = Number(Buffer.concat([start], lengthBytes).readBigUInt64LE());
+  const opening = start.toString("latin1", lengthBytes);
+  const ours = signature.startsWith(opening) && (opening === signature || length <= longestHeader);
+  const unreadable = () =>
+    ours ? corrupt(path, "its header cannot be read") : foreign(path, "it is not a safetensors file");
+  if (length > longestHeader) throw unreadable();
+  if (lengthBytes + length > size) throw ours ? truncated(path, size) : unreadable();
+
+  let header: unknown;
+  try {
+    header = JSON.parse((await readStart(file, lengthBytes + length)).toString("utf8", lengthBytes));
+  } catch {
+    throw unreadable();
+  }
+  if (!isObject(header)) throw unreadable();
+  return {
+    header,
+    metadata: isObject(header.__metadata__) ? header.__metadata__ : {},
+    size,
+    dataStart: lengthBytes + length,
+  };
+}
+
+async function reading<T>(path: string, read: (file: FileHandle) => Promise<T>): Promise<T> {
+  let file: FileHandle | undefined;
+  try {
+    file = await open(path);
+    return await read(file);
+  } catch (cause) {
+    throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
+  } finally {
+    await file?.close();
+  }
+}
+
+function requireFormat(path: string, metadata: Record<string, unknown>, format: Format): void {
+  if (metadata.format !== format.name) {
+    throw foreign(
+      path,
+      `its format is ${metadata.format === undefined ? "not named" : describe(metadata.format)}, not "${format.name}"`,
+    );
+  }
+  const version = Number(String(metadata.version));
+  if (version > format.version) {
+    const message = `${path} is from a newer whorl: it has format version ${version}, and this whorl reads up to ${format.version}. Upgrade whorl to open it`;
+    throw new WhorlError("CHECKPOINT_TOO_NEW", message);
+  }
+}
+
+export function readCheckpoint(path: string, format: Format): Promise<Checkpoint> {
+  return reading(path, async (file) => {
+    const { header, metadata, size, dataStart } = await readHeader(path, file);
+    requireFormat(path, metadata, format);
+    const parsing = <T>(step: () => T): T => {
+      try {
+        return step();
+      } catch (problem) {
+        throw corrupt(path, messageOf(problem));
+      }
+    };
+    const layout = parsing(() => layOutTensors(header));
+    if (size < dataStart + layout.bytes) throw truncated(path, size);
+    if (size > dataStart + layout.bytes) throw corrupt(path, "there are bytes after its last tensor");
+
+    const bytes = await readStart(file, size);
+    if (typeof metadata.sha256 === "string") replaceChecksum(bytes, metadata.sha256, blankChecksum);
+    if (sha256(bytes) !== metadata.sha256) throw corrupt(path, "its checksum does not match its contents");
+    return { run: parsing(() => JSON.parse(String(metadata.run))), tensors: layout.read(bytes.subarray(dataStart)) };
+  });
+}
+
+export function readScore(path: string): Promise<number | undefined> {
+  return reading(path, async (file) => {
+    const { score } = (await readHeader(path, file)).metadata;
+    return typeof score === "string" && Number.isFinite(Number(score)) ? Number(score) : undefined;
+  });
+}

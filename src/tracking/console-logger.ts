@@ -1,0 +1,73 @@
+import { checkOptions, satisfying, withDefault } from "../checks.js";
+import type { UpdateMetrics } from "./events.js";
+import { formatCount, formatEvaluation, formatNumber, plainText } from "./format.js";
+import type { Logger } from "./logger.js";
+
+interface Output {
+  write(text: string): unknown;
+  isTTY?: boolean;
+  columns?: number;
+}
+
+export interface ConsoleLoggerOptions {
+  /** Default: standard error. */
+  stream?: Output;
+}
+
+const barWidth = 20;
+const redrawMs = 50;
+const longestSilenceMs = 30_000;
+const clearLine = "\r\u001b[K";
+
+/** A progress bar: redrawn in place on a terminal, and elsewhere printed at each tenth of the run. */
+export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
+  const writable = satisfying<Output>(
+    "a writable stream",
+    (value) => typeof (value as Output | null)?.write === "function",
+  );
+  const { stream } = checkOptions(options, { stream: withDefault<Output>(process.stderr, writable) });
+  let targetSteps = 0;
+  let latest: UpdateMetrics | undefined;
+  let episodeReturn: number | undefined;
+  let drawn = { metrics: latest, time: 0, tenth: 0 };
+
+  const shareDone = ({ steps }: UpdateMetrics) => Math.min(steps / targetSteps, 1);
+  const draw = (metrics: UpdateMetrics) => {
+    const share = shareDone(metrics);
+    const bar = "█".repeat(Math.floor(share * barWidth)).padEnd(barWidth, "░");
+    const line = [
+      `${bar} ${String(Math.floor(100 * share)).padStart(3)}%`,
+      `${formatCount(metrics.steps)} steps`,
+      `${formatCount(metrics.stepsPerSecond)}/s`,
+      ...(episodeReturn === undefined ? [] : [`return ${formatNumber(episodeReturn)}`]),
+    ].join("  ");
+    stream.write(stream.isTTY ? clearLine + line.slice(0, (stream.columns || 80) - 1) : `${line}\n`);
+    drawn = { metrics, time: performance.now(), tenth: Math.floor(10 * share) };
+  };
+  const say = (line: string) => {
+    stream.write(`${stream.isTTY ? clearLine : ""}${line}\n`);
+    if (stream.isTTY && latest) draw(latest);
+  };
+
+  return {
+    start(run) {
+      targetSteps = run.targetSteps;
+      drawn = { metrics: undefined, time: performance.now(), tenth: -1 };
+    },
+    logTraining(metrics) {
+      latest = metrics;
+      if ("episodeReturn" in metrics && typeof metrics.episodeReturn === "number")
+        episodeReturn = metrics.episodeReturn;
+      const quiet = performance.now() - drawn.time;
+      if (quiet > (stream.isTTY ? redrawMs : longestSilenceMs) || Math.floor(10 * shareDone(metrics)) > drawn.tenth)
+        draw(metrics);
+    },
+    logEvaluation: (evaluation) => say(`At ${formatCount(evaluation.steps)} steps: ${formatEvaluation(evaluation)}`),
+    warn: (message) => say(`Warning: ${plainText(message)}`),
+    finish() {
+      if (latest && drawn.metrics !== latest) draw(latest);
+      if (latest && stream.isTTY) stream.write("\n");
+      latest = undefined;
+    },
+  };
+}

@@ -1,0 +1,23 @@
+import type { Evaluation } from "./events.js";
+
+/** Makes control characters visible, so that text from elsewhere cannot drive a terminal. */
+export function plainText(text: string): string {
+  return text.replace(
+    /[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+// Not toLocaleString, whose first call costs 20 ms and 10 MB.
+export function formatCount(count: number): string {
+  return String(Math.round(count)).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** Four significant digits, without an exponent for ordinary sizes. */
+export function formatNumber(value: number): string {
+  return Math.abs(value) >= 1000 ? formatCount(value) : String(Number(value.toPrecision(4)));
+}
+
+export function formatEvaluation({ meanReturn, stdReturn, episodes }: Evaluation): string {
+  return `mean return ${formatNumber(meanReturn)} ± ${formatNumber(stdReturn)} over ${formatCount(episodes)} episodes`;
+}

@@ -1,0 +1,115 @@
+import { existsSync } from "node:fs";
+import { checkOptions, filePath, finite, integer, number, optional, withDefault } from "../checks.js";
+import { refuse } from "../errors.js";
+import { limits } from "../native/limits.js";
+import { readScore } from "../storage/checkpoint.js";
+import type { Listener, TrainingRun } from "./events.js";
+
+export interface AutosaveOptions {
+  /** Default 10. */
+  everyUpdates?: number;
+  /** The least time between two periodic saves. Default 30. */
+  minSeconds?: number;
+}
+
+/** Saves a checkpoint as training goes, and when it ends, is aborted or fails. */
+export function autosave(path: string, options: AutosaveOptions = {}): Listener {
+  filePath(path, "path");
+  const { everyUpdates, minSeconds } = checkOptions(options, {
+    everyUpdates: withDefault(10, integer(1)),
+    minSeconds: withDefault(30, number(0, 1e9)),
+  });
+  let last: { updates: number; time: number } | undefined;
+  let warned = false;
+  const mark = (run: TrainingRun) => {
+    last = { updates: run.updates, time: performance.now() };
+  };
+  const save = async (run: TrainingRun) => {
+    const { exactResume } = await run.save(path);
+    if (!exactResume && !warned)
+      run.warn("The environment has no saveState and loadState, so a resumed run will start new episodes");
+    warned = true;
+    mark(run);
+  };
+  return {
+    onStart: mark,
+    onUpdate: (_, run) =>
+      last &&
+      run.updates - last.updates >= everyUpdates &&
+      performance.now() - last.time >= 1000 * minSeconds &&
+      save(run),
+    // A failure before any progress leaves whatever is at the path alone.
+    onFinish: ({ outcome }, run) => last && (outcome !== "failed" || run.updates > last.updates) && save(run),
+  };
+}
+
+export interface EvaluateEveryOptions {
+  /** Evaluates after the first update that reaches each multiple of this many steps. */
+  steps: number;
+  /** Default 20. */
+  episodes?: number;
+  /** Default: the trainer's seed. */
+  seed?: number;
+}
+
+/** Evaluates periodically, which `keepBest`, `stopEarly` and loggers then hear. */
+export function evaluateEvery(options: EvaluateEveryOptions): Listener {
+  const { steps, ...evaluation } = checkOptions(options, {
+    steps: integer(1),
+    episodes: withDefault(20, integer(1, limits.evaluationEpisodes)),
+    seed: optional(integer(0)),
+  });
+  let period = 0;
+  return {
+    onStart(run) {
+      period = Math.floor(run.steps / steps);
+    },
+    async onUpdate(_, run) {
+      const reached = Math.floor(run.steps / steps);
+      if (reached === period) return;
+      period = reached;
+      await run.evaluate(evaluation);
+    },
+  };
+}
+
+/** Saves a checkpoint at each evaluation with the highest mean return yet. A resumed run must beat the one already there. */
+export function keepBest(path: string): Listener {
+  filePath(path, "path");
+  let best = Number.NEGATIVE_INFINITY;
+  return {
+    async onStart(run) {
+      best = (run.steps > 0 && existsSync(path) ? await readScore(path) : undefined) ?? Number.NEGATIVE_INFINITY;
+    },
+    async onEvaluation({ meanReturn, steps }, run) {
+      // An evaluation that was not awaited may end after its policy has been trained further.
+      if (meanReturn <= best || steps !== run.steps) return;
+      best = meanReturn;
+      await run.save(path, meanReturn);
+    },
+  };
+}
+
+export interface StopEarlyOptions {
+  /** Stops once an evaluation's mean return is at least this. */
+  meanReturn?: number;
+  /** Stops after this many evaluations in a row that are no better than the best. */
+  patience?: number;
+}
+
+/** Ends training when evaluations are good enough, or have stopped improving. */
+export function stopEarly(options: StopEarlyOptions): Listener {
+  const given = checkOptions(options, { meanReturn: optional(finite), patience: optional(integer(1)) });
+  if (given.meanReturn === undefined && given.patience === undefined)
+    throw refuse("meanReturn or patience", "given", undefined);
+  const { meanReturn: goal = Number.POSITIVE_INFINITY, patience = Number.POSITIVE_INFINITY } = given;
+  let best = Number.NEGATIVE_INFINITY;
+  let sinceBest = 0;
+  return {
+    onEvaluation({ meanReturn }, run) {
+      sinceBest = meanReturn > best ? 0 : sinceBest + 1;
+      best = Math.max(best, meanReturn);
+      if (meanReturn >= goal || sinceBest >= patience) run.stop();
+    },
+  };
+}

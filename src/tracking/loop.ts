@@ -1,0 +1,109 @@
+import { throwIfAborted } from "../abort.js";
+import { isObject } from "../checks.js";
+import { messageOf, refuse } from "../errors.js";
+import type { Evaluation, Listener, TrainingRun, TrainingSummary, UpdateMetrics } from "./events.js";
+
+const eventNames = ["onStart", "onUpdate", "onEvaluation", "onWarning", "onFinish"] as const;
+
+export function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: string): Listener<Metrics> {
+  const handlers = isObject(value)
+    ? eventNames.map((event) => value[event]).filter((handler) => handler !== undefined)
+    : [];
+  if (handlers.length === 0 || handlers.some((handler) => typeof handler !== "function")) {
+    throw refuse(name, `an object with some of the functions ${eventNames.join(", ")} (wrap a logger in logTo)`, value);
+  }
+  return value as Listener<Metrics>;
+}
+
+interface Subject extends Pick<TrainingRun, "targetSteps" | "evaluate" | "save"> {
+  counters: Pick<TrainingRun, "steps" | "updates">;
+}
+
+/** One call to a trainer's `train`: it runs updates until the target, and tells the listeners. */
+export class TrainingLoop<Metrics extends UpdateMetrics> {
+  readonly #listeners: readonly Listener<Metrics>[];
+  readonly #run: TrainingRun;
+  #earlyWarnings: string[] | undefined = [];
+  #stopped = false;
+
+  constructor(listeners: readonly Listener<Metrics>[], { counters, ...subject }: Subject) {
+    this.#listeners = listeners;
+    this.#run = {
+      ...subject,
+      get steps() {
+        return counters.steps;
+      },
+      get updates() {
+        return counters.updates;
+      },
+      warn: (message) => this.warn(message),
+      stop: () => {
+        this.#stopped = true;
+      },
+    };
+  }
+
+  /** Held back until every listener has started. */
+  warn(message: string): void {
+    if (this.#earlyWarnings) this.#earlyWarnings.push(message);
+    else for (const listener of this.#listeners) listener.onWarning?.(message);
+  }
+
+  async evaluated(evaluation: Evaluation): Promise<void> {
+    for (const listener of this.#listeners) await listener.onEvaluation?.(evaluation, this.#run);
+  }
+
+  async run(signal: AbortSignal, update: () => Promise<Metrics>): Promise<TrainingSummary> {
+    const run = this.#run;
+    const [started, firstStep] = [performance.now(), run.steps];
+    const errors: unknown[] = [];
+    try {
+      await this.#start();
+      while (run.steps < run.targetSteps && !this.#stopped) {
+        throwIfAborted(signal);
+        const metrics = await update();
+        for (const listener of this.#listeners) await listener.onUpdate?.(metrics, run);
+      }
+    } catch (error) {
+      errors.push(error);
+    }
+
+    const seconds = (performance.now() - started) / 1000;
+    const ending = run.steps < run.targetSteps ? "stopped" : "completed";
+    const summary: TrainingSummary = {
+      outcome: errors.length === 0 ? ending : signal.aborted ? "aborted" : "failed",
+      steps: run.steps,
+      updates: run.updates,
+      seconds,
+      stepsPerSecond: (run.steps - firstStep) / seconds,
+    };
+    await this.#finish(summary, errors);
+    if (errors.length > 0) throw errors[0];
+    return summary;
+  }
+
+  async #start(): Promise<void> {
+    try {
+      for (const listener of this.#listeners) await listener.onStart?.(this.#run);
+    } finally {
+      const warnings = this.#earlyWarnings ?? [];
+      this.#earlyWarnings = undefined;
+      for (const message of warnings) this.warn(message);
+    }
+  }
+
+  /** One listener's failure does not keep the next from saving or flushing. */
+  async #finish(summary: TrainingSummary, errors: unknown[]): Promise<void> {
+    // After an abort, a checkpoint that could not be saved is the greater news.
+    let expected = summary.outcome === "aborted";
+    for (const listener of this.#listeners) {
+      try {
+        await listener.onFinish?.(summary, this.#run);
+      } catch (error) {
+        if (expected || errors.length === 0) errors[0] = error;
+        else this.warn(messageOf(error));
+        expected = false;
+      }
+    }
+  }
+}
