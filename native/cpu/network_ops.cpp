@@ -23,6 +23,7 @@ void CpuBackend::enqueue(const Forward& op) {
       for (; next < end && count < kChunkRows; ++next) {
         if (!op.only || op.only[next]) rows[count++] = next;
       }
+      if (count == 0) break;
       kernels_.forward(op.network, op.parameters, {op.inputs, rows, count, op.scaling}, memory);
       for (int row = 0; row < count; ++row) {
         float* target = op.outputs + static_cast<size_t>(rows[row]) * outputs;

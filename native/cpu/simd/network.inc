@@ -16,10 +16,27 @@ void gatherInputs(const Network& network, const Chunk& chunk, float* target, int
         target[index] = clamp(scaled, -kNormalizedLimit, kNormalizedLimit);
       }
     } else {
-      std::memcpy(target, source, size * sizeof(float));
+      // Not memcpy: most rows are a few numbers, and the call would cost more than the copy.
+      for (; index + kLanes <= size; index += kLanes) store(target + index, load(source + index));
+      WHORL_UNROLL
+      for (int lane = 0; lane < kLanes - 1; ++lane) {
+        if (index + lane >= size) break;
+        target[index + lane] = source[index + lane];
+      }
     }
     // Without hidden layers the head reads these rows, and it reads whole panels.
     if (network.depth == 0) std::fill(target + size, target + padded(size), 0.f);
+  }
+}
+
+// A pass of its own: inside the product, its constants would have no registers.
+void applyTanh(Panels<float> matrix, int rows, int columns) {
+  for (int row = 0; row < rows; ++row) {
+    float* const values = matrix.at(row, 0);
+    for (int panel = 0; panel < columns; panel += kPanelWidth) {
+      WHORL_UNROLL
+      for (int index = 0; index < kPanelWidth; index += kLanes) store(values + panel + index, tanh(load(values + panel + index)));
+    }
   }
 }
 
@@ -53,12 +70,18 @@ void forward(const Network& network, const float* parameters, const Chunk& chunk
         .rows = chunk.rows,
         .columns = padded(layer.outputs),
         .depth = layer.inputs,
-        .a = {memory.layers[index], static_cast<size_t>(memory.strides[index]), 1},
+        .a = memory.layers[index],
+.aStride = static_cast<size_t>(memory.strides[index]),
         .b = packed(parameters + layer.weights, layer.panelRows),
         .c = rowMajor(memory.layers[index + 1], memory.strides[index + 1]),
         .bias = parameters + layer.bias,
     };
-    network.activation == Activation::tanh ? multiply<Finish::tanh>(product) : multiply<Finish::relu>(product);
+    if (network.activation == Activation::relu) {
+      multiply<Finish::relu, Order::rows>(product);
+    } else {
+      multiply<Finish::bias, Order::rows>(product);
+      applyTanh(product.c, product.rows, product.columns);
+    }
   }
   const float* last = memory.layers[network.depth];
   const size_t stride = memory.strides[network.depth];
@@ -103,12 +126,14 @@ void sumColumns(const float* matrix, int rows, int columns, size_t stride, bool 
   }
 }
 
+template <Order AOrder>
 void multiplyGradient(const Product& product, bool add) {
-  add ? multiply<Finish::add>(product) : multiply<Finish::set>(product);
+  add ? multiply<Finish::add, AOrder>(product) : multiply<Finish::set, AOrder>(product);
 }
 
+template <Order AOrder>
 void multiplyBySlope(const Product& product, Activation activation) {
-  activation == Activation::tanh ? multiply<Finish::tanhSlope>(product) : multiply<Finish::reluSlope>(product);
+  activation == Activation::tanh ? multiply<Finish::tanhSlope, AOrder>(product) : multiply<Finish::reluSlope, AOrder>(product);
 }
 
 // Each layer's activations are overwritten by the gradient before that activation, once the layer
@@ -128,18 +153,18 @@ void backward(const Network& network, const float* parameters, int rows, const A
     }
     gradient[head.bias + output] += sumLanes(sum);
   }
-  multiplyGradient({.rows = head.outputs,
+  multiplyGradient<Order::rows>({.rows = head.outputs,
                     .columns = headWidth,
                     .depth = rows,
-                    .a = {memory.outputs, kChunkRows, 1},
+                    .a = memory.outputs, .aStride = kChunkRows,
                     .b = rowMajor<const float>(last, lastStride),
                     .c = rowMajor(gradient + head.weights, headWidth)},
                    add);
   if (network.depth == 0) return;
-  multiplyBySlope({.rows = rows,
+  multiplyBySlope<Order::columns>({.rows = rows,
                    .columns = headWidth,
                    .depth = head.outputs,
-                   .a = {memory.outputs, 1, kChunkRows},
+                   .a = memory.outputs, .aStride = kChunkRows,
                    .b = rowMajor(parameters + head.weights, headWidth),
                    .c = rowMajor(last, lastStride)},
                   network.activation);
@@ -152,18 +177,18 @@ void backward(const Network& network, const float* parameters, int rows, const A
     const size_t belowStride = memory.strides[index], aboveStride = memory.strides[index + 1];
 
     sumColumns(above, rows, outputs, aboveStride, add, gradient + layer.bias);
-    multiplyGradient({.rows = layer.panelRows,
+    multiplyGradient<Order::columns>({.rows = layer.panelRows,
                       .columns = outputs,
                       .depth = rows,
-                      .a = {below, 1, belowStride},
+                      .a = below, .aStride = belowStride,
                       .b = rowMajor(above, aboveStride),
                       .c = packed(gradient + layer.weights, layer.panelRows)},
                      add);
     if (index == 0) break;
-    multiplyBySlope({.rows = rows,
+    multiplyBySlope<Order::rows>({.rows = rows,
                      .columns = layer.panelRows,
                      .depth = layer.outputs,
-                     .a = {above, aboveStride, 1},
+                     .a = above, .aStride = aboveStride,
                      .b = packed<const float>(memory.transposed[index], outputs),
                      .c = rowMajor(below, belowStride)},
                     network.activation);
