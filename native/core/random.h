@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/portable.h"
+#include "core/trigonometry.h"
 
 namespace whorl {
 
@@ -54,7 +54,9 @@ class Random {
   WHORL_PORTABLE float normal() {
     const uint64_t draw = bits();
     const float radius = sqrtf(-2 * logf(1 - toUnit(draw >> 40)));
-    return radius * cosf(static_cast<float>(2 * kPi) * toUnit(draw & 0xffffff));
+    // The sine over half a turn is distributed as the cosine over a whole one, and needs no reduction.
+    const float angle = static_cast<float>(kPi) * (toUnit(draw & 0xffffff) - 0.5f);
+    return radius * angle * taylorTail<1, 11>(angle * angle);
   }
 
  private:

@@ -72,8 +72,8 @@ Activations CpuBackend::activations(const Network& network, int lane) const {
 }
 
 int CpuBackend::taskCount(int units, double work) const {
-  // About 20 microseconds, below which waking a worker costs more than it brings.
-  constexpr double kLeastWork = 500000;
+  // About 10 microseconds, below which waking a worker costs more than it brings.
+  constexpr double kLeastWork = 250000;
   // More tasks than threads let a fast thread relieve a slow one.
   constexpr int kTasksPerThread = 8;
   if (pool_.threads() == 1) return 1;

@@ -31,7 +31,7 @@ struct alignas(64) Apart {
 void CpuBackend::enqueue(const PlanEpoch& op) {
   const Permutation permutation(childKey(childKey(op.key, op.update->index), op.epoch), op.samples);
   const int minibatches = divideUp(op.samples, op.minibatchSize);
-  forEachPart(minibatches, taskCount(minibatches, 200.0 * op.samples), [&](int first, int end, int) {
+  forEachPart(minibatches, taskCount(minibatches, 300.0 * op.samples), [&](int first, int end, int) {
     for (int minibatch = first; minibatch < end && !interrupted(); ++minibatch) {
       const int begin = minibatch * op.minibatchSize;
       const int rows = std::min(op.minibatchSize, op.samples - begin);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/portable.h"
+#include "core/trigonometry.h"
 #include "core/random.h"
 
 // Gymnasium's classic control tasks, in float64 as there. Each has `choices` discrete actions, or
@@ -13,9 +13,6 @@ struct Outcome {
   double reward;
   bool terminated;
 };
-
-// To [-pi, pi).
-WHORL_PORTABLE double wrapAngle(double angle) { return angle - 2 * kPi * floor((angle + kPi) / (2 * kPi)); }
 
 // Physics: cart position and velocity, pole angle and angular velocity.
 struct CartPole {
@@ -33,7 +30,7 @@ struct CartPole {
   static WHORL_PORTABLE Outcome step(double* physics, float action) {
     constexpr double gravity = 9.8, poleMass = 0.1, perMass = 1 / 1.1, halfLength = 0.5, tick = 0.02;
     const double force = action == 1 ? 10 : -10;
-    const double sine = sin(physics[2]), cosine = cos(physics[2]);
+    const auto [sine, cosine] = sineCosine(physics[2]);
     const double push = (force + poleMass * halfLength * physics[3] * physics[3] * sine) * perMass;
     const double angularAcceleration =
         (gravity * sine - cosine * push) / (halfLength * (4.0 / 3 - poleMass * cosine * cosine * perMass));
@@ -57,9 +54,9 @@ struct Acrobot {
 
   static WHORL_PORTABLE void observe(const double* physics, float* observation) {
     for (int joint = 0; joint < 2; ++joint) {
-      const double angle = physics[joint];
-      observation[2 * joint] = static_cast<float>(cos(angle));
-      observation[2 * joint + 1] = static_cast<float>(sin(angle));
+      const auto [sine, cosine] = sineCosine(physics[joint]);
+      observation[2 * joint] = static_cast<float>(cosine);
+      observation[2 * joint + 1] = static_cast<float>(sine);
       observation[4 + joint] = static_cast<float>(physics[2 + joint]);
     }
   }
@@ -79,7 +76,7 @@ struct Acrobot {
     physics[1] = wrapAngle(physics[1] + tick / 6 * weighted[1]);
     physics[2] = clamp(physics[2] + tick / 6 * weighted[2], -4 * kPi, 4 * kPi);
     physics[3] = clamp(physics[3] + tick / 6 * weighted[3], -9 * kPi, 9 * kPi);
-    const bool reached = -cos(physics[0]) - cos(physics[0] + physics[1]) > 1;
+    const bool reached = -sineCosine(physics[0]).cosine - sineCosine(physics[0] + physics[1]).cosine > 1;
     return {reached ? 0.0 : -1.0, reached};
   }
 
@@ -87,12 +84,12 @@ struct Acrobot {
   static WHORL_PORTABLE void differentiate(const double* physics, double torque, double* slope) {
     constexpr double gravity = 9.8;
     const double upperSpeed = physics[2], lowerSpeed = physics[3];
-    const double sine = sin(physics[1]), cosine = cos(physics[1]);
+    const auto [sine, cosine] = sineCosine(physics[1]);
     const double inertia = 3.5 + cosine;
     const double coupling = 1.25 + 0.5 * cosine;
-    const double lowerPull = 0.5 * gravity * sin(physics[0] + physics[1]);
+    const double lowerPull = 0.5 * gravity * sineCosine(physics[0] + physics[1]).sine;
     const double upperPull =
-        1.5 * gravity * sin(physics[0]) - sine * lowerSpeed * (0.5 * lowerSpeed + upperSpeed) + lowerPull;
+        1.5 * gravity * sineCosine(physics[0]).sine - sine * lowerSpeed * (0.5 * lowerSpeed + upperSpeed) + lowerPull;
     slope[0] = upperSpeed;
     slope[1] = lowerSpeed;
     slope[3] = (torque + coupling / inertia * upperPull - 0.5 * upperSpeed * upperSpeed * sine - lowerPull) /
@@ -118,7 +115,7 @@ struct Valley {
   // Returns whether the car has reached the goal.
   static WHORL_PORTABLE bool drive(double* physics, double thrust, double goal) {
     constexpr double wall = -1.2;
-    physics[1] = clamp(physics[1] + thrust - 0.0025 * cos(3 * physics[0]), -0.07, 0.07);
+    physics[1] = clamp(physics[1] + thrust - 0.0025 * sineCosine(3 * physics[0]).cosine, -0.07, 0.07);
     physics[0] = clamp(physics[0] + physics[1], wall, 0.6);
     if (physics[0] == wall && physics[1] < 0) physics[1] = 0;
     return physics[0] >= goal && physics[1] >= 0;
@@ -157,9 +154,9 @@ struct Pendulum {
   }
 
   static WHORL_PORTABLE void observe(const double* physics, float* observation) {
-    const double angle = physics[0];
-    observation[0] = static_cast<float>(cos(angle));
-    observation[1] = static_cast<float>(sin(angle));
+    const auto [sine, cosine] = sineCosine(physics[0]);
+    observation[0] = static_cast<float>(cosine);
+    observation[1] = static_cast<float>(sine);
     observation[2] = static_cast<float>(physics[1]);
   }
 
@@ -168,7 +165,7 @@ struct Pendulum {
     const double torque = clamp(action, -actionLimit, actionLimit);
     const double angle = wrapAngle(physics[0]);
     const double cost = angle * angle + 0.1 * physics[1] * physics[1] + 0.001 * torque * torque;
-    physics[1] = clamp(physics[1] + (15 * sin(angle) + 3 * torque) * tick, -8.0, 8.0);
+    physics[1] = clamp(physics[1] + (15 * sineCosine(physics[0]).sine + 3 * torque) * tick, -8.0, 8.0);
     physics[0] += physics[1] * tick;
     return {-cost, false};
   }

@@ -37,8 +37,7 @@ struct SoftmaxSums {
     Floats totals[kVectors] = {}, weighteds[kVectors] = {};
     for (int line = 0; line < count; line += kCacheLineFloats) {
       // Memory fetches a later block while this one keeps the arithmetic busy.
-      const uintptr_t ahead = reinterpret_cast<uintptr_t>(logits + line) + 2 * kEntropyBlock * sizeof(float);
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+      prefetch(logits, line + 2 * kEntropyBlock);
       WHORL_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
         const Floats exponent = atLeast(splat(kExp2Floor), (load(logits + line + vector * kLanes) - largest) * scale);

@@ -1,6 +1,8 @@
 // Generalised advantage estimation. Time is the outer loop and environments are the lanes, so
 // memory is read a whole row at a time, and the row after is still in cache.
 
+constexpr int kGaeLead = 256;
+
 bool gae(const Gae& shared, int begin, int end) {
   const Gae op = shared;  // a copy that the stores cannot alias
   const float decay = op.gamma * op.lambda;
@@ -15,6 +17,11 @@ bool gae(const Gae& shared, int begin, int end) {
     int env = begin;
     for (; env + kLanes <= end; env += kLanes) {
       const size_t sample = row + env;
+      // The hardware's prefetcher does not foresee the jump back to the row before.
+      const size_t soon = sample + kGaeLead - (env + kGaeLead < end ? 0 : op.envs + (end - begin));
+      for (const float* array : {op.rewards, op.values, op.finalValues}) prefetch(array, soon);
+      for (const float* array : {op.advantages, op.returns}) prefetch(array, soon);
+      for (const uint8_t* array : {op.terminated, op.truncated}) prefetch(array, soon);
       const Ints alive = widen(op.terminated + sample) == 0;
       const Ints uncut = widen(op.truncated + sample) == 0;
       const Floats future = onlyWhere(alive, select(uncut, load(nextValues + env), load(op.finalValues + sample)));

@@ -19,10 +19,10 @@ WHORL_INLINE Floats polynomial(Floats x, float coefficient, Higher... higher) {
 // For x in [kExp2Floor, 128], to 1e-7.
 WHORL_INLINE Floats exp2(Floats x) {
   // Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
-  constexpr float kRounder = 12582912.f + 127;
-  const Floats shifted = x + kRounder;
-  const Floats fraction = x - (shifted - kRounder);
-  const Floats power = fromBits((bitsOf(shifted) & 0xff) << 23);
+  constexpr float kBiasedRounder = 12582912.f + 127;
+  const Floats shifted = x + kBiasedRounder;
+  const Floats fraction = x - (shifted - kBiasedRounder);
+  const Floats power = fromBits(bitsOf(shifted) << 23);
   return power * polynomial(fraction, 1.f, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f, 0.00132647274f);
 }
 

@@ -9,6 +9,12 @@ WHORL_INLINE Floats splat(float value) { return value - Floats{}; }
 WHORL_INLINE Ints bitsOf(Floats value) { return reinterpret_cast<Ints>(value); }
 WHORL_INLINE Floats fromBits(Ints bits) { return reinterpret_cast<Floats>(bits); }
 
+// The index may lie outside the array.
+template <class T>
+WHORL_INLINE void prefetch(const T* array, size_t index) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(array) + index * sizeof(T)));
+}
+
 // A comparison sets all bits of the lanes where it holds.
 WHORL_INLINE Floats select(Ints where, Floats chosen, Floats otherwise) { return where ? chosen : otherwise; }
 WHORL_INLINE Floats onlyWhere(Ints where, Floats value) { return fromBits(where & bitsOf(value)); }

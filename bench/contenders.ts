@@ -1,0 +1,92 @@
+// Each contender measures its own rate on request, so that rivals can take turns.
+import { spawn } from "node:child_process";
+import { existsSync, mkdirSync } from "node:fs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { Bench } from "tinybench";
+import { pythonEnvironment } from "../scripts/lib/python.js";
+import { cacheFolder, root, run } from "../scripts/lib/run.js";
+
+export interface Contender {
+  /** Units of work a second, measured over about this long. */
+  rate(seconds: number): Promise<number>;
+  close?(): unknown;
+}
+
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1] as number;
+}
+
+/** Calls a second. */
+export function calling(call: () => unknown): Contender {
+  return {
+    async rate(seconds) {
+      const bench = new Bench({ time: 1000 * seconds, iterations: 3, warmupTime: 50, warmupIterations: 1, throws: true });
+      const [task] = await bench.add("call", call).run();
+      if (task?.result.state !== "completed") throw new Error("The benchmark did not complete");
+      return 1000 / task.result.latency.p50;
+    },
+  };
+}
+
+const python = () => join(pythonEnvironment("bench/peers/requirements.txt"), "python");
+
+/** A script of bench/peers that follows `serve` in common.py. */
+export async function pythonPeer(script: string, args: string[], env: Record<string, string> = {}): Promise<Contender> {
+  const child = spawn(python(), [join(root, "bench/peers", script), ...args], {
+    stdio: ["pipe", "pipe", "inherit"],
+    env: { ...process.env, OPENBLAS_CORETYPE: undefined, OPENBLAS_L2_SIZE: undefined, JAX_PLATFORMS: "cpu", ...env },
+  });
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const nextLine = async () => {
+    const { value, done } = await lines.next();
+    if (done) throw new Error(`${script} ended early`);
+    return value;
+  };
+  await nextLine();
+  return {
+    async rate(seconds) {
+      child.stdin.write(`${seconds}\n`);
+      return Number(await nextLine());
+    },
+    close: () => child.stdin.end(),
+  };
+}
+
+/** Tries each way to run a peer, and keeps the fastest. */
+export async function bestOf(ways: (() => Promise<Contender>)[]): Promise<Contender> {
+  const entries = [];
+  for (const start of ways) entries.push({ contender: await start(), rates: [] as number[] });
+  for (let round = 0; round < 3; round++) {
+    for (const { contender, rates } of entries) rates.push(await contender.rate(1));
+  }
+  const [best, ...others] = entries.sort((a, b) => median(b.rates) - median(a.rates));
+  for (const { contender } of others) contender.close?.();
+  return best?.contender as Contender;
+}
+
+interface OnnxRuntime {
+  Tensor: new (type: "float32", data: Float32Array, shape: number[]) => object;
+  InferenceSession: {
+    create(path: string, options: object): Promise<{ run(feeds: object): Promise<unknown>; release(): unknown }>;
+  };
+}
+
+const onnxVersion = "1.31.1";
+
+/** The forward benchmark's networks in onnxruntime-node, on one thread. */
+export async function onnxPeer(observations: Float32Array, rows: number): Promise<Contender> {
+  const folder = join(cacheFolder, `onnxruntime-${onnxVersion}`);
+  if (!existsSync(join(folder, "node_modules/onnxruntime-node"))) {
+    mkdirSync(folder, { recursive: true });
+    run("npm", ["install", "--ignore-scripts", "--prefix", folder, `onnxruntime-node@${onnxVersion}`]);
+  }
+  const model = join(folder, "actor-critic.onnx");
+  run(python(), [join(root, "bench/peers/make_onnx.py"), model]);
+  process.env.ORT_DISABLE_TELEMETRY = "1";
+  const onnx: OnnxRuntime = createRequire(`${folder}/`)("onnxruntime-node");
+  const session = await onnx.InferenceSession.create(model, { intraOpNumThreads: 1, interOpNumThreads: 1, graphOptimizationLevel: "all" });
+  const feeds = { observations: new onnx.Tensor("float32", observations, [rows, observations.length / rows]) };
+  return { ...calling(async () => session.run(feeds)), close: () => session.release() };
+}

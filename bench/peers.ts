@@ -1,0 +1,155 @@
+// whorl beside its peers. The two take turns, and each figure is the median of the turns' ratios.
+// An argument keeps only the comparisons with that text in their names.
+import { table } from "../src/cli/output.js";
+import { ActorCritic, box, computeGae, discrete, type PpoOptions, PpoTrainer, presets, tokenEntropy } from "../src/index.js";
+import { measureCeiling } from "../src/native/diagnostics.js";
+import { flopsPerStep, measureSpeed, workloads } from "../src/ppo/workloads.js";
+import { formatNumber } from "../src/tracking/format.js";
+import { cartPole } from "./cartpole.js";
+import { runTrain } from "./cli.js";
+import { bestOf, type Contender, calling, median, onnxPeer, pythonPeer } from "./contenders.js";
+
+interface Comparison {
+  name: string;
+  unit: "steps/s" | "ms";
+  /** The least ratio of our rate to the peer's. */
+  target: number;
+  ours(): Contender;
+  peer(): Contender | Promise<Contender>;
+}
+
+const turns = 9;
+const secondsPerTurn = 0.6;
+
+function training(options: PpoOptions): Contender {
+  const trainer = new PpoTrainer(options);
+  return { rate: (seconds) => measureSpeed(trainer, seconds), close: () => trainer.dispose() };
+}
+
+function uniform(length: number, spread: number): Float32Array {
+  return new Float32Array(length).map(() => spread * (2 * Math.random() - 1));
+}
+
+function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[] {
+  const workload = JSON.stringify(workloads[name]);
+  const shared = { unit: "steps/s", ours: () => training({ ...workloads[name], threads: 2 }) } as const;
+  const singleThreaded = { XLA_FLAGS: "--xla_cpu_multi_thread_eigen=false", NPROC: "1" };
+  return [
+    {
+      ...shared,
+      name: `PPO ${name} / Stable-Baselines3`,
+      target: sb3Target,
+      peer: () => bestOf(["1", "2"].map((threads) => () => pythonPeer("sb3_ppo.py", [workload, threads]))),
+    },
+    {
+      ...shared,
+      name: `PPO ${name} / JAX`,
+      target: 3,
+      peer: () => bestOf([{}, singleThreaded].map((env) => () => pythonPeer("jax_ppo.py", [workload], env))),
+    },
+  ];
+}
+
+function peakComparison(threads: number, target: number): Comparison {
+  return {
+    name: `PPO pendulum / FMA peak, ${threads} thread${threads === 1 ? "" : "s"}`,
+    unit: "steps/s",
+    target,
+    ours: () => training({ ...workloads.pendulum, threads }),
+    peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / flopsPerStep(workloads.pendulum) }),
+  };
+}
+
+function gaeComparison(steps: number, envs: number): Comparison {
+  const bytesPerSample = 22;
+  const rarely = () => new Uint8Array(steps * envs).map(() => Number(Math.random() < 0.01));
+  return {
+    name: `GAE ${steps} x ${envs} / streaming its bytes`,
+    unit: "ms",
+    target: 1 / 1.4,
+    ours() {
+      const floats = () => uniform(steps * envs, 1);
+      const inputs = { rewards: floats(), values: floats(), finalValues: floats(), terminated: rarely(), truncated: rarely() };
+      const options = { ...inputs, steps, envs, lastValues: uniform(envs, 1), threads: 1 };
+      const out = computeGae(options);
+      return calling(() => computeGae({ ...options, out }));
+    },
+    peer: () => ({ rate: async (seconds) => measureCeiling("gaeBytes", 1, seconds) / (bytesPerSample * steps * envs) }),
+  };
+}
+
+function entropyComparison(rows: number, vocab: number): Comparison {
+  return {
+    name: `Entropy ${rows} x ${vocab} / torch`,
+    unit: "ms",
+    target: 8,
+    ours() {
+      const options = { logits: uniform(rows * vocab, 8), vocab, tokenIds: new Int32Array(rows).map((_, row) => row), threads: 1 };
+      return calling(() => tokenEntropy(options));
+    },
+    peer: () => pythonPeer("torch_entropy.py", [String(rows), String(vocab)]),
+  };
+}
+
+function forwardComparison(rows: number, target: number): Comparison {
+  const observations = uniform(rows * 64, 1);
+  return {
+    name: `Forward, batch ${rows} / onnxruntime-node`,
+    unit: "ms",
+    target,
+    ours() {
+      const model = new ActorCritic({ observationSpace: box({ shape: [64] }), actionSpace: discrete(4), hidden: [128, 64], threads: 1 });
+      return calling(() => model.forward(observations));
+    },
+    peer: () => onnxPeer(observations, rows),
+  };
+}
+
+const comparisons: Comparison[] = [
+  ...ppoComparisons("small", 100),
+  ...ppoComparisons("wide", 15),
+  peakComparison(1, 0.65),
+  peakComparison(2, 0.55),
+  {
+    name: "PPO wide, TypeScript CartPole / built in",
+    unit: "steps/s",
+    target: 0.7,
+    ours: () => training({ ...workloads.wide, env: cartPole, threads: 2 }),
+    peer: () => training({ ...workloads.wide, threads: 2 }),
+  },
+  gaeComparison(1024, 4096),
+  entropyComparison(512, 151_936),
+  forwardComparison(1, 15),
+  forwardComparison(64, 2),
+  forwardComparison(4096, 1),
+];
+
+async function compare(comparison: Comparison): Promise<string[]> {
+  console.error(`${comparison.name}...`);
+  const [ours, peer] = [comparison.ours(), await comparison.peer()];
+  const rates: { ours: number; peer: number }[] = [];
+  for (let turn = 0; turn < turns; turn++) rates.push({ ours: await ours.rate(secondsPerTurn), peer: await peer.rate(secondsPerTurn) });
+  await Promise.all([ours.close?.(), peer.close?.()]);
+
+  const figure = (side: "ours" | "peer") => {
+    const rate = median(rates.map((turn) => turn[side]));
+    return `${formatNumber(comparison.unit === "ms" ? 1000 / rate : rate)} ${comparison.unit}`;
+  };
+  const ratios = rates.map((turn) => turn.ours / turn.peer);
+  const [ratio, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)];
+  const verdict = ratio >= comparison.target ? "met" : "MISSED";
+  const range = `${least.toFixed(2)} to ${most.toFixed(2)}`;
+  return [comparison.name, figure("ours"), figure("peer"), ratio.toFixed(2), range, comparison.target.toFixed(2), verdict];
+}
+
+function describeMemory(): string {
+  const { totalSteps } = presets["CartPole-v1"];
+  const peak = (steps: number) => median([0, 1, 2].map(() => runTrain(["CartPole-v1", "--steps", String(steps)]).peakMegabytes)).toFixed(1);
+  return `Memory, whorl train CartPole-v1: ${peak(totalSteps)} MB at its peak; ${peak(10 * totalSteps)} MB at ten times the steps (target: under 100, and no higher)`;
+}
+
+const filter = process.argv[2] ?? "";
+const rows = [["Work / peer", "whorl", "Peer", "Speed ratio", "Range", "Target", ""]];
+for (const comparison of comparisons.filter(({ name }) => name.includes(filter))) rows.push(await compare(comparison));
+console.log(table(rows).join("\n"));
+if ("Memory".includes(filter)) console.log(describeMemory());
