@@ -22,7 +22,13 @@ export function median(values: readonly number[]): number {
 export function calling(call: () => unknown): Contender {
   return {
     async rate(seconds) {
-      const bench = new Bench({ time: 1000 * seconds, iterations: 3, warmupTime: 50, warmupIterations: 1, throws: true });
+      const bench = new Bench({
+        time: 1000 * seconds,
+        iterations: 3,
+        warmupTime: 50,
+        warmupIterations: 1,
+        throws: true,
+      });
       const [task] = await bench.add("call", call).run();
       if (task?.result.state !== "completed") throw new Error("The benchmark did not complete");
       return 1000 / task.result.latency.p50;
@@ -86,7 +92,11 @@ export async function onnxPeer(observations: Float32Array, rows: number): Promis
   run(python(), [join(root, "bench/peers/make_onnx.py"), model]);
   process.env.ORT_DISABLE_TELEMETRY = "1";
   const onnx: OnnxRuntime = createRequire(`${folder}/`)("onnxruntime-node");
-  const session = await onnx.InferenceSession.create(model, { intraOpNumThreads: 1, interOpNumThreads: 1, graphOptimizationLevel: "all" });
+  const session = await onnx.InferenceSession.create(model, {
+    intraOpNumThreads: 1,
+    interOpNumThreads: 1,
+    graphOptimizationLevel: "all",
+  });
   const feeds = { observations: new onnx.Tensor("float32", observations, [rows, observations.length / rows]) };
   return { ...calling(async () => session.run(feeds)), close: () => session.release() };
 }

@@ -1,7 +1,16 @@
 // whorl beside its peers. The two take turns, and each figure is the median of the turns' ratios.
 // An argument keeps only the comparisons with that text in their names.
 import { table } from "../src/cli/output.js";
-import { ActorCritic, box, computeGae, discrete, type PpoOptions, PpoTrainer, presets, tokenEntropy } from "../src/index.js";
+import {
+  ActorCritic,
+  box,
+  computeGae,
+  discrete,
+  type PpoOptions,
+  PpoTrainer,
+  presets,
+  tokenEntropy,
+} from "../src/index.js";
 import { measureCeiling } from "../src/native/diagnostics.js";
 import { flopsPerStep, measureSpeed, workloads } from "../src/ppo/workloads.js";
 import { formatNumber } from "../src/tracking/format.js";
@@ -56,7 +65,9 @@ function peakComparison(threads: number, target: number): Comparison {
     unit: "steps/s",
     target,
     ours: () => training({ ...workloads.pendulum, threads }),
-    peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / flopsPerStep(workloads.pendulum) }),
+    peer: () => ({
+      rate: async (seconds) => measureCeiling("flops", threads, seconds) / flopsPerStep(workloads.pendulum),
+    }),
   };
 }
 
@@ -69,7 +80,13 @@ function gaeComparison(steps: number, envs: number): Comparison {
     target: 1 / 1.4,
     ours() {
       const floats = () => uniform(steps * envs, 1);
-      const inputs = { rewards: floats(), values: floats(), finalValues: floats(), terminated: rarely(), truncated: rarely() };
+      const inputs = {
+        rewards: floats(),
+        values: floats(),
+        finalValues: floats(),
+        terminated: rarely(),
+        truncated: rarely(),
+      };
       const options = { ...inputs, steps, envs, lastValues: uniform(envs, 1), threads: 1 };
       const out = computeGae(options);
       return calling(() => computeGae({ ...options, out }));
@@ -84,7 +101,12 @@ function entropyComparison(rows: number, vocab: number): Comparison {
     unit: "ms",
     target: 8,
     ours() {
-      const options = { logits: uniform(rows * vocab, 8), vocab, tokenIds: new Int32Array(rows).map((_, row) => row), threads: 1 };
+      const options = {
+        logits: uniform(rows * vocab, 8),
+        vocab,
+        tokenIds: new Int32Array(rows).map((_, row) => row),
+        threads: 1,
+      };
       return calling(() => tokenEntropy(options));
     },
     peer: () => pythonPeer("torch_entropy.py", [String(rows), String(vocab)]),
@@ -98,7 +120,12 @@ function forwardComparison(rows: number, target: number): Comparison {
     unit: "ms",
     target,
     ours() {
-      const model = new ActorCritic({ observationSpace: box({ shape: [64] }), actionSpace: discrete(4), hidden: [128, 64], threads: 1 });
+      const model = new ActorCritic({
+        observationSpace: box({ shape: [64] }),
+        actionSpace: discrete(4),
+        hidden: [128, 64],
+        threads: 1,
+      });
       return calling(() => model.forward(observations));
     },
     peer: () => onnxPeer(observations, rows),
@@ -128,7 +155,8 @@ async function compare(comparison: Comparison): Promise<string[]> {
   console.error(`${comparison.name}...`);
   const [ours, peer] = [comparison.ours(), await comparison.peer()];
   const rates: { ours: number; peer: number }[] = [];
-  for (let turn = 0; turn < turns; turn++) rates.push({ ours: await ours.rate(secondsPerTurn), peer: await peer.rate(secondsPerTurn) });
+  for (let turn = 0; turn < turns; turn++)
+    rates.push({ ours: await ours.rate(secondsPerTurn), peer: await peer.rate(secondsPerTurn) });
   await Promise.all([ours.close?.(), peer.close?.()]);
 
   const figure = (side: "ours" | "peer") => {
@@ -139,12 +167,21 @@ async function compare(comparison: Comparison): Promise<string[]> {
   const [ratio, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)];
   const verdict = ratio >= comparison.target ? "met" : "MISSED";
   const range = `${least.toFixed(2)} to ${most.toFixed(2)}`;
-  return [comparison.name, figure("ours"), figure("peer"), ratio.toFixed(2), range, comparison.target.toFixed(2), verdict];
+  return [
+    comparison.name,
+    figure("ours"),
+    figure("peer"),
+    ratio.toFixed(2),
+    range,
+    comparison.target.toFixed(2),
+    verdict,
+  ];
 }
 
 function describeMemory(): string {
   const { totalSteps } = presets["CartPole-v1"];
-  const peak = (steps: number) => median([0, 1, 2].map(() => runTrain(["CartPole-v1", "--steps", String(steps)]).peakMegabytes)).toFixed(1);
+  const peak = (steps: number) =>
+    median([0, 1, 2].map(() => runTrain(["CartPole-v1", "--steps", String(steps)]).peakMegabytes)).toFixed(1);
   return `Memory, whorl train CartPole-v1: ${peak(totalSteps)} MB at its peak; ${peak(10 * totalSteps)} MB at ten times the steps (target: under 100, and no higher)`;
 }
 

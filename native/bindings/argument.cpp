@@ -81,6 +81,14 @@ int Argument::oneOf(std::span<const char* const> names) const {
   throw refuse("one of " + listed);
 }
 
+Argument::Rows Argument::rows(size_t width, const char* widthName) const {
+  const auto values = array<const float>();
+  const size_t count = values.size() / width;
+  if (count * width != values.size()) throw refuse(text("a whole number of rows of ", width, " (", widthName, ")"));
+  if (count > limits::kRows) throw refuse(text("at most ", limits::kRows, " rows"));
+  return {values, static_cast<int>(count)};
+}
+
 std::vector<int32_t> Argument::integers(size_t mostEntries, int low, int high) const {
   const auto values = array<const int32_t>();
   if (values.size() > mostEntries) throw refuse(text("at most ", mostEntries, " entries long"));

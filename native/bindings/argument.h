@@ -72,14 +72,12 @@ class Argument {
     return absent() ? std::span<T>() : array<T>(length, why);
   }
 
-  // How many rows of `width` elements the array holds.
-  template <class T>
-  int rows(size_t width, const char* widthName) const {
-    const size_t length = array<const T>().size();
-    if (length % width != 0) throw refuse(text("a whole number of rows of ", width, " (", widthName, ")"));
-    if (length / width > limits::kRows) throw refuse(text("at most ", limits::kRows, " rows"));
-    return static_cast<int>(length / width);
-  }
+  // A Float32Array of whole rows.
+  struct Rows {
+    std::span<const float> values;
+    int count;
+  };
+  Rows rows(size_t width, const char* widthName) const;
 
   // A copy of an Int32Array.
   std::vector<int32_t> integers(size_t mostEntries, int low, int high) const;

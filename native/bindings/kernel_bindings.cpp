@@ -83,8 +83,8 @@ Napi::Value computeGae(Call call) {
 
 Napi::Value tokenEntropy(Call call) {
   const int vocab = Argument(call[1], "vocab").integer(1, limits::kRows);
-  const Argument logits(call[0], "logits"), givenIds(call[2], "tokenIds");
-  const int rows = logits.rows<float>(vocab, "vocab");
+  const auto [logits, rows] = Argument(call[0], "logits").rows(vocab, "vocab");
+  const Argument givenIds(call[2], "tokenIds");
   givenIds.optionalArray<const int32_t>(rows, "one for each row of logits");
   const auto tokenIds = givenIds.absent() ? std::vector<int32_t>() : givenIds.integers(rows, 0, vocab - 1);
   std::vector<float> entropy(rows), logprob(tokenIds.size());
@@ -92,7 +92,7 @@ Napi::Value tokenEntropy(Call call) {
       .sharedBackend(threadCount(call[4]))
       ->enqueue(TokenEntropy{.rows = rows,
                              .vocab = vocab,
-                             .logits = logits.array<const float>().data(),
+                             .logits = logits.data(),
                              .tokenIds = addressOf(std::span(tokenIds)),
                              .temperature = Argument(call[3], "temperature").number(1e-20, 1e20),
                              .entropy = entropy.data(),
@@ -109,9 +109,8 @@ Napi::Value tokenEntropy(Call call) {
 
 // The scores and the mask, which both kinds of selection begin with.
 Candidates readCandidates(Call call) {
-  const Argument given(call[0], "scores");
-  const size_t size = given.rows<float>(1, "one score");
-  const auto scores = given.array<const float>();
+  const auto scores = Argument(call[0], "scores").rows(1, "one score").values;
+  const size_t size = scores.size();
   const auto mask = Argument(call[2], "mask").optionalArray<const uint8_t>(size, "as scores");
   for (size_t index = 0; index < size; ++index) {
     if (!std::isnan(scores[index]) || (!mask.empty() && !mask[index])) continue;

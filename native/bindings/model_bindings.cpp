@@ -67,13 +67,10 @@ class Model : public NativeObject<Model, ModelState> {
     return {};
   }
 
-  // Returns the finite observations in the first argument, and how many they are.
-  std::pair<const float*, int> readObservations(Call call) const {
-    const Argument given(call[0], "observations");
-    const int rows = given.rows<float>(state()->model.spec().observationSize, "the observation's size");
-    const auto observations = given.array<const float>();
-    requireFinite(observations, "observations");
-    return {observations.data(), rows};
+  Argument::Rows readObservations(Call call) const {
+    const auto rows = Argument(call[0], "observations").rows(state()->model.spec().observationSize, "one observation");
+    requireFinite(rows.values, "observations");
+    return rows;
   }
 
   Napi::Value forward(Call call) {
@@ -82,8 +79,8 @@ class Model : public NativeObject<Model, ModelState> {
     const size_t outputs = model.view().actor.head.outputs;
     const auto policy = Argument(call[1], "policy").optionalArray<float>(rows * outputs);
     const auto values = Argument(call[2], "values").optionalArray<float>(rows);
-    if (!policy.empty()) model.policy(rows, observations, policy.data());
-    if (!values.empty()) model.values(rows, observations, values.data());
+    if (!policy.empty()) model.policy(rows, observations.data(), policy.data());
+    if (!values.empty()) model.values(rows, observations.data(), values.data());
     return {};
   }
 
@@ -99,7 +96,7 @@ class Model : public NativeObject<Model, ModelState> {
                         .deterministic = Argument(call[4], "deterministic").boolean()},
         .step = Argument(call[3], "draw").safeInteger(),
         .rows = rows,
-        .observations = observations,
+        .observations = observations.data(),
         .masks = addressOf(Argument(call[1], "masks").optionalArray<const uint8_t>(size * view.actor.head.outputs)),
         .actions = Argument(call[5], "actions").array<float>(size * view.actions.dimensions).data(),
         .logProbs = self.logProbs.data(),

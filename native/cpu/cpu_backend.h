@@ -71,6 +71,7 @@ class CpuBackend final : public Backend {
   // Calls body(begin, end, lane) on `tasks` even parts of [0, units).
   template <class Body>
   void forEachPart(int units, int tasks, const Body& body) {
+    if (tasks == 1) return body(0, units, 0);
     pool_.run(tasks, [&](int task, int lane) {
       body(static_cast<int>(int64_t{units} * task / tasks), static_cast<int>(int64_t{units} * (task + 1) / tasks),
            lane);

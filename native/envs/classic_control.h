@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/trigonometry.h"
 #include "core/random.h"
+#include "core/trigonometry.h"
 
 // Gymnasium's classic control tasks, in float64 as there. Each has `choices` discrete actions, or
 // one continuous action within +-`actionLimit`.

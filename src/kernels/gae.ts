@@ -1,4 +1,4 @@
-import { types } from "node:util";
+import { isFloat32Array } from "node:util/types";
 import { refuseUnknown } from "../checks.js";
 import { addon } from "../native/addon.js";
 import { availableCores } from "../native/machine.js";
@@ -55,7 +55,7 @@ export function computeGae(options: GaeOptions): GaeResult {
   const { steps, envs, rewards, values, terminated, truncated, finalValues, lastValues } = options;
   const { gamma = 0.99, lambda = 0.95, threads = availableCores() } = options;
   // Sized by an array that exists, since `steps` and `envs` are not checked yet.
-  const size = types.isFloat32Array(rewards) ? rewards.length : 0;
+  const size = isFloat32Array(rewards) ? rewards.length : 0;
   const { out = { advantages: new Float32Array(size), returns: new Float32Array(size) } } = options;
   refuseUnknown(out, ["advantages", "returns"], "out");
   addon().computeGae(

@@ -1,4 +1,4 @@
-import { types } from "node:util";
+import { isFloat32Array } from "node:util/types";
 import { checkOptions } from "../checks.js";
 import { Codec } from "../envs/codec.js";
 import { checkSpace, type Space } from "../envs/spaces.js";
@@ -48,7 +48,7 @@ export class ActorCritic {
    */
   forward(observations: Float32Array): { policy: Float32Array; values: Float32Array } {
     const { observationDimensions, maskWidth: outputs } = this.#codec;
-    if (!types.isFloat32Array(observations) || observations.length % observationDimensions !== 0) {
+    if (!isFloat32Array(observations) || observations.length % observationDimensions !== 0) {
       throw refuse("observations", `a Float32Array of whole rows of ${observationDimensions}`, observations);
     }
     const rows = observations.length / observationDimensions;

@@ -82,15 +82,14 @@ export class Learner {
     this.policy.follow(this.#weights);
     this.steps += samples;
     this.updates += 1;
-    return {
+    return metricsOf(report, {
       steps: this.steps,
       updates: this.updates,
       stepsPerSecond: (1000 * samples) / (performance.now() - started),
-      ...metricsOf(report),
       learningRate,
       clipRange,
       info: this.#host?.envs.takeInfo() ?? {},
-    };
+    });
   }
 
   async evaluate(options: unknown): Promise<Evaluation> {

@@ -30,16 +30,30 @@ export interface PpoMetrics extends UpdateMetrics {
   readonly info: Readonly<Record<string, number>>;
 }
 
-export function metricsOf(
-  report: UpdateReport,
-): Omit<PpoMetrics, keyof UpdateMetrics | "learningRate" | "clipRange" | "info"> {
-  const { episodeReturnSum, episodeLengthSum, rewardVariance, returnVariance, advantageVariance, ...direct } = report;
+type Context = UpdateMetrics & Pick<PpoMetrics, "learningRate" | "clipRange" | "info">;
+
+export function metricsOf(report: UpdateReport, context: Context): PpoMetrics {
+  const { episodes, returnVariance } = report;
   return {
-    ...direct,
-    rewardStd: Math.sqrt(rewardVariance),
-    episodeReturn: report.episodes > 0 ? episodeReturnSum / report.episodes : null,
-    episodeLength: report.episodes > 0 ? episodeLengthSum / report.episodes : null,
+    steps: context.steps,
+    updates: context.updates,
+    stepsPerSecond: context.stepsPerSecond,
+    episodes,
+    episodeReturn: episodes > 0 ? report.episodeReturnSum / episodes : null,
+    episodeLength: episodes > 0 ? report.episodeLengthSum / episodes : null,
+    rewardMean: report.rewardMean,
+    rewardStd: Math.sqrt(report.rewardVariance),
+    policyLoss: report.policyLoss,
+    valueLoss: report.valueLoss,
+    entropy: report.entropy,
+    approxKl: report.approxKl,
+    clipFraction: report.clipFraction,
     // An advantage is a return minus its value.
-    explainedVariance: returnVariance > 0 ? 1 - advantageVariance / returnVariance : null,
+    explainedVariance: returnVariance > 0 ? 1 - report.advantageVariance / returnVariance : null,
+    gradientNorm: report.gradientNorm,
+    gradientSteps: report.gradientSteps,
+    learningRate: context.learningRate,
+    clipRange: context.clipRange,
+    info: context.info,
   };
 }

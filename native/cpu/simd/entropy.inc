@@ -17,33 +17,34 @@ WHORL_INLINE float largestOf(const float* values, int count) {
   return largestLane(atLeast(atLeast(largest[0], largest[1]), atLeast(largest[2], largest[3])));
 }
 
-// Exponents are in base two until the end.
+// `scale` turns a logit's distance below the largest into an exponent of two.
 struct SoftmaxSums {
   float scale;
   float largest = -FLT_MAX;  // finite, so that a block of -Infinity adds zero and not NaN
   double total = 0;
-  double weighted = 0;
+  double weighted = 0;  // by distance
 
   WHORL_INLINE void add(const float* logits, int count) {
     const float blockLargest = largestOf(logits, count);
     if (blockLargest > largest) {
-      const double shift = (static_cast<double>(largest) - blockLargest) * scale;
-      const double factor = std::exp2(shift);
+      const double shift = static_cast<double>(largest) - blockLargest;
+      const double factor = std::exp2(shift * scale);
       weighted = (weighted + shift * total) * factor;
       total *= factor;
       largest = blockLargest;
     }
     constexpr int kVectors = kCacheLineFloats / kLanes;
+    const Floats furthest = splat(kExp2Floor / scale);
     Floats totals[kVectors] = {}, weighteds[kVectors] = {};
     for (int line = 0; line < count; line += kCacheLineFloats) {
       // Memory fetches a later block while this one keeps the arithmetic busy.
       prefetch(logits, line + 2 * kEntropyBlock);
       WHORL_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
-        const Floats exponent = atLeast(splat(kExp2Floor), (load(logits + line + vector * kLanes) - largest) * scale);
-        const Floats weight = exp2(exponent);
+        const Floats distance = atLeast(furthest, load(logits + line + vector * kLanes) - largest);
+        const Floats weight = exp2(distance, splat(scale));
         totals[vector] += weight;
-        weighteds[vector] = fma(exponent, weight, weighteds[vector]);
+        weighteds[vector] = fma(distance, weight, weighteds[vector]);
       }
     }
     WHORL_UNROLL
@@ -68,5 +69,5 @@ RowEntropy entropy(const float* logits, int vocab, double temperature) {
     sums.add(tail, kCacheLineFloats);
   }
   const double logTotal = std::log(sums.total);
-  return {logTotal - kLn2 * sums.weighted / sums.total, sums.largest, logTotal};
+  return {logTotal - sums.weighted / sums.total / temperature, sums.largest, logTotal};
 }

@@ -16,17 +16,17 @@ WHORL_INLINE Floats polynomial(Floats x, float coefficient, Higher... higher) {
   }
 }
 
-// For x in [kExp2Floor, 128], to 1e-7.
-WHORL_INLINE Floats exp2(Floats x) {
+// Two to the power of x * scale, which must lie in [kExp2Floor, 128], to 1e-7.
+WHORL_INLINE Floats exp2(Floats x, Floats scale) {
   // Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
   constexpr float kBiasedRounder = 12582912.f + 127;
-  const Floats shifted = x + kBiasedRounder;
-  const Floats fraction = x - (shifted - kBiasedRounder);
+  const Floats shifted = fma(x, scale, splat(kBiasedRounder));
+  const Floats fraction = fma(x, scale, kBiasedRounder - shifted);
   const Floats power = fromBits(bitsOf(shifted) << 23);
   return power * polynomial(fraction, 1.f, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f, 0.00132647274f);
 }
 
-WHORL_INLINE Floats exp(Floats x) { return exp2(within(kExp2Floor, 128, x * kLog2E)); }
+WHORL_INLINE Floats exp(Floats x) { return exp2(within(kExp2Floor * kLn2, 128 * kLn2, x), splat(kLog2E)); }
 
 // For positive normal x: the series of 2 atanh((m - 1) / (m + 1)), with m in [sqrt(1/2), sqrt(2)).
 WHORL_INLINE Floats log(Floats x) {

@@ -35,7 +35,8 @@ void applyTanh(Panels<float> matrix, int rows, int columns) {
     float* const values = matrix.at(row, 0);
     for (int panel = 0; panel < columns; panel += kPanelWidth) {
       WHORL_UNROLL
-      for (int index = 0; index < kPanelWidth; index += kLanes) store(values + panel + index, tanh(load(values + panel + index)));
+      for (int index = 0; index < kPanelWidth; index += kLanes)
+        store(values + panel + index, tanh(load(values + panel + index)));
     }
   }
 }
@@ -71,7 +72,7 @@ void forward(const Network& network, const float* parameters, const Chunk& chunk
         .columns = padded(layer.outputs),
         .depth = layer.inputs,
         .a = memory.layers[index],
-.aStride = static_cast<size_t>(memory.strides[index]),
+        .aStride = static_cast<size_t>(memory.strides[index]),
         .b = packed(parameters + layer.weights, layer.panelRows),
         .c = rowMajor(memory.layers[index + 1], memory.strides[index + 1]),
         .bias = parameters + layer.bias,
@@ -133,7 +134,8 @@ void multiplyGradient(const Product& product, bool add) {
 
 template <Order AOrder>
 void multiplyBySlope(const Product& product, Activation activation) {
-  activation == Activation::tanh ? multiply<Finish::tanhSlope, AOrder>(product) : multiply<Finish::reluSlope, AOrder>(product);
+  activation == Activation::tanh ? multiply<Finish::tanhSlope, AOrder>(product)
+                                 : multiply<Finish::reluSlope, AOrder>(product);
 }
 
 // Each layer's activations are overwritten by the gradient before that activation, once the layer
@@ -154,20 +156,22 @@ void backward(const Network& network, const float* parameters, int rows, const A
     gradient[head.bias + output] += sumLanes(sum);
   }
   multiplyGradient<Order::rows>({.rows = head.outputs,
-                    .columns = headWidth,
-                    .depth = rows,
-                    .a = memory.outputs, .aStride = kChunkRows,
-                    .b = rowMajor<const float>(last, lastStride),
-                    .c = rowMajor(gradient + head.weights, headWidth)},
-                   add);
+                                 .columns = headWidth,
+                                 .depth = rows,
+                                 .a = memory.outputs,
+                                 .aStride = kChunkRows,
+                                 .b = rowMajor<const float>(last, lastStride),
+                                 .c = rowMajor(gradient + head.weights, headWidth)},
+                                add);
   if (network.depth == 0) return;
   multiplyBySlope<Order::columns>({.rows = rows,
-                   .columns = headWidth,
-                   .depth = head.outputs,
-                   .a = memory.outputs, .aStride = kChunkRows,
-                   .b = rowMajor(parameters + head.weights, headWidth),
-                   .c = rowMajor(last, lastStride)},
-                  network.activation);
+                                   .columns = headWidth,
+                                   .depth = head.outputs,
+                                   .a = memory.outputs,
+                                   .aStride = kChunkRows,
+                                   .b = rowMajor(parameters + head.weights, headWidth),
+                                   .c = rowMajor(last, lastStride)},
+                                  network.activation);
 
   for (int index = network.depth - 1; index >= 0; --index) {
     const HiddenLayer& layer = network.hidden[index];
@@ -178,19 +182,21 @@ void backward(const Network& network, const float* parameters, int rows, const A
 
     sumColumns(above, rows, outputs, aboveStride, add, gradient + layer.bias);
     multiplyGradient<Order::columns>({.rows = layer.panelRows,
-                      .columns = outputs,
-                      .depth = rows,
-                      .a = below, .aStride = belowStride,
-                      .b = rowMajor(above, aboveStride),
-                      .c = packed(gradient + layer.weights, layer.panelRows)},
-                     add);
+                                      .columns = outputs,
+                                      .depth = rows,
+                                      .a = below,
+                                      .aStride = belowStride,
+                                      .b = rowMajor(above, aboveStride),
+                                      .c = packed(gradient + layer.weights, layer.panelRows)},
+                                     add);
     if (index == 0) break;
     multiplyBySlope<Order::rows>({.rows = rows,
-                     .columns = layer.panelRows,
-                     .depth = layer.outputs,
-                     .a = above, .aStride = aboveStride,
-                     .b = packed<const float>(memory.transposed[index], outputs),
-                     .c = rowMajor(below, belowStride)},
-                    network.activation);
+                                  .columns = layer.panelRows,
+                                  .depth = layer.outputs,
+                                  .a = above,
+                                  .aStride = aboveStride,
+                                  .b = packed<const float>(memory.transposed[index], outputs),
+                                  .c = rowMajor(below, belowStride)},
+                                 network.activation);
   }
 }

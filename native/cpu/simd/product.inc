@@ -79,7 +79,8 @@ WHORL_INLINE void multiplyTile(const Product& tile) {
   WHORL_UNROLL
   for (int r = 0; r < Rows; ++r) {
     WHORL_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(tile.c.at(r, v * kLanes), finish<How>(sums[r][v], tile.c.at(r, v * kLanes)));
+    for (int v = 0; v < Vectors; ++v)
+      store(tile.c.at(r, v * kLanes), finish<How>(sums[r][v], tile.c.at(r, v * kLanes)));
   }
 }
 
@@ -109,7 +110,8 @@ WHORL_INLINE void multiplyRows(const Product& product, int begin, int end, int c
   for (; column + Vectors * kLanes <= product.columns; column += Vectors * kLanes) {
     multiplyStrip<How, AOrder, Rows, Vectors>(product, begin, end, column);
   }
-  if constexpr (Vectors * kLanes > kPanelWidth) multiplyRows<How, AOrder, Rows, Vectors / 2>(product, begin, end, column);
+  if constexpr (Vectors * kLanes > kPanelWidth)
+    multiplyRows<How, AOrder, Rows, Vectors / 2>(product, begin, end, column);
 }
 
 template <Finish How, Order AOrder>
