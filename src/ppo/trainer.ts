@@ -57,11 +57,14 @@ const trainChecks = {
   listeners: withDefault([], listOf(checkListener<PpoMetrics>, 1000)),
 };
 
+/** TypeScript infers `A` from a user's environment and `Id` from a built-in one; the other stays at its widest. */
+type ActionSpaceOf<A extends Space, Id extends BuiltinId> = BuiltinId extends Id ? A : BuiltinActionSpace<Id>;
+
 /** Tells the constructor that `load` will bring the weights. */
 const loading = Symbol("loading");
 
 /** Proximal policy optimisation (Schulman et al., 2017). */
-export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = never> {
+export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = BuiltinId> {
   /** The device that was chosen. */
   readonly device: Exclude<Device, "auto">;
   readonly #learner: Learner;
@@ -82,7 +85,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 
   /** Opens a checkpoint, to go on training or to use its policy. */
-  static async load<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = never>(
+  static async load<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = BuiltinId>(
     path: string,
     options: LoadOptions<Id | HostEnv<O, A>> = {},
   ): Promise<PpoTrainer<O, A, Id>> {
@@ -116,7 +119,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 
   /** Always the policy of the last completed update, even while the next one runs. */
-  get policy(): Policy<O, [Id] extends [never] ? A : BuiltinActionSpace<Id>> {
+  get policy(): Policy<O, ActionSpaceOf<A, Id>> {
     return this.#learner.policy as Policy as never;
   }
 

@@ -1,0 +1,167 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, expect, test } from "vitest";
+import { PpoTrainer } from "../../src/index.js";
+import { builtPackage, root, scratchFolder, startProcess } from "../support/helpers.js";
+
+let cwd = "";
+beforeEach(() => {
+  cwd = scratchFolder();
+});
+
+const start = (line) =>
+  startProcess(process.execPath, [join(root, "dist/cli/main.js"), ...line.split(" ").filter(Boolean)], { cwd });
+const whorl = (line) => start(line).ended;
+
+async function json(line) {
+  const { status, stdout, stderr } = await whorl(`${line} --json`);
+  expect(status, stderr).toBe(0);
+  return JSON.parse(stdout);
+}
+
+test("train reports, saves and logs; eval agrees with it; and a second run gets its own folder", async () => {
+  const result = await json("train CartPole-v1 --steps 4096 --seed 3 --eval-every 2048");
+  expect(result).toMatchObject({
+    steps: 4096,
+    evaluation: { episodes: 100 },
+    checkpoint: join("runs", "CartPole-v1-1", "checkpoint.safetensors"),
+  });
+  expect(result.stepsPerSecond).toBeGreaterThan(0);
+  for (const file of ["metrics.jsonl", "best.safetensors"])
+    expect(existsSync(join(cwd, "runs/CartPole-v1-1", file))).toBe(true);
+  expect(await json(`eval ${result.checkpoint}`)).toEqual(result.evaluation);
+  expect((await whorl("eval runs/CartPole-v1-1 --episodes 7")).stdout).toMatch(/over 7 episodes/);
+
+  const { stdout, stderr } = await whorl("train CartPole-v1 --steps 1");
+  expect(stdout).toMatch(/Evaluation: mean return .*\nCheckpoint: runs.CartPole-v1-2/);
+  expect(stderr).toMatch(/█ 100%/);
+  expect(await json("train CartPole-v1 --resume --steps 2048")).toMatchObject({
+    steps: 2048,
+    checkpoint: expect.stringContaining("CartPole-v1-2"),
+  });
+});
+
+test("flags win over --set, which wins over --config, which wins over the preset", async () => {
+  writeFileSync(join(cwd, "options.json"), `\ufeff${JSON.stringify({ gamma: 0.5, epochs: 1, seed: 1 })}`);
+  const line =
+    "train Pendulum-v1 --steps 1 --out a --config options.json --set epochs=2 --set hidden=[4] --set activation=relu --set seed=2 --seed 3 --log none";
+  const { options } = await PpoTrainer.load(join(cwd, (await json(line)).checkpoint));
+  expect(options).toMatchObject({
+    gamma: 0.5,
+    epochs: 2,
+    hidden: [4],
+    activation: "relu",
+    seed: 3,
+    normalizeRewards: true,
+  });
+  expect(existsSync(join(cwd, "a/metrics.jsonl"))).toBe(false);
+});
+
+test.skipIf(process.platform === "win32")(
+  "Ctrl-C saves and exits with 130, and --resume ends where an unbroken run does",
+  async () => {
+    const line = "train Acrobot-v1 --steps 300000";
+    const running = start(`${line} --out broken`);
+    await running.printed(/steps/);
+    running.child.kill("SIGINT");
+    expect(await running.ended).toMatchObject({
+      status: 130,
+      stderr: expect.stringMatching(/Interrupted at .* --resume/),
+    });
+    expect((await json("eval broken --episodes 1")).steps).toBeLessThan(300_000);
+
+    const results = [await json("train Acrobot-v1 --out broken --resume"), await json(`${line} --out whole`)];
+    const [resumed, whole] = results.map(({ checkpoint }) => readFileSync(join(cwd, checkpoint)));
+    expect(resumed.equals(whole)).toBe(true);
+    expect(await whorl(`${line} --out whole`)).toMatchObject({
+      status: 2,
+      stderr: expect.stringMatching(/already holds a run/),
+    });
+  },
+);
+
+test.each(["env.mjs", "env.ts"])(
+  "trains and evaluates the module %s, whose printing stays out of the JSON",
+  async (file) => {
+    writeFileSync(
+      join(cwd, file),
+      `console.log("loading");
+    setInterval(() => {}, 1000);
+    export const options = { rolloutSteps: 64, totalSteps: 640, learningRate: 0.01 };
+    export default () => ({
+      observationSpace: { kind: "discrete", n: 1 },
+      actionSpace: { kind: "discrete", n: 2 },
+      reset: () => ({ observation: 0 }),
+      step: (action${file.endsWith(".ts") ? ": number" : ""}) => ({ observation: 0, reward: action, terminated: true }),
+    });`,
+    );
+    expect(await json(`train ${file} --out run`)).toMatchObject({ steps: 640, evaluation: { meanReturn: 1 } });
+    expect(await json(`eval run --env ${file}`)).toMatchObject({ meanReturn: 1 });
+    expect(await whorl("eval run")).toMatchObject({ status: 2, stderr: expect.stringMatching(/env must be given/) });
+  },
+);
+
+test("an environment's error is a failure, and reaches the terminal as plain text", async () => {
+  writeFileSync(
+    join(cwd, "env.mjs"),
+    `import { discrete } from "${builtPackage}";
+    export const env = () => ({ observationSpace: discrete(1), actionSpace: discrete(1), step() {}, reset() { throw new Error("\\u001b]0;title\\u0007"); } });`,
+  );
+  const { status, stdout, stderr } = await whorl("train env.mjs --json");
+  expect([status, JSON.parse(stdout).error.code]).toEqual([1, "ENV_FAILED"]);
+  expect(stderr).toContain("reset() of environment 0 threw: \\u001b]0;title\\u0007");
+  expect(stderr).not.toContain("\u001b");
+});
+
+test.each([
+  ["", 2, /Usage/],
+  ["trian", 2, /Did you mean train/],
+  ["train Cartpole-v1", 2, /Did you mean "CartPole-v1"/],
+  ["train absent.js", 2, /a module that exists/],
+  ["train CartPole-v1 --steps 1.5", 2, /whole number/],
+  ["train CartPole-v1 --set gama=1", 2, /Did you mean "gamma"/],
+  ["train CartPole-v1 --set gamma", 2, /key=value/],
+  ["train CartPole-v1 --log paper", 2, /--log must be one of/],
+  ["train CartPole-v1 --device cuda", 1, /CUDA/],
+  ["train CartPole-v1 --resume", 1, /nothing to resume/],
+  ["eval absent.safetensors", 1, /Could not read/],
+])("whorl %s exits with %i, and leaves nothing behind", async (line, status, message) => {
+  expect(await whorl(line)).toMatchObject({ status, stdout: "", stderr: expect.stringMatching(message) });
+  expect(existsSync(join(cwd, "runs"))).toBe(false);
+});
+
+test.each(["train", "eval", "bench", "doctor"])("%s --help has an example", async (command) => {
+  expect(await whorl(`${command} --help`)).toMatchObject({
+    status: 0,
+    stdout: expect.stringContaining(`Example:\n  whorl ${command}`),
+  });
+});
+
+test("doctor describes the machine and runs the self-test", async () => {
+  const report = await json("doctor --self-test");
+  expect(report.cpu.supported).toContain(report.cpu.isa);
+  expect(report).toMatchObject({
+    cuda: { built: false, available: false, reason: expect.any(String) },
+    selfTest: { passed: true },
+  });
+});
+
+test.runIf(process.platform === "linux")("the default thread count follows the affinity mask", async () => {
+  const [, core] = /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"));
+  const { stdout } = await startProcess("taskset", [
+    "-c",
+    core,
+    process.execPath,
+    join(root, "dist/cli/main.js"),
+    "doctor",
+    "--json",
+  ]).ended;
+  expect(JSON.parse(stdout).cpu.threads).toBe(1);
+});
+
+test("bench checks and times what its filter names", async () => {
+  const { kernels, ppo, ceilings } = await json("bench endulum");
+  expect(kernels).toMatchObject([{ name: expect.stringContaining("simulate Pendulum"), correct: true }]);
+  expect(ppo).toMatchObject([{ name: "pendulum" }]);
+  expect(Math.min(kernels[0].seconds, ppo[0].stepsPerSecond, ceilings.flopsPerSecond)).toBeGreaterThan(0);
+});

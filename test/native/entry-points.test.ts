@@ -1,0 +1,218 @@
+// Every native entry point, with one argument at a time made wrong.
+import fc from "fast-check";
+import { beforeEach, describe, expect, test } from "vitest";
+import { WhorlError } from "../../src/index.js";
+import { addon } from "../../src/native/addon.js";
+import { memoryLimit } from "../../src/native/machine.js";
+import { checkPpoOptions, nativeConfig } from "../../src/ppo/options.js";
+import { expectError } from "../support/helpers.js";
+
+const native = addon();
+const floats = (length) => new Float32Array(length);
+const bytes = (length) => new Uint8Array(length).fill(1);
+const ints = (length) => new Int32Array(length);
+
+const spec = {
+  observationSize: 4,
+  hidden: Int32Array.of(3),
+  activation: "tanh",
+  choices: Int32Array.of(2),
+  continuous: 0,
+  normalizeObservations: true,
+};
+const parameterCount = 2 * 15 + 8 + 4;
+const config = nativeConfig(
+  "CartPole-v1",
+  checkPpoOptions({ env: "CartPole-v1", numEnvs: 2, rolloutSteps: 3 }).settings,
+);
+let [model, trainer] = [];
+beforeEach(() => {
+  [model, trainer] = [new native.Model(spec, 2), new native.Trainer(spec, config, 2)];
+});
+
+/** Arguments that work, for each function. */
+const functions = {
+  configure: [WhorlError, process.env.WHORL_ISA ?? "", memoryLimit()],
+  instructionSets: [],
+  computeGae: [3, 2, floats(6), floats(6), bytes(6), bytes(6), floats(6), floats(2), 0.9, 0.9, floats(6), floats(6), 2],
+  tokenEntropy: [floats(6), 3, ints(2), 1, 2],
+  selectTop: [floats(6), 2, bytes(6)],
+  selectDiverse: [floats(6), 2, bytes(6), ints(6), ints(6), 2],
+  stepPhysics: ["Acrobot-v1", new Float64Array(4), 1],
+  listCases: [],
+  runCase: [0, "", 1, 0],
+  measureCeiling: ["flops", 1, 0],
+  Model: [spec, 1],
+  Trainer: [spec, config, 1],
+};
+const modelMethods = {
+  initialize: [1, 0],
+  read: [],
+  write: [floats(parameterCount), new Float64Array(9)],
+  forward: [floats(8), floats(4), floats(2)],
+  act: [floats(8), bytes(4), 1, 1, false, floats(2)],
+  evaluate: ["CartPole-v1", 2, 10, 1, true],
+};
+const trainerMethods = {
+  initialize: [0],
+  begin: [0, 0.1, 0.2],
+  act: [1, floats(8), bytes(4), floats(2)],
+  store: [floats(6), bytes(6), bytes(6), new Uint8Array(6), floats(24), floats(8)],
+  learn: [],
+  commit: [],
+  rollBack: [],
+  forgetEpisodes: [],
+  stateNames: [],
+  read: ["parameters"],
+  write: ["parameters", floats(parameterCount)],
+  optimizeBatch: [floats(24), floats(6), floats(6), floats(6), floats(6), floats(6)],
+};
+
+const entryPoints = [
+  ...Object.entries(functions).map(([name, args]) => ({
+    name,
+    args,
+    call: (given) => (/^[A-Z]/.test(name) ? new native[name](...given).dispose() : native[name](...given)),
+  })),
+  ...Object.entries(modelMethods).map(([name, args]) => ({
+    name: `Model.${name}`,
+    args,
+    call: (given) => model[name](...given),
+  })),
+  ...Object.entries(trainerMethods).map(([name, args]) => ({
+    name: `Trainer.${name}`,
+    args,
+    call: (given) => trainer[name](...given),
+  })),
+];
+
+function detached(Type) {
+  const array = new Type(64);
+  structuredClone(array.buffer, { transfer: [array.buffer] });
+  return array;
+}
+
+const arrayTypes = [
+  Float32Array,
+  Float64Array,
+  Int32Array,
+  Uint32Array,
+  Int8Array,
+  Uint8Array,
+  Uint8ClampedArray,
+  BigInt64Array,
+];
+const neverValid = fc.constantFrom(
+  null,
+  Symbol("s"),
+  1n,
+  [],
+  [1, 2],
+  new DataView(new ArrayBuffer(8)),
+  "\0?",
+  Number.NaN,
+  1 / 0,
+  -1 / 0,
+  1e300,
+  -1e300,
+);
+
+/** Values that cannot stand where `valid` does. */
+function wrongFor(valid, inObject = false) {
+  if (ArrayBuffer.isView(valid)) {
+    const otherType = fc
+      .constantFrom(...arrayTypes.filter((Type) => Type !== valid.constructor))
+      .map((Type) => new Type(valid.length));
+    const otherLength = fc.integer({ min: 1, max: 50 }).map((extra) => new valid.constructor(valid.length + extra));
+    const outOfRange = fc.constantFrom(Int32Array.of(0), Int32Array.of(-1), Int32Array.of(2 ** 31 - 1));
+    return fc.oneof(
+      neverValid,
+      otherType,
+      fc.constant([...valid]),
+      inObject ? outOfRange : fc.oneof(otherLength, fc.constant(detached(valid.constructor))),
+    );
+  }
+  if (typeof valid === "object") {
+    const read = Object.keys(valid).filter((key) => valid === spec || !unread.includes(key));
+    return fc.oneof(
+      neverValid,
+      fc.constantFrom(...read).chain((key) => wrongFor(valid[key], true).map((value) => ({ ...valid, [key]: value }))),
+    );
+  }
+  return fc.oneof(neverValid, fc.constantFrom(...[true, 0, "1", {}].filter((value) => typeof value !== typeof valid)));
+}
+
+/** Settings that JavaScript uses and the addon does not. */
+const unread = [
+  "hidden",
+  "activation",
+  "totalSteps",
+  "learningRate",
+  "clipRange",
+  "normalizeObservations",
+  "initialLogStd",
+];
+
+test("the tables above list every entry point", () => {
+  const methodsOf = (Class) =>
+    Object.getOwnPropertyNames(Class.prototype).filter((name) => name !== "constructor" && name !== "dispose");
+  expect(Object.keys(functions).sort()).toEqual(Object.keys(native).sort());
+  expect(Object.keys(modelMethods).sort()).toEqual(methodsOf(native.Model).sort());
+  expect(Object.keys(trainerMethods).sort()).toEqual(methodsOf(native.Trainer).sort());
+});
+
+describe.each(entryPoints)("$name", ({ args, call }) => {
+  const settle = async (given) => call(given)?.result;
+
+  test("works with the right arguments", () => expect(settle(args).then(() => "done")).resolves.toBe("done"));
+
+  if (args.length === 0) return;
+  const replacing = (valuesFor) =>
+    fc.nat(args.length - 1).chain((position) => valuesFor(args[position]).map((value) => args.with(position, value)));
+
+  test("refuses each wrong type, length and value", async () => {
+    await fc.assert(
+      fc.asyncProperty(replacing(wrongFor), (given) =>
+        expect(settle(given))
+          .rejects.toBeInstanceOf(WhorlError)
+          .then(() => true),
+      ),
+      { seed: 3, numRuns: 300 },
+    );
+    await expect(settle([])).rejects.toBeInstanceOf(WhorlError);
+  });
+
+  if (!args.some(ArrayBuffer.isView)) return;
+  test("survives any contents of its arrays", () => {
+    const scrambled = (valid) =>
+      ArrayBuffer.isView(valid)
+        ? fc
+            .uint8Array({ minLength: valid.byteLength, maxLength: valid.byteLength })
+            .map((raw) => new valid.constructor(raw.buffer))
+        : fc.constant(valid);
+    const property = fc.property(replacing(scrambled), (given) => {
+      try {
+        call(given);
+      } catch (error) {
+        expect(error).toBeInstanceOf(WhorlError);
+      }
+    });
+    fc.assert(property, { seed: 4, numRuns: 200 });
+  });
+});
+
+test("a method refuses a receiver of another class", () => {
+  for (const receiver of [trainer, {}, null]) expect(() => model.read.call(receiver)).toThrow(TypeError);
+});
+
+test("a running update is guarded, and outlives disposal", async () => {
+  const busy = new native.Trainer(spec, { ...config, rolloutSteps: 20_000 }, 2);
+  const job = busy.learn();
+  await expectError(() => busy.learn(), "BUSY");
+  expect(busy.read("parameters")).toHaveLength(parameterCount);
+  busy.dispose();
+  busy.dispose();
+  job.interrupt();
+  expect(await job.result).toBeUndefined();
+  await expectError(() => busy.commit(), "DISPOSED");
+});

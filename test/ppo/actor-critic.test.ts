@@ -1,0 +1,53 @@
+import { expect, test } from "vitest";
+import { ActorCritic, box, discrete, multiDiscrete } from "../../src/index.js";
+import { expectError } from "../support/helpers.js";
+
+const spaces = { observationSpace: box({ shape: [5] }), actionSpace: multiDiscrete([2, 3]) };
+const observations = new Float32Array(5 * 700).map((_, index) => Math.sin(index));
+
+test.each(["tanh", "relu"])(
+  "with %s, a row's outputs are the same bits in any batch, on any number of threads",
+  (activation) => {
+    const whole = new ActorCritic({ ...spaces, activation, threads: 3 }).forward(observations);
+    const model = new ActorCritic({ ...spaces, activation, threads: 1 });
+    for (const rows of [1, 2, 3, 4, 5, 6, 7, 64, 65]) {
+      expect(model.forward(observations.subarray(5 * 9, 5 * (9 + rows)))).toEqual({
+        policy: whole.policy.slice(5 * 9, 5 * (9 + rows)),
+        values: whole.values.slice(9, 9 + rows),
+      });
+    }
+    expect(new Set(whole.values).size).toBeGreaterThan(690);
+  },
+);
+
+test("a result is not overwritten by the next call", () => {
+  const model = new ActorCritic(spaces);
+  const first = model.forward(observations.slice(0, 5));
+  const copy = structuredClone(first);
+  expect(model.forward(observations.slice(5, 10))).not.toEqual(first);
+  expect(first).toEqual(copy);
+});
+
+test("the seed decides the weights, and the first policy is nearly uniform", () => {
+  const [a, b, c] = [1, 1, 2].map((seed) => new ActorCritic({ ...spaces, seed }).forward(observations));
+  expect(a).toEqual(b);
+  expect(a).not.toEqual(c);
+  expect(Math.max(...a.policy.map(Math.abs))).toBeLessThan(0.03);
+});
+
+test("discrete observations are one-hot", () => {
+  const actionSpace = discrete(2);
+  expect(new ActorCritic({ observationSpace: discrete(3), actionSpace }).forward(Float32Array.of(2, 0))).toEqual(
+    new ActorCritic({ observationSpace: box({ shape: [3] }), actionSpace }).forward(Float32Array.of(0, 0, 1, 1, 0, 0)),
+  );
+});
+
+test("bad input and use after disposal are errors", async () => {
+  const model = new ActorCritic(spaces);
+  await expectError(() => model.forward(new Float32Array(7)), "INVALID_ARGUMENT", /whole rows of 5/);
+  await expectError(() => model.forward(Float32Array.of(0, 0, Number.NaN, 0, 0)), "NON_FINITE", /observations\[2\]/);
+  await expectError(() => new ActorCritic({ ...spaces, device: "cuda" }), "DEVICE_UNAVAILABLE");
+  model[Symbol.dispose]();
+  model.dispose();
+  await expectError(() => model.forward(new Float32Array(5)), "DISPOSED");
+});

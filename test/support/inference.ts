@@ -1,0 +1,48 @@
+// Compiled by types.test.ts against dist/, and never run.
+import { batchedEnv, box, defineEnv, discrete, multiDiscrete, openEnv, PpoTrainer, presets } from "whorl";
+
+const inline = new PpoTrainer({
+  env: () => ({
+    observationSpace: box({ shape: [1] }),
+    actionSpace: discrete(2),
+    reset: ({ seed }) => ({ observation: [seed] }),
+    step: (action) => ({ observation: [0], reward: action satisfies number, terminated: true }),
+  }),
+});
+inline.policy.act([0]) satisfies number;
+// @ts-expect-error A box's observation is an array.
+inline.policy.act(0);
+
+const defined = () =>
+  defineEnv({
+    observationSpace: discrete(3),
+    actionSpace: multiDiscrete([2, 2]),
+    reset: async () => ({ observation: 0 }),
+    step: (action) => ({ observation: 0, reward: (action satisfies Int32Array).length, terminated: true }),
+    saveState: () => ({ count: 1 }),
+    loadState: (state: { count: number }) => void state,
+  });
+new PpoTrainer({ env: defined }).policy.snapshot().act(1) satisfies Int32Array;
+(await PpoTrainer.load("path", { env: defined })).policy.act(1) satisfies Int32Array;
+
+const batched = batchedEnv(({ numEnvs }) => ({
+  observationSpace: box({ shape: [1] }),
+  actionSpace: box({ shape: [1] }),
+  reset: () => ({ observations: new Float32Array(numEnvs) }),
+  step: (actions: Float32Array) => ({
+    observations: actions,
+    rewards: actions,
+    terminated: new Uint8Array(numEnvs),
+  }),
+}));
+new PpoTrainer({ env: batched }).policy.act([0]) satisfies Float32Array;
+
+new PpoTrainer({ env: "CartPole-v1" }).policy.act([0, 0, 0, 0]) satisfies number;
+new PpoTrainer({ ...presets["Pendulum-v1"], seed: 1 }).policy.act([0, 0, 0]) satisfies Float32Array;
+await new PpoTrainer({ env: await openEnv("./env.js") }).train({
+  onUpdate: ({ approxKl }) => approxKl satisfies number,
+});
+// @ts-expect-error There is no such environment.
+new PpoTrainer({ env: "CartPole-v9" });
+// @ts-expect-error There is no such option.
+new PpoTrainer({ env: "CartPole-v1", gama: 1 });
