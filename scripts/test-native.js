@@ -36,7 +36,7 @@ for (const name of names) {
     ...configuration.cmake,
   ]);
   run("cmake", ["--build", folder, "--parallel", String(availableParallelism())]);
-  const [command, ...args] = [
+  const [command = "", ...args] = [
     ...(configuration.launcher ?? []),
     join(folder, "native_tests"),
     ...(configuration.only ?? []),
