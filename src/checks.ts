@@ -42,9 +42,19 @@ export function isObject(value: unknown): value is Record<string, unknown> {
 
 export const object = satisfying<Record<string, unknown>>("an object", isObject);
 
+const simplify = (name: string) => name.slice(0, 64).toLowerCase().replace(/[-_]/g, "");
+
+/** For objects that may hold anything else: refuses a key that is one slip away from an absent one of `names`. */
+export function refuseMisspelt(value: Record<string, unknown>, names: readonly string[]): void {
+  for (const name of names.filter((wanted) => !(wanted in value))) {
+    const slip = Object.keys(value).find((key) => leven(simplify(key), simplify(name)) <= 1);
+    if (slip !== undefined)
+      throw new WhorlError("UNKNOWN_OPTION", `Unknown key ${describe(slip)}. Did you mean "${name}"?`);
+  }
+}
+
 /** " Did you mean ...?" when one of `names` is close to `given`; otherwise "". */
 function suggestion(given: string, names: readonly string[]): string {
-  const simplify = (name: string) => name.slice(0, 64).toLowerCase().replace(/[-_]/g, "");
   const wanted = simplify(given);
   const distanceTo = (name: string) => {
     const candidate = simplify(name);

@@ -59,7 +59,7 @@ Napi::Value instructionSets(Call call) {
 }
 
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
-  env.SetInstanceData(new Instance);
+  env.SetInstanceData(new Instance(env));
   exportFunction<configure>(exports, "configure");
   exportFunction<instructionSets>(exports, "instructionSets");
   exportKernels(exports);

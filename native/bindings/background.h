@@ -10,7 +10,7 @@ namespace whorl::bindings {
 
 // Work on a backend, off the JavaScript thread.
 template <class Result>
-class Background final : public Napi::AsyncWorker {
+class Background final : public Task {
  public:
   struct Job {
     std::shared_ptr<Backend> backend;
@@ -21,24 +21,20 @@ class Background final : public Napi::AsyncWorker {
 
   // Returns { result, interrupt }. Once interrupted, `result` resolves to undefined.
   static Napi::Value start(Napi::Env env, Job job) {
-    auto* worker = new Background(env, std::move(job));  // deletes itself when it ends
+    const auto task = std::make_shared<Background>(env, std::move(job));
     auto handle = Napi::Object::New(env);
-    handle["result"] = worker->deferred_.Promise();
-    handle["interrupt"] = Napi::Function::New(env, [running = std::weak_ptr(worker->running_)](Call) {
-      if (const auto backend = running.lock()) (*backend)->interrupt();
+    handle["result"] = task->deferred_.Promise();
+    handle["interrupt"] = Napi::Function::New(env, [unsettled = std::weak_ptr(task)](Call) {
+      if (const auto running = unsettled.lock()) running->interrupt();
     });
-    worker->Queue();
+    Instance::of(env).runners().start(env, task);
     return handle;
   }
 
- private:
-  Background(Napi::Env env, Job job)
-      : Napi::AsyncWorker(env, "whorl"),
-        job_(std::move(job)),
-        running_(std::make_shared<Backend*>(job_.backend.get())),
-        deferred_(env) {}
+  Background(Napi::Env env, Job job) : job_(std::move(job)), deferred_(env) {}
 
-  void Execute() override {
+ private:
+  void execute() noexcept override {
     try {
       result_ = job_.work();
     } catch (...) {
@@ -46,22 +42,22 @@ class Background final : public Napi::AsyncWorker {
     }
   }
 
-  void OnOK() override {
+  void interrupt() override { job_.backend->interrupt(); }
+
+  void settle(Napi::Env env) override {
     const bool interrupted = job_.backend->interrupted();
-    running_.reset();
     job_.backend->resume();
     job_.ended();
     try {
-      if (interrupted) return deferred_.Resolve(Env().Undefined());
-      if (failure_) return deferred_.Reject(Instance::of(Env()).toJavaScript(Env(), failure_).Value());
-      deferred_.Resolve(job_.convert(Env(), *result_));
+      if (interrupted) return deferred_.Resolve(env.Undefined());
+      if (failure_) return deferred_.Reject(Instance::of(env).toJavaScript(env, failure_).Value());
+      deferred_.Resolve(job_.convert(env, *result_));
     } catch (const Napi::Error&) {
       // The worker thread that asked is being terminated, and nobody is left to tell.
     }
   }
 
   Job job_;
-  std::shared_ptr<Backend*> running_;
   Napi::Promise::Deferred deferred_;
   std::optional<Result> result_;
   std::exception_ptr failure_;

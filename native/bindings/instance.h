@@ -8,6 +8,7 @@
 #include <string>
 
 #include "bindings/argument.h"
+#include "bindings/runners.h"
 #include "cpu/cpu_backend.h"
 
 namespace whorl::bindings {
@@ -15,6 +16,8 @@ namespace whorl::bindings {
 // The state of one load of the addon; each worker thread has its own.
 class Instance {
  public:
+  explicit Instance(Napi::Env env) : runners_(env) {}
+
   static Instance& of(Napi::Env env) { return *env.GetInstanceData<Instance>(); }
 
   void configure(Napi::Function errorClass, const std::string& isa, size_t memoryLimit);
@@ -25,10 +28,13 @@ class Instance {
   // For synchronous calls, which can share their threads and scratch memory.
   std::shared_ptr<Backend> sharedBackend(int threads);
 
+  Runners& runners() { return runners_; }
+
   // A WhorlError for whatever was thrown.
   Napi::Error toJavaScript(Napi::Env env, const std::exception_ptr& thrown) const;
 
  private:
+  Runners runners_;
   Napi::FunctionReference errorClass_;
   const cpu::Kernels* kernels_ = &cpu::kernelsFor("");
   size_t memoryLimit_ = SIZE_MAX;

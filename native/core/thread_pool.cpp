@@ -1,15 +1,10 @@
 #include "core/thread_pool.h"
 
 #include <algorithm>
-#include <chrono>
 #include <system_error>
 
 namespace whorl {
 namespace {
-
-// Long enough to bridge the gaps inside an update, where a sleep would cost a tenth of the speed.
-constexpr std::chrono::microseconds kSpinTime{200};
-constexpr int kSpinsBetweenYields = 128;
 
 // A lane's unclaimed tasks, in one word so that a claim is one compare-and-swap. It names the job's
 // lane count too, so that a worker left over from a wider job cannot join a narrower one.
@@ -23,47 +18,7 @@ struct Share {
   bool empty() const { return next >= end; }
 };
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 }  // namespace
-
-template <class Condition>
-void ThreadPool::Waiter::await(const Condition& condition) {
-  using Clock = std::chrono::steady_clock;
-  for (Clock::time_point deadline{};;) {
-    for (int spin = 0; spin < kSpinsBetweenYields; ++spin) {
-      if (condition()) return;
-      relax();
-    }
-    const auto now = Clock::now();
-    if (deadline == Clock::time_point{}) deadline = now + kSpinTime;
-    if (now < deadline) {
-      std::this_thread::yield();  // on a crowded machine, what we wait for may need this core
-      continue;
-    }
-    std::unique_lock lock(mutex_);
-    sleeping_ = true;
-    if (!condition()) woken_.wait(lock, [&] { return signalled_; });
-    sleeping_ = signalled_ = false;
-    // Spin again even if others took the tasks meanwhile: more are likely to follow.
-    deadline = {};
-  }
-}
-
-void ThreadPool::Waiter::wake() {
-  if (!sleeping_.load() || !sleeping_.exchange(false)) return;
-  {
-    std::lock_guard lock(mutex_);
-    signalled_ = true;
-  }
-  woken_.notify_one();
-}
 
 ThreadPool::ThreadPool(int threads) : threads_(threads), lanes_(new Lane[threads]) {}
 

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
+
+#include "core/waiter.h"
 
 namespace whorl {
 
@@ -36,20 +36,6 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void* context, int index, int lane);
-
-  // Where one thread waits for a condition that another thread makes true.
-  class Waiter {
-   public:
-    template <class Condition>
-    void await(const Condition& condition);
-    void wake();
-
-   private:
-    std::atomic<bool> sleeping_{false};
-    std::mutex mutex_;
-    std::condition_variable woken_;
-    bool signalled_ = false;
-  };
 
   struct alignas(128) Lane {
     std::atomic<uint64_t> tasks{0};  // unclaimed: see Share in thread_pool.cpp

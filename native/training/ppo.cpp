@@ -201,6 +201,9 @@ void Ppo::rollBack() {
   if (model_.normalizer()) model_.normalizer()->refresh();
 }
 
-void Ppo::forgetEpisodes() { episodes_.clear(); }
+void Ppo::forgetEpisodes() {
+  episodes_.clear();
+  commit();
+}
 
 }  // namespace whorl

@@ -62,7 +62,7 @@ class Ppo {
 
   void commit() { ledger_.commit(); }
   void rollBack();
-  // Drops the episodes under way, for when a host environment has to start new ones.
+  // Drops the episodes under way, for when a host environment has to start new ones. Only between updates.
   void forgetEpisodes();
 
   const PpoConfig& config() const { return config_; }

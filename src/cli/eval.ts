@@ -4,7 +4,8 @@ import { Command } from "commander";
 import { openEnv } from "../envs/open.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
-import { interruption, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput } from "./output.js";
 import { runFiles } from "./run-folder.js";
 
@@ -31,13 +32,14 @@ export function evalCommand(): Command {
 
 async function evaluate(path: string, { env: source, episodes, seed, threads, json }: Flags): Promise<void> {
   if (json) reserveStandardOutput();
-  const signal = interruption();
   const inFolder = join(path, runFiles.checkpoint);
   const env = source === undefined ? undefined : await openEnv(source);
-  await using trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides: { threads } });
-  const evaluation = await trainer.evaluate({ episodes, seed, signal });
-  printResult(json, evaluation, [
-    `After ${formatCount(evaluation.steps)} steps of training: ${formatEvaluation(evaluation)}`,
-    `Returns from ${formatNumber(evaluation.minReturn)} to ${formatNumber(evaluation.maxReturn)}; mean length ${formatNumber(evaluation.meanLength)}`,
-  ]);
+  const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides: { threads } });
+  await withTrainer(trainer, async (signal) => {
+    const evaluation = await trainer.evaluate({ episodes, seed, signal });
+    printResult(json, evaluation, [
+      `After ${formatCount(evaluation.steps)} steps of training: ${formatEvaluation(evaluation)}`,
+      `Returns from ${formatNumber(evaluation.minReturn)} to ${formatNumber(evaluation.maxReturn)}; mean length ${formatNumber(evaluation.meanLength)}`,
+    ]);
+  });
 }

@@ -14,19 +14,3 @@ export const jsonFlag = () => new Option("--json", "print the result as one JSON
 export const deviceFlag = () => new Option("--device <name>", "where to run (default: auto)").choices(devices);
 export const threadsFlag = () =>
   new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
-
-// npm passes a terminal's Ctrl-C on to a child that has already had it.
-const echoMs = 1000;
-
-/** Aborts at Ctrl-C or SIGTERM. Another, later, ends the process at once. */
-export function interruption(): AbortSignal {
-  const controller = new AbortController();
-  let first = 0;
-  const interrupt = () => {
-    if (!controller.signal.aborted) first = performance.now();
-    else if (performance.now() - first > echoMs) process.exit(130);
-    controller.abort();
-  };
-  process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
-  return controller.signal;
-}

@@ -1,5 +1,5 @@
-import { existsSync, mkdirSync, readdirSync } from "node:fs";
-import { join, parse } from "node:path";
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, parse, relative } from "node:path";
 import { ioFailure, WhorlError } from "../errors.js";
 
 export const runFiles = { checkpoint: "checkpoint.safetensors", best: "best.safetensors", metrics: "metrics.jsonl" };
@@ -16,15 +16,30 @@ function earlierRuns(name: string): number[] {
     .sort((a, b) => b - a);
 }
 
+/** Names the module that a folder under runs/ was made for, since many modules share a base name. */
+const sourceFile = "source.txt";
+
+const sourceLine = (source: string) => `${relative(".", source)}\n`;
+
+function isRunOf(source: string, folder: string): boolean {
+  const path = join(folder, sourceFile);
+  return existsSync(path) && readFileSync(path, "utf8") === sourceLine(source);
+}
+
 /** The folder of the run to resume: `out`, or the latest of this environment that has a checkpoint. */
 export function findRunFolder(source: string, out: string | undefined): string {
   const { name } = parse(source);
-  const folders = out === undefined ? earlierRuns(name).map((number) => join(runsFolder, `${name}-${number}`)) : [out];
+  const folders =
+    out === undefined
+      ? earlierRuns(name)
+          .map((number) => join(runsFolder, `${name}-${number}`))
+          .filter((folder) => isRunOf(source, folder))
+      : [out];
   const found = folders.find((folder) => existsSync(join(folder, runFiles.checkpoint)));
   if (found !== undefined) return found;
   throw new WhorlError(
     "IO_FAILED",
-    `There is nothing to resume: no ${runFiles.checkpoint} in ${out ?? join(runsFolder, `${name}-*`)}`,
+    `There is nothing to resume: no ${runFiles.checkpoint} of ${source} in ${out ?? join(runsFolder, `${name}-*`)}`,
   );
 }
 
@@ -43,7 +58,9 @@ export function createRunFolder(source: string, out: string | undefined): string
     for (let number = (earlierRuns(name)[0] ?? 0) + 1; ; number++) {
       const folder = join(runsFolder, `${name}-${number}`);
       // Undefined when a run that started at the same moment got there first.
-      if (mkdirSync(folder, { recursive: true }) !== undefined) return folder;
+      if (mkdirSync(folder, { recursive: true }) === undefined) continue;
+      writeFileSync(join(folder, sourceFile), sourceLine(source));
+      return folder;
     }
   } catch (cause) {
     throw ioFailure("create", out ?? runsFolder, cause);

@@ -13,7 +13,8 @@ import { jsonlLogger } from "../tracking/jsonl-logger.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
 import { addSetting, type Config, readConfig } from "./config.js";
-import { deviceFlag, interruption, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { deviceFlag, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
 
@@ -75,6 +76,7 @@ async function prepare(source: string, flags: Flags) {
   const { env, options: exported = {} } = await openSource(source);
   if (flags.resume) {
     const folder = findRunFolder(source, flags.out);
+    tell(`Resuming ${folder}`);
     return { folder, trainer: await PpoTrainer.load(join(folder, runFiles.checkpoint), { env, overrides: requested }) };
   }
   const defaults = typeof env === "string" ? presets[env] : object(exported, `The export "options" of ${source}`);
@@ -93,16 +95,14 @@ async function train(source: string, flags: Flags): Promise<void> {
   const logNames = [...new Set(flags.log.split(",").map((name) => checkName(name.trim(), "--log")))].filter(
     (name) => name !== "none",
   );
-  const signal = interruption();
-  const { folder, trainer: opened } = await prepare(source, flags);
-  await using trainer = opened;
+  const { folder, trainer } = await prepare(source, flags);
   const checkpoint = join(folder, runFiles.checkpoint);
 
   const listeners: Listener[] = [autosave(checkpoint), logTo(...logNames.map((name) => loggers[name](folder)))];
   if (!logNames.includes("console")) listeners.push({ onWarning: (message) => tell(`Warning: ${message}`) });
   if (flags.evalEvery) listeners.push(evaluateEvery({ steps: flags.evalEvery }), keepBest(join(folder, runFiles.best)));
 
-  try {
+  const trainAndReport = async (signal: AbortSignal) => {
     const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, listeners });
     const evaluation = await trainer.evaluate({ episodes: 100, signal });
     printResult(
@@ -114,6 +114,9 @@ async function train(source: string, flags: Flags): Promise<void> {
         `Checkpoint: ${checkpoint}`,
       ],
     );
+  };
+  try {
+    await withTrainer(trainer, trainAndReport);
   } catch (error) {
     if (!(error instanceof WhorlError) || error.code !== "ABORTED") throw error;
     const message = `Interrupted at ${formatCount(trainer.steps)} steps and saved to ${checkpoint}. Add --resume to continue`;

@@ -1,8 +1,9 @@
-import { object, oneOf, withDefault } from "../checks.js";
+import { oneOf, withDefault } from "../checks.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
 import type { Awaitable, BatchedEnv, BatchedResetResult, BatchedStepResult } from "./types.js";
 import { badResult, envFailure, isThenable, type Pending, VectorEnv } from "./vector.js";
 
+const optionalKeys = ["truncated", "actionMasks", "info"];
 const autoresetRule = withDefault("same-step", oneOf(["same-step", "next-step"]));
 
 /** One object that steps every copy. */
@@ -40,7 +41,7 @@ export class WholeBatch extends VectorEnv<BatchedEnv> {
     };
     const finish = (result: T): undefined => {
       try {
-        object(result, "the result");
+        this.checkResult(result, method, optionalKeys);
         take.call(this, result);
       } catch (problem) {
         throw badResult(`${method}() of ${this.nameOf()}`, problem);

@@ -1,7 +1,8 @@
-import { object } from "../checks.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
 import type { Awaitable, Env, ResetResult, StepResult } from "./types.js";
 import { allFinished, badResult, envFailure, isThenable, type Pending, VectorEnv } from "./vector.js";
+
+const optionalKeys = ["truncated", "actionMask", "info"];
 
 /** Copies that each have their own `step`. Those that return promises run concurrently. */
 export class SeparateEnvs extends VectorEnv<Env> {
@@ -77,7 +78,7 @@ export class SeparateEnvs extends VectorEnv<Env> {
 
   #afterReset(index: number, result: ResetResult): undefined {
     try {
-      object(result, "the result");
+      this.checkResult(result, "reset", optionalKeys);
       this.#observe(index, result);
       this.noteInfo(result.info);
     } catch (problem) {
@@ -87,7 +88,7 @@ export class SeparateEnvs extends VectorEnv<Env> {
 
   #afterStep(index: number, result: StepResult): Pending {
     try {
-      if (typeof result !== "object" || result === null) object(result, "the result");
+      this.checkResult(result, "step", optionalKeys);
       const { reward, info } = result;
       if (!isFloat32(reward)) throw notFloat32(reward, "reward");
       const terminated = flag(result.terminated, "terminated");
@@ -101,7 +102,8 @@ export class SeparateEnvs extends VectorEnv<Env> {
     } catch (problem) {
       throw badResult(`step() of ${this.nameOf(index)}`, problem);
     }
-    return this.#resetOne(index);
+    // An abort may have stopped the wait for this step, and the environment been closed since.
+    return this.closed ? undefined : this.#resetOne(index);
   }
 
   #observe(index: number, { observation, actionMask }: ResetResult): undefined {

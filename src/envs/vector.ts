@@ -1,8 +1,9 @@
-import { parse, stringify } from "devalue";
-import { isObject } from "../checks.js";
+import { isDeepStrictEqual } from "node:util";
+import { isObject, object, refuseMisspelt } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import { deriveSeed } from "../seeds.js";
 import { Codec } from "./codec.js";
+import { stateFromText, stateToText } from "./saved-state.js";
 import { checkSpace, requireSameSpaces, type Spaces } from "./spaces.js";
 import type { BatchedEnv, Env } from "./types.js";
 
@@ -42,6 +43,7 @@ function inspect(member: unknown, name: string): Spaces {
     if (isThenable(member))
       throw refuse("the environment", "ready at once (await its set-up first, or in reset)", member);
     if (!isObject(member)) throw refuse("the environment", "an object", member);
+    refuseMisspelt(member, ["autoreset", "saveState", "loadState"]);
     const saves = member.saveState !== undefined || member.loadState !== undefined;
     for (const method of ["reset", "step", ...(saves ? ["saveState", "loadState"] : [])]) {
       if (typeof member[method] !== "function") throw refuse(method, "a function", member[method]);
@@ -81,14 +83,23 @@ export abstract class VectorEnv<M extends Member = Member> {
   /** Each member's count of resets, which numbers the seeds. */
   readonly resets: Float64Array;
 
+  protected closed = false;
   protected readonly members: readonly M[];
   readonly #seed: number;
+  readonly #spellingChecked = new Set<string>();
   readonly #info = new Map<string, { sum: number; count: number }>();
 
   protected constructor(members: readonly M[], size: number, seed: number) {
     const spaces = inspect(members[0], this.nameOf(0));
     for (let index = 1; index < members.length; index++) {
-      requireSameSpaces(inspect(members[index], this.nameOf(index)), spaces, this.nameOf(index), this.nameOf(0));
+      const other = inspect(members[index], this.nameOf(index));
+      requireSameSpaces(other, spaces, this.nameOf(index), this.nameOf(0));
+      if (!isDeepStrictEqual(other.actionSpace, spaces.actionSpace)) {
+        throw new WhorlError(
+          "INVALID_ENV",
+          `The actionSpace of ${this.nameOf(index)} must have the shape and bounds of ${this.nameOf(0)}'s`,
+        );
+      }
     }
     this.members = members;
     this.size = size;
@@ -117,7 +128,7 @@ export abstract class VectorEnv<M extends Member = Member> {
     const members = await this.#callEach("saveState", (member) => member.saveState?.());
     const { observations, masks, resetting } = this;
     try {
-      return stringify({ members, observations, masks, resetting } satisfies SavedState);
+      return stateToText({ members, observations, masks, resetting } satisfies SavedState);
     } catch (cause) {
       const message = `saveState() must return plain data, typed arrays, Maps, Sets or bigints: ${messageOf(cause)}`;
       throw new WhorlError("INVALID_ENV", message, { cause });
@@ -125,7 +136,7 @@ export abstract class VectorEnv<M extends Member = Member> {
   }
 
   async loadState(text: string): Promise<void> {
-    const saved: SavedState = parse(text);
+    const saved = stateFromText<SavedState>(text);
     if (saved.members.length !== this.members.length || saved.observations.length !== this.observations.length) {
       throw new WhorlError("INVALID_ENV", "The saved state is of another environment");
     }
@@ -137,6 +148,7 @@ export abstract class VectorEnv<M extends Member = Member> {
   }
 
   async close(): Promise<void> {
+    this.closed = true;
     await this.#callEach("close", (member) => member.close?.());
   }
 
@@ -145,6 +157,13 @@ export abstract class VectorEnv<M extends Member = Member> {
     const means = Object.fromEntries([...this.#info].map(([key, { sum, count }]) => [key, sum / count]));
     this.#info.clear();
     return means;
+  }
+
+  /** Each method's first result is checked for optional keys that would otherwise be silently missed. */
+  protected checkResult(result: unknown, method: string, optionalKeys: readonly string[]): void {
+    if (typeof result === "object" && result !== null && this.#spellingChecked.has(method)) return;
+    refuseMisspelt(object(result, "the result"), optionalKeys);
+    this.#spellingChecked.add(method);
   }
 
   protected noteInfo(info: unknown): void {

@@ -1,11 +1,11 @@
 import { Pacer, unlessAborted } from "../abort.js";
-import type { Pending, VectorEnv } from "../envs/vector.js";
+import type { VectorEnv } from "../envs/vector.js";
 import type { NativeTrainer } from "../native/types.js";
 
 /** Where a user's environments stood between two updates. */
 export interface HostState {
   resets: Float64Array;
-  /** Undefined before the first update, and if they cannot be saved. */
+  /** Undefined before their first reset, and if they cannot be saved. */
   saved: string | undefined;
 }
 
@@ -60,7 +60,7 @@ export class HostRollouts {
     const finals = new Float32Array(finalObservations.length * width);
     for (const [row, observation] of finalObservations.entries()) finals.set(observation, row * width);
     this.#native.store(this.#rewards, this.#terminated, this.#truncated, this.#skipped, finals, envs.observations);
-    return { resets: envs.resets.slice(), saved: await this.#wait(envs.saveState(), signal) };
+    return this.#capture(signal);
   }
 
   commit(state: HostState): void {
@@ -85,14 +85,15 @@ export class HostRollouts {
     await unlessAborted(Promise.allSettled([this.#lastCall]), signal);
     envs.takeInfo();
     envs.resets.set(state.resets);
-    let pending: Pending;
-    if (state.saved !== undefined && envs.canSave) {
-      pending = envs.loadState(state.saved);
-    } else {
-      this.#native.forgetEpisodes();
-      pending = envs.reset();
-    }
-    if (pending) await this.#wait(pending, signal);
+    if (state.saved !== undefined && envs.canSave) return this.#wait(envs.loadState(state.saved), signal);
+    this.#native.forgetEpisodes();
+    await this.#wait(Promise.resolve(envs.reset()), signal);
+    // So that this update can be undone like any other.
+    if (envs.canSave) this.state = await this.#capture(signal);
+  }
+
+  async #capture(signal: AbortSignal): Promise<HostState> {
+    return { resets: this.envs.resets.slice(), saved: await this.#wait(this.envs.saveState(), signal) };
   }
 
   #wait<T>(call: Promise<T>, signal: AbortSignal): Promise<T> {

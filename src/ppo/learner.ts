@@ -28,6 +28,8 @@ export class Learner {
   readonly #spec: ModelSpec;
   readonly #native: NativeTrainer;
   readonly #host: HostRollouts | undefined;
+  /** An environment may draw from the policy during a rollout, and those draws belong to the update. */
+  #drawsBeforeUpdate: number | undefined;
 
   /** The weights are zero until `initialize` or `restore`. */
   constructor(env: EnvSource, settings: Settings, threads: number) {
@@ -73,8 +75,7 @@ export class Learner {
     // Undoes whatever an aborted or failed update left behind.
     this.#native.rollBack();
     this.#native.begin(this.updates, learningRate, clipRange);
-    const hostState = await this.#host?.collect(signal);
-    const report = await finishJob(this.#native.learn(), signal);
+    const { hostState, report } = await this.#collectAndLearn(signal);
 
     const samples = settings.numEnvs * settings.rolloutSteps;
     this.#native.commit();
@@ -90,6 +91,19 @@ export class Learner {
       clipRange,
       info: this.#host?.envs.takeInfo() ?? {},
     });
+  }
+
+  async #collectAndLearn(signal: AbortSignal) {
+    const draws = this.policy.draws;
+    this.#drawsBeforeUpdate = draws;
+    try {
+      return { hostState: await this.#host?.collect(signal), report: await finishJob(this.#native.learn(), signal) };
+    } catch (error) {
+      this.policy.draws = draws;
+      throw error;
+    } finally {
+      this.#drawsBeforeUpdate = undefined;
+    }
   }
 
   async evaluate(options: unknown): Promise<Evaluation> {
@@ -116,7 +130,7 @@ export class Learner {
       settings: this.settings,
       steps: this.steps,
       updates: this.updates,
-      policyDraws: this.policy.draws,
+      policyDraws: this.#drawsBeforeUpdate ?? this.policy.draws,
       arrays: new Map(this.#native.stateNames().map((name) => [name, this.#native.read(name)])),
       host: this.#host?.state,
     };

@@ -127,7 +127,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks);
     const learner = this.#alive();
     if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
-    const { totalSteps, numEnvs, rolloutSteps } = learner.settings;
+    const { totalSteps, numEnvs, rolloutSteps, learningRate } = learner.settings;
     if (steps === undefined && totalSteps === null)
       throw refuse("steps", "given, since the trainer has no totalSteps", steps);
     const rollouts = Math.ceil((steps ?? Math.max(0, (totalSteps ?? 0) - learner.steps)) / (numEnvs * rolloutSteps));
@@ -143,6 +143,12 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
         "The environments' state was not restored, so they start new episodes and this run will differ from an unbroken one. An exact resume needs the same numEnvs, and saveState and loadState",
       );
       this.#lostEpisodes = false;
+    }
+    const lastStart = learner.steps + (rollouts - 1) * numEnvs * rolloutSteps;
+    if (rollouts > 0 && typeof learningRate === "object" && learningRate.to === 0 && lastStart >= (totalSteps ?? 0)) {
+      loop.warn(
+        `The learning rate's schedule ends at 0, so nothing is learned after totalSteps (${totalSteps}). Raise totalSteps, in the overrides of load if need be`,
+      );
     }
     this.#loop = loop;
     try {

@@ -25,6 +25,7 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
   readonly #run: TrainingRun;
   #earlyWarnings: string[] | undefined = [];
   #stopped = false;
+  #announcing = false;
 
   constructor(listeners: readonly Listener<Metrics>[], { counters, ...subject }: Subject) {
     this.#listeners = listeners;
@@ -49,8 +50,15 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
     else for (const listener of this.#listeners) listener.onWarning?.(message);
   }
 
+  /** An evaluation that `onEvaluation` itself asks for is its own affair; announcing it would never end. */
   async evaluated(evaluation: Evaluation): Promise<void> {
-    for (const listener of this.#listeners) await listener.onEvaluation?.(evaluation, this.#run);
+    if (this.#announcing) return;
+    this.#announcing = true;
+    try {
+      for (const listener of this.#listeners) await listener.onEvaluation?.(evaluation, this.#run);
+    } finally {
+      this.#announcing = false;
+    }
   }
 
   async run(signal: AbortSignal, update: () => Promise<Metrics>): Promise<TrainingSummary> {

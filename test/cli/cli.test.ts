@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { PpoTrainer } from "../../src/index.js";
@@ -164,4 +164,45 @@ test("bench checks and times what its filter names", async () => {
   expect(kernels).toMatchObject([{ name: expect.stringContaining("simulate Pendulum"), correct: true }]);
   expect(ppo).toMatchObject([{ name: "pendulum" }]);
   expect(Math.min(kernels[0].seconds, ppo[0].stepsPerSecond, ceilings.flopsPerSecond)).toBeGreaterThan(0);
+});
+
+/** A module whose updates take 4 steps. `members` is source text that may use `steps`, the count so far. */
+function writeModule(path, members = "") {
+  writeFileSync(
+    join(cwd, path),
+    `export const options = { rolloutSteps: 4, totalSteps: 40 };
+    const space = { kind: "discrete", n: 1 };
+    const result = { observation: 0, reward: 0, terminated: true };
+    let steps = 0;
+    export default ({ evaluation }) => ({ observationSpace: space, actionSpace: space, reset: () => result, step: () => result, ${members} });`,
+  );
+}
+
+test("--resume tells modules of the same name apart", async () => {
+  for (const folder of ["a", "b"]) {
+    mkdirSync(join(cwd, folder));
+    writeModule(`${folder}/env.mjs`);
+    await json(`train ${folder}/env.mjs`);
+  }
+  expect((await json("train ./a/env.mjs --resume --steps 80")).checkpoint).toContain("env-1");
+});
+
+test("a close that fails is a warning, and replaces neither the result nor the real error", async () => {
+  const close = `close() { if (!evaluation) throw new Error("already gone"); }`;
+  writeModule("fine.mjs", close);
+  expect(await json("train fine.mjs")).toMatchObject({ steps: 40 });
+  writeModule("broken.mjs", `${close}, step() { throw new Error("crashed"); }`);
+  expect(await whorl("train broken.mjs")).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/Warning: .*already gone\nerror: .*crashed/),
+  });
+});
+
+test("a step that can never finish is a failure, and what was learned is saved", async () => {
+  writeModule("stuck.mjs", "step: () => (++steps > 10 ? new Promise(() => {}) : result)");
+  expect(await whorl("train stuck.mjs --out run")).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/can never settle/),
+  });
+  expect(await json("eval run --env stuck.mjs --episodes 1")).toMatchObject({ steps: 8 });
 });

@@ -50,13 +50,15 @@ test("a loaded policy acts as the saved one would have, random draws included", 
   expect(await loaded.evaluate({ episodes: 3 })).toEqual(await trainer.evaluate({ episodes: 3 }));
 });
 
-test("an environment's state may hold typed arrays, Maps, bigints and infinities", async () => {
-  const state = { grid: Int16Array.of(1, -2), seen: new Map([["a", 2n ** 70n]]), best: -1 / 0 };
+test("an environment's state may hold views, Buffers, Maps, bigints and infinities", async () => {
+  const grid = new Int16Array(1e6).fill(-2).subarray(5, 7);
+  const state = { grid, bytes: Buffer.from("ab"), seen: new Map([["a", 2n ** 70n]]), best: -1 / 0 };
   const loaded = [];
   const env = counter({ saveState: () => state, loadState: (value) => loaded.push(value) });
   const { path } = await saved({ ...tiny, env }, 1);
   await (await PpoTrainer.load(path, { env })).train({ steps: 1 });
-  expect(loaded).toEqual([state, state]);
+  expect(loaded).toStrictEqual([state, state]);
+  expect(readFileSync(path).length).toBeLessThan(20_000);
 });
 
 test("an environment that cannot be saved is said to be so, and replays no episode", async () => {

@@ -96,7 +96,7 @@ describe.each(["Acrobot-v1", walk])("while training (%#)", (env) => {
     await new Promise((resolve) => setTimeout(resolve, 50));
     await expectError(() => trainer.train({ steps: 1 }), "BUSY");
     expect(trainer.policy.snapshot().value(observation)).toBe(value);
-    expect(await stateOf(trainer)).toEqual({ ...state, policyDraws: 1 });
+    expect(await stateOf(trainer)).toMatchObject({ arrays: state.arrays, steps: 0, policyDraws: 0 });
     controller.abort("enough");
     expect(await training).toMatchObject({ name: "AbortError", cause: "enough" });
   });
@@ -180,4 +180,71 @@ test("the policy follows training; a snapshot stays, has its own stream, and out
 
 test("the library prints nothing, and keeps no process alive", async () => {
   expect(await runScript(`await new whorl.PpoTrainer({ env: "CartPole-v1" }).train({ steps: 1 });`)).toBe("");
+});
+
+test.each([5, 40])(
+  "an abort at step %i is undone even in what outlasts episodes, and in the policy's draws",
+  async (abortAt) => {
+    const finalState = async (interrupted) => {
+      const controller = new AbortController();
+      let calls = 0;
+      const env = () => {
+        let total = 0;
+        const step = () => {
+          if (interrupted && ++calls === abortAt) controller.abort();
+          total += trainer.policy.act([0]);
+          return { observation: [total], reward: total, terminated: false };
+        };
+        const loadState = (saved) => {
+          total = saved;
+        };
+        return counter({ step, saveState: () => total, loadState })();
+      };
+      const trainer = new PpoTrainer({ ...tiny, env, totalSteps: 96 });
+      if (interrupted) await expectError(() => trainer.train({ signal: controller.signal }), "ABORTED");
+      await trainer.train();
+      return stateOf(trainer);
+    };
+    expect(await finalState(true)).toEqual(await finalState(false));
+  },
+);
+
+test("many trainers at once hold up neither each other nor the file system", async () => {
+  const endless = Array.from(
+    { length: 5 },
+    () => new PpoTrainer({ env: "CartPole-v1", threads: 1, rolloutSteps: 1e5, epochs: 10_000 }),
+  );
+  const stopped = endless.map((trainer) => expectError(() => trainer.train({ steps: 1 }), "DISPOSED"));
+  expect(await trained({ ...tiny, env: "CartPole-v1" }, 1)).toMatchObject({ updates: 1 });
+  for (const trainer of endless) trainer.dispose();
+  await Promise.all(stopped);
+});
+
+test("a step that ends after its environment was closed resets nothing", async () => {
+  const calls = [];
+  let finishStep = () => {};
+  const env = counter({
+    reset: () => calls.push("reset") && { observation: [0] },
+    step: () =>
+      new Promise((resolve) => {
+        finishStep = resolve;
+      }),
+    close: () => calls.push("close"),
+  });
+  const trainer = new PpoTrainer({ env });
+  await expectError(() => trainer.train({ steps: 1, signal: AbortSignal.timeout(20) }), "ABORTED");
+  await trainer[Symbol.asyncDispose]();
+  finishStep({ observation: [0], reward: 0, terminated: true });
+  await new Promise(setImmediate);
+  expect(calls).toEqual(["reset", "close"]);
+});
+
+test("training past the end of a learning rate that reaches 0 is warned of", async () => {
+  const trainer = new PpoTrainer({ ...tiny, env: "CartPole-v1", totalSteps: 40, learningRate: { from: 0.1, to: 0 } });
+  const warnings = [];
+  const listeners = [{ onWarning: (message) => warnings.push(message) }];
+  await trainer.train({ listeners });
+  expect(warnings).toEqual([]);
+  await trainer.train({ steps: 1, listeners });
+  expect(warnings).toEqual([expect.stringMatching(/nothing is learned after totalSteps \(40\)/)]);
 });

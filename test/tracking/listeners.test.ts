@@ -148,3 +148,10 @@ test("on a terminal the bar is redrawn in place, within the width", async () => 
   expect(writes.pop()).toBe("\n");
   expect(writes.map((text) => [text.slice(0, 4), text.length])).toEqual(new Array(10).fill(["\r\u001b[K", 4 + 29]));
 });
+
+test("a listener may confirm an evaluation with another", async () => {
+  const confirmed = [];
+  const confirm = { onEvaluation: async (_, run) => confirmed.push((await run.evaluate({ episodes: 7 })).episodes) };
+  await new PpoTrainer({ ...tiny, env: counter() }).train({ steps: 64, listeners: [eachUpdate(), confirm] });
+  expect(confirmed).toEqual([7, 7]);
+});

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace whorl {
+
+// Where one thread waits for a condition, on sequentially consistent atomics, that another makes true.
+// It spins briefly and then sleeps.
+class Waiter {
+ public:
+  template <class Condition>
+  void await(const Condition& condition) {
+    using Clock = std::chrono::steady_clock;
+    for (Clock::time_point deadline{};;) {
+      for (int spin = 0; spin < kSpinsBetweenYields; ++spin) {
+        if (condition()) return;
+        relax();
+      }
+      const auto now = Clock::now();
+      if (deadline == Clock::time_point{}) deadline = now + kSpinTime;
+      if (now < deadline) {
+        std::this_thread::yield();  // on a crowded machine, what we wait for may need this core
+        continue;
+      }
+      std::unique_lock lock(mutex_);
+      sleeping_ = true;
+      if (!condition()) woken_.wait(lock, [&] { return signalled_; });
+      sleeping_ = signalled_ = false;
+      // Spin again even if the condition has passed meanwhile: it is likely to return soon.
+      deadline = {};
+    }
+  }
+
+  // Call after making the condition true.
+  void wake() {
+    if (!sleeping_.load() || !sleeping_.exchange(false)) return;
+    {
+      std::lock_guard lock(mutex_);
+      signalled_ = true;
+    }
+    woken_.notify_one();
+  }
+
+ private:
+  // Long enough to bridge the gaps within and between updates, where sleeps would cost a tenth of the speed.
+  static constexpr std::chrono::microseconds kSpinTime{500};
+  static constexpr int kSpinsBetweenYields = 128;
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  std::atomic<bool> sleeping_{false};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  bool signalled_ = false;
+};
+
+}  // namespace whorl

@@ -1,0 +1,38 @@
+import { messageOf, WhorlError } from "../errors.js";
+import { tell } from "./output.js";
+
+// npm passes a terminal's Ctrl-C on to a child that has already had it.
+const echoMs = 1000;
+
+/** Aborts at Ctrl-C or SIGTERM, and when nothing is left that could wake the process. Another signal, later, exits. */
+function interruption(): AbortSignal {
+  const controller = new AbortController();
+  let first = 0;
+  const interrupt = () => {
+    if (!controller.signal.aborted) first = performance.now();
+    else if (performance.now() - first > echoMs) process.exit(130);
+    controller.abort();
+  };
+  process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  process.once("beforeExit", () => {
+    controller.abort(new WhorlError("ENV_FAILED", "The environment returned a promise that can never settle"));
+  });
+  return controller.signal;
+}
+
+/** Runs a command's work on a trainer until it is done or interrupted, and then closes the trainer. */
+export async function withTrainer(
+  trainer: AsyncDisposable,
+  work: (signal: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const signal = interruption();
+  try {
+    await work(signal);
+  } catch (error) {
+    const stalled = error instanceof WhorlError && error.code === "ABORTED" && signal.reason instanceof WhorlError;
+    throw stalled ? signal.reason : error;
+  } finally {
+    // By now the result or the real error is known, and a failed close must not replace either.
+    await trainer[Symbol.asyncDispose]().then(undefined, (error) => tell(`Warning: ${messageOf(error)}`));
+  }
+}
