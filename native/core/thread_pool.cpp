@@ -61,8 +61,8 @@ void ThreadPool::startWorker(int lane) {
 
 void ThreadPool::drain(int lane) {
   const int lanes = Share::unpack(lanes_[lane].tasks).lanes;
-  int finished = 0;
   for (int offset = 0; offset < lanes; ++offset) {
+    int finished = 0;
     std::atomic<uint64_t>& tasks = lanes_[(lane + offset) % lanes].tasks;
     for (uint64_t word = tasks;;) {
       const Share share = Share::unpack(word);
@@ -72,8 +72,10 @@ void ThreadPool::drain(int lane) {
       ++finished;
       word = tasks;
     }
+    if (finished == 0 || unfinished_.fetch_sub(finished) != finished) continue;
+    if (lane != 0) lanes_[0].waiter.wake();
+    return;
   }
-  if (finished && unfinished_.fetch_sub(finished) == finished && lane != 0) lanes_[0].waiter.wake();
 }
 
 }  // namespace whorl

@@ -48,7 +48,7 @@ class Waiter {
  private:
   // Long enough to bridge the gaps within and between updates, where sleeps would cost a tenth of the speed.
   static constexpr std::chrono::microseconds kSpinTime{500};
-  static constexpr int kSpinsBetweenYields = 128;
+  static constexpr int kSpinsBetweenYields = 512;
 
   static void relax() {
 #if defined(__x86_64__)

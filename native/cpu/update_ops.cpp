@@ -1,3 +1,4 @@
+#include <atomic>
 #include <utility>
 
 #include "cpu/cpu_backend.h"
@@ -66,6 +67,15 @@ void CpuBackend::enqueue(const PpoGradient& op) {
   reserveActivations(model.actor, Pass::backward, 2 * shards);  // the critic is no larger
   float* const laterShards = reserve(shardGradients_, (shards - 1) * parameters);
 
+  const int slices = sliceCount(model.actor.end);
+  Apart<double> sliceSquares[2 * kMostSlices];
+  const auto sumSlice = [&](int task) {
+    const Network& network = task < slices ? model.actor : model.critic;
+    const auto start = [&](int slice) { return network.begin + sliceStart(network.end - network.begin, slice, slices); };
+    sliceSquares[task].value = kernels_.sumGradients(laterShards, parameters, shards - 1, start(task % slices), start(task % slices + 1), op.gradient);
+  };
+
+  Apart<std::atomic<int>> shardsDone[2] = {};
   Apart<LossTerms> terms[2 * kMostShards];
   Apart<const Network*> transposedOnLane[2 * kMostShards];
   std::fill_n(transposedOnLane, 2 * shards, Apart<const Network*>{nullptr});
@@ -92,18 +102,11 @@ void CpuBackend::enqueue(const PpoGradient& op) {
       }
       kernels_.backward(network, model.parameters, chunk.rows, memory, index > first, gradient);
     }
+    // A small network's last shard adds them all up, which saves the threads a meeting.
+    if (slices == 1 && ++shardsDone[task / shards].value == shards) sumSlice(task / shards);
   });
 
-  const int slices = sliceCount(model.actor.end);
-  Apart<double> sliceSquares[2 * kMostSlices];
-  pool_.run(2 * slices, [&](int task, int) {
-    const Network& network = task < slices ? model.actor : model.critic;
-    const auto start = [&](int slice) {
-      return network.begin + sliceStart(network.end - network.begin, slice, slices);
-    };
-    sliceSquares[task].value = kernels_.sumGradients(laterShards, parameters, shards - 1, start(task % slices),
-                                                     start(task % slices + 1), op.gradient);
-  });
+  if (slices > 1) pool_.run(2 * slices, [&](int task, int) { sumSlice(task); });
 
   LossTerms sums;
   double squares[2] = {};
