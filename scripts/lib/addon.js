@@ -1,4 +1,4 @@
-import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, renameSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { isInstalled, root, runPackage } from "./run.js";
@@ -15,13 +15,8 @@ export function gypEnvironment() {
 /** @param {boolean} strict Whether warnings are errors. */
 function buildWithCmake(strict) {
   // Not under build/, which node-gyp deletes.
-  const folder = join(root, ".build/addon");
+  const folder = join(root, ".build", strict ? "strict" : "addon");
   const options = ["--out", folder, "--log-level", "warn", `--CDWHORL_WERROR=${strict ? "ON" : "OFF"}`];
-  const stamp = join(folder, "options.txt");
-  if (!existsSync(stamp) || readFileSync(stamp, "utf8") !== String(options)) {
-    runPackage("cmake-js/bin/cmake-js", ["configure", ...options]);
-    writeFileSync(stamp, String(options));
-  }
   runPackage("cmake-js/bin/cmake-js", ["build", ...options, "--parallel", jobs]);
 
   // Replaced by renaming, since a running process may have the old one mapped.

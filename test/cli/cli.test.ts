@@ -60,7 +60,7 @@ test("flags win over --set, which wins over --config, which wins over the preset
 test.skipIf(process.platform === "win32")(
   "Ctrl-C saves and exits with 130, and --resume ends where an unbroken run does",
   async () => {
-    const line = "train Acrobot-v1 --steps 300000";
+    const line = "train Acrobot-v1 --steps 600000";
     const running = start(`${line} --out broken`);
     await running.printed(/steps/);
     running.child.kill("SIGINT");
@@ -68,7 +68,7 @@ test.skipIf(process.platform === "win32")(
       status: 130,
       stderr: expect.stringMatching(/Interrupted at .* --resume/),
     });
-    expect((await json("eval broken --episodes 1")).steps).toBeLessThan(300_000);
+    expect((await json("eval broken --episodes 1")).steps).toBeLessThan(600_000);
 
     const results = [await json("train Acrobot-v1 --out broken --resume"), await json(`${line} --out whole`)];
     const [resumed, whole] = results.map(({ checkpoint }) => readFileSync(join(cwd, checkpoint)));
