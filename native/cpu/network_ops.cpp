@@ -7,56 +7,6 @@ namespace {
 
 double multiplyAdds(const Network& network, double rows) { return rows * (network.end - network.begin); }
 
-// Neighbouring groups share cache lines in every array. So a group works on copies of its states, and
-// stores its transitions many steps at a time.
-template <class Env>
-void simulateGroup(const Simulate& op, int first, int count, const Kernels& kernels, const Activations& memory,
-                   const Backend& backend) {
-  constexpr int kSize = Env::observationSize, kHeldTransitions = 2 * kChunkRows;
-  const RolloutView rollout = op.rollout;
-  const Exploration& exploration = op.exploration;
-  EnvState states[kChunkRows];
-  float noise[kChunkRows], observations[kChunkRows * kSize];
-  Transition<Env> held[kHeldTransitions];
-  std::copy_n(op.states + first, count, states);
-  if (exploration.noise) std::copy_n(exploration.noise + first, count, noise);
-  for (int row = 0; row < count; ++row) Env::observe(states[row].physics, observations + row * kSize);
-  std::copy_n(observations, count * kSize, rollout.observations + first * kSize);
-
-  for (int begin = 0; begin < rollout.steps; begin += kHeldTransitions / count) {
-    const int end = std::min(begin + kHeldTransitions / count, rollout.steps);
-    for (int step = begin; step < end; ++step) {
-      if (backend.interrupted()) return;
-      Transition<Env>* const transitions = held + (step - begin) * count;
-      kernels.forward(op.model.actor, op.model.parameters, {observations, nullptr, count, op.model.scaling}, memory);
-      const uint64_t stepKey = exploration.keyAt(step);
-      for (int row = 0; row < count; ++row) {
-        const ActionDraw draw{
-            .random = Random(childKey(stepKey, first + row)),
-            .deterministic = exploration.deterministic,
-            .mask = nullptr,
-            .correlation = exploration.correlation,
-            .noise = exploration.noise ? noise + row : nullptr,
-        };
-        transitions[row].logProb =
-            drawAction(op.model, {memory.outputs + row, kChunkRows}, draw, &transitions[row].action);
-      }
-      for (int row = 0; row < count; ++row) {
-        transitions[row].play(states[row], op.resetKey, first + row);
-        for (int index = 0; index < kSize; ++index) observations[row * kSize + index] = transitions[row].next[index];
-      }
-    }
-    const Transition<Env>* transition = held;
-    for (int step = begin; step < end; ++step) {
-      for (int row = 0; row < count; ++row)
-        (transition++)->store(rollout, static_cast<size_t>(step) * rollout.envs + first + row);
-    }
-  }
-
-  std::copy_n(states, count, op.states + first);
-  if (exploration.noise) std::copy_n(noise, count, exploration.noise + first);
-}
-
 }  // namespace
 
 void CpuBackend::enqueue(const Forward& op) {
@@ -116,14 +66,49 @@ void CpuBackend::enqueue(const Act& op) {
 
 // Environments never interact, so each task takes a group of them through all the steps alone.
 void CpuBackend::enqueue(const Simulate& op) {
-  const int envs = op.rollout.envs;
-  const int threads =
-      std::min(taskCount(envs, multiplyAdds(op.model.actor, 1.0 * envs * op.rollout.steps)), pool_.threads());
-  const int groups = std::min(roundUp(divideUp(envs, kChunkRows), threads), envs);
-  reserveActivations(op.model.actor, Pass::forward, groups);
+  const Network& actor = op.model.actor;
+  const RolloutView& rollout = op.rollout;
+  const Exploration& exploration = op.exploration;
+  const double work = multiplyAdds(actor, 1.0 * rollout.envs * rollout.steps);
+  const int threads = std::min(taskCount(rollout.envs, work), pool_.threads());
+  const int groups = std::min(roundUp(divideUp(rollout.envs, kChunkRows), threads), rollout.envs);
+  reserveActivations(actor, Pass::forward, groups);
+
   visitEnv(op.kind, [&]<class Env>(Env) {
-    forEachPart(envs, groups, [&](int first, int end, int lane) {
-      simulateGroup<Env>(op, first, end - first, kernels_, activations(op.model.actor, lane), *this);
+    forEachPart(rollout.envs, groups, [&](int first, int end, int lane) {
+      const Activations memory = activations(actor, lane);
+      const int count = end - first;
+      const auto observationAt = [&](size_t step, int env) {
+        return rollout.observations + (step * rollout.envs + env) * Env::observationSize;
+      };
+      // Local copies, since neighbouring groups' states share cache lines.
+      EnvState states[kChunkRows];
+      float noise[kChunkRows];
+      std::copy_n(op.states + first, count, states);
+      if (exploration.noise) std::copy_n(exploration.noise + first, count, noise);
+      for (int row = 0; row < count; ++row) Env::observe(states[row].physics, observationAt(0, first + row));
+
+      for (int step = 0; step < rollout.steps && !interrupted(); ++step) {
+        kernels_.forward(actor, op.model.parameters, {observationAt(step, first), nullptr, count, op.model.scaling},
+                         memory);
+        const uint64_t stepKey = exploration.keyAt(step);
+        for (int row = 0; row < count; ++row) {
+          const size_t sample = static_cast<size_t>(step) * rollout.envs + first + row;
+          const ActionDraw draw{
+              .random = Random(childKey(stepKey, first + row)),
+              .deterministic = exploration.deterministic,
+              .mask = nullptr,
+              .correlation = exploration.correlation,
+              .noise = exploration.noise ? noise + row : nullptr,
+          };
+          rollout.logProbs[sample] =
+              drawAction(op.model, {memory.outputs + row, kChunkRows}, draw, rollout.actions + sample);
+        }
+        for (int row = 0; row < count; ++row) advance<Env>(states[row], op.resetKey, rollout, step, first + row);
+      }
+
+      std::copy_n(states, count, op.states + first);
+      if (exploration.noise) std::copy_n(noise, count, exploration.noise + first);
     });
   });
 }

@@ -43,43 +43,22 @@ WHORL_PORTABLE void beginEpisode(EnvState& state, uint64_t resetKey, int env) {
   state.episodes += 1;
 }
 
-// One environment's step, as a rollout stores it.
+// Applies the action stored for one sample of a rollout, and stores what came of it.
 template <class Env>
-struct Transition {
-  float action;
-  float logProb;
-  float reward;
-  bool terminated;
-  bool truncated;
-  float finalObservation[Env::observationSize];  // where truncated
-  float next[Env::observationSize];
-
-  // Applies the action, and begins a new episode if that ends this one.
-  WHORL_PORTABLE void play(EnvState& state, uint64_t resetKey, int env) {
-    const Outcome outcome =
-        Env::step(state.physics, Env::choices ? action : clamp(action, -Env::actionLimit, Env::actionLimit));
-    state.elapsed += 1;
-    reward = static_cast<float>(outcome.reward);
-    terminated = outcome.terminated;
-    truncated = !terminated && state.elapsed >= Env::timeLimit;
-    if (truncated) Env::observe(state.physics, finalObservation);
-    if (truncated || terminated) beginEpisode<Env>(state, resetKey, env);
-    Env::observe(state.physics, next);
-  }
-
-  WHORL_PORTABLE void store(const RolloutView& rollout, size_t sample) const {
-    constexpr int kSize = Env::observationSize;
-    rollout.actions[sample] = action;
-    rollout.logProbs[sample] = logProb;
-    rollout.rewards[sample] = reward;
-    rollout.terminated[sample] = terminated;
-    rollout.truncated[sample] = truncated;
-    for (int index = 0; index < kSize; ++index)
-      rollout.observations[(sample + rollout.envs) * kSize + index] = next[index];
-    for (int index = 0; truncated && index < kSize; ++index)
-      rollout.finalObservations[sample * kSize + index] = finalObservation[index];
-  }
-};
+WHORL_PORTABLE void advance(EnvState& state, uint64_t resetKey, const RolloutView& rollout, int step, int env) {
+  const size_t sample = static_cast<size_t>(step) * rollout.envs + env;
+  const float action = rollout.actions[sample];
+  const Outcome outcome =
+      Env::step(state.physics, Env::choices ? action : clamp(action, -Env::actionLimit, Env::actionLimit));
+  state.elapsed += 1;
+  const bool truncated = !outcome.terminated && state.elapsed >= Env::timeLimit;
+  rollout.rewards[sample] = static_cast<float>(outcome.reward);
+  rollout.terminated[sample] = outcome.terminated;
+  rollout.truncated[sample] = truncated;
+  if (truncated) Env::observe(state.physics, rollout.finalObservations + sample * Env::observationSize);
+  if (truncated || outcome.terminated) beginEpisode<Env>(state, resetKey, env);
+  Env::observe(state.physics, rollout.observations + (sample + rollout.envs) * Env::observationSize);
+}
 
 // Environments at the start of their first episodes.
 inline std::vector<EnvState> freshStates(EnvKind kind, uint64_t resetKey, int count) {
