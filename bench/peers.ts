@@ -17,6 +17,7 @@ import { formatNumber } from "../src/tracking/format.js";
 import { cartPole } from "./cartpole.js";
 import { runTrain } from "./cli.js";
 import { bestOf, type Contender, calling, median, onnxPeer, pythonPeer } from "./contenders.js";
+import { measureResponsiveness } from "./responsiveness.js";
 
 interface Comparison {
   name: string;
@@ -190,3 +191,9 @@ const rows = [["Work / peer", "whorl", "Peer", "Speed ratio", "Range", "Target",
 for (const comparison of comparisons.filter(({ name }) => name.includes(filter))) rows.push(await compare(comparison));
 console.log(table(rows).join("\n"));
 if ("Memory".includes(filter)) console.log(describeMemory());
+if ("Responsiveness".includes(filter)) {
+  const { timerMs, abortMs } = await measureResponsiveness();
+  console.log(
+    `Responsiveness: a 10 ms timer's longest gap was ${timerMs.toFixed(1)} ms, and the slowest abort took ${abortMs.toFixed(1)} ms (target: 100)`,
+  );
+}

@@ -39,7 +39,7 @@ class ThreadPool {
 
   struct alignas(128) Lane {
     std::atomic<uint64_t> tasks{0};  // unclaimed: see Share in thread_pool.cpp
-    alignas(64) Waiter waiter;  // off the line that its thread spins on
+    alignas(64) Waiter waiter;       // off the line that its thread spins on
     std::thread worker;
   };
 

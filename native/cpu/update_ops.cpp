@@ -71,8 +71,11 @@ void CpuBackend::enqueue(const PpoGradient& op) {
   Apart<double> sliceSquares[2 * kMostSlices];
   const auto sumSlice = [&](int task) {
     const Network& network = task < slices ? model.actor : model.critic;
-    const auto start = [&](int slice) { return network.begin + sliceStart(network.end - network.begin, slice, slices); };
-    sliceSquares[task].value = kernels_.sumGradients(laterShards, parameters, shards - 1, start(task % slices), start(task % slices + 1), op.gradient);
+    const auto start = [&](int slice) {
+      return network.begin + sliceStart(network.end - network.begin, slice, slices);
+    };
+    sliceSquares[task].value = kernels_.sumGradients(laterShards, parameters, shards - 1, start(task % slices),
+                                                     start(task % slices + 1), op.gradient);
   };
 
   Apart<std::atomic<int>> shardsDone[2] = {};
