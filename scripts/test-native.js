@@ -12,6 +12,7 @@ const configurations = {
     launcher: process.platform === "linux" ? ["setarch", "--addr-no-randomize"] : [],
     only: ["thread pool:", "ppo:"],
   },
+  clang: { cmake: ["-DCMAKE_CXX_COMPILER=clang++", "-DCMAKE_BUILD_TYPE=Release"] },
   // NEON, with Debian's g++-aarch64-linux-gnu and qemu-user.
   arm64: {
     cmake: ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++", "-DCMAKE_BUILD_TYPE=Release"],

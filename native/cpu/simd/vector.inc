@@ -1,7 +1,8 @@
 // Moving data in, out of and across vectors.
 
 using LaneSequence = std::make_integer_sequence<int, kLanes>;
-using UnalignedFloats = float __attribute__((vector_size(sizeof(Floats)), aligned(alignof(float))));
+// A typedef, because Clang ignores the alignment in an alias declaration.
+typedef float UnalignedFloats __attribute__((vector_size(sizeof(Floats)), aligned(alignof(float))));
 
 WHORL_INLINE Floats load(const float* source) { return *reinterpret_cast<const UnalignedFloats*>(source); }
 WHORL_INLINE void store(float* target, Floats value) { *reinterpret_cast<UnalignedFloats*>(target) = value; }
