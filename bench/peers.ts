@@ -28,7 +28,7 @@ interface Comparison {
   peer(): Contender | Promise<Contender>;
 }
 
-const turns = 9;
+const turns = 15;
 const secondsPerTurn = 0.6;
 
 function training(options: PpoOptions): Contender {
