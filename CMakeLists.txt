@@ -43,7 +43,9 @@ if(CMAKE_JS_VERSION)
   add_library(whorl MODULE ${binding_sources} ${CMAKE_JS_SRC})
   set_target_properties(whorl PROPERTIES PREFIX "" SUFFIX ".node")
   target_include_directories(whorl SYSTEM PRIVATE ${CMAKE_JS_INC})
-  target_compile_definitions(whorl PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
+  # Without the last, terminating a worker thread in the middle of a call aborts the process.
+  target_compile_definitions(whorl PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL
+                                           NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
   target_link_libraries(whorl PRIVATE whorl_library ${CMAKE_JS_LIB})
   if(APPLE)
     target_link_options(whorl PRIVATE -undefined dynamic_lookup)

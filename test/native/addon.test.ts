@@ -28,12 +28,16 @@ test("worker threads each have their own addon, and may be terminated while trai
   const worker = `
     const { PpoTrainer } = await import("${builtPackage}");
     const { parentPort } = await import("node:worker_threads");
-    await new PpoTrainer({ env: "CartPole-v1" }).train({ steps: 1e9, onUpdate: () => parentPort.postMessage(0) });`;
+    // Tiny updates, so that termination often lands inside a native call.
+    const trainer = new PpoTrainer({ env: "CartPole-v1", rolloutSteps: 2, epochs: 1, hidden: [] });
+    await trainer.train({ steps: 1e9, onUpdate: ({ updates }) => updates === 5 && parentPort.postMessage(0) });`;
   const output = await runScript(`
     import { once } from "node:events";
     import { Worker } from "node:worker_threads";
     const start = () => new Worker(new URL(${JSON.stringify(`data:text/javascript,${encodeURIComponent(worker)}`)}), { execArgv: [] });
-    await Promise.all([start(), start()].map(async (worker) => { await once(worker, "message"); await worker.terminate(); }));
+    for (let round = 0; round < 20; round++) {
+      await Promise.all([start(), start()].map(async (worker) => { await once(worker, "message"); await worker.terminate(); }));
+    }
     console.log((await new whorl.PpoTrainer({ env: "CartPole-v1" }).train({ steps: 1 })).steps);`);
   expect(output).toBe("2048");
 });
