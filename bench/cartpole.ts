@@ -3,11 +3,16 @@ import { box, defineEnv, discrete } from "../src/index.js";
 /** CartPole as a user would write it: one object for each copy, and a new result at each step. */
 export function cartPole() {
   let [position, speed, angle, spin, elapsed] = [0, 0, 0, 0, 0];
-  const nearZero = () => (Math.random() - 0.5) / 10;
+  let random = 0;
+  const nearZero = () => {
+    random = (Math.imul(random, 1664525) + 1013904223) | 0;
+    return random / 2 ** 32 / 10;
+  };
   return defineEnv({
     observationSpace: box({ shape: [4] }),
     actionSpace: discrete(2),
-    reset() {
+    reset({ seed }) {
+      random = seed | 0;
       [position, speed, angle, spin, elapsed] = [nearZero(), nearZero(), nearZero(), nearZero(), 0];
       return { observation: [position, speed, angle, spin] };
     },

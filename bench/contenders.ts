@@ -7,6 +7,8 @@ import { createInterface } from "node:readline";
 import { Bench } from "tinybench";
 import { pythonEnvironment } from "../scripts/lib/python.js";
 import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { type PpoOptions, PpoTrainer } from "../src/index.js";
+import { measureSpeed } from "../src/ppo/workloads.js";
 
 export interface Contender {
   /** Units of work a second, measured over about this long. */
@@ -16,6 +18,31 @@ export interface Contender {
 
 export function median(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] as number;
+}
+
+export function uniform(length: number, spread: number): Float32Array {
+  return new Float32Array(length).map(() => spread * (2 * Math.random() - 1));
+}
+
+/** Each side's median rate, and the median and the range of the turns' ratios. */
+export async function takeTurns(ours: Contender, peer: Contender, turns: number, seconds: number) {
+  const rates: { ours: number; peer: number }[] = [];
+  for (let turn = 0; turn < turns; turn++)
+    rates.push({ ours: await ours.rate(seconds), peer: await peer.rate(seconds) });
+  const ratios = rates.map((turn) => turn.ours / turn.peer);
+  return {
+    ours: median(rates.map((turn) => turn.ours)),
+    peer: median(rates.map((turn) => turn.peer)),
+    ratio: median(ratios),
+    least: Math.min(...ratios),
+    most: Math.max(...ratios),
+  };
+}
+
+/** Environment steps a second. */
+export function training(options: PpoOptions): Contender {
+  const trainer = new PpoTrainer({ device: "cpu", ...options });
+  return { rate: (seconds) => measureSpeed(trainer, seconds), close: () => trainer.dispose() };
 }
 
 /** Calls a second. */
@@ -39,8 +66,13 @@ export function calling(call: () => unknown): Contender {
 const python = () => join(pythonEnvironment("bench/peers/requirements.txt"), "python");
 
 /** A script of bench/peers that follows `serve` in common.py. */
-export async function pythonPeer(script: string, args: string[], env: Record<string, string> = {}): Promise<Contender> {
-  const child = spawn(python(), [join(root, "bench/peers", script), ...args], {
+export async function pythonPeer(
+  script: string,
+  args: string[],
+  env: Record<string, string> = {},
+  interpreter = python(),
+): Promise<Contender> {
+  const child = spawn(interpreter, [join(root, "bench/peers", script), ...args], {
     stdio: ["pipe", "pipe", "inherit"],
     env: { ...process.env, OPENBLAS_CORETYPE: undefined, OPENBLAS_L2_SIZE: undefined, JAX_PLATFORMS: "cpu", ...env },
   });
@@ -63,7 +95,12 @@ export async function pythonPeer(script: string, args: string[], env: Record<str
 /** Tries each way to run a peer, and keeps the fastest. */
 export async function bestOf(ways: (() => Promise<Contender>)[]): Promise<Contender> {
   const entries = [];
-  for (const start of ways) entries.push({ contender: await start(), rates: [] as number[] });
+  try {
+    for (const start of ways) entries.push({ contender: await start(), rates: [] as number[] });
+  } catch (error) {
+    for (const { contender } of entries) contender.close?.();
+    throw error;
+  }
   for (let round = 0; round < 3; round++) {
     for (const { contender, rates } of entries) rates.push(await contender.rate(1));
   }

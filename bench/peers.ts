@@ -1,22 +1,23 @@
 // whorl beside its peers. The two take turns, and each figure is the median of the turns' ratios.
 // An argument keeps only the comparisons with that text in their names.
 import { table } from "../src/cli/output.js";
-import {
-  ActorCritic,
-  box,
-  computeGae,
-  discrete,
-  type PpoOptions,
-  PpoTrainer,
-  presets,
-  tokenEntropy,
-} from "../src/index.js";
+import { ActorCritic, box, computeGae, discrete, presets, tokenEntropy } from "../src/index.js";
 import { measureCeiling } from "../src/native/diagnostics.js";
-import { flopsPerStep, measureSpeed, workloads } from "../src/ppo/workloads.js";
+import { workloadFlopsPerStep, workloads } from "../src/ppo/workloads.js";
 import { formatNumber } from "../src/tracking/format.js";
 import { cartPole } from "./cartpole.js";
 import { runTrain } from "./cli.js";
-import { bestOf, type Contender, calling, median, onnxPeer, pythonPeer } from "./contenders.js";
+import {
+  bestOf,
+  type Contender,
+  calling,
+  median,
+  onnxPeer,
+  pythonPeer,
+  takeTurns,
+  training,
+  uniform,
+} from "./contenders.js";
 import { measureResponsiveness } from "./responsiveness.js";
 
 interface Comparison {
@@ -30,15 +31,6 @@ interface Comparison {
 
 const turns = 15;
 const secondsPerTurn = 0.6;
-
-function training(options: PpoOptions): Contender {
-  const trainer = new PpoTrainer(options);
-  return { rate: (seconds) => measureSpeed(trainer, seconds), close: () => trainer.dispose() };
-}
-
-function uniform(length: number, spread: number): Float32Array {
-  return new Float32Array(length).map(() => spread * (2 * Math.random() - 1));
-}
 
 function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[] {
   const workload = JSON.stringify(workloads[name]);
@@ -55,7 +47,7 @@ function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[]
       ...shared,
       name: `PPO ${name} / JAX`,
       target: 3,
-      peer: () => bestOf([{}, singleThreaded].map((env) => () => pythonPeer("jax_ppo.py", [workload], env))),
+      peer: () => bestOf([{}, singleThreaded].map((env) => () => pythonPeer("jax_ppo.py", [workload, "1"], env))),
     },
   ];
 }
@@ -67,7 +59,7 @@ function peakComparison(threads: number, target: number): Comparison {
     target,
     ours: () => training({ ...workloads.pendulum, threads }),
     peer: () => ({
-      rate: async (seconds) => measureCeiling("flops", threads, seconds) / flopsPerStep(workloads.pendulum),
+      rate: async (seconds) => measureCeiling("flops", threads, seconds) / workloadFlopsPerStep(workloads.pendulum),
     }),
   };
 }
@@ -110,7 +102,7 @@ function entropyComparison(rows: number, vocab: number): Comparison {
       };
       return calling(() => tokenEntropy(options));
     },
-    peer: () => pythonPeer("torch_entropy.py", [String(rows), String(vocab)]),
+    peer: () => pythonPeer("torch_entropy.py", [String(rows), String(vocab), "cpu"]),
   };
 }
 
@@ -155,17 +147,11 @@ const comparisons: Comparison[] = [
 async function compare(comparison: Comparison): Promise<string[]> {
   console.error(`${comparison.name}...`);
   const [ours, peer] = [comparison.ours(), await comparison.peer()];
-  const rates: { ours: number; peer: number }[] = [];
-  for (let turn = 0; turn < turns; turn++)
-    rates.push({ ours: await ours.rate(secondsPerTurn), peer: await peer.rate(secondsPerTurn) });
+  const { ratio, least, most, ...rates } = await takeTurns(ours, peer, turns, secondsPerTurn);
   await Promise.all([ours.close?.(), peer.close?.()]);
 
-  const figure = (side: "ours" | "peer") => {
-    const rate = median(rates.map((turn) => turn[side]));
-    return `${formatNumber(comparison.unit === "ms" ? 1000 / rate : rate)} ${comparison.unit}`;
-  };
-  const ratios = rates.map((turn) => turn.ours / turn.peer);
-  const [ratio, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)];
+  const figure = (side: "ours" | "peer") =>
+    `${formatNumber(comparison.unit === "ms" ? 1000 / rates[side] : rates[side])} ${comparison.unit}`;
   const verdict = ratio >= comparison.target ? "met" : "MISSED";
   const range = `${least.toFixed(2)} to ${most.toFixed(2)}`;
   return [

@@ -9,9 +9,9 @@ import { root, run, runPackage } from "./lib/run.js";
 const write = process.argv.includes("--write");
 installPackages();
 const tools = pythonEnvironment("scripts/lint-requirements.txt");
-const nativeFiles = ["native", "test/native"].flatMap((folder) =>
+const nativeFiles = ["native", "test/native", "test/cuda"].flatMap((folder) =>
   readdirSync(join(root, folder), { recursive: true, encoding: "utf8" })
-    .filter((file) => /\.(cpp|h|inc)$/.test(file))
+    .filter((file) => /\.(cpp|cu|cuh|h|inc)$/.test(file))
     .map((file) => join(folder, file)),
 );
 

@@ -14,6 +14,7 @@ export {
 } from "./envs/spaces.js";
 export type { BatchedEnv, Env, EnvContext, EnvFactory } from "./envs/types.js";
 export { type ErrorCode, WhorlError } from "./errors.js";
+export { DeviceArray } from "./kernels/device-array.js";
 export { tokenEntropy } from "./kernels/entropy.js";
 export { computeGae, type GaeResult } from "./kernels/gae.js";
 export { selectTokens } from "./kernels/select.js";

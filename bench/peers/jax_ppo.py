@@ -1,6 +1,7 @@
 """PPO on CartPole with the rollout, the environment and every epoch in one jitted function.
-Argument: the workload as JSON."""
+Arguments: the workload as JSON, and how far to unroll the loops."""
 
+import sys
 from typing import NamedTuple
 
 import jax
@@ -25,7 +26,7 @@ class Samples(NamedTuple):
     target: Array
 
 
-workload = read_workload()
+workload, unroll = read_workload(), int(sys.argv[2])
 samples = workload.envs * workload.steps
 optimizer = optax.flatten(optax.chain(optax.clip_by_global_norm(0.5), optax.adam(3e-4, eps=1e-5)))
 
@@ -69,7 +70,7 @@ def collect(parameters: Parameters, envs: Envs, key: Array) -> tuple[Envs, Sampl
     shape = (workload.steps, workload.envs)
     action_key, reset_key = jax.random.split(key)
     draws = jax.random.gumbel(action_key, (*shape, 2)), jax.random.uniform(reset_key, (*shape, 4), float, -0.05, 0.05)
-    envs, (observation, action, log_prob, ended) = jax.lax.scan(step, envs, draws)
+    envs, (observation, action, log_prob, ended) = jax.lax.scan(step, envs, draws, unroll=unroll)
     values = apply(critic, jnp.concatenate([observation, envs[0][None]]))[..., 0]
     # Time limits count as endings, which spares this peer the values of final observations.
     errors = 1 + GAMMA * values[1:] * ~ended - values[:-1]
@@ -78,7 +79,7 @@ def collect(parameters: Parameters, envs: Envs, key: Array) -> tuple[Envs, Sampl
         advantage = row[0] + GAMMA * LAMBDA * ~row[1] * later
         return advantage, advantage
 
-    _, advantage = jax.lax.scan(accumulate, jnp.zeros(workload.envs), (errors, ended), reverse=True)
+    _, advantage = jax.lax.scan(accumulate, jnp.zeros(workload.envs), (errors, ended), reverse=True, unroll=unroll)
     rollout = Samples(observation, action, log_prob, advantage, advantage + values[:-1])
     return envs, jax.tree.map(lambda array: array.reshape(samples, *array.shape[2:]), rollout)
 
@@ -105,7 +106,7 @@ def update(learner: Learner, envs: Envs, key: Array) -> tuple[Learner, Envs, Arr
     envs, rollout = collect(learner[0], envs, rollout_key)
     orders = jax.vmap(lambda key: jax.random.permutation(key, samples))(jax.random.split(shuffle_key, workload.epochs))
     batches = jax.tree.map(lambda array: array[orders.reshape(-1, workload.minibatch)], rollout)
-    return jax.lax.scan(descend, learner, batches)[0], envs, key
+    return jax.lax.scan(descend, learner, batches, unroll=unroll)[0], envs, key
 
 
 initial = make_network(jax.random.key(1), 2, 0.01), make_network(jax.random.key(2), 1, 1)

@@ -6,19 +6,18 @@ namespace whorl::bindings {
 
 void Instance::configure(Napi::Function errorClass, const std::string& isa, size_t memoryLimit) {
   errorClass_ = Napi::Persistent(errorClass);
-  kernels_ = &cpu::kernelsFor(isa);
+  isa_ = isa;
   memoryLimit_ = memoryLimit;
-  sharedBackends_.clear();
 }
 
 std::shared_ptr<Backend> Instance::newBackend(int threads) const {
-  return std::make_shared<cpu::CpuBackend>(cpu::CpuConfig{kernels_, threads, memoryLimit_});
+  return platform::makeBackend({isa_, threads, memoryLimit_});
 }
 
-std::shared_ptr<Backend> Instance::sharedBackend(int threads) {
-  std::shared_ptr<Backend>& backend = sharedBackends_[threads];
-  if (!backend) backend = newBackend(threads);
-  return backend;
+Immediate& Instance::immediate(int threads) {
+  const int key = platform::kUsesThreads ? threads : 1;
+  const auto found = immediates_.find(key);
+  return (found != immediates_.end() ? found : immediates_.emplace(key, newBackend(threads)).first)->second;
 }
 
 Napi::Error Instance::toJavaScript(Napi::Env env, const std::exception_ptr& thrown) const {
@@ -49,19 +48,10 @@ Napi::Value configure(Call call) {
   return {};
 }
 
-Napi::Value instructionSets(Call call) {
-  auto supported = Napi::Array::New(call.Env());
-  for (const cpu::Kernels* kernels : cpu::supportedKernels()) supported[supported.Length()] = kernels->isa;
-  auto result = Napi::Object::New(call.Env());
-  result["active"] = Instance::of(call.Env()).kernels().isa;
-  result["supported"] = supported;
-  return result;
-}
-
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new Instance(env));
   exportFunction<configure>(exports, "configure");
-  exportFunction<instructionSets>(exports, "instructionSets");
+  platform::exportOwn(exports);
   exportKernels(exports);
   exportEnvs(exports);
   exportModel(exports);

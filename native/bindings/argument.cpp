@@ -2,6 +2,8 @@
 
 #include <iterator>
 
+#include "bindings/platform.h"
+
 namespace whorl::bindings {
 namespace {
 
@@ -12,7 +14,7 @@ std::string arrayName(napi_typedarray_type type) {
   return static_cast<size_t>(type) < std::size(kNames) ? kNames[type] : "a typed array";
 }
 
-std::string describe(Napi::Value value) {
+std::string describeValue(Napi::Value value) {
   switch (value.Type()) {
     case napi_undefined: return "undefined";
     case napi_null: return "null";
@@ -24,19 +26,46 @@ std::string describe(Napi::Value value) {
     case napi_bigint: return "a bigint";
     default: break;
   }
-  if (!value.IsTypedArray()) return value.IsArray() ? "a plain array" : "an object";
-  const auto array = value.As<Napi::TypedArray>();
-  return text(arrayName(array.TypedArrayType()), " of length ", array.ElementLength());
+  for (const auto find : {findTypedArray, platform::findOperand}) {
+    if (const auto array = find(value)) return describe(*array);
+  }
+  return value.IsArray() ? "a plain array" : "an object";
 }
 
 }  // namespace
+
+std::optional<ArrayView> findTypedArray(Napi::Value value) {
+  // Node leaves the type alone for arrays newer than the API, such as Float16Array.
+  ArrayView array{napi_biguint64_array, nullptr, 0};
+  if (napi_get_typedarray_info(value.Env(), value, &array.type, &array.length, &array.data, nullptr, nullptr) !=
+      napi_ok)
+    return {};
+  return array;
+}
+
+std::string describe(const ArrayView& array) { return text(arrayName(array.type), " of length ", array.length); }
+
+void requireWithin(std::span<const int32_t> values, const char* name, int low, int high) {
+  for (size_t index = 0; index < values.size(); ++index) {
+    if (values[index] >= low && values[index] <= high) continue;
+    throw invalidArgument(text(name, "[", index, "]"), text("from ", low, " to ", high), values[index]);
+  }
+}
+
+Argument Argument::operand(Napi::Value value, const char* name) {
+  Argument argument(value, name);
+  argument.findArray_ = platform::findOperand;
+  return argument;
+}
 
 std::string describeNumber(double value) {
   if (std::isnan(value)) return "NaN";
   return std::isinf(value) ? (value > 0 ? "Infinity" : "-Infinity") : text(value);
 }
 
-Error Argument::refuse(const std::string& expected) const { return invalidArgument(name_, expected, describe(value_)); }
+Error Argument::refuse(const std::string& expected) const {
+  return invalidArgument(name_, expected, describeValue(value_));
+}
 
 Argument Argument::field(const char* name) const {
   if (!value_.IsObject()) throw refuse("an object");
@@ -93,22 +122,14 @@ std::vector<int32_t> Argument::integers(size_t mostEntries, int low, int high) c
   const auto values = array<const int32_t>();
   if (values.size() > mostEntries) throw refuse(text("at most ", mostEntries, " entries long"));
   std::vector<int32_t> copy(values.begin(), values.end());
-  for (size_t index = 0; index < copy.size(); ++index) {
-    if (copy[index] >= low && copy[index] <= high) continue;
-    throw invalidArgument(text(name_, "[", index, "]"), text("from ", low, " to ", high), copy[index]);
-  }
+  requireWithin(copy, name_, low, high);
   return copy;
 }
 
-size_t Argument::view(napi_typedarray_type type, void** data) const {
-  // Node leaves the type alone for arrays newer than the API, such as Float16Array.
-  auto actual = napi_biguint64_array;
-  size_t length;
-  if (napi_get_typedarray_info(value_.Env(), value_, &actual, &length, data, nullptr, nullptr) != napi_ok ||
-      actual != type) {
-    throw refuse(arrayName(type));
-  }
-  return length;
+ArrayView Argument::view(napi_typedarray_type type) const {
+  const auto array = findArray_(value_);
+  if (!array || array->type != type) throw refuse(arrayName(type));
+  return *array;
 }
 
 }  // namespace whorl::bindings

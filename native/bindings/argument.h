@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,12 +33,24 @@ struct ArrayType<uint8_t> {
   static constexpr napi_typedarray_type tag = napi_uint8_array;
 };
 
+struct ArrayView {
+  napi_typedarray_type type;
+  void* data;
+  size_t length;
+};
+
+std::optional<ArrayView> findTypedArray(Napi::Value value);
+std::string describe(const ArrayView& array);
+
 // A JavaScript value and the name that errors call it by. Each accessor checks or throws.
 //
 // Only field() can run JavaScript, which could detach a buffer: take no span before calling it.
 class Argument {
  public:
   Argument(Napi::Value value, const char* name) : value_(value), name_(name) {}
+
+  // An array for an operation to use, whose spans are in the backend's memory: the host may not read through them.
+  static Argument operand(Napi::Value value, const char* name);
 
   bool absent() const { return value_.IsUndefined(); }
   Argument field(const char* name) const;
@@ -54,9 +67,8 @@ class Argument {
   // The array's own memory, valid until JavaScript next runs.
   template <class T>
   std::span<T> array() const {
-    void* data;
-    const size_t length = view(ArrayType<std::remove_const_t<T>>::tag, &data);
-    return {static_cast<T*>(data), length};
+    const ArrayView found = view(ArrayType<std::remove_const_t<T>>::tag);
+    return {static_cast<T*>(found.data), found.length};
   }
 
   template <class T>
@@ -85,10 +97,11 @@ class Argument {
   Error refuse(const std::string& expected) const;
 
  private:
-  size_t view(napi_typedarray_type type, void** data) const;
+  ArrayView view(napi_typedarray_type type) const;
 
   Napi::Value value_;
   const char* name_;
+  std::optional<ArrayView> (*findArray_)(Napi::Value) = findTypedArray;
 };
 
 std::string describeNumber(double value);
@@ -99,11 +112,10 @@ T* addressOf(std::span<T> values) {
   return values.empty() ? nullptr : values.data();
 }
 
-template <class T>
-void requireFinite(std::span<T> values, const char* name) {
-  int suspect = 0;  // gathered without a branch, so that the loop vectorises
-  for (const T value : values) suspect |= value - value != 0;
-  if (!suspect) return;
+void requireWithin(std::span<const int32_t> values, const char* name, int low, int high);
+
+template <class Values>
+void requireFinite(const Values& values, const char* name) {
   for (size_t index = 0; index < values.size(); ++index) {
     if (std::isfinite(values[index])) continue;
     throw Error("NON_FINITE", text(name, "[", index, "] must be finite; got ", describeNumber(values[index])));

@@ -8,8 +8,9 @@
 #include <string>
 
 #include "bindings/argument.h"
+#include "bindings/immediate.h"
+#include "bindings/platform.h"
 #include "bindings/runners.h"
-#include "cpu/cpu_backend.h"
 
 namespace whorl::bindings {
 
@@ -22,11 +23,10 @@ class Instance {
 
   void configure(Napi::Function errorClass, const std::string& isa, size_t memoryLimit);
 
-  const cpu::Kernels& kernels() const { return *kernels_; }
+  const std::string& isa() const { return isa_; }
   // For work that leaves the JavaScript thread.
   std::shared_ptr<Backend> newBackend(int threads) const;
-  // For synchronous calls, which can share their threads and scratch memory.
-  std::shared_ptr<Backend> sharedBackend(int threads);
+  Immediate& immediate(int threads);
 
   Runners& runners() { return runners_; }
 
@@ -36,9 +36,9 @@ class Instance {
  private:
   Runners runners_;
   Napi::FunctionReference errorClass_;
-  const cpu::Kernels* kernels_ = &cpu::kernelsFor("");
+  std::string isa_;
   size_t memoryLimit_ = SIZE_MAX;
-  std::map<int, std::shared_ptr<Backend>> sharedBackends_;
+  std::map<int, Immediate> immediates_;
 };
 
 inline int threadCount(Napi::Value value) { return Argument(value, "threads").integer(1, limits::kThreads); }

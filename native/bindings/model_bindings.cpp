@@ -13,10 +13,10 @@ struct ModelState {
   std::shared_ptr<Backend> backend;
   ActorCritic model;
   int threads;
-  std::vector<float> logProbs;  // which act() writes and nobody reads
+  Buffer<float> logProbs;  // which act() writes and nobody reads
 };
 
-// An actor-critic on the CPU, whose synchronous calls use the callers' arrays in place.
+// An actor-critic, whose synchronous calls use the callers' operands in place.
 class Model : public NativeObject<Model, ModelState> {
  public:
   static constexpr const char* kNoun = "model";
@@ -31,7 +31,7 @@ class Model : public NativeObject<Model, ModelState> {
   explicit Model(Call call) : NativeObject(call) {
     guarded(call.Env(), [&] {
       const int threads = threadCount(call[1]);
-      auto created = std::make_shared<ModelState>(Instance::of(call.Env()).sharedBackend(threads),
+      auto created = std::make_shared<ModelState>(Instance::of(call.Env()).immediate(threads).backend,
                                                   readModelSpec(call[0]), threads);
       own(call.Env(), created, created->model.parameters().bytes());
     });
@@ -68,28 +68,30 @@ class Model : public NativeObject<Model, ModelState> {
   }
 
   Argument::Rows readObservations(Call call) const {
-    const auto rows = Argument(call[0], "observations").rows(state()->model.spec().observationSize, "one observation");
-    requireFinite(rows.values, "observations");
-    return rows;
+    return Argument::operand(call[0], "observations").rows(state()->model.spec().observationSize, "one observation");
   }
 
   Napi::Value forward(Call call) {
-    const ActorCritic& model = state()->model;
+    const ModelView& view = state()->model.view();
     const auto [observations, rows] = readObservations(call);
-    const size_t outputs = model.view().actor.head.outputs;
-    const auto policy = Argument(call[1], "policy").optionalArray<float>(rows * outputs);
-    const auto values = Argument(call[2], "values").optionalArray<float>(rows);
-    if (!policy.empty()) model.policy(rows, observations.data(), policy.data());
-    if (!values.empty()) model.values(rows, observations.data(), values.data());
+    const size_t outputs = view.actor.head.outputs;
+    Forward op{.model = view,
+               .rows = rows,
+               .observations = observations.data(),
+               .policy = addressOf(Argument::operand(call[1], "policy").optionalArray<float>(rows * outputs)),
+               .values = addressOf(Argument::operand(call[2], "values").optionalArray<float>(rows))};
+    Immediate& device = Instance::of(call.Env()).immediate(state()->threads);
+    if (device.alarmedBy(op)) requireFinite(device.download(observations), "observations");
     return {};
   }
 
+  // The codec has checked that the observations are finite.
   Napi::Value act(Call call) {
     ModelState& self = *state();
     const ModelView& view = self.model.view();
     const auto [observations, rows] = readObservations(call);
     const size_t size = rows;
-    self.logProbs.resize(size);
+    if (self.logProbs.size() < size) self.logProbs = Buffer<float>(*self.backend, size);
     self.backend->enqueue(Act{
         .model = view,
         .exploration = {.key = rootKey(Argument(call[2], "seed").safeInteger(), Purpose::policy),
@@ -97,9 +99,10 @@ class Model : public NativeObject<Model, ModelState> {
         .step = Argument(call[3], "draw").safeInteger(),
         .rows = rows,
         .observations = observations.data(),
-        .masks = addressOf(Argument(call[1], "masks").optionalArray<const uint8_t>(size * view.actor.head.outputs)),
-        .actions = Argument(call[5], "actions").array<float>(size * view.actions.dimensions).data(),
-        .logProbs = self.logProbs.data(),
+        .masks =
+            addressOf(Argument::operand(call[1], "masks").optionalArray<const uint8_t>(size * view.actor.head.outputs)),
+        .actions = Argument::operand(call[5], "actions").array<float>(size * view.actions.dimensions).data(),
+        .logProbs = self.logProbs.address(),
     });
     return {};
   }

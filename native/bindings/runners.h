@@ -26,6 +26,8 @@ class Runners {
   explicit Runners(Napi::Env env);
 
   void start(Napi::Env env, std::shared_ptr<Task> task);
+  // Interrupts every task and waits for it. None settles, and none may start afterwards.
+  void stop();
 
  private:
   struct Runner {
@@ -37,7 +39,6 @@ class Runners {
 
   static void settle(Napi::Env env, Napi::Function, Runners* self, Runner* runner);
   Runner& idleRunner();
-  void stop();
 
   Napi::TypedThreadSafeFunction<Runners, Runner, settle> finished_;
   std::vector<std::unique_ptr<Runner>> runners_;

@@ -1,7 +1,7 @@
 #include "bindings/background.h"
 #include "bindings/native_object.h"
 #include "bindings/specs.h"
-#include "training/ppo.h"
+#include "training/footprint.h"
 
 namespace whorl::bindings {
 namespace {
@@ -83,8 +83,12 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
       const ModelSpec spec = readModelSpec(call[0]);
       const PpoConfig config = readConfig(call[1], spec);
       const auto backend = Instance::of(call.Env()).newBackend(threadCount(call[2]));
-      auto created = std::make_shared<TrainerState>(backend, spec, config);
-      own(call.Env(), created, backend->allocatedBytes());
+      try {
+        auto created = std::make_shared<TrainerState>(backend, spec, config);
+        own(call.Env(), created, backend->allocatedBytes());
+      } catch (const OutOfMemory& shortage) {
+        throw shortage.needing(footprint(spec, config));
+      }
     });
   }
 
@@ -133,14 +137,10 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
     return {};
   }
 
-  // Plays the rollout first, if the environment is built in.
   Napi::Value learn(Call call) {
     idle();
     const std::shared_ptr<TrainerState> self = state();
-    const auto work = [self] {
-      if (self->ppo.config().builtin) self->ppo.simulate();
-      return self->ppo.learn();
-    };
+    const auto work = [self] { return self->ppo.learn(); };
     const Napi::Value handle = Background<UpdateReport>::start(
         call.Env(), {self->backend, work, convertReport, [self] { self->busy = false; }});
     self->busy = true;

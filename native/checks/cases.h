@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
+#include "core/buffer.h"
 
 // One list of cases checks every backend and instruction set against plain float64 references, and
 // drives the kernel benchmark. To add an operation: write a Trial beside its family, which sets up
@@ -24,6 +24,18 @@ class Trial {
   // The least that one run must do.
   double flops = 0;
   double bytes = 0;
+
+ protected:
+  // Whether the alarm is quiet so far, and is raised by a run with one of the inputs spoilt.
+  bool raisesAlarm(Buffer<int32_t>& alarm, Buffer<float>& input, size_t index, float spoilt) {
+    const bool quiet = alarm.get() == 0;
+    float sound;
+    input.download({&sound, 1}, index);
+    input.upload({&spoilt, 1}, index);
+    run();
+    input.upload({&sound, 1}, index);
+    return quiet && alarm.get() == 1;
+  }
 };
 
 // Three float arrays and two of flags are read, and two float arrays written.

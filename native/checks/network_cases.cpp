@@ -16,19 +16,25 @@ struct Batch {
 class ForwardTrial : public Trial {
  public:
   ForwardTrial(Backend& backend, const Batch& batch)
-      : rows_(batch.rows),
+      : backend_(backend),
+        rows_(batch.rows),
         model_(backend, batch.spec),
         reference_(model_, inputs_),
         observations_(backend, inputs_.uniform(static_cast<size_t>(rows_) * batch.spec.observationSize, -2, 2)),
         only_(backend, inputs_.flags(batch.masked ? rows_ : 0, 0.4f)),
         policy_(poisoned(backend, static_cast<size_t>(rows_) * model_.view().actor.head.outputs)),
-        values_(poisoned(backend, rows_)) {
+        values_(poisoned(backend, rows_)),
+        alarm_(backend, 1) {
     flops = 2.0 * rows_ * (reference_.multiplyAdds[0] + reference_.multiplyAdds[1]);
   }
 
   void run() override {
-    model_.policy(rows_, observations_.address(), policy_.address());
-    model_.values(rows_, observations_.address(), values_.address(), only_.address());
+    Forward op{model_.view(),     rows_,           observations_.address(), nullptr, policy_.address(),
+               values_.address(), alarm_.address()};
+    if (only_.size() == 0) return backend_.enqueue(op);
+    op.values = nullptr;
+    backend_.enqueue(op);
+    backend_.enqueue(Forward{op.model, rows_, op.observations, only_.address(), nullptr, values_.address()});
   }
 
   double check() override {
@@ -44,17 +50,20 @@ class ForwardTrial : public Trial {
     Discrepancy discrepancy;
     discrepancy.compare(policy_.download(), policy, 1);
     discrepancy.compare(values_.download(), values, 1);
+    discrepancy.require(raisesAlarm(alarm_, observations_, observations_.size() - 1, INFINITY));
     return discrepancy.worst();
   }
 
  private:
   Inputs inputs_;
+  Backend& backend_;
   int rows_;
   ActorCritic model_;
   ReferenceModel reference_;
   Buffer<float> observations_;
   Buffer<uint8_t> only_;
   Buffer<float> policy_, values_;
+  Buffer<int32_t> alarm_;
 };
 
 // Inverts each distribution in float64, with the same random numbers. The likeliest choice comes first.
@@ -148,6 +157,7 @@ struct Simulation {
   EnvKind kind;
   int envs;
   int steps;
+  int width = 64;  // of both hidden layers
 };
 
 // Replays the backend's own actions through the physics on the host, so that rounding cannot build up.
@@ -156,7 +166,7 @@ class SimulateTrial : public Trial {
   SimulateTrial(Backend& backend, const Simulation& simulation)
       : backend_(backend),
         kind_(simulation.kind),
-        model_(backend, specFor(shapeOf(kind_))),
+        model_(backend, specFor(shapeOf(kind_), simulation.width)),
         reference_(model_, inputs_),
         rollout_(backend, model_.view(), simulation.steps, simulation.envs),
         noise_(backend, static_cast<size_t>(simulation.envs) * reference_.spec.continuous) {
@@ -181,8 +191,9 @@ class SimulateTrial : public Trial {
   }
 
  private:
-  static ModelSpec specFor(const EnvShape& shape) {
-    ModelSpec spec{.observationSize = shape.observationSize, .hidden = {64, 64}, .continuous = shape.choices ? 0 : 1};
+  static ModelSpec specFor(const EnvShape& shape, int width) {
+    ModelSpec spec{
+        .observationSize = shape.observationSize, .hidden = {width, width}, .continuous = shape.choices ? 0 : 1};
     if (shape.choices) spec.choices = {shape.choices};
     return spec;
   }
@@ -248,27 +259,34 @@ class SimulateTrial : public Trial {
 }  // namespace
 
 void addNetworkCases(std::vector<Case>& cases) {
+  const auto addBatch = [&](const Batch& batch) {
+    const std::string shape = text(describe(batch.spec), ", batch ", batch.rows, batch.masked ? ", masked" : "");
+    cases.push_back(makeCase<ForwardTrial>("forward " + shape, Use::selfTest, kTolerance, batch));
+    cases.push_back(makeCase<ActTrial>("act " + shape, Use::selfTest, kTolerance, batch));
+  };
   for (const ModelSpec& spec : awkwardModels()) {
-    for (const Batch& batch : {Batch{spec, 1}, Batch{spec, 11}, Batch{spec, 135}, Batch{spec, 200, true}}) {
-      const std::string shape = text(describe(spec), ", batch ", batch.rows, batch.masked ? ", masked" : "");
-      cases.push_back(makeCase<ForwardTrial>("forward " + shape, Use::selfTest, kTolerance, batch));
-      cases.push_back(makeCase<ActTrial>("act " + shape, Use::selfTest, kTolerance, batch));
-    }
+    for (const Batch& batch : {Batch{spec, 1}, Batch{spec, 11}, Batch{spec, 135}, Batch{spec, 200, true}})
+      addBatch(batch);
   }
+  addBatch({tooWideForSharedMemory(), 70, true});
+  addBatch({smallestModel(), kMoreRowsThanBlocks});
+  const auto addSimulation = [&](const Simulation& shape, Use use) {
+    const std::string name =
+        text("simulate ", kEnvIds[static_cast<int>(shape.kind)], " ", shape.steps, " x ", shape.envs);
+    cases.push_back(makeCase<SimulateTrial>(name, use, kTolerance, shape));
+  };
   for (size_t index = 0; index < std::size(kEnvIds); ++index) {
-    for (const Simulation& shape : {Simulation{EnvKind(index), 1, 40}, Simulation{EnvKind(index), 67, 13}}) {
-      cases.push_back(makeCase<SimulateTrial>(text("simulate ", kEnvIds[index], " ", shape.steps, " x ", shape.envs),
-                                              Use::selfTest, kTolerance, shape));
-    }
+    addSimulation({EnvKind(index), 1, 40}, Use::selfTest);
+    addSimulation({EnvKind(index), 67, 13}, Use::selfTest);
   }
+  addSimulation({EnvKind::pendulum, 3, 2, 460}, Use::selfTest);
+  addSimulation({EnvKind::mountainCar, kMoreRowsThanBlocks, 1, 1}, Use::selfTest);
   for (const int rows : {1, 64, 4096}) {
     const Batch batch{{.observationSize = 64, .hidden = {128, 64}, .choices = {4}}, rows};
     cases.push_back(makeCase<ForwardTrial>(text("forward 64-128-64, batch ", rows), Use::benchmark, kTolerance, batch));
   }
-  cases.push_back(makeCase<SimulateTrial>("simulate CartPole-v1 128 x 64", Use::benchmark, kTolerance,
-                                          Simulation{EnvKind::cartPole, 64, 128}));
-  cases.push_back(makeCase<SimulateTrial>("simulate Pendulum-v1 1024 x 4", Use::benchmark, kTolerance,
-                                          Simulation{EnvKind::pendulum, 4, 1024}));
+  addSimulation({EnvKind::cartPole, 64, 128}, Use::benchmark);
+  addSimulation({EnvKind::pendulum, 4, 1024}, Use::benchmark);
 }
 
 }  // namespace whorl::checks

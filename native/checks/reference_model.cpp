@@ -114,6 +114,10 @@ std::vector<uint8_t> ReferenceModel::masks(Inputs& inputs, int rows) const {
   return result;
 }
 
+ModelSpec tooWideForSharedMemory() { return {.observationSize = 6, .hidden = {900, 5}, .choices = {3}}; }
+
+ModelSpec smallestModel() { return {.observationSize = 1, .hidden = {}, .continuous = 1}; }
+
 std::vector<ModelSpec> awkwardModels() {
   return {
       {.observationSize = 1, .hidden = {1}, .choices = {2}},

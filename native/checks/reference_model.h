@@ -50,6 +50,11 @@ class ReferenceModel {
 
 // Shapes that between them reach every tile, tail and kind of action.
 std::vector<ModelSpec> awkwardModels();
+// These take a GPU off its usual path: its blocks work in device memory, or each take several tiles of rows.
+ModelSpec tooWideForSharedMemory();
+ModelSpec smallestModel();
+constexpr int kMoreRowsThanBlocks = 32900;
+
 std::string describe(const ModelSpec& spec);
 
 }  // namespace whorl::checks

@@ -9,6 +9,7 @@ constexpr float kGamma = 0.97f, kLambda = 0.9f;
 struct Grid {
   int rows;
   int columns;
+  float endChance = 0.04f;  // of each kind of ending, at each step
 
   size_t size() const { return static_cast<size_t>(rows) * columns; }
 };
@@ -20,8 +21,8 @@ class EpisodesTrial : public Trial {
       : backend_(backend),
         grid_(grid),
         rewards_(backend, inputs_.uniform(grid.size(), -1, 2)),
-        terminated_(backend, inputs_.flags(grid.size(), 0.04f)),
-        truncated_(backend, inputs_.flags(grid.size(), 0.04f)) {}
+        terminated_(backend, inputs_.flags(grid.size(), grid.endChance)),
+        truncated_(backend, inputs_.flags(grid.size(), grid.endChance)) {}
 
   Inputs inputs_;
   Backend& backend_;
@@ -38,7 +39,7 @@ class GaeTrial : public EpisodesTrial {
         lastValues_(backend, inputs_.uniform(grid.columns, -3, 3)),
         advantages_(poisoned(backend, grid.size())),
         returns_(poisoned(backend, grid.size())),
-        nonFinite_(backend, std::vector<int32_t>{1}) {
+        alarm_(backend, 1) {
     auto finalValues = inputs_.uniform(grid.size(), -3, 3);
     const auto terminated = terminated_.download(), truncated = truncated_.download();
     for (size_t sample = 0; sample < grid.size(); ++sample) {
@@ -51,7 +52,7 @@ class GaeTrial : public EpisodesTrial {
   void run() override {
     backend_.enqueue(Gae{grid_.rows, grid_.columns, rewards_.address(), values_.address(), terminated_.address(),
                          truncated_.address(), finalValues_.address(), lastValues_.address(), kGamma, kLambda,
-                         advantages_.address(), returns_.address(), nonFinite_.address()});
+                         advantages_.address(), returns_.address(), alarm_.address()});
   }
 
   double check() override {
@@ -73,18 +74,13 @@ class GaeTrial : public EpisodesTrial {
     Discrepancy discrepancy;
     discrepancy.compare(advantages_.download(), advantages);
     discrepancy.compare(returns_.download(), returns);
-    discrepancy.require(nonFinite_.get() == 0);
-
-    rewards_.upload(std::vector<float>{NAN}, grid_.size() / 2);
-    run();
-    discrepancy.require(nonFinite_.get() == 1);
-    rewards_.upload(rewards);
+    discrepancy.require(raisesAlarm(alarm_, rewards_, grid_.size() / 2, NAN));
     return discrepancy.worst();
   }
 
  private:
   Buffer<float> values_, finalValues_, lastValues_, advantages_, returns_;
-  Buffer<int32_t> nonFinite_;
+  Buffer<int32_t> alarm_;
 };
 
 class TrackEpisodesTrial : public EpisodesTrial {
@@ -219,14 +215,19 @@ class ScaleRewardsTrial : public EpisodesTrial {
 }  // namespace
 
 void addRolloutCases(std::vector<Case>& cases) {
-  for (const Grid& grid : {Grid{1, 1}, Grid{1000, 1}, Grid{33, 17}, Grid{130, 531}}) {
+  for (const Grid& grid : {Grid{1, 1}, Grid{1000, 1}, Grid{33, 17}, Grid{130, 531}, Grid{9001, 3}}) {
     const std::string shape = text(grid.rows, " x ", grid.columns);
     cases.push_back(makeCase<GaeTrial>("gae " + shape, Use::selfTest, kTolerance, grid));
     cases.push_back(makeCase<TrackEpisodesTrial>("track episodes " + shape, Use::selfTest, kTolerance, grid));
     cases.push_back(makeCase<MomentsTrial>("moments " + shape, Use::selfTest, kTolerance, grid));
     cases.push_back(makeCase<ScaleRewardsTrial>("scale rewards " + shape, Use::selfTest, kTolerance, grid));
   }
+  // Unbroken episodes carry an advantage across every seam of a scan.
+  for (const Grid& grid : {Grid{40001, 1, 0}, Grid{2100, 37, 0}}) {
+    cases.push_back(makeCase<GaeTrial>(text("gae ", grid.rows, " x ", grid.columns), Use::selfTest, kTolerance, grid));
+  }
   cases.push_back(makeCase<GaeTrial>("gae 1024 x 4096", Use::benchmark, kTolerance, Grid{1024, 4096}));
+  cases.push_back(makeCase<GaeTrial>("gae 4194304 x 1", Use::benchmark, kTolerance, Grid{4194304, 1}));
 }
 
 }  // namespace whorl::checks

@@ -76,19 +76,22 @@ struct Selection {
 
 class TopKTrial : public Trial {
  public:
-  TopKTrial(Backend& backend, const Selection& selection) : backend_(backend), indices_(backend, selection.count) {
+  TopKTrial(Backend& backend, const Selection& selection)
+      : backend_(backend), indices_(backend, selection.count), alarm_(backend, 1) {
     Inputs inputs;
     auto scores = inputs.uniform(selection.size, -0.25f * selection.size, 0.25f * selection.size);
     for (float& score : scores) score = std::round(score);  // many ties, and zeros of both signs
     scores[inputs.below(selection.size)] = -INFINITY;
+    const auto mask = inputs.flags(selection.masked ? selection.size : 0, 0.5f);
+    if (selection.masked) scores[std::find(mask.begin(), mask.end(), 0) - mask.begin()] = NAN;
     scores_ = Buffer(backend, scores);
-    mask_ = Buffer(backend, inputs.flags(selection.masked ? selection.size : 0, 0.5f));
+    mask_ = Buffer(backend, mask);
     bytes = static_cast<double>(scores_.bytes() + mask_.bytes());
   }
 
   void run() override {
     backend_.enqueue(TopK{static_cast<int>(scores_.size()), scores_.address(), mask_.address(),
-                          static_cast<int>(indices_.size()), indices_.address()});
+                          static_cast<int>(indices_.size()), indices_.address(), alarm_.address()});
   }
 
   double check() override {
@@ -101,14 +104,14 @@ class TopKTrial : public Trial {
     }
     std::stable_sort(ranked.begin(), ranked.end(), [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
     ranked.resize(indices_.size(), -1);
-    return indices_.download() == ranked ? 0 : INFINITY;
+    return indices_.download() == ranked && raisesAlarm(alarm_, scores_, ranked[0], NAN) ? 0 : INFINITY;
   }
 
  private:
   Backend& backend_;
   Buffer<float> scores_;
   Buffer<uint8_t> mask_;
-  Buffer<int32_t> indices_;
+  Buffer<int32_t> indices_, alarm_;
 };
 
 }  // namespace
@@ -121,12 +124,12 @@ void addTokenCases(std::vector<Case>& cases) {
     cases.push_back(makeCase<TopKTrial>(text("top ", shape.count, " of ", shape.size, shape.masked ? ", masked" : ""),
                                         use, 0, shape));
   };
-  for (const Logits& shape :
-       {Logits{2, 1, 1, false}, Logits{7, 15, 0.7, true}, Logits{6, 1041, 2, true}, Logits{33, 5003, 0.1, true}}) {
+  for (const Logits& shape : {Logits{2, 1, 1, false}, Logits{7, 15, 0.7, true}, Logits{6, 1041, 2, true},
+                              Logits{33, 5003, 0.1, true}, Logits{6, 20001, 1, true}}) {
     addEntropy(shape, Use::selfTest);
   }
-  for (const Selection& shape :
-       {Selection{1, 1, false}, Selection{37, 37, true}, Selection{1000, 7, false}, Selection{20011, 300, true}}) {
+  for (const Selection& shape : {Selection{1, 1, false}, Selection{37, 37, true}, Selection{1000, 7, false},
+                                 Selection{20011, 300, true}, Selection{5003, 5000, false}}) {
     addTopK(shape, Use::selfTest);
   }
   addEntropy({512, 151936, 1, false}, Use::benchmark);

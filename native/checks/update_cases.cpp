@@ -355,6 +355,8 @@ void addUpdateCases(std::vector<Case>& cases) {
     addGradient({spec, 71, true}, Use::selfTest);
     addGradient({spec, 397, false}, Use::selfTest);
   }
+  addGradient({tooWideForSharedMemory(), 101, true}, Use::selfTest);
+  addGradient({{.observationSize = 2, .hidden = {3}, .continuous = 1}, kMoreRowsThanBlocks / 2, false}, Use::selfTest);
   for (const Step& step : {Step{16, 0}, Step{4112, 0.5f}, Step{70000, 5}}) {
     cases.push_back(makeCase<AdamTrial>(text("adam ", step.count, ", norm limit ", step.maxGradNorm), Use::selfTest,
                                         kTolerance, step));
@@ -362,6 +364,7 @@ void addUpdateCases(std::vector<Case>& cases) {
   const ModelSpec cartPole{.observationSize = 4, .hidden = {64, 64}, .choices = {2}};
   addGradient({cartPole, 64, false}, Use::benchmark);
   addGradient({cartPole, 512, false}, Use::benchmark);
+  addGradient({cartPole, 32768, false}, Use::benchmark);
   addGradient({{.observationSize = 3, .hidden = {64, 64}, .activation = Activation::relu, .continuous = 1}, 256, false},
               Use::benchmark);
   cases.push_back(makeCase<AdamTrial>("adam 9216", Use::benchmark, kTolerance, Step{9216, 0.5f}));

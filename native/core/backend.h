@@ -2,10 +2,23 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
+#include <memory>
 
 #include "core/operations.h"
 
 namespace whorl {
+
+enum class Fill { zeros, none };
+
+// A list of operations that is enqueued again and again. A backend may record it, and replay the
+// record without calling `enqueueAll`. So that must enqueue the same operations with the same arguments
+// every time, and may not allocate, upload, download or wait.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+  virtual void play(const std::function<void()>& enqueueAll) { enqueueAll(); }
+};
 
 // A device: its memory, and the operations that models and trainers are written in. Operations run
 // in the order they are enqueued and return nothing; the host sees results through download().
@@ -14,11 +27,12 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Zeroed and 64-byte aligned. Use Buffer, which releases it.
-  virtual void* allocate(size_t bytes) = 0;
+  // 64-byte aligned. Use Buffer, which releases it.
+  virtual void* allocate(size_t bytes, Fill fill) = 0;
   virtual void release(void* address, size_t bytes) noexcept = 0;
   virtual size_t allocatedBytes() const = 0;
 
+  // Has read `host` by the time it returns.
   virtual void upload(void* target, const void* host, size_t bytes) = 0;
   // Waits for everything enqueued before it.
   virtual void download(void* host, const void* source, size_t bytes) = 0;
@@ -42,10 +56,16 @@ class Backend {
   virtual void enqueue(const TokenEntropy&) = 0;
   virtual void enqueue(const TopK&) = 0;
 
+  // The backend must outlive it.
+  virtual std::unique_ptr<Routine> newRoutine() { return std::make_unique<Routine>(); }
+
   // Until resume(), operations may stop short and leave their outputs undefined.
-  void interrupt() { interrupted_.store(true, std::memory_order_relaxed); }
-  void resume() { interrupted_.store(false, std::memory_order_relaxed); }
+  void interrupt() { setInterrupted(true); }
+  void resume() { setInterrupted(false); }
   bool interrupted() const { return interrupted_.load(std::memory_order_relaxed); }
+
+ protected:
+  virtual void setInterrupted(bool value) noexcept { interrupted_.store(value, std::memory_order_relaxed); }
 
  private:
   std::atomic<bool> interrupted_{false};

@@ -9,16 +9,18 @@
 
 namespace whorl {
 
-// An array in a backend's memory, zeroed at first. The backend must outlive it.
+// An array in a backend's memory. The backend must outlive it.
 template <class T>
 class Buffer {
  public:
   Buffer() = default;
 
-  Buffer(Backend& backend, size_t size)
-      : backend_(&backend), size_(size), data_(size ? static_cast<T*>(backend.allocate(bytes())) : nullptr) {}
+  Buffer(Backend& backend, size_t size, Fill fill = Fill::zeros)
+      : backend_(&backend), size_(size), data_(size ? static_cast<T*>(backend.allocate(bytes(), fill)) : nullptr) {}
 
-  Buffer(Backend& backend, const std::vector<T>& values) : Buffer(backend, values.size()) { upload(values); }
+  Buffer(Backend& backend, const std::vector<T>& values) : Buffer(backend, values.size(), Fill::none) {
+    upload(values);
+  }
 
   Buffer(Buffer&& other) noexcept { swap(other); }
 

@@ -24,6 +24,21 @@ std::string text(const Parts&... parts) {
   return joined.str();
 }
 
+inline size_t megabytes(size_t bytes) { return (bytes + 999999) / 1000000; }
+
+class OutOfMemory : public Error {
+ public:
+  // `shortage` goes on from the megabytes, as in "of memory are needed, and ...".
+  OutOfMemory(size_t neededBytes, const std::string& shortage)
+      : Error("OUT_OF_MEMORY", text("At least ", megabytes(neededBytes), " MB ", shortage)), shortage_(shortage) {}
+
+  // For a caller who knows what the allocations after the failed one would have come to.
+  OutOfMemory needing(size_t bytes) const { return {bytes, shortage_}; }
+
+ private:
+  std::string shortage_;
+};
+
 template <class Actual>
 Error invalidArgument(const std::string& parameter, const std::string& expected, const Actual& actual) {
   return Error("INVALID_ARGUMENT", text(parameter, " must be ", expected, "; got ", actual));

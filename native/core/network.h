@@ -49,14 +49,18 @@ struct Network {
   int end;
 };
 
-// Networks see (observation - shift) * scale, clipped; or the raw observation when these are null.
+// Normalised observations and rewards are clipped to this many deviations.
+constexpr float kNormalizedLimit = 10;
+
+// What networks see of an observation. When these are null, they see it raw.
 struct InputScaling {
   const float* shift = nullptr;
   const float* scale = nullptr;
-};
 
-// Normalised observations and rewards are clipped to this many deviations.
-constexpr float kNormalizedLimit = 10;
+  WHORL_PORTABLE float apply(float value, int input) const {
+    return shift ? clamp((value - shift[input]) * scale[input], -kNormalizedLimit, kNormalizedLimit) : value;
+  }
+};
 
 // Actions are stored as floats of `dimensions` each; a discrete choice is its index.
 struct ActionLayout {

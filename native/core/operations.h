@@ -3,12 +3,17 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/moments.h"
 #include "core/network.h"
 #include "core/random.h"
+#include "core/sampling.h"
 
 // The arguments of every Backend operation. Each is plain data that a device kernel can take by
 // value, and every pointer is an address in the backend's memory. Whatever changes from one update
 // to the next is read through a pointer, so a backend may record an update once and replay it.
+//
+// An `alarm` is optional. It is set to 1 when the operation meets bad input, whose outputs are then
+// undefined, and is otherwise left alone.
 namespace whorl {
 
 struct UpdateSettings {
@@ -19,14 +24,15 @@ struct UpdateSettings {
 
 // ---- Networks
 
+// Either network or both: one whose outputs are null is left out.
 struct Forward {
-  Network network;
-  const float* parameters;
-  InputScaling scaling;
+  ModelView model;
   int rows;
-  const float* inputs;            // [row][input]
+  const float* observations;      // [row][input]
   const uint8_t* only = nullptr;  // when set, rows flagged zero are neither read nor written
-  float* outputs;                 // [row][output]
+  float* policy = nullptr;        // [row][output]
+  float* values = nullptr;
+  int32_t* alarm = nullptr;  // for an observation that is not finite; not together with `only`
 };
 
 struct Exploration {
@@ -38,6 +44,11 @@ struct Exploration {
 
   WHORL_PORTABLE uint64_t keyAt(int64_t step) const {
     return childKey(childKey(key, update ? update->index : 0), step);
+  }
+
+  // `stepKey` is from keyAt(), and the mask and the noise are this row's own.
+  WHORL_PORTABLE ActionDraw draw(uint64_t stepKey, uint64_t row, const uint8_t* mask, float* rowNoise) const {
+    return {Random(childKey(stepKey, row)), deterministic, mask, correlation, rowNoise};
   }
 };
 
@@ -52,6 +63,14 @@ struct Act {
   float* actions;
   float* logProbs;
 };
+
+// Ends an Act for one row.
+WHORL_PORTABLE void storeAction(const Act& op, uint64_t stepKey, size_t row, PolicyOutputs outputs) {
+  const size_t first = row * op.model.actions.dimensions;
+  const uint8_t* mask = op.masks ? op.masks + row * op.model.actor.head.outputs : nullptr;
+  float* noise = op.exploration.noise ? op.exploration.noise + first : nullptr;
+  op.logProbs[row] = drawAction(op.model, outputs, op.exploration.draw(stepKey, row, mask, noise), op.actions + first);
+}
 
 // ---- Rollouts
 
@@ -96,6 +115,12 @@ struct EpisodeTotals {
   double count;
   double total;
   double length;
+
+  WHORL_PORTABLE void add(const EpisodeTotals& other) {
+    count += other.count;
+    total += other.total;
+    length += other.length;
+  }
 };
 
 // Carries each environment's episode through a rollout and sums the episodes that ended.
@@ -112,6 +137,19 @@ struct TrackEpisodes {
   EpisodeTotals* finished;
 };
 
+// One sample of a TrackEpisodes.
+WHORL_PORTABLE void trackSample(const TrackEpisodes& op, size_t sample, RunningEpisode& episode,
+                                EpisodeTotals& finished) {
+  if (op.skipped && op.skipped[sample]) return;
+  episode.total += op.rewards[sample];
+  episode.length += 1;
+  episode.discounted = episode.discounted * op.gamma + op.rewards[sample];
+  op.discountedReturns[sample] = static_cast<float>(episode.discounted);
+  if (!op.terminated[sample] && !op.truncated[sample]) return;
+  finished.add({1, episode.total, episode.length});
+  episode = {};
+}
+
 // Merges rows into running moments, stored as the count, each column's mean, and each column's
 // population variance.
 struct AddMoments {
@@ -126,7 +164,20 @@ struct AddMoments {
 
 WHORL_PORTABLE constexpr int momentsSize(int columns) { return 1 + 2 * columns; }
 
-constexpr double kVarianceFloor = 1e-8;
+// Ends an AddMoments for one column, which had `before` rows. The caller stores the new count.
+WHORL_PORTABLE void mergeColumn(const AddMoments& op, int column, double before, const Moments& added) {
+  constexpr double kVarianceFloor = 1e-8;
+  double &mean = op.moments[1 + column], &variance = op.moments[1 + op.columns + column];
+  if (added.count > 0) {
+    Moments all{before, mean, variance * before};
+    all.add(added);
+    mean = all.mean;
+    variance = all.spread / all.count;
+  }
+  if (op.shift) op.shift[column] = static_cast<float>(mean);
+  if (op.scale)
+    op.scale[column] = before + added.count > 0 ? static_cast<float>(1 / sqrt(variance + kVarianceFloor)) : 1;
+}
 
 // Multiplies in place and clips to kNormalizedLimit.
 struct ScaleRewards {
@@ -148,7 +199,7 @@ struct Gae {
   float lambda;
   float* advantages;
   float* returns;
-  int32_t* nonFinite = nullptr;  // when set, receives whether any advantage is NaN or infinite
+  int32_t* alarm = nullptr;  // for an advantage that is not finite
 };
 
 // ---- Optimisation
@@ -158,8 +209,14 @@ struct AdvantageScaling {
   float scale;
 };
 
-// Shuffles the samples and measures the advantages of each minibatch. A minibatch of one has no
-// deviation, and is left unscaled.
+// A minibatch of one has no deviation, and is left unscaled.
+WHORL_PORTABLE AdvantageScaling standardizing(const Moments& advantages) {
+  if (advantages.count == 1) return {0, 1};
+  const double deviation = sqrt(advantages.spread / (advantages.count - 1));
+  return {static_cast<float>(advantages.mean), static_cast<float>(1 / (deviation + 1e-8))};
+}
+
+// Shuffles the samples and measures the advantages of each minibatch.
 struct PlanEpoch {
   uint64_t key;
   const UpdateSettings* update;
@@ -170,6 +227,8 @@ struct PlanEpoch {
   const float* advantages;
   int32_t* order;
   AdvantageScaling* scalings;  // per minibatch
+
+  WHORL_PORTABLE Permutation permutation() const { return {childKey(childKey(key, update->index), epoch), samples}; }
 };
 
 struct LossTerms {
@@ -188,7 +247,7 @@ struct LossTerms {
   }
 };
 
-enum class Halt : int32_t { no, targetKl, policyNotFinite, valueNotFinite };
+enum class Halt : int32_t { no, targetKl, policyNotFinite, valueNotFinite, interrupted };
 
 // How an update is going. Once it has halted, PpoGradient and Adam do nothing.
 struct Progress {
@@ -257,14 +316,21 @@ struct Adam {
 
 // What is the same for every parameter of an Adam step.
 struct AdamFactors {
-  float clip;
+  float firstDecay;
+  float secondDecay;
+  float firstGain;  // with the clipping, like the next
+  float rootSecondGain;
   float stepSize;
   float rootCorrection;
 
   WHORL_PORTABLE explicit AdamFactors(const Adam& op) {
     const double step = *op.steps + 1;
     const double ratio = op.maxGradNorm / (op.progress->norm + 1e-6);
-    clip = op.maxGradNorm > 0 && ratio < 1 ? static_cast<float>(ratio) : 1;
+    const float clip = op.maxGradNorm > 0 && ratio < 1 ? static_cast<float>(ratio) : 1;
+    firstDecay = static_cast<float>(op.beta1);
+    secondDecay = static_cast<float>(op.beta2);
+    firstGain = static_cast<float>((1 - op.beta1) * clip);
+    rootSecondGain = static_cast<float>(sqrt(1 - op.beta2) * clip);
     stepSize = static_cast<float>(op.update->learningRate / (1 - pow(op.beta1, step)));
     rootCorrection = static_cast<float>(1 / sqrt(1 - pow(op.beta2, step)));
   }
@@ -283,13 +349,14 @@ struct TokenEntropy {
   float* logprob = nullptr;
 };
 
-// The indices of the highest scores, best first, with ties to the lower index. No score is NaN.
+// The indices of the highest scores, best first, with ties to the lower index.
 struct TopK {
   int size;
   const float* scores;
   const uint8_t* mask = nullptr;
   int count;
-  int32_t* indices;  // `count` entries; -1 once the eligible scores run out
+  int32_t* indices;          // `count` entries; -1 once the eligible scores run out
+  int32_t* alarm = nullptr;  // for an eligible score that is NaN
 };
 
 }  // namespace whorl

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstring>
+
 // Marks code that every backend compiles from the same source.
 #ifdef __CUDACC__
 #define WHORL_PORTABLE __host__ __device__ inline
@@ -24,6 +26,15 @@ WHORL_PORTABLE constexpr T roundUp(T value, T multiple) {
 template <class T>
 WHORL_PORTABLE constexpr T clamp(T value, T low, T high) {
   return value < low ? low : value > high ? high : value;
+}
+
+// std::bit_cast, which device code lacks.
+template <class To, class From>
+WHORL_PORTABLE To sameBits(const From& value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  memcpy(static_cast<void*>(&result), &value, sizeof result);
+  return result;
 }
 
 }  // namespace whorl

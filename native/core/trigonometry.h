@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "core/portable.h"
 
@@ -36,12 +35,14 @@ WHORL_PORTABLE SineCosine sineCosine(double angle) {
   // A quarter turn in two parts, the first short enough for its multiples to be exact.
   constexpr double kQuarterHigh = 0x1.921fb544p0, kQuarterLow = 0x1.0b4611a626331p-34;
   const double shifted = angle * (2 / kPi) + kRounder, quarters = shifted - kRounder;
-  uint64_t quadrant;
-  std::memcpy(&quadrant, &shifted, sizeof quadrant);
+  const auto quadrant = sameBits<uint64_t>(shifted);
   const double rest = angle - quarters * kQuarterHigh - quarters * kQuarterLow;
-  const double sine = rest * taylorTail<1, 15>(rest * rest), cosine = taylorTail<0, 14>(rest * rest);
-  const double cycle[4] = {sine, cosine, -sine, -cosine};
-  return {cycle[quadrant & 3], cycle[(quadrant + 1) & 3]};
+  const auto sine = sameBits<uint64_t>(rest * taylorTail<1, 15>(rest * rest));
+  const auto cosine = sameBits<uint64_t>(taylorTail<0, 14>(rest * rest));
+  // Odd quadrants swap the two, and every second quadrant flips a sign. A table would not stay in a GPU's registers.
+  const uint64_t swap = (sine ^ cosine) & -(quadrant & 1);
+  return {sameBits<double>(sine ^ swap ^ ((quadrant & 2) << 62)),
+          sameBits<double>(cosine ^ swap ^ (((quadrant + 1) & 2) << 62))};
 }
 
 // To [-pi, pi].

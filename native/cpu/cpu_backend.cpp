@@ -34,13 +34,10 @@ CpuBackend::CpuBackend(const CpuConfig& config)
 
 // calloc leaves pages that are never written out of the resident set. It cannot align, so the byte
 // before each block says how far the block was moved.
-void* CpuBackend::allocate(size_t bytes) {
+void* CpuBackend::allocate(size_t bytes, Fill) {
   auto* block =
       bytes <= memoryLimit_ - allocated_ ? static_cast<uint8_t*>(std::calloc(bytes + kAlignment, 1)) : nullptr;
-  if (!block) {
-    throw Error("OUT_OF_MEMORY", text("At least ", divideUp<size_t>(allocated_ + bytes, 1000000),
-                                      " MB of memory are needed, which is more than this process can have"));
-  }
+  if (!block) throw OutOfMemory(allocated_ + bytes, "of memory are needed, which is more than this process can have");
   allocated_ += bytes;
   const size_t offset = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
   block[offset - 1] = static_cast<uint8_t>(offset);

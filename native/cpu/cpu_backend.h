@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuConfig& config);
 
-  void* allocate(size_t bytes) override;
+  void* allocate(size_t bytes, Fill) override;
   void release(void* address, size_t bytes) noexcept override;
   size_t allocatedBytes() const override { return allocated_; }
 
@@ -53,6 +53,8 @@ class CpuBackend final : public Backend {
 
  private:
   enum class Pass { forward, backward };
+
+  void forward(const Forward& op, const Network& network, float* outputs);
 
   // Makes sure that each lane which `tasks` tasks can use has room for a pass through the network.
   void reserveActivations(const Network& network, Pass pass, int tasks);

@@ -1,4 +1,3 @@
-#include "core/sampling.h"
 #include "cpu/cpu_backend.h"
 #include "envs/builtin.h"
 
@@ -7,15 +6,27 @@ namespace {
 
 double multiplyAdds(const Network& network, double rows) { return rows * (network.end - network.begin); }
 
+bool allFinite(const float* values, size_t count) {
+  int suspect = 0;  // gathered without a branch, so that the loop vectorises
+  for (size_t index = 0; index < count; ++index) suspect |= values[index] - values[index] != 0;
+  return !suspect;
+}
+
 }  // namespace
 
 void CpuBackend::enqueue(const Forward& op) {
-  const int outputs = op.network.head.outputs;
+  if (op.alarm && !allFinite(op.observations, static_cast<size_t>(op.rows) * op.model.actor.inputs)) *op.alarm = 1;
+  if (op.policy) forward(op, op.model.actor, op.policy);
+  if (op.values) forward(op, op.model.critic, op.values);
+}
+
+void CpuBackend::forward(const Forward& op, const Network& network, float* outputs) {
+  const int width = network.head.outputs;
   const int chunks = divideUp(op.rows, kChunkRows);
-  const int tasks = taskCount(chunks, multiplyAdds(op.network, op.rows));
-  reserveActivations(op.network, Pass::forward, tasks);
+  const int tasks = taskCount(chunks, multiplyAdds(network, op.rows));
+  reserveActivations(network, Pass::forward, tasks);
   forEachPart(chunks, tasks, [&](int firstChunk, int endChunk, int lane) {
-    const Activations memory = activations(op.network, lane);
+    const Activations memory = activations(network, lane);
     const int end = std::min(endChunk * kChunkRows, op.rows);
     for (int next = firstChunk * kChunkRows; next < end && !interrupted();) {
       int32_t rows[kChunkRows];
@@ -24,10 +35,10 @@ void CpuBackend::enqueue(const Forward& op) {
         if (!op.only || op.only[next]) rows[count++] = next;
       }
       if (count == 0) break;
-      kernels_.forward(op.network, op.parameters, {op.inputs, rows, count, op.scaling}, memory);
+      kernels_.forward(network, op.model.parameters, {op.observations, rows, count, op.model.scaling}, memory);
       for (int row = 0; row < count; ++row) {
-        float* target = op.outputs + static_cast<size_t>(rows[row]) * outputs;
-        for (int output = 0; output < outputs; ++output) target[output] = memory.outputs[output * kChunkRows + row];
+        float* target = outputs + static_cast<size_t>(rows[row]) * width;
+        for (int output = 0; output < width; ++output) target[output] = memory.outputs[output * kChunkRows + row];
       }
     }
   });
@@ -35,9 +46,7 @@ void CpuBackend::enqueue(const Forward& op) {
 
 void CpuBackend::enqueue(const Act& op) {
   const Network& actor = op.model.actor;
-  const Exploration& exploration = op.exploration;
-  const size_t dimensions = op.model.actions.dimensions;
-  const uint64_t stepKey = exploration.keyAt(op.step);
+  const uint64_t stepKey = op.exploration.keyAt(op.step);
   const int chunks = divideUp(op.rows, kChunkRows);
   const int tasks = taskCount(chunks, multiplyAdds(actor, op.rows));
   reserveActivations(actor, Pass::forward, tasks);
@@ -48,18 +57,7 @@ void CpuBackend::enqueue(const Act& op) {
       const int count = std::min(kChunkRows, op.rows - chunk * kChunkRows);
       const Chunk inputs{op.observations + first * actor.inputs, nullptr, count, op.model.scaling};
       kernels_.forward(actor, op.model.parameters, inputs, memory);
-      for (int index = 0; index < count; ++index) {
-        const size_t row = first + index;
-        const ActionDraw draw{
-            .random = Random(childKey(stepKey, row)),
-            .deterministic = exploration.deterministic,
-            .mask = op.masks ? op.masks + row * actor.head.outputs : nullptr,
-            .correlation = exploration.correlation,
-            .noise = exploration.noise ? exploration.noise + row * dimensions : nullptr,
-        };
-        op.logProbs[row] =
-            drawAction(op.model, {memory.outputs + index, kChunkRows}, draw, op.actions + row * dimensions);
-      }
+      for (int row = 0; row < count; ++row) storeAction(op, stepKey, first + row, {memory.outputs + row, kChunkRows});
     }
   });
 }
@@ -94,13 +92,8 @@ void CpuBackend::enqueue(const Simulate& op) {
         const uint64_t stepKey = exploration.keyAt(step);
         for (int row = 0; row < count; ++row) {
           const size_t sample = static_cast<size_t>(step) * rollout.envs + first + row;
-          const ActionDraw draw{
-              .random = Random(childKey(stepKey, first + row)),
-              .deterministic = exploration.deterministic,
-              .mask = nullptr,
-              .correlation = exploration.correlation,
-              .noise = exploration.noise ? noise + row : nullptr,
-          };
+          const ActionDraw draw =
+              exploration.draw(stepKey, first + row, nullptr, exploration.noise ? noise + row : nullptr);
           rollout.logProbs[sample] =
               drawAction(op.model, {memory.outputs + row, kChunkRows}, draw, rollout.actions + sample);
         }

@@ -8,19 +8,7 @@ void CpuBackend::enqueue(const TrackEpisodes& op) {
   EpisodeTotals finished{};
   size_t sample = 0;
   for (int step = 0; step < op.steps && !interrupted(); ++step) {
-    for (int env = 0; env < op.envs; ++env, ++sample) {
-      if (op.skipped && op.skipped[sample]) continue;
-      RunningEpisode& episode = op.running[env];
-      episode.total += op.rewards[sample];
-      episode.length += 1;
-      episode.discounted = episode.discounted * op.gamma + op.rewards[sample];
-      op.discountedReturns[sample] = static_cast<float>(episode.discounted);
-      if (!op.terminated[sample] && !op.truncated[sample]) continue;
-      finished.count += 1;
-      finished.total += episode.total;
-      finished.length += episode.length;
-      episode = {};
-    }
+    for (int env = 0; env < op.envs; ++env, ++sample) trackSample(op, sample, op.running[env], finished);
   }
   *op.finished = finished;
 }
@@ -31,7 +19,6 @@ void CpuBackend::enqueue(const AddMoments& op) {
   double* const squares = sums + columns;
   std::fill_n(sums, 2 * columns, 0.0);
 
-  // Sums of distances from the first row lose nothing to a large mean.
   const float* origin = nullptr;
   double added = 0;
   for (int row = 0; row < op.rows && !interrupted(); ++row) {
@@ -46,21 +33,11 @@ void CpuBackend::enqueue(const AddMoments& op) {
     }
   }
 
-  const double before = op.moments[0], total = before + added;
-  op.moments[0] = total;
-  for (size_t column = 0; column < columns; ++column) {
-    double& mean = op.moments[1 + column];
-    double& variance = op.moments[1 + columns + column];
-    if (origin) {
-      // Chan, Golub and LeVeque's merge of two groups' moments.
-      const double gap = origin[column] + sums[column] / added - mean;
-      const double spread = std::max(0.0, squares[column] - sums[column] * sums[column] / added);
-      variance = (variance * before + spread + gap * gap * before * added / total) / total;
-      mean += gap * added / total;
-    }
-    if (op.shift) op.shift[column] = static_cast<float>(mean);
-    if (op.scale) op.scale[column] = total > 0 ? static_cast<float>(1 / std::sqrt(variance + kVarianceFloor)) : 1;
+  for (int column = 0; column < op.columns; ++column) {
+    mergeColumn(op, column, op.moments[0],
+                momentsAround(origin ? origin[column] : 0, added, sums[column], squares[column]));
   }
+  op.moments[0] += added;
 }
 
 void CpuBackend::enqueue(const ScaleRewards& op) {
@@ -79,7 +56,7 @@ void CpuBackend::enqueue(const Gae& op) {
   forEachPart(bands, tasks, [&](int firstBand, int endBand, int) {
     if (!kernels_.gae(op, firstBand * kEnvsPerBand, std::min(endBand * kEnvsPerBand, op.envs))) finite = false;
   });
-  if (op.nonFinite) *op.nonFinite = !finite;
+  if (op.alarm && !finite) *op.alarm = 1;
 }
 
 }  // namespace whorl::cpu

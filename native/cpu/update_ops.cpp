@@ -30,7 +30,7 @@ struct alignas(64) Apart {
 }  // namespace
 
 void CpuBackend::enqueue(const PlanEpoch& op) {
-  const Permutation permutation(childKey(childKey(op.key, op.update->index), op.epoch), op.samples);
+  const Permutation permutation = op.permutation();
   const int minibatches = divideUp(op.samples, op.minibatchSize);
   forEachPart(minibatches, taskCount(minibatches, 300.0 * op.samples), [&](int first, int end, int) {
     for (int minibatch = first; minibatch < end && !interrupted(); ++minibatch) {
@@ -40,17 +40,9 @@ void CpuBackend::enqueue(const PlanEpoch& op) {
       for (int row = 0; row < rows; ++row) order[row] = permutation[begin + row];
       for (int row = 0; op.subset && row < rows; ++row) order[row] = op.subset[order[row]];
 
-      const double origin = op.advantages[order[0]];
-      double sum = 0, squares = 0;
-      for (int row = 0; row < rows; ++row) {
-        const double distance = op.advantages[order[row]] - origin;
-        sum += distance;
-        squares += distance * distance;
-      }
-      op.scalings[minibatch] = {0, 1};
-      if (rows == 1) continue;
-      const double deviation = std::sqrt(std::max(0.0, squares - sum * sum / rows) / (rows - 1));
-      op.scalings[minibatch] = {static_cast<float>(origin + sum / rows), static_cast<float>(1 / (deviation + 1e-8))};
+      MomentsSum advantages;
+      for (int row = 0; row < rows; ++row) advantages.add(op.advantages[order[row]]);
+      op.scalings[minibatch] = standardizing(advantages.moments());
     }
   });
 }

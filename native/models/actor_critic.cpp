@@ -67,7 +67,7 @@ void ActorCritic::forEachDense(const Visit& visit) const {
   forEachLayer(view_.critic, visitLayer);
 }
 
-ActorCritic::ActorCritic(Backend& backend, const ModelSpec& spec) : backend_(backend), spec_(spec) {
+ActorCritic::ActorCritic(Backend& backend, const ModelSpec& spec) : spec_(spec) {
   const int64_t outputs = std::accumulate(spec.choices.begin(), spec.choices.end(), int64_t{spec.continuous});
   if (outputs < 1 || outputs > limits::kPolicyOutputs) {
     throw invalidArgument("actionSpace", text("from 1 to ", limits::kPolicyOutputs, " choices or dimensions in all"),
@@ -115,14 +115,6 @@ std::vector<float> ActorCritic::fromDense(std::span<const float> dense) const {
   std::vector<float> laidOut(parameters_.size());
   forEachDense([&](size_t denseIndex, int index) { laidOut[index] = dense[denseIndex]; });
   return laidOut;
-}
-
-void ActorCritic::policy(int rows, const float* observations, float* outputs) const {
-  backend_.enqueue(Forward{view_.actor, view_.parameters, view_.scaling, rows, observations, nullptr, outputs});
-}
-
-void ActorCritic::values(int rows, const float* observations, float* outputs, const uint8_t* only) const {
-  backend_.enqueue(Forward{view_.critic, view_.parameters, view_.scaling, rows, observations, only, outputs});
 }
 
 }  // namespace whorl

@@ -40,14 +40,10 @@ class ActorCritic {
   std::vector<float> toDense(std::span<const float> laidOut) const;
   std::vector<float> fromDense(std::span<const float> dense) const;
 
-  void policy(int rows, const float* observations, float* outputs) const;
-  void values(int rows, const float* observations, float* outputs, const uint8_t* only = nullptr) const;
-
  private:
   template <class Visit>
   void forEachDense(const Visit& visit) const;
 
-  Backend& backend_;
   ModelSpec spec_;
   ModelView view_{};
   size_t denseSize_ = 0;

@@ -48,6 +48,7 @@ class Ledger {
   // Takes effect at the next rollBack().
   void write(const Entry& entry, const void* values) {
     backend_.upload(entry.committed.address(), values, entry.committed.bytes());
+    backend_.finish();  // read() does not wait
   }
 
  private:

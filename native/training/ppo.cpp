@@ -1,6 +1,7 @@
 #include "training/ppo.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "envs/builtin.h"
@@ -22,7 +23,8 @@ Ppo::Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config)
       advantageScalings_(backend, divideUp(rollout_.samples, config.minibatchSize)),
       settings_(backend, 1),
       report_(backend, 1),
-      ledger_(backend) {
+      ledger_(backend),
+      update_(backend.newRoutine()) {
   if (config.builtin) {
     envStates_ = Buffer(backend, freshStates(*config.builtin, rootKey(config.seed, Purpose::resets), config.envs));
   }
@@ -77,14 +79,20 @@ void Ppo::act(int step, std::span<const float> observations, std::span<const uin
 }
 
 UpdateReport Ppo::learn() {
-  // The scaling holds still during a rollout and moves here, before training, so the policy that
-  // results is the one that was trained, and the probability ratio covers the move.
-  if (model_.normalizer()) {
-    model_.normalizer()->add(rollout_.samples, rollout_.observations.address(), rollout_.skippedOrNull());
-  }
-  digestRewards();
-  estimateAdvantages();
-  return optimize();
+  const RolloutShape shape{rollout_.usable, rollout_.masks.address()};
+  if (std::exchange(updateShape_, shape) != shape) update_ = backend_.newRoutine();
+  update_->play([&] {
+    if (config_.builtin) simulate();
+    // The scaling holds still during a rollout and moves here, before training, so the policy that
+    // results is the one that was trained, and the probability ratio covers the move.
+    if (model_.normalizer()) {
+      model_.normalizer()->add(rollout_.samples, rollout_.observations.address(), rollout_.skippedOrNull());
+    }
+    digestRewards();
+    estimateAdvantages();
+    runEpochs();
+  });
+  return readReport();
 }
 
 void Ppo::measure(const Buffer<float>& values, ScalarMoments& moments) {
@@ -115,9 +123,15 @@ void Ppo::digestRewards() {
 
 // Acting needs no values, so the critic sees the whole rollout here, in one batch.
 void Ppo::estimateAdvantages() {
-  model_.values(rollout_.samples + config_.envs, rollout_.observations.address(), rollout_.values.address());
-  model_.values(rollout_.samples, rollout_.finalObservations.address(), rollout_.finalValues.address(),
-                rollout_.truncated.address());
+  backend_.enqueue(Forward{.model = model_.view(),
+                           .rows = rollout_.samples + config_.envs,
+                           .observations = rollout_.observations.address(),
+                           .values = rollout_.values.address()});
+  backend_.enqueue(Forward{.model = model_.view(),
+                           .rows = rollout_.samples,
+                           .observations = rollout_.finalObservations.address(),
+                           .only = rollout_.truncated.address(),
+                           .values = rollout_.finalValues.address()});
   backend_.enqueue(Gae{.steps = config_.steps,
                        .envs = config_.envs,
                        .rewards = rollout_.rewards.address(),
@@ -135,6 +149,11 @@ void Ppo::estimateAdvantages() {
 }
 
 UpdateReport Ppo::optimize() {
+  runEpochs();
+  return readReport();
+}
+
+void Ppo::runEpochs() {
   const int minibatches = divideUp(rollout_.usable, config_.minibatchSize);
   for (int epoch = 0; epoch < config_.epochs && !backend_.interrupted(); ++epoch) {
     backend_.enqueue(PlanEpoch{.key = rootKey(config_.seed, Purpose::shuffles),
@@ -148,7 +167,9 @@ UpdateReport Ppo::optimize() {
                                .scalings = advantageScalings_.address()});
     for (int minibatch = 0; minibatch < minibatches && !backend_.interrupted(); ++minibatch) descend(minibatch);
   }
+}
 
+UpdateReport Ppo::readReport() const {
   const UpdateReport report = report_.get();
   const Halt halt = report.progress.halt;
   if (!backend_.interrupted() && (halt == Halt::policyNotFinite || halt == Halt::valueNotFinite)) {

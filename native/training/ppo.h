@@ -46,16 +46,16 @@ struct UpdateReport {
   ScalarMoments advantages;
 };
 
-// Proximal policy optimisation. An update is begin(), then either simulate() or act() for each step
-// and rollout().store(), then learn(), and last commit() or rollBack().
+// Proximal policy optimisation. An update is begin(), learn(), and last commit() or rollBack(). A host
+// environment's rollout comes before learn(): act() for each step, and then rollout().store().
 class Ppo {
  public:
   Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config);
 
   void begin(const UpdateSettings& settings);
-  void simulate();
   void act(int step, std::span<const float> observations, std::span<const uint8_t> masks, std::span<float> actions);
-  // Throws if a gradient is not finite. After an interrupt, the report and the state are undefined.
+  // Plays the rollout first, if the environment is built in. Throws if a gradient is not finite. After an
+  // interrupt, the report and the state are undefined.
   UpdateReport learn();
   // The last stage of learn(): the epochs over a rollout whose advantages and returns are in place.
   UpdateReport optimize();
@@ -72,11 +72,22 @@ class Ppo {
   const Buffer<float>& gradient() const { return gradient_; }
 
  private:
+  // All that can make one update's operations differ from the last one's.
+  struct RolloutShape {
+    int usable = 0;
+    const uint8_t* masks = nullptr;
+
+    bool operator==(const RolloutShape&) const = default;
+  };
+
   Exploration exploration() const;
+  void simulate();
   void measure(const Buffer<float>& values, ScalarMoments& moments);
   void digestRewards();
   void estimateAdvantages();
+  void runEpochs();
   void descend(int minibatch);
+  UpdateReport readReport() const;
 
   Backend& backend_;
   const PpoConfig config_;
@@ -93,6 +104,8 @@ class Ppo {
   Buffer<UpdateSettings> settings_;
   Buffer<UpdateReport> report_;
   Ledger ledger_;
+  std::unique_ptr<Routine> update_;
+  RolloutShape updateShape_;
 };
 
 }  // namespace whorl

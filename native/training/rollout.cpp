@@ -47,17 +47,32 @@ void Rollout::storeMasks(int step, std::span<const uint8_t> stepMasks) {
   masks.upload(stepMasks, step * stepMasks.size());
 }
 
+// Neighbouring rows go up together, with the gaps between them, since a GPU pays for each transfer.
+void Rollout::storeFinalObservations(const HostOutcomes& outcomes) {
+  constexpr size_t kStretchFloats = 1 << 16;
+  std::vector<float> stretch;
+  size_t start = 0;
+  std::span<const float> remaining = outcomes.finalObservations;
+  for (int sample = 0; sample < samples && !remaining.empty(); ++sample) {
+    if (!outcomes.truncated[sample]) continue;
+    const size_t offset = sample * observationSize;
+    if (stretch.empty() || offset - start > kStretchFloats) {
+      finalObservations.upload(stretch, start);
+      start = offset;
+    }
+    stretch.resize(offset - start);
+    stretch.insert(stretch.end(), remaining.begin(), remaining.begin() + observationSize);
+    remaining = remaining.subspan(observationSize);
+  }
+  finalObservations.upload(stretch, start);
+}
+
 void Rollout::store(const HostOutcomes& outcomes) {
   rewards.upload(outcomes.rewards);
   terminated.upload(outcomes.terminated);
   truncated.upload(outcomes.truncated);
   observations.upload(outcomes.lastObservations, samples * observationSize);
-  std::span<const float> finals = outcomes.finalObservations;
-  for (int sample = 0; sample < samples && !finals.empty(); ++sample) {
-    if (!outcomes.truncated[sample]) continue;
-    finalObservations.upload(finals.first(observationSize), sample * observationSize);
-    finals = finals.subspan(observationSize);
-  }
+  storeFinalObservations(outcomes);
 
   usable = samples;
   if (outcomes.skipped.empty()) return;

@@ -39,6 +39,9 @@ struct Rollout {
   Buffer<float> values, finalValues, advantages, returns;
   Buffer<uint8_t> masks, terminated, truncated, skipped;
   Buffer<int32_t> subset;
+
+ private:
+  void storeFinalObservations(const HostOutcomes& outcomes);
 };
 
 }  // namespace whorl

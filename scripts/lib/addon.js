@@ -1,6 +1,8 @@
+import { createHash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, renameSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { nvcc } from "./nvcc.js";
 import { isInstalled, root, runPackage } from "./run.js";
 
 const jobs = String(availableParallelism());
@@ -12,17 +14,35 @@ export function gypEnvironment() {
   return { ...process.env, JOBS: jobs, ...(bundled && { npm_config_nodedir: nodedir }) };
 }
 
-/** @param {boolean} strict Whether warnings are errors. */
-function buildWithCmake(strict) {
-  // Not under build/, which node-gyp deletes.
-  const folder = join(root, ".build", strict ? "strict" : "addon");
-  const options = ["--out", folder, "--log-level", "warn", `--CDWHORL_WERROR=${strict ? "ON" : "OFF"}`];
-  runPackage("cmake-js/bin/cmake-js", ["build", ...options, "--parallel", jobs]);
+/**
+ * @param {string} name Of the folder under .build/; node-gyp would delete one under build/.
+ * @param {Record<string, string | boolean>} settings CMake's variables.
+ * @returns {string} The folder.
+ */
+export function buildWithCmake(name, settings) {
+  const folder = join(root, ".build", name);
+  const definitions = Object.entries(settings).map(([key, value]) => `--CD${key}=${value}`);
+  runPackage("cmake-js/bin/cmake-js", [
+    "build",
+    "--out",
+    folder,
+    "--log-level",
+    "warn",
+    ...definitions,
+    "--parallel",
+    jobs,
+  ]);
+  return folder;
+}
 
-  // Replaced by renaming, since a running process may have the old one mapped.
-  const target = join(root, "build/Release/whorl.node");
+/**
+ * Replaces by renaming, since a running process may have the old addon mapped.
+ * @param {string} source
+ * @param {string} target
+ */
+function place(source, target) {
   mkdirSync(dirname(target), { recursive: true });
-  copyFileSync(join(folder, "Release/whorl.node"), `${target}.new`);
+  copyFileSync(source, `${target}.new`);
   renameSync(`${target}.new`, target);
 }
 
@@ -30,8 +50,25 @@ function buildWithGyp() {
   runPackage("node-gyp/bin/node-gyp.js", ["configure", "build", "--loglevel=warn"], { env: gypEnvironment() });
 }
 
-/** Brings build/Release/whorl.node up to date. */
-export function buildAddon({ strict = process.env.CI === "true" } = {}) {
-  if (isInstalled("cmake")) buildWithCmake(strict);
-  else buildWithGyp();
+const inCi = process.env.CI === "true";
+
+/** Brings build/Release/whorl.node up to date. When `strict`, warnings are errors. */
+export function buildAddon({ strict = inCi } = {}) {
+  if (!isInstalled("cmake")) return buildWithGyp();
+  const folder = buildWithCmake(strict ? "strict" : "addon", { WHORL_WERROR: strict });
+  place(join(folder, "Release/whorl.node"), join(root, "build/Release/whorl.node"));
+}
+
+/** Not in build/Release, where node-gyp-build would take it for the CPU's. */
+export const cudaAddon = join(root, "build/cuda/whorl-cuda.node");
+
+/** Brings `cudaAddon` up to date. When `strict`, warnings are errors, and so is a register spill. */
+export function buildCudaAddon({ strict = inCi } = {}) {
+  if (process.platform !== "linux") throw new Error("The CUDA addon builds on Linux only");
+  if (!isInstalled("cmake")) throw new Error("The CUDA addon needs CMake");
+  const settings = { WHORL_CUDA: "nvcc", WHORL_WERROR: strict, CMAKE_CUDA_COMPILER: nvcc() };
+  // A folder for each compiler, since CMake forgets the other settings when that one changes.
+  const compiler = createHash("sha256").update(settings.CMAKE_CUDA_COMPILER).digest("hex").slice(0, 8);
+  const folder = buildWithCmake(`cuda-${compiler}${strict ? "-strict" : ""}`, settings);
+  place(join(folder, "Release/whorl-cuda.node"), cudaAddon);
 }

@@ -1,11 +1,17 @@
 import { Command } from "commander";
 import { refuse } from "../errors.js";
-import { chooseThreads } from "../native/device.js";
-import { instructionSets, type KernelTiming, measureCeiling, timeKernels } from "../native/diagnostics.js";
+import { checkDevice, chooseDevice, chooseThreads, type Device } from "../native/device.js";
+import {
+  instructionSets,
+  type KernelTiming,
+  measureCeiling,
+  measureGpuCeiling,
+  timeKernels,
+} from "../native/diagnostics.js";
 import { PpoTrainer } from "../ppo/trainer.js";
-import { flopsPerStep, measureSpeed, workloads } from "../ppo/workloads.js";
+import { massiveWorkload, measureSpeed, workloadFlopsPerStep, workloads } from "../ppo/workloads.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
-import { jsonFlag, threadsFlag } from "./flags.js";
+import { deviceFlag, jsonFlag, threadsFlag } from "./flags.js";
 import { printResult, table, tell } from "./output.js";
 
 const seconds = { ceiling: 0.3, kernel: 0.2, ppo: 0.8 };
@@ -14,6 +20,7 @@ export function benchCommand(): Command {
   return new Command("bench")
     .description("Time the kernels and PPO, beside what this machine can do at best")
     .argument("[filter]", "only what has this in its name", "")
+    .addOption(deviceFlag("what to measure (default: the CPU)"))
     .addOption(threadsFlag())
     .addOption(jsonFlag())
     .addHelpText("after", "\nExample:\n  whorl bench ppo --threads 1")
@@ -29,27 +36,29 @@ function rateOf({ correct, flopsPerSecond, bytesPerSecond }: KernelTiming): stri
   return bytesPerSecond ? gigabytes(bytesPerSecond) : "";
 }
 
-async function bench(filter: string, flags: { threads?: number; json?: boolean }): Promise<void> {
+async function bench(filter: string, flags: { device?: Device; threads?: number; json?: boolean }): Promise<void> {
   const threads = chooseThreads(flags.threads, "--threads");
   const isa = instructionSets().active;
-  tell(`Measuring with ${isa} on ${threads} thread${threads === 1 ? "" : "s"}...`);
-  const ceilings = {
-    flopsPerSecond: measureCeiling("flops", threads, seconds.ceiling),
-    readBytesPerSecond: measureCeiling("readBytes", threads, seconds.ceiling),
-  };
-  const kernels = [...timeKernels(filter, threads, seconds.kernel)];
+  const { device } = chooseDevice(checkDevice(flags.device ?? "cpu", "--device"), undefined);
+  const onGpu = device === "cuda";
+  tell(`Measuring ${onGpu ? "the GPU" : `with ${isa} on ${threads} thread${threads === 1 ? "" : "s"}`}...`);
+  const [flopsPerSecond, bytesPerSecond] = onGpu
+    ? [measureGpuCeiling("flops", seconds.ceiling), measureGpuCeiling("copyBytes", seconds.ceiling)]
+    : [measureCeiling("flops", threads, seconds.ceiling), measureCeiling("readBytes", threads, seconds.ceiling)];
+  const ceilings = { flopsPerSecond, [onGpu ? "copyBytesPerSecond" : "readBytesPerSecond"]: bytesPerSecond };
+  const kernels = [...timeKernels(device, filter, threads, seconds.kernel)];
   const ppo = [];
-  for (const [name, workload] of Object.entries(workloads)) {
+  for (const [name, workload] of Object.entries(onGpu ? { ...workloads, massive: massiveWorkload } : workloads)) {
     if (!`ppo ${name}`.includes(filter)) continue;
-    using trainer = new PpoTrainer({ ...workload, threads });
+    using trainer = new PpoTrainer({ ...workload, device, threads });
     const stepsPerSecond = await measureSpeed(trainer, seconds.ppo);
-    ppo.push({ name, stepsPerSecond, flopsPerSecond: stepsPerSecond * flopsPerStep(workload) });
+    ppo.push({ name, stepsPerSecond, flopsPerSecond: stepsPerSecond * workloadFlopsPerStep(workload) });
   }
   if (kernels.length + ppo.length === 0) throw refuse("filter", "part of the name of a benchmark", filter);
 
   const rows = [
-    ["ceiling: fused multiply-add", "", gigaflops(ceilings.flopsPerSecond)],
-    ["ceiling: reading memory", "", gigabytes(ceilings.readBytesPerSecond)],
+    ["ceiling: fused multiply-add", "", gigaflops(flopsPerSecond)],
+    [`ceiling: ${onGpu ? "copying" : "reading"} memory`, "", gigabytes(bytesPerSecond)],
     ...kernels.map((kernel) => [kernel.name, `${formatNumber(kernel.seconds * 1e6)} µs`, rateOf(kernel)]),
     ...ppo.map((run) => [
       `ppo ${run.name}`,
@@ -57,6 +66,6 @@ async function bench(filter: string, flags: { threads?: number; json?: boolean }
       gigaflops(run.flopsPerSecond),
     ]),
   ];
-  printResult(flags.json, { isa, threads, ceilings, kernels, ppo }, table(rows));
+  printResult(flags.json, { device, isa, threads, ceilings, kernels, ppo }, table(rows));
   if (kernels.some((kernel) => !kernel.correct)) process.exitCode = 1;
 }

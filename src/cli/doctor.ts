@@ -1,6 +1,7 @@
 import { cpus } from "node:os";
 import { Command } from "commander";
-import { chooseDevice, cudaStatus, type Device } from "../native/device.js";
+import { type CudaStatus, cudaStatus } from "../native/cuda.js";
+import { checkDevice, chooseDevice, type Device } from "../native/device.js";
 import { instructionSets, type SelfTest, selfTest } from "../native/diagnostics.js";
 import { availableCores, memoryLimit } from "../native/machine.js";
 import { deviceFlag, jsonFlag } from "./flags.js";
@@ -10,21 +11,27 @@ export function doctorCommand(): Command {
   return new Command("doctor")
     .description("Report what whorl can use on this machine")
     .option("--self-test", "check every native operation against its reference")
-    .addOption(deviceFlag())
+    .addOption(deviceFlag("what to self-test (default: the CPU)"))
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl doctor --self-test")
+    .addHelpText("after", "\nExample:\n  whorl doctor --self-test --device cuda")
     .action(doctor);
 }
 
-function describeSelfTest({ cases, failures }: SelfTest): string[] {
+function describeCuda({ gpu, reason }: CudaStatus): string {
+  if (!gpu) return `unavailable, since ${reason}`;
+  return `${gpu.name}, ${Math.round(gpu.memoryBytes / 2 ** 30)} GiB, compute capability ${gpu.computeCapability}, driver for CUDA ${gpu.driverCuda}`;
+}
+
+function describeSelfTest({ device, cases, failures }: SelfTest): string[] {
   return [
-    `Self-test: ${cases - failures.length} of ${cases} cases passed`,
+    `Self-test (${device}): ${cases - failures.length} of ${cases} cases passed`,
     ...failures.map(({ name, isa, error }) => `  failed on ${isa}: ${name} (error ${error})`),
   ];
 }
 
 function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }): void {
-  chooseDevice(flags.device, "--device");
+  const { device: tested } = chooseDevice(checkDevice(flags.device ?? "cpu", "--device"), undefined);
+  const cuda = cudaStatus();
   const { active: isa, supported } = instructionSets();
   const report = {
     version: version(),
@@ -37,14 +44,14 @@ function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }):
       threads: availableCores(),
       memoryBytes: memoryLimit(),
     },
-    cuda: cudaStatus(),
-    selfTest: flags.selfTest ? selfTest(availableCores()) : undefined,
+    cuda,
+    selfTest: flags.selfTest ? selfTest(tested, availableCores()) : undefined,
   };
   printResult(flags.json, report, [
     `whorl ${report.version} on Node ${report.node}, ${report.platform}`,
     `CPU: ${report.cpu.model}, ${report.cpu.threads} threads, ${Math.round(report.cpu.memoryBytes / 2 ** 30)} GiB`,
     `Instruction set: ${isa} (WHORL_ISA may be ${supported.join(", ")})`,
-    `CUDA: ${report.cuda.available ? "available" : `unavailable, since ${report.cuda.reason}`}`,
+    `CUDA: ${describeCuda(cuda)}`,
     ...(report.selfTest ? describeSelfTest(report.selfTest) : []),
   ]);
   if (report.selfTest?.passed === false) process.exitCode = 1;

@@ -34,7 +34,9 @@ async function evaluate(path: string, { env: source, episodes, seed, threads, js
   if (json) reserveStandardOutput();
   const inFolder = join(path, runFiles.checkpoint);
   const env = source === undefined ? undefined : await openEnv(source);
-  const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides: { threads } });
+  // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.
+  const overrides = { threads, device: "cpu" } as const;
+  const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides });
   await withTrainer(trainer, async (signal) => {
     const evaluation = await trainer.evaluate({ episodes, seed, signal });
     printResult(json, evaluation, [

@@ -11,6 +11,7 @@ export function wholeNumber(least: number): (text: string) => number {
 }
 
 export const jsonFlag = () => new Option("--json", "print the result as one JSON object");
-export const deviceFlag = () => new Option("--device <name>", "where to run (default: auto)").choices(devices);
+export const deviceFlag = (meaning = "where to run (default: auto)") =>
+  new Option("--device <name>", meaning).choices(devices);
 export const threadsFlag = () =>
   new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));

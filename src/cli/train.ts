@@ -97,6 +97,8 @@ async function train(source: string, flags: Flags): Promise<void> {
   );
   const { folder, trainer } = await prepare(source, flags);
   const checkpoint = join(folder, runFiles.checkpoint);
+  const { device, deviceReason } = trainer;
+  if (logNames.includes("console")) tell(`Training on the ${device === "cuda" ? "GPU" : "CPU"}, since ${deviceReason}`);
 
   const listeners: Listener[] = [autosave(checkpoint), logTo(...logNames.map((name) => loggers[name](folder)))];
   if (!logNames.includes("console")) listeners.push({ onWarning: (message) => tell(`Warning: ${message}`) });
@@ -107,7 +109,7 @@ async function train(source: string, flags: Flags): Promise<void> {
     const evaluation = await trainer.evaluate({ episodes: 100, signal });
     printResult(
       flags.json,
-      { env: source, device: trainer.device, steps, updates, seconds, stepsPerSecond, evaluation, checkpoint },
+      { env: source, device, deviceReason, steps, updates, seconds, stepsPerSecond, evaluation, checkpoint },
       [
         `Trained ${source} to ${formatCount(steps)} steps in ${formatNumber(seconds)} s (${formatCount(stepsPerSecond)} steps/s)`,
         `Evaluation: ${formatEvaluation(evaluation)}`,

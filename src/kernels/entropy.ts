@@ -1,13 +1,16 @@
+import { isFloat32Array } from "node:util/types";
 import { refuseUnknown } from "../checks.js";
 import { addon } from "../native/addon.js";
+import { cudaAddon } from "../native/cuda.js";
 import { availableCores } from "../native/machine.js";
+import { type Anywhere, DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
 
-export interface TokenEntropyOptions {
-  /** Rows of `vocab` logits each. -Infinity rules a token out. */
-  logits: Float32Array;
+export interface TokenEntropyOptions<Logits extends Floats = Float32Array> {
+  /** Rows of `vocab` logits each. -Infinity rules a token out. The work runs where these are. */
+  logits: Logits;
   vocab: number;
   /** One token for each row, whose log probability is returned too. */
-  tokenIds?: Int32Array;
+  tokenIds?: Operand<Int32Array, Logits>;
   /** Divides the logits. Default 1. */
   temperature?: number;
   /** Default: the cores available. */
@@ -17,13 +20,38 @@ export interface TokenEntropyOptions {
 const optionNames = ["logits", "vocab", "tokenIds", "temperature", "threads"] satisfies (keyof TokenEntropyOptions)[];
 
 /** The entropy of each row's softmax, in nats, and the chosen token's log probability, in one pass. */
-export function tokenEntropy(options: TokenEntropyOptions & { tokenIds: Int32Array }): {
-  entropy: Float32Array;
-  logprob: Float32Array;
-};
-export function tokenEntropy(options: TokenEntropyOptions): { entropy: Float32Array; logprob?: Float32Array };
-export function tokenEntropy(options: TokenEntropyOptions): { entropy: Float32Array; logprob?: Float32Array } {
+export function tokenEntropy<Logits extends Floats>(
+  options: TokenEntropyOptions<Logits> & { tokenIds: Anywhere<Int32Array> },
+): { entropy: Like<Logits>; logprob: Like<Logits> };
+export function tokenEntropy<Logits extends Floats>(
+  options: TokenEntropyOptions<Logits>,
+): { entropy: Like<Logits>; logprob?: Like<Logits> };
+export function tokenEntropy(options: TokenEntropyOptions<Floats>): { entropy: Floats; logprob?: Floats } {
   refuseUnknown(options, optionNames);
   const { logits, vocab, tokenIds, temperature = 1, threads = availableCores() } = options;
-  return addon().tokenEntropy(logits, vocab, tokenIds, temperature, threads);
+  // The addon checks the arguments, and refuses any for which this is wrong.
+  const whole = (logits instanceof DeviceArray || isFloat32Array(logits)) && Number.isInteger(vocab) && vocab > 0;
+  const rows = whole ? Math.floor(logits.length / vocab) : 0;
+  const resultsOf = <Results>(make: (length: number) => Results) =>
+    tokenIds === undefined ? { entropy: make(rows) } : { entropy: make(rows), logprob: make(rows) };
+
+  if (logits instanceof DeviceArray) {
+    return onGpu(({ input, output }) => {
+      const results = resultsOf(output);
+      const { entropy, logprob } = results;
+      cudaAddon().tokenEntropy(
+        logits.native,
+        vocab,
+        input(tokenIds),
+        temperature,
+        entropy.native,
+        logprob?.native,
+        threads,
+      );
+      return results;
+    });
+  }
+  const results = resultsOf((length) => new Float32Array(length));
+  addon().tokenEntropy(logits, vocab, tokenIds as Int32Array, temperature, results.entropy, results.logprob, threads);
+  return results;
 }

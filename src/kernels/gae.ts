@@ -1,37 +1,42 @@
 import { isFloat32Array } from "node:util/types";
 import { refuseUnknown } from "../checks.js";
+import { refuse } from "../errors.js";
 import { addon } from "../native/addon.js";
+import { cudaAddon } from "../native/cuda.js";
 import { availableCores } from "../native/machine.js";
+import type { HostArray, SharedCalls } from "../native/types.js";
+import { DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
 
 /** Arrays are time-major: the entry for a step and an environment is at `step * envs + env`. */
-export interface GaeOptions {
+export interface GaeOptions<Rewards extends Floats = Float32Array> {
   steps: number;
   envs: number;
-  rewards: Float32Array;
+  /** The work runs where these are. */
+  rewards: Rewards;
   /** The value of the observation that each step began from. */
-  values: Float32Array;
+  values: Operand<Float32Array, Rewards>;
   /** Non-zero where the step truly ended its episode. It wins over `truncated`. */
-  terminated: Uint8Array;
+  terminated: Operand<Uint8Array, Rewards>;
   /** Non-zero where a time limit cut the episode after the step. Default: nowhere. */
-  truncated?: Uint8Array;
+  truncated?: Operand<Uint8Array, Rewards>;
   /** The value of the episode's last observation; read only where truncated. */
-  finalValues?: Float32Array;
+  finalValues?: Operand<Float32Array, Rewards>;
   /** For each environment, the value of the observation after the last step. */
-  lastValues: Float32Array;
+  lastValues: Operand<Float32Array, Rewards>;
   /** Default 0.99. */
   gamma?: number;
   /** Default 0.95. */
   lambda?: number;
   /** An earlier result, whose arrays are overwritten and returned. */
-  out?: GaeResult;
+  out?: GaeResult<Like<Rewards>>;
   /** Default: the cores available. */
   threads?: number;
 }
 
-export interface GaeResult {
-  advantages: Float32Array;
+export interface GaeResult<Results extends Floats = Float32Array> {
+  advantages: Results;
   /** Advantages plus values: the critic's targets. */
-  returns: Float32Array;
+  returns: Results;
 }
 
 const optionNames = [
@@ -49,28 +54,50 @@ const optionNames = [
   "threads",
 ] satisfies (keyof GaeOptions)[];
 
+const resultNames = ["advantages", "returns"] satisfies (keyof GaeResult)[];
+
 /** Generalised advantage estimation (Schulman et al., 2015), with termination and truncation kept apart. */
-export function computeGae(options: GaeOptions): GaeResult {
+export function computeGae<Rewards extends Floats>(options: GaeOptions<Rewards>): GaeResult<Like<Rewards>>;
+export function computeGae(options: GaeOptions<Floats>): GaeResult<Floats> {
   refuseUnknown(options, optionNames);
-  const { steps, envs, rewards, values, terminated, truncated, finalValues, lastValues } = options;
-  const { gamma = 0.99, lambda = 0.95, threads = availableCores() } = options;
+  const { rewards } = options;
+  if (options.out !== undefined) refuseUnknown(options.out, resultNames, "out");
+
+  if (rewards instanceof DeviceArray) {
+    return onGpu(({ input, output }) => {
+      const { out = { advantages: output(rewards.length), returns: output(rewards.length) } } = options;
+      for (const name of resultNames) {
+        if (!(out[name] instanceof DeviceArray)) throw refuse(`out.${name}`, "a DeviceArray, as rewards is", out[name]);
+      }
+      return run(cudaAddon(), input, options, out);
+    });
+  }
   // Sized by an array that exists, since `steps` and `envs` are not checked yet.
   const size = isFloat32Array(rewards) ? rewards.length : 0;
   const { out = { advantages: new Float32Array(size), returns: new Float32Array(size) } } = options;
-  refuseUnknown(out, ["advantages", "returns"], "out");
-  addon().computeGae(
-    steps,
-    envs,
-    rewards,
-    values,
-    terminated,
-    truncated,
-    finalValues,
-    lastValues,
+  return run(addon(), (array) => array as HostArray, options, out);
+}
+
+function run<Resident>(
+  native: SharedCalls<Resident>,
+  place: (array: unknown) => Resident,
+  options: GaeOptions<Floats>,
+  out: GaeResult<Floats>,
+): GaeResult<Floats> {
+  const { gamma = 0.99, lambda = 0.95, threads = availableCores() } = options;
+  native.computeGae(
+    options.steps,
+    options.envs,
+    place(options.rewards),
+    place(options.values),
+    place(options.terminated),
+    place(options.truncated),
+    place(options.finalValues),
+    place(options.lastValues),
     gamma,
     lambda,
-    out.advantages,
-    out.returns,
+    place(out.advantages),
+    place(out.returns),
     threads,
   );
   return out;

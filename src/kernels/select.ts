@@ -1,13 +1,15 @@
 import { refuseUnknown } from "../checks.js";
 import { addon } from "../native/addon.js";
+import { cudaAddon } from "../native/cuda.js";
+import { DeviceArray, type Floats, type Operand, onGpu, onHost } from "./device-array.js";
 
-export interface SelectTokensOptions {
-  /** Higher is better. */
-  scores: Float32Array;
+export interface SelectTokensOptions<Scores extends Floats = Float32Array> {
+  /** Higher is better. The plain pick runs where these are, and the diverse one on the CPU. */
+  scores: Scores;
   /** How many to pick. Fewer come back when fewer are eligible, and none twice. */
   count: number;
   /** Zero where a token may not be picked. Default: all may. */
-  mask?: Uint8Array;
+  mask?: Operand<Uint8Array, Scores>;
   /**
    * Spreads the picks out. Each group's best `count * upsampling` tokens are pooled; the best of the
    * pool is picked first, and then always the one whose position is furthest from its nearest pick.
@@ -25,11 +27,16 @@ export interface SelectTokensOptions {
 const optionNames = ["scores", "count", "mask", "diverse"] satisfies (keyof SelectTokensOptions)[];
 
 /** The indices of the best tokens, in the order they were picked. Ties go to the earlier token. */
-export function selectTokens(options: SelectTokensOptions): Int32Array {
+export function selectTokens<Scores extends Floats>(options: SelectTokensOptions<Scores>): Int32Array;
+export function selectTokens(options: SelectTokensOptions<Floats>): Int32Array {
   refuseUnknown(options, optionNames);
   const { scores, count, mask, diverse } = options;
-  if (diverse === undefined) return addon().selectTop(scores, count, mask);
+  if (diverse === undefined) {
+    if (scores instanceof DeviceArray)
+      return onGpu(({ input }) => cudaAddon().selectTop(scores.native, count, input(mask)));
+    return addon().selectTop(scores, count, mask as Uint8Array);
+  }
   refuseUnknown(diverse, ["positions", "groups", "upsampling"], "diverse");
   const { positions, groups, upsampling = 2 } = diverse;
-  return addon().selectDiverse(scores, count, mask, positions, groups, upsampling);
+  return addon().selectDiverse(onHost(scores), count, onHost(mask), positions, groups, upsampling);
 }

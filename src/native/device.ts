@@ -1,24 +1,42 @@
 import { type Check, integer, oneOf, withDefault } from "../checks.js";
-import { WhorlError } from "../errors.js";
+import { addon } from "./addon.js";
+import { cudaAddon, cudaStatus } from "./cuda.js";
 import { limits } from "./limits.js";
 import { availableCores } from "./machine.js";
+import type { Addon, CudaAddon } from "./types.js";
 
-/** Where the work runs. "auto" takes the fastest device that is usable. */
+/** Where the work runs. "auto" takes the GPU if it is usable and the work is big enough to gain. */
 export type Device = "auto" | "cpu" | "cuda";
+
+export type ChosenDevice = Exclude<Device, "auto">;
+
+export interface DeviceChoice {
+  device: ChosenDevice;
+  /** A clause that goes on from "since". */
+  reason: string;
+}
 
 export const devices = ["auto", "cpu", "cuda"] as const;
 
-export function cudaStatus(): { built: boolean; available: boolean; reason: string } {
-  return { built: false, available: false, reason: "this build of whorl has no CUDA backend" };
+/** Also refuses "cuda", with the cause, where it cannot be used. */
+export const checkDevice: Check<Device> = (value, name) => {
+  const request = withDefault("auto", oneOf(devices))(value, name);
+  if (request === "cuda") cudaAddon(`${name} is "cuda"`);
+  return request;
+};
+
+/** `againstGpu` is why this work would not gain from one, if so. The GPU is then not even started. */
+export function chooseDevice(request: Device, againstGpu: string | undefined): DeviceChoice {
+  if (request !== "auto") return { device: request, reason: "it was asked for" };
+  if (againstGpu !== undefined) return { device: "cpu", reason: againstGpu };
+  const { gpu, reason } = cudaStatus();
+  if (!gpu) return { device: "cpu", reason: `CUDA is unavailable: ${reason}` };
+  return { device: "cuda", reason: `the work is big enough for the ${gpu.name}` };
 }
 
-/** Turns a request into the device that will be used, or says why there is none. */
-export const chooseDevice: Check<Exclude<Device, "auto">> = (value, name) => {
-  if (withDefault("auto", oneOf(devices))(value, name) === "cuda") {
-    throw new WhorlError("DEVICE_UNAVAILABLE", `${name} is "cuda", but ${cudaStatus().reason}`);
-  }
-  return "cpu";
-};
+export function addonFor(device: ChosenDevice): Addon | CudaAddon {
+  return device === "cuda" ? cudaAddon() : addon();
+}
 
 export const chooseThreads: Check<number> = (value, name) =>
   value === undefined ? availableCores() : integer(1, limits.threads)(value, name);

@@ -1,28 +1,35 @@
 import { addon } from "./addon.js";
+import { cudaAddon } from "./cuda.js";
+import { addonFor, type ChosenDevice } from "./device.js";
 
 export function instructionSets(): { active: string; supported: string[] } {
   return addon().instructionSets();
 }
 
-function casesFor(benchmark: boolean): { name: string; index: number }[] {
-  return addon()
+function casesFor(device: ChosenDevice, benchmark: boolean): { name: string; index: number }[] {
+  return addonFor(device)
     .listCases()
     .flatMap((entry, index) => (entry.benchmark === benchmark ? [{ name: entry.name, index }] : []));
 }
 
 export interface SelfTest {
+  device: ChosenDevice;
   passed: boolean;
   cases: number;
   failures: { name: string; isa: string; error: number }[];
 }
 
-/** Checks every operation against its float64 reference, on each instruction set that runs here. */
-export function selfTest(threads: number): SelfTest {
-  const results = instructionSets().supported.flatMap((isa) =>
-    casesFor(false).map(({ name, index }) => ({ name, isa, ...addon().runCase(index, isa, threads, 0) })),
+/** Checks every operation against its float64 reference, on the GPU or on each instruction set that runs here. */
+export function selfTest(device: ChosenDevice, threads: number): SelfTest {
+  const results = (device === "cuda" ? [device] : instructionSets().supported).flatMap((isa) =>
+    casesFor(device, false).map(({ name, index }) => ({
+      name,
+      isa,
+      ...addonFor(device).runCase(index, isa, threads, 0),
+    })),
   );
   const failures = results.filter(({ passed }) => !passed).map(({ name, isa, error }) => ({ name, isa, error }));
-  return { passed: failures.length === 0, cases: results.length, failures };
+  return { device, passed: failures.length === 0, cases: results.length, failures };
 }
 
 export interface KernelTiming {
@@ -35,14 +42,19 @@ export interface KernelTiming {
 }
 
 /** Times the benchmark cases whose names hold `filter`, for about `seconds` each. */
-export function* timeKernels(filter: string, threads: number, seconds: number): Generator<KernelTiming> {
-  for (const { name, index } of casesFor(true).filter((entry) => entry.name.includes(filter))) {
+export function* timeKernels(
+  device: ChosenDevice,
+  filter: string,
+  threads: number,
+  seconds: number,
+): Generator<KernelTiming> {
+  for (const { name, index } of casesFor(device, true).filter((entry) => entry.name.includes(filter))) {
     const {
       passed,
       flops,
       bytes,
       seconds: each = Number.NaN,
-    } = addon().runCase(index, instructionSets().active, threads, seconds);
+    } = addonFor(device).runCase(index, instructionSets().active, threads, seconds);
     yield {
       name,
       correct: passed,
@@ -56,4 +68,9 @@ export function* timeKernels(filter: string, threads: number, seconds: number): 
 /** What this machine does in a second at best: fused multiply-adds, reads, or GAE's reads and writes. */
 export function measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number): number {
   return addon().measureCeiling(ceiling, threads, seconds);
+}
+
+/** The same for the GPU: fused multiply-adds, or the bytes that a large copy reads and writes. */
+export function measureGpuCeiling(ceiling: "flops" | "copyBytes", seconds: number): number {
+  return cudaAddon().measureCeiling(ceiling, seconds);
 }

@@ -1,4 +1,13 @@
-// The addon's interface. native/bindings/ checks every argument again and documents each call.
+// The addons' interface. native/bindings/ checks every argument again and documents each call.
+
+export type HostArray = Float32Array | Int32Array | Uint8Array;
+
+/** An array in the GPU's memory. */
+export interface NativeArray {
+  write(values: HostArray): void;
+  read(target: HostArray): void;
+  dispose(): void;
+}
 
 export interface ModelSpec {
   observationSize: number;
@@ -26,18 +35,18 @@ export interface Episodes {
   lengths: Float64Array;
 }
 
-export interface NativeModel {
+export interface NativeModel<Operand = HostArray> {
   initialize(seed: number, logStd: number): void;
   read(): Weights;
   write(parameters: Float32Array, moments: Float64Array | undefined): void;
-  forward(observations: Float32Array, policy: Float32Array | undefined, values: Float32Array | undefined): void;
+  forward(observations: Operand, policy: Operand | undefined, values: Operand | undefined): void;
   act(
-    observations: Float32Array,
-    masks: Uint8Array | undefined,
+    observations: Operand,
+    masks: Operand | undefined,
     seed: number,
     draw: number,
     deterministic: boolean,
-    actions: Float32Array,
+    actions: Operand,
   ): void;
   evaluate(env: string, episodes: number, maxEpisodeSteps: number, seed: number, deterministic: boolean): Job<Episodes>;
   dispose(): void;
@@ -123,32 +132,34 @@ export interface CaseResult {
   seconds?: number;
 }
 
-export interface Addon {
+/** What both addons export. An operand is an array in the memory of the addon's device. */
+export interface SharedCalls<Operand> {
   configure(errorClass: unknown, isa: string, memoryLimit: number): void;
-  instructionSets(): { active: string; supported: string[] };
   computeGae(
     steps: number,
     envs: number,
-    rewards: Float32Array,
-    values: Float32Array,
-    terminated: Uint8Array,
-    truncated: Uint8Array | undefined,
-    finalValues: Float32Array | undefined,
-    lastValues: Float32Array,
+    rewards: Operand,
+    values: Operand,
+    terminated: Operand,
+    truncated: Operand | undefined,
+    finalValues: Operand | undefined,
+    lastValues: Operand,
     gamma: number,
     lambda: number,
-    advantages: Float32Array,
-    returns: Float32Array,
+    advantages: Operand,
+    returns: Operand,
     threads: number,
   ): void;
   tokenEntropy(
-    logits: Float32Array,
+    logits: Operand,
     vocab: number,
-    tokenIds: Int32Array | undefined,
+    tokenIds: Operand | undefined,
     temperature: number,
+    entropy: Operand,
+    logprob: Operand | undefined,
     threads: number,
-  ): { entropy: Float32Array; logprob?: Float32Array };
-  selectTop(scores: Float32Array, count: number, mask: Uint8Array | undefined): Int32Array;
+  ): void;
+  selectTop(scores: Operand, count: number, mask: Operand | undefined): Int32Array;
   selectDiverse(
     scores: Float32Array,
     count: number,
@@ -162,9 +173,28 @@ export interface Addon {
     physics: Float64Array,
     action: number,
   ): { observation: Float32Array; reward: number; terminated: boolean; timeLimit: number };
-  Model: new (spec: ModelSpec, threads: number) => NativeModel;
+  Model: new (spec: ModelSpec, threads: number) => NativeModel<Operand>;
   Trainer: new (spec: ModelSpec, config: TrainerConfig, threads: number) => NativeTrainer;
   listCases(): { name: string; benchmark: boolean }[];
   runCase(index: number, isa: string, threads: number, seconds: number): CaseResult;
+}
+
+export interface Addon extends SharedCalls<HostArray> {
+  instructionSets(): { active: string; supported: string[] };
   measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number): number;
+}
+
+export interface Gpu {
+  name: string;
+  computeCapability: string;
+  /** The newest CUDA that the driver supports. */
+  driverCuda: string;
+  memoryBytes: number;
+}
+
+export interface CudaAddon extends SharedCalls<NativeArray> {
+  Array: new (type: string, length: number) => NativeArray;
+  findGpu(): Gpu;
+  measureCeiling(ceiling: "flops" | "copyBytes", seconds: number): number;
+  stopWork(): void;
 }

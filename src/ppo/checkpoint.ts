@@ -120,7 +120,7 @@ export function blamingFile<T>(path: string, step: () => T): T {
   try {
     return step();
   } catch (problem) {
-    if (problem instanceof WhorlError && problem.code === "OUT_OF_MEMORY") throw problem;
+    if (problem instanceof WhorlError && ["OUT_OF_MEMORY", "DEVICE_FAILED"].includes(problem.code)) throw problem;
     throw corrupt(path, messageOf(problem));
   }
 }

@@ -2,7 +2,7 @@ import { type BuiltinId, builtinSpaces } from "../envs/builtin.js";
 import { Codec } from "../envs/codec.js";
 import { EnvMaker, type EnvSource } from "../envs/source.js";
 import { refuse, WhorlError } from "../errors.js";
-import { addon } from "../native/addon.js";
+import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../native/device.js";
 import { finishJob } from "../native/jobs.js";
 import type { ModelSpec, NativeTrainer, Weights } from "../native/types.js";
 import { deriveSeed, Stream } from "../seeds.js";
@@ -15,6 +15,13 @@ import { modelSpec } from "./model-spec.js";
 import { nativeConfig, type Settings } from "./options.js";
 import { createModel, NativePolicy } from "./policy.js";
 import { valueAt } from "./schedule.js";
+import { againstGpu } from "./workload-size.js";
+
+/** Adds to a shortage of memory the options that would ease it. */
+function advising(error: unknown, options: string): unknown {
+  if (!(error instanceof WhorlError) || error.code !== "OUT_OF_MEMORY") return error;
+  return new WhorlError(error.code, `${error.message}. Lower ${options}`);
+}
 
 /** The state of a PPO run, and the update that advances it whole or not at all. */
 export class Learner {
@@ -22,6 +29,7 @@ export class Learner {
   updates = 0;
   readonly settings: Settings;
   readonly codec: Codec;
+  readonly choice: DeviceChoice;
   readonly policy: NativePolicy;
   readonly #env: BuiltinId | EnvMaker;
   readonly #threads: number;
@@ -32,7 +40,7 @@ export class Learner {
   #drawsBeforeUpdate: number | undefined;
 
   /** The weights are zero until `initialize` or `restore`. */
-  constructor(env: EnvSource, settings: Settings, threads: number) {
+  constructor(env: EnvSource, settings: Settings, device: Device, threads: number) {
     this.settings = settings;
     this.#threads = threads;
     this.#env = typeof env === "string" ? env : new EnvMaker(env);
@@ -46,13 +54,13 @@ export class Learner {
         throw refuse("noiseCorrelation", "0, since the actions are not continuous", settings.noiseCorrelation);
       }
       this.#spec = modelSpec(this.codec, settings);
-      this.#native = new (addon().Trainer)(this.#spec, nativeConfig(env, settings), threads);
+      this.choice = chooseDevice(device, againstGpu(this.#spec, settings));
+      this.#native = new (addonFor(this.choice.device).Trainer)(this.#spec, nativeConfig(env, settings), threads);
       this.#host = envs && new HostRollouts(envs, this.#native, settings.rolloutSteps);
       this.policy = new NativePolicy(this.codec, this.#spec, settings.seed, this.#weights);
     } catch (error) {
       envs?.close().catch(() => {}); // the first error is the one worth reporting
-      if (!(error instanceof WhorlError) || error.code !== "OUT_OF_MEMORY") throw error;
-      throw new WhorlError(error.code, `${error.message}. Lower numEnvs, rolloutSteps or hidden`);
+      throw advising(error, "numEnvs, rolloutSteps or hidden");
     }
   }
 
@@ -100,7 +108,7 @@ export class Learner {
       return { hostState: await this.#host?.collect(signal), report: await finishJob(this.#native.learn(), signal) };
     } catch (error) {
       this.policy.draws = draws;
-      throw error;
+      throw advising(error, "hidden, minibatchSize, numEnvs or rolloutSteps");
     } finally {
       this.#drawsBeforeUpdate = undefined;
     }

@@ -1,7 +1,7 @@
 import { boolean, type Checks, checkOptions, integer, nullable, number, withDefault } from "../checks.js";
 import { checkEnvSource, type EnvSource } from "../envs/source.js";
 import { refuse } from "../errors.js";
-import { chooseDevice, chooseThreads, type Device } from "../native/device.js";
+import { checkDevice, chooseThreads, type Device } from "../native/device.js";
 import { limits } from "../native/limits.js";
 import type { TrainerConfig } from "../native/types.js";
 import { type NetworkOptions, networkChecks } from "./model-spec.js";
@@ -53,7 +53,7 @@ export interface Hyperparameters extends NetworkOptions {
 
 /** The options that decide only where the work runs. */
 export interface Placement {
-  /** Default "auto". */
+  /** Default "auto": the GPU, if it is usable and the work is big enough to gain. */
   device?: Device;
   /** Default: the cores available. It never changes the result. */
   threads?: number;
@@ -93,11 +93,11 @@ export const settingChecks: Checks<Settings> = {
   noiseCorrelation: withDefault(0, number(0, 0.9999)),
 };
 
-export const placementChecks = { device: chooseDevice, threads: chooseThreads };
+export const placementChecks = { device: checkDevice, threads: chooseThreads };
 
 export function checkPpoOptions(options: unknown): {
   env: EnvSource;
-  device: Exclude<Device, "auto">;
+  device: Device;
   threads: number;
   settings: Settings;
 } {

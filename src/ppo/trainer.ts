@@ -15,7 +15,7 @@ import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
 import type { HostEnv } from "../envs/source.js";
 import { requireSameSpaces, type Space } from "../envs/spaces.js";
 import { refuse, WhorlError } from "../errors.js";
-import type { Device } from "../native/device.js";
+import type { ChosenDevice } from "../native/device.js";
 import { writeCheckpoint } from "../storage/checkpoint.js";
 import type { EvaluateOptions, Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
 import { checkListener, TrainingLoop } from "../tracking/loop.js";
@@ -66,7 +66,9 @@ const loading = Symbol("loading");
 /** Proximal policy optimisation (Schulman et al., 2017). */
 export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id extends BuiltinId = BuiltinId> {
   /** The device that was chosen. */
-  readonly device: Exclude<Device, "auto">;
+  readonly device: ChosenDevice;
+  /** Why, for people to read. */
+  readonly deviceReason: string;
   readonly #learner: Learner;
   readonly #disposal = new AbortController();
   #loop: TrainingLoop<PpoMetrics> | undefined;
@@ -79,8 +81,9 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   constructor(options: unknown, purpose: typeof loading);
   constructor(options: unknown, purpose?: typeof loading) {
     const { env, device, threads, settings } = checkPpoOptions(options);
-    this.device = device;
-    this.#learner = new Learner(env, settings, threads);
+    this.#learner = new Learner(env, settings, device, threads);
+    this.device = this.#learner.choice.device;
+    this.deviceReason = this.#learner.choice.reason;
     if (purpose !== loading) this.#learner.initialize();
   }
 

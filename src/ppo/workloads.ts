@@ -1,8 +1,9 @@
 import type { BuiltinId } from "../envs/builtin.js";
 import { builtinSpaces } from "../envs/builtin.js";
-import { modelSpec, parameterShapes } from "./model-spec.js";
+import { modelSpec } from "./model-spec.js";
 import { checkPpoOptions, type PpoOptions } from "./options.js";
 import type { PpoTrainer } from "./trainer.js";
+import { flopsPerStep } from "./workload-size.js";
 
 /** The PPO runs that speed is measured on. */
 export const workloads = {
@@ -35,14 +36,14 @@ export const workloads = {
   },
 } satisfies Record<string, PpoOptions<BuiltinId>>;
 
-/** The matrix products behind one environment step: a forward pass, and three passes' worth in each epoch. */
-export function flopsPerStep(workload: PpoOptions<BuiltinId>): number {
+export type Workload = PpoOptions<BuiltinId>;
+
+/** The one for a GPU. */
+export const massiveWorkload = { ...workloads.wide, numEnvs: 4096, minibatchSize: 32_768 } satisfies Workload;
+
+export function workloadFlopsPerStep(workload: Workload): number {
   const { settings } = checkPpoOptions(workload);
-  let forward = 0;
-  for (const [outputs = 0, inputs = 0] of parameterShapes(modelSpec(builtinSpaces[workload.env], settings)).values()) {
-    forward += 2 * outputs * inputs;
-  }
-  return forward * (1 + 3 * settings.epochs);
+  return flopsPerStep(modelSpec(builtinSpaces[workload.env], settings), settings);
 }
 
 /** Trains for about `seconds` after a warm-up; returns steps a second by the wall clock. */

@@ -6,7 +6,7 @@ import { containerQuota } from "../../src/native/machine.js";
 import { builtPackage, runScript, scratchFolder, startScript } from "../support/helpers.js";
 
 test("every operation agrees with its reference on every instruction set", () => {
-  const { failures, cases } = selfTest(3);
+  const { failures, cases } = selfTest("cpu", 3);
   expect(failures).toEqual([]);
   expect(cases).toBeGreaterThan(100 * instructionSets().supported.length);
 });

@@ -35,7 +35,7 @@ const functions = {
   configure: [WhorlError, process.env.WHORL_ISA ?? "", memoryLimit()],
   instructionSets: [],
   computeGae: [3, 2, floats(6), floats(6), bytes(6), bytes(6), floats(6), floats(2), 0.9, 0.9, floats(6), floats(6), 2],
-  tokenEntropy: [floats(6), 3, ints(2), 1, 2],
+  tokenEntropy: [floats(6), 3, ints(2), 1, floats(2), floats(2), 2],
   selectTop: [floats(6), 2, bytes(6)],
   selectDiverse: [floats(6), 2, bytes(6), ints(6), ints(6), 2],
   stepPhysics: ["Acrobot-v1", new Float64Array(4), 1],

@@ -26,7 +26,6 @@ struct Run {
 
   void learn(int index) {
     ppo.begin({index, 1e-3f, 0.2f});
-    ppo.simulate();
     ppo.learn();
   }
 

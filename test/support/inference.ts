@@ -1,5 +1,17 @@
 // Compiled by types.test.ts against dist/, and never run.
-import { batchedEnv, box, defineEnv, discrete, multiDiscrete, openEnv, PpoTrainer, presets } from "whorl";
+import {
+  batchedEnv,
+  box,
+  computeGae,
+  DeviceArray,
+  defineEnv,
+  discrete,
+  multiDiscrete,
+  openEnv,
+  PpoTrainer,
+  presets,
+  tokenEntropy,
+} from "whorl";
 
 const inline = new PpoTrainer({
   env: () => ({
@@ -46,3 +58,13 @@ await new PpoTrainer({ env: await openEnv("./env.js") }).train({
 new PpoTrainer({ env: "CartPole-v9" });
 // @ts-expect-error There is no such option.
 new PpoTrainer({ env: "CartPole-v1", gama: 1 });
+
+const [onHost, onGpu] = [new Float32Array(1), new DeviceArray(new Float32Array(1))];
+const gae = { steps: 1, envs: 1, values: onHost, lastValues: onHost, terminated: new Uint8Array(1) };
+computeGae({ ...gae, rewards: onHost }).returns satisfies Float32Array;
+computeGae({ ...gae, rewards: onGpu, values: onGpu }).returns.read() satisfies Float32Array;
+// @ts-expect-error The CPU cannot read a DeviceArray.
+computeGae({ ...gae, rewards: onHost, values: onGpu });
+// @ts-expect-error Rewards are floats.
+computeGae({ ...gae, rewards: new DeviceArray(new Int32Array(1)) });
+tokenEntropy({ logits: onGpu, vocab: 1, tokenIds: new Int32Array(1) }).logprob satisfies DeviceArray;

@@ -11,10 +11,7 @@ void gatherInputs(const Network& network, const Chunk& chunk, float* target, int
         const Floats scaled = (load(source + index) - load(scaling.shift + index)) * load(scaling.scale + index);
         store(target + index, within(-kNormalizedLimit, kNormalizedLimit, scaled));
       }
-      for (; index < size; ++index) {
-        const float scaled = (source[index] - scaling.shift[index]) * scaling.scale[index];
-        target[index] = clamp(scaled, -kNormalizedLimit, kNormalizedLimit);
-      }
+      for (; index < size; ++index) target[index] = scaling.apply(source[index], index);
     } else {
       // Not memcpy: most rows are a few numbers, and the call would cost more than the copy.
       for (; index + kLanes <= size; index += kLanes) store(target + index, load(source + index));

@@ -22,10 +22,8 @@ double sumGradients(const float* parts, size_t stride, int count, int begin, int
 WHORL_INLINE Floats flushTiny(Floats value) { return onlyWhere(magnitude(value) > 1e-30f, value); }
 
 void adam(const Adam& op, const AdamFactors& factors, int begin, int end) {
-  const Floats firstDecay = splat(static_cast<float>(op.beta1));
-  const Floats secondDecay = splat(static_cast<float>(op.beta2));
-  const Floats firstGain = splat(static_cast<float>((1 - op.beta1) * factors.clip));
-  const Floats rootSecondGain = splat(static_cast<float>(std::sqrt(1 - op.beta2) * factors.clip));
+  const Floats firstDecay = splat(factors.firstDecay), secondDecay = splat(factors.secondDecay);
+  const Floats firstGain = splat(factors.firstGain), rootSecondGain = splat(factors.rootSecondGain);
   const Floats rootCorrection = splat(factors.rootCorrection), epsilon = splat(op.epsilon);
   const Floats descent = splat(-factors.stepSize);
   const float* gradients = op.gradient;

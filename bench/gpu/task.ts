@@ -1,0 +1,28 @@
+// One of the GPU archive's tasks. It prints its findings as JSON after each, and for people as it goes.
+import { checkAgreement, checkPresets } from "./learning.js";
+import { measureKernels, measurePpo } from "./speed.js";
+
+export interface Finding {
+  name: string;
+  summary: string;
+  /** False for a wrong result, and never for a speed that misses its target. */
+  passed: boolean;
+  figures: object;
+}
+
+const tasks: Record<string, (rehearsal: boolean) => AsyncIterable<Finding>> = {
+  agreement: checkAgreement,
+  presets: checkPresets,
+  ppo: measurePpo,
+  kernels: measureKernels,
+};
+
+const task = tasks[process.argv[2] ?? ""];
+if (!task) throw new Error(`The tasks are ${Object.keys(tasks).join(", ")}`);
+const findings: Finding[] = [];
+for await (const finding of task(process.argv.includes("--rehearsal"))) {
+  findings.push(finding);
+  console.error(`${finding.name}: ${finding.summary}${finding.passed ? "" : " FAILED"}`);
+  console.log(JSON.stringify({ findings }));
+  if (!finding.passed) process.exitCode = 1;
+}

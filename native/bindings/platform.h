@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "bindings/argument.h"
+#include "core/backend.h"
+
+// All that differs between the two addons. Each links one of cpu_platform.cpp and cuda_platform.cpp.
+namespace whorl::bindings::platform {
+
+// These are the CPU's, and a GPU has no use for them.
+struct BackendOptions {
+  std::string isa;
+  int threads;
+  size_t memoryLimit;
+};
+
+std::shared_ptr<Backend> makeBackend(const BackendOptions& options);
+// False if there is one backend for all synchronous calls, whatever threads they ask for.
+extern const bool kUsesThreads;
+
+// The array in the backends' memory that the value stands for, if any.
+std::optional<ArrayView> findOperand(Napi::Value value);
+
+void exportOwn(Napi::Object exports);
+
+}  // namespace whorl::bindings::platform

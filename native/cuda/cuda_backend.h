@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <tuple>
+
+#include "core/buffer.h"
+#include "cuda/allocator.h"
+#include "cuda/stream.h"
+#include "cuda/transfers.h"
+
+namespace whorl::cuda {
+
+// Runs operations on one stream. No sum uses atomics, and how each is split depends on shapes alone,
+// never on the GPU's size or on which block runs first.
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend();
+  ~CudaBackend() override;
+
+  void* allocate(size_t bytes, Fill fill) override;
+  void release(void* address, size_t bytes) noexcept override { allocator_.release(address, bytes); }
+  size_t allocatedBytes() const override { return allocator_.allocatedBytes(); }
+
+  void upload(void* target, const void* host, size_t bytes) override { transfers_.upload(target, host, bytes); }
+  void download(void* host, const void* source, size_t bytes) override { transfers_.download(host, source, bytes); }
+  void peek(void* host, const void* source, size_t bytes) const override;
+  void copy(void* target, const void* source, size_t bytes) override;
+  void clear(void* target, size_t bytes) override { stream_.clear(target, bytes); }
+  void finish() override { transfers_.finish(); }
+
+  // network_ops.cu
+  void enqueue(const Forward&) override;
+  void enqueue(const Act&) override;
+  void enqueue(const Simulate&) override;
+  // rollout_ops.cu
+  void enqueue(const TrackEpisodes&) override;
+  void enqueue(const AddMoments&) override;
+  void enqueue(const ScaleRewards&) override;
+  // gae_op.cu
+  void enqueue(const Gae&) override;
+  // update_ops.cu
+  void enqueue(const PlanEpoch&) override;
+  void enqueue(const PpoGradient&) override;
+  void enqueue(const Adam&) override;
+  // token_ops.cu
+  void enqueue(const TokenEntropy&) override;
+  void enqueue(const TopK&) override;
+
+  std::unique_ptr<Routine> newRoutine() override;
+
+  Stream& stream() { return stream_; }
+  // A graph holds addresses in the scratch memory, and is void once this count has changed.
+  int64_t scratchMoves() const { return scratchMoves_; }
+
+ private:
+  void setInterrupted(bool value) noexcept override;
+
+  // One array of each type, for the kernels of one operation. It only grows, so repeating an operation allocates
+  // nothing.
+  template <class... Ts>
+  std::tuple<Ts*...> scratch(const std::array<size_t, sizeof...(Ts)>& counts) {
+    size_t slot = 0;
+    const auto next = [&](size_t size) { return ++slot, reserve(scratch_.at(slot - 1), size * counts[slot - 1]); };
+    return {static_cast<Ts*>(next(sizeof(Ts)))...};
+  }
+
+  void* reserve(Buffer<std::byte>& buffer, size_t bytes);
+
+  Stream stream_;
+  Stream peekStream_;
+  Transfers transfers_;
+  // Kernels that are already queued learn of an interrupt by reading this across the bus.
+  Pinned<int32_t> stopOnHost_;
+  const volatile int32_t* stop_ = nullptr;
+  Allocator allocator_;
+  std::array<Buffer<std::byte>, 4> scratch_;
+  int64_t scratchMoves_ = 0;
+};
+
+}  // namespace whorl::cuda

@@ -1,0 +1,3 @@
+import { buildCudaAddon } from "./lib/addon.js";
+
+buildCudaAddon();

@@ -1,0 +1,20 @@
+import { expect, test } from "vitest";
+import { DeviceArray, PpoTrainer, presets } from "../../src/index.js";
+import { massiveWorkload } from "../../src/ppo/workloads.js";
+import { expectError } from "../support/helpers.js";
+
+test.each([
+  [{}, /CUDA is unavailable: the CUDA addon is not built/],
+  [presets["Pendulum-v1"], /minibatches of 256 are too small/],
+  [{ rolloutSteps: 1, numEnvs: 1000 }, /minibatches of 1,000 are too small/],
+  [{ hidden: [4] }, /networks are too small/],
+  [{ numEnvs: 2, rolloutSteps: 20_000 }, /environments are too few/],
+  [{ totalSteps: 500_000 }, /run is too short/],
+  [{ device: "cpu" }, /it was asked for/],
+])("a trainer says why it is on the CPU (%#)", (changes, reason) => {
+  using trainer = new PpoTrainer({ ...massiveWorkload, ...changes });
+  expect([trainer.device, trainer.deviceReason]).toEqual(["cpu", expect.stringMatching(reason)]);
+});
+
+test("a DeviceArray is an error without a GPU", () =>
+  expectError(() => new DeviceArray(new Float32Array(1)), "DEVICE_UNAVAILABLE", /needs a GPU.*not built/));
