@@ -6,6 +6,7 @@ namespace whorl::bindings {
 
 void Instance::configure(Napi::Function errorClass, const std::string& isa, size_t memoryLimit) {
   errorClass_ = Napi::Persistent(errorClass);
+  platform::requireIsa(isa);
   isa_ = isa;
   memoryLimit_ = memoryLimit;
 }

@@ -24,6 +24,8 @@ Napi::Value measureCeiling(Call call) {
 
 }  // namespace
 
+void requireIsa(const std::string& isa) { cpu::kernelsFor(isa); }
+
 std::shared_ptr<Backend> makeBackend(const BackendOptions& options) {
   return std::make_shared<cpu::CpuBackend>(
       cpu::CpuConfig{&cpu::kernelsFor(options.isa), options.threads, options.memoryLimit});

@@ -73,6 +73,8 @@ Napi::Value stopWork(Call call) { return Instance::of(call.Env()).runners().stop
 
 }  // namespace
 
+void requireIsa(const std::string&) {}
+
 std::shared_ptr<Backend> makeBackend(const BackendOptions&) { return std::make_shared<cuda::CudaBackend>(); }
 
 // Arrays and models share one stream, which keeps their work in order.

@@ -17,6 +17,7 @@ struct BackendOptions {
   size_t memoryLimit;
 };
 
+void requireIsa(const std::string& isa);
 std::shared_ptr<Backend> makeBackend(const BackendOptions& options);
 // False if there is one backend for all synchronous calls, whatever threads they ask for.
 extern const bool kUsesThreads;

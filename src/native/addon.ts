@@ -24,7 +24,6 @@ export function addon(): Addon {
   if (!loaded) {
     const fresh = load();
     fresh.configure(WhorlError, process.env.WHORL_ISA ?? "", memoryLimit());
-    fresh.instructionSets(); // refuses a wrong WHORL_ISA
     loaded = fresh;
   }
   return loaded;
