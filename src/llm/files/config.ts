@@ -1,0 +1,148 @@
+// Turns config.json into an Architecture. Every field is either read, known to be harmless, or refused.
+import { join } from "node:path";
+import { boolean, type Check, integer, listOf, number } from "../../checks.js";
+import { describe } from "../../errors.js";
+import type { Architecture, LinearName } from "../types.js";
+import { exists, Fields, invalid, readJson, readOptionalJson, unsupported } from "./folder.js";
+import { readRopeFrequencies } from "./rope.js";
+
+type Family = Architecture["family"];
+
+interface FamilyDefaults {
+  className: string;
+  vocab: number;
+  intermediate: number;
+  positions: number;
+  kvHeads?: number;
+  headSize?: number;
+  stopTokenId?: number;
+}
+
+/** What transformers assumes for absent fields, where the families differ. */
+const qwenDefaults = { vocab: 151_936, intermediate: 22_016, positions: 32_768, kvHeads: 32 };
+const families: Record<Family, FamilyDefaults> = {
+  llama: { className: "LlamaForCausalLM", vocab: 32_000, intermediate: 11_008, positions: 2048, stopTokenId: 2 },
+  qwen2: { className: "Qwen2ForCausalLM", ...qwenDefaults },
+  qwen3: { className: "Qwen3ForCausalLM", ...qwenDefaults, headSize: 128 },
+};
+
+const limits = { vocab: 2 ** 22, width: 2 ** 17, layers: 1024, headSize: 512, positions: 2 ** 31 - 1 };
+
+/** Bookkeeping, initialisation, dropout (never applied here), and settings of transformers' own `generate`. */
+const harmlessFields = new Set(
+  `attention_dropout attn_implementation chunk_size_feed_forward dtype finetuning_task gradient_checkpointing id2label
+  initializer_range is_decoder is_llama_config label2id name_or_path num_labels output_attentions output_hidden_states
+  output_past prefix pretraining_tp problem_type return_dict task_specific_params tf_legacy_loss tie_encoder_decoder
+  tokenizer_class torch_dtype torchscript transformers.js_config transformers_version use_bfloat16 use_cache
+  bad_words_ids begin_suppress_tokens diversity_penalty do_sample early_stopping encoder_no_repeat_ngram_size
+  exponential_decay_length_penalty length_penalty max_length max_new_tokens max_sequence_length min_length
+  no_repeat_ngram_size num_beam_groups num_beams num_return_sequences output_scores remove_invalid_values
+  repetition_penalty return_dict_in_generate suppress_tokens temperature top_k top_p typical_p`.split(/\s+/),
+);
+
+const isHarmless = (key: string) => harmlessFields.has(key) || /^_|^unsloth_|_token_id$/.test(key);
+
+function readFamily(config: Fields): Family {
+  const family = config.optional("model_type", (value) => value);
+  const names = Object.keys(families).join(", ");
+  if (family === undefined) throw invalid(config.path, `it has no model_type (one of ${names})`);
+  if (typeof family !== "string" || !Object.hasOwn(families, family))
+    throw unsupported(config.path, `model_type ${describe(family)} is not supported; it must be one of ${names}`);
+  config.allowOnly("architectures", [families[family as Family].className]);
+  return family as Family;
+}
+
+function readSize(config: Fields, key: string, fallback: number, limit: number): number {
+  const size = config.optional(key, integer(1)) ?? fallback;
+  if (size > limit) throw unsupported(config.path, `${key} is ${size}, above the limit of ${limit}`);
+  return size;
+}
+
+function readHeads(config: Fields, defaults: FamilyDefaults, hidden: number) {
+  const heads = readSize(config, "num_attention_heads", 32, limits.width);
+  const usualKvHeads = config.isNull("num_key_value_heads") ? heads : (defaults.kvHeads ?? heads);
+  const kvHeads = readSize(config, "num_key_value_heads", usualKvHeads, limits.width);
+  const headSize = readSize(config, "head_dim", defaults.headSize ?? Math.floor(hidden / heads), limits.headSize);
+  if (heads % kvHeads !== 0)
+    throw invalid(config.path, `num_attention_heads (${heads}) must be a multiple of num_key_value_heads (${kvHeads})`);
+  if (headSize === 0 || headSize % 2 !== 0)
+    throw invalid(config.path, `head_dim must be even and positive, since RoPE turns pairs; got ${headSize}`);
+  if (heads * headSize > limits.width) {
+    const problem = `num_attention_heads times head_dim is ${heads * headSize}, above the limit of ${limits.width}`;
+    throw unsupported(config.path, problem);
+  }
+  return { heads, kvHeads, headSize };
+}
+
+/** Qwen's configs describe a window even when no layer uses it. */
+function refuseSlidingWindows(config: Fields, family: Family, layers: number): void {
+  const layerTypes = config.optional("layer_types", listOf(String, limits.layers));
+  const other = layerTypes?.find((type) => type !== "full_attention");
+  if (other !== undefined)
+    throw unsupported(config.path, `layer_types holds ${describe(other)}; only "full_attention" is supported`);
+  if (family === "llama") config.allowOnly("sliding_window");
+  else config.optional("sliding_window", integer(0));
+  const firstWindowed = config.optional("max_window_layers", integer(0)) ?? 28;
+  const enabled = config.optional("use_sliding_window", boolean) && !config.isNull("sliding_window");
+  if (enabled && !layerTypes && firstWindowed < layers) config.allowOnly("use_sliding_window", false);
+}
+
+function readBiased(config: Fields, family: Family): LinearName[] {
+  if (family !== "llama") config.allowOnly("mlp_bias", false);
+  const attention = config.optional("attention_bias", boolean);
+  // Qwen2 has these three whatever attention_bias says.
+  if (family === "qwen2") return ["q_proj", "k_proj", "v_proj"];
+  const biased: LinearName[] = attention ? ["q_proj", "k_proj", "v_proj", "o_proj"] : [];
+  return config.optional("mlp_bias", boolean) ? [...biased, "gate_proj", "up_proj", "down_proj"] : biased;
+}
+
+function readArchitecture(config: Fields): Architecture {
+  const family = readFamily(config);
+  const defaults = families[family];
+  config.allowOnly("hidden_act", "silu", "swish");
+  for (const key of ["quantization_config", "auto_map"]) config.allowOnly(key);
+  for (const key of ["use_mrope", "is_encoder_decoder", "add_cross_attention"]) config.allowOnly(key, false);
+  config.allowOnly("pruned_heads", {});
+
+  const hidden = readSize(config, "hidden_size", 4096, limits.width);
+  const layers = readSize(config, "num_hidden_layers", 32, limits.layers);
+  const heads = readHeads(config, defaults, hidden);
+  refuseSlidingWindows(config, family, layers);
+  const architecture: Architecture = {
+    family,
+    vocab: readSize(config, "vocab_size", defaults.vocab, limits.vocab),
+    hidden,
+    intermediate: readSize(config, "intermediate_size", defaults.intermediate, limits.width),
+    layers,
+    ...heads,
+    positions: readSize(config, "max_position_embeddings", defaults.positions, limits.positions),
+    normEpsilon: config.optional("rms_norm_eps", number(0, 1)) ?? 1e-6,
+    ropeFrequencies: readRopeFrequencies(config, heads.headSize),
+    headNorms: family === "qwen3",
+    biased: readBiased(config, family),
+    tiedEmbeddings: config.optional("tie_word_embeddings", boolean) ?? false,
+  };
+  config.refuseOthers(isHarmless);
+  return architecture;
+}
+
+function readStopTokenIds(generation: Fields, config: Fields, { family, vocab }: Architecture): number[] {
+  const id = integer(0, vocab - 1);
+  const ids: Check<number[]> = (value, name) =>
+    Array.isArray(value) ? listOf(id, vocab)(value, name) : [id(value, name)];
+  const named = [generation, config].flatMap((fields) => fields.optional("eos_token_id", ids) ?? []);
+  if (named.length > 0 || config.isNull("eos_token_id")) return [...new Set(named)];
+  const { stopTokenId } = families[family];
+  return stopTokenId !== undefined && stopTokenId < vocab ? [stopTokenId] : [];
+}
+
+export async function readModelConfig(folder: string): Promise<{ architecture: Architecture; stopTokenIds: number[] }> {
+  const path = join(folder, "config.json");
+  if (!(await exists(path)) && (await exists(join(folder, "adapter_config.json"))))
+    throw invalid(folder, "this is an adapter, not a model. Load its base model, with this folder as the adapter");
+  const config = new Fields(path, await readJson(path));
+  const architecture = readArchitecture(config);
+  const generationPath = join(folder, "generation_config.json");
+  const generation = new Fields(generationPath, (await readOptionalJson(generationPath)) ?? {});
+  return { architecture, stopTokenIds: readStopTokenIds(generation, config, architecture) };
+}

@@ -1,0 +1,117 @@
+// Reading the small files of a Hugging Face folder, and the two ways in which a folder is refused.
+import { readFile, stat } from "node:fs/promises";
+import { type Check, isObject } from "../../checks.js";
+import { ioFailure, messageOf, WhorlError } from "../../errors.js";
+
+export type Json = Record<string, unknown>;
+
+/** The largest tokenizers in use take about 35 MB. */
+const largestTextFile = 256 * 2 ** 20;
+
+export function invalid(path: string, problem: string): WhorlError {
+  return new WhorlError("INVALID_MODEL", `${path}: ${problem}`);
+}
+
+export function unsupported(path: string, problem: string): WhorlError {
+  return new WhorlError("UNSUPPORTED_MODEL", `${path}: ${problem}`);
+}
+
+export function isMissing(error: unknown): boolean {
+  return isObject(error) && (error.code === "ENOENT" || error.code === "ENOTDIR");
+}
+
+export async function exists(path: string): Promise<boolean> {
+  return (await stat(path).catch(() => undefined)) !== undefined;
+}
+
+export function refuseLfsPointer(path: string, start: string): void {
+  if (start.startsWith("version https://git-lfs"))
+    throw invalid(path, 'this is a git-lfs pointer, not the file itself. Run "git lfs pull" in its folder');
+}
+
+export async function readOptionalText(path: string): Promise<string | undefined> {
+  let text: string;
+  try {
+    if ((await stat(path)).size > largestTextFile) throw invalid(path, `it has more than ${largestTextFile} bytes`);
+    text = new TextDecoder().decode(await readFile(path));
+  } catch (cause) {
+    if (isMissing(cause)) return undefined;
+    throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
+  }
+  refuseLfsPointer(path, text);
+  return text;
+}
+
+export async function readOptionalJson(path: string): Promise<Json | undefined> {
+  const text = await readOptionalText(path);
+  if (text === undefined) return undefined;
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (problem) {
+    throw invalid(path, `it is not JSON in UTF-8 (${messageOf(problem)})`);
+  }
+  if (!isObject(value)) throw invalid(path, "it must hold a JSON object");
+  return value;
+}
+
+export async function readJson(path: string): Promise<Json> {
+  const value = await readOptionalJson(path);
+  if (!value) throw invalid(path, "there is no such file");
+  return value;
+}
+
+/** The fields of a configuration file. Python writes null for "not set", so null counts as absent. */
+export class Fields {
+  readonly path: string;
+  readonly #values: Json;
+  readonly #prefix: string;
+  readonly #understood = new Set<string>();
+
+  constructor(path: string, values: Json, prefix = "") {
+    this.path = path;
+    this.#values = values;
+    this.#prefix = prefix;
+  }
+
+  isNull(key: string): boolean {
+    return this.#values[key] === null;
+  }
+
+  optional<T>(key: string, check: Check<T>): T | undefined {
+    return (this.#values[key] ?? undefined) === undefined ? undefined : this.required(key, check);
+  }
+
+  required<T>(key: string, check: Check<T>): T {
+    this.#understood.add(key);
+    try {
+      return check(this.#values[key], this.#prefix + key);
+    } catch (problem) {
+      throw invalid(this.path, messageOf(problem));
+    }
+  }
+
+  /** Refuses the field if it is set to anything but one of `supported`. */
+  allowOnly(key: string, ...supported: unknown[]): void {
+    this.#understood.add(key);
+    const spellings = supported.map((value) => JSON.stringify(value));
+    const given = JSON.stringify(this.#values[key] ?? null);
+    if (given === "null" || spellings.includes(given)) return;
+    const choices = supported.length > 0 ? `; it must be ${spellings.join(" or ")}` : "";
+    throw unsupported(this.path, `${this.#setting(key)} is not supported${choices}`);
+  }
+
+  /** Refuses any field that is set, has not been read, and is not known to be `harmless`. */
+  refuseOthers(harmless: (key: string, value: unknown) => boolean = () => false): void {
+    for (const [key, value] of Object.entries(this.#values)) {
+      if (value === null || this.#understood.has(key) || harmless(key, value)) continue;
+      const problem = `${this.#setting(key)} is a field that whorl does not know, and it may change what the model computes. If it does not, remove it`;
+      throw unsupported(this.path, problem);
+    }
+  }
+
+  #setting(key: string): string {
+    const value = JSON.stringify(this.#values[key]);
+    return `${this.#prefix}${key} = ${value.length > 80 ? `${value.slice(0, 80)}...` : value}`;
+  }
+}

@@ -1,0 +1,99 @@
+// A safetensors file that is too large to read whole: its header first, then any tensor on demand.
+import { type FileHandle, open } from "node:fs/promises";
+import { isObject } from "../../checks.js";
+import { describe, ioFailure, messageOf, WhorlError } from "../../errors.js";
+import { lengthBytes, longestHeader, placeTensors } from "../../storage/safetensors.js";
+import { type Dtype, dtypeBytes } from "./dtypes.js";
+import { invalid, isMissing, type Json, refuseLfsPointer, unsupported } from "./folder.js";
+
+export interface StoredTensor {
+  file: string;
+  dtype: Dtype;
+  shape: number[];
+  /** From the start of the file. */
+  offset: number;
+  bytes: number;
+}
+
+async function reading<T>(path: string, read: (file: FileHandle) => Promise<T>): Promise<T> {
+  let file: FileHandle | undefined;
+  try {
+    file = await open(path);
+    return await read(file);
+  } catch (cause) {
+    if (isMissing(cause)) throw invalid(path, "there is no such file");
+    throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
+  } finally {
+    await file?.close();
+  }
+}
+
+async function fill<T extends Uint8Array>(path: string, file: FileHandle, bytes: T, offset: number): Promise<T> {
+  for (let filled = 0; filled < bytes.length; ) {
+    const { bytesRead } = await file.read(bytes, filled, Math.min(bytes.length - filled, 2 ** 30), offset + filled);
+    if (bytesRead === 0) throw invalid(path, "it is truncated");
+    filled += bytesRead;
+  }
+  return bytes;
+}
+
+async function readHeader(path: string, file: FileHandle, size: number): Promise<{ header: Json; dataStart: number }> {
+  const start = await fill(path, file, Buffer.alloc(Math.max(lengthBytes, Math.min(size, 64))), 0);
+  refuseLfsPointer(path, start.toString("latin1"));
+  const length = Number(start.readBigUInt64LE());
+  if (length > longestHeader) throw invalid(path, "it is not a safetensors file");
+  if (lengthBytes + length > size) throw invalid(path, "it is truncated");
+  const text = (await fill(path, file, Buffer.alloc(length), lengthBytes)).toString();
+  try {
+    const header: unknown = JSON.parse(text);
+    if (isObject(header)) return { header, dataStart: lengthBytes + length };
+  } catch {
+    // Refused below, like any other header that is not an object.
+  }
+  throw invalid(path, "its safetensors header cannot be read");
+}
+
+function placeFloatTensors(path: string, header: Json): ReturnType<typeof placeTensors> {
+  for (const [name, entry] of Object.entries(header)) {
+    const dtype = name !== "__metadata__" && isObject(entry) ? entry.dtype : undefined;
+    if (typeof dtype === "string" && !Object.hasOwn(dtypeBytes, dtype))
+      throw unsupported(path, `tensor ${name} is stored as ${describe(dtype)}; only BF16, F16 and F32 are supported`);
+  }
+  try {
+    return placeTensors(header, dtypeBytes);
+  } catch (problem) {
+    throw invalid(path, messageOf(problem));
+  }
+}
+
+export function listTensors(path: string): Promise<Map<string, StoredTensor>> {
+  return reading(path, async (file) => {
+    const { size } = await file.stat();
+    const { header, dataStart } = await readHeader(path, file, size);
+    const placed = placeFloatTensors(path, header);
+    const end = dataStart + placed.bytes;
+    if (size < end) throw invalid(path, `it is truncated: it has ${size} of ${end} bytes`);
+    if (size > end) throw invalid(path, "there are bytes after its last tensor");
+    return new Map(
+      placed.entries.map(({ name, dtype, shape, begin, bytes }) => [
+        name,
+        { file: path, dtype: dtype as Dtype, shape: [...shape], offset: dataStart + begin, bytes },
+      ]),
+    );
+  });
+}
+
+/** The tensor's bytes, at the start of their buffer: that of `into` if it begins there and is large enough. */
+export function readTensor(tensor: StoredTensor, into?: Uint8Array): Promise<Uint8Array> {
+  return reading(tensor.file, (file) => {
+    const reusable = into?.byteOffset === 0 && into.buffer.byteLength >= tensor.bytes;
+    const bytes = reusable ? new Uint8Array(into.buffer, 0, tensor.bytes) : new Uint8Array(tensor.bytes);
+    return fill(tensor.file, file, bytes, tensor.offset);
+  });
+}
+
+export function requireShape(name: string, tensor: StoredTensor, shape: readonly number[], source: string): void {
+  const [found, wanted] = [tensor.shape.join(", "), shape.join(", ")];
+  if (found !== wanted)
+    throw invalid(tensor.file, `tensor ${name} has shape [${found}], but ${source} needs [${wanted}]`);
+}

@@ -1,0 +1,107 @@
+// Finds a model's tensors, in one safetensors file or several, and checks them against its architecture.
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { isObject } from "../../checks.js";
+import { describe, type WhorlError } from "../../errors.js";
+import { type Architecture, type LinearName, linearNames } from "../types.js";
+import { exists, invalid, readJson, unsupported } from "./folder.js";
+import { listTensors, requireShape, type StoredTensor } from "./tensor-file.js";
+
+export { toFloat32 } from "./dtypes.js";
+export { readTensor, type StoredTensor } from "./tensor-file.js";
+
+export const weightsFile = "model.safetensors";
+export const indexFile = "model.safetensors.index.json";
+
+export function linearShape(architecture: Architecture, linear: LinearName): { outputs: number; inputs: number } {
+  const { hidden, intermediate, heads, kvHeads, headSize } = architecture;
+  switch (linear) {
+    case "q_proj":
+      return { outputs: heads * headSize, inputs: hidden };
+    case "k_proj":
+    case "v_proj":
+      return { outputs: kvHeads * headSize, inputs: hidden };
+    case "o_proj":
+      return { outputs: hidden, inputs: heads * headSize };
+    case "gate_proj":
+    case "up_proj":
+      return { outputs: intermediate, inputs: hidden };
+    case "down_proj":
+      return { outputs: hidden, inputs: intermediate };
+  }
+}
+
+export function linearPath(layer: number, linear: LinearName): string {
+  return `model.layers.${layer}.${/^[qkvo]_/.test(linear) ? "self_attn" : "mlp"}.${linear}`;
+}
+
+function neededShapes(architecture: Architecture): Map<string, number[]> {
+  const { vocab, hidden, headSize } = architecture;
+  const shapes = new Map([["model.embed_tokens.weight", [vocab, hidden]]]);
+  for (let layer = 0; layer < architecture.layers; layer++) {
+    for (const norm of ["input_layernorm", "post_attention_layernorm"])
+      shapes.set(`model.layers.${layer}.${norm}.weight`, [hidden]);
+    for (const norm of architecture.headNorms ? ["q_norm", "k_norm"] : [])
+      shapes.set(`model.layers.${layer}.self_attn.${norm}.weight`, [headSize]);
+    for (const linear of linearNames) {
+      const { outputs, inputs } = linearShape(architecture, linear);
+      shapes.set(`${linearPath(layer, linear)}.weight`, [outputs, inputs]);
+      if (architecture.biased.includes(linear)) shapes.set(`${linearPath(layer, linear)}.bias`, [outputs]);
+    }
+  }
+  shapes.set("model.norm.weight", [hidden]);
+  if (!architecture.tiedEmbeddings) shapes.set("lm_head.weight", [vocab, hidden]);
+  return shapes;
+}
+
+/** The files that a folder's index names. */
+export async function readShardNames(folder: string): Promise<string[]> {
+  const path = join(folder, indexFile);
+  const { weight_map: shardOf } = await readJson(path);
+  if (!isObject(shardOf)) throw invalid(path, "it has no weight_map");
+  return [...new Set(Object.values(shardOf))].map((name) => {
+    if (typeof name === "string" && /^[^/\\:\0]+\.safetensors$/.test(name)) return name;
+    throw invalid(path, `a shard must be a .safetensors file in the same folder; got ${describe(name)}`);
+  });
+}
+
+/** The error for a folder or repository whose files hold no weights that we read. */
+export function noWeights(where: string, files: readonly string[]): WhorlError {
+  const other = files.find((name) => /\.(gguf|pth?|onnx)$|^(pytorch_)?model.*\.bin$/.test(name));
+  if (other === undefined) return invalid(where, `it has neither ${weightsFile} nor ${indexFile}`);
+  const advice = other.endsWith(".bin")
+    ? "Load the model in transformers and call save_pretrained to convert it"
+    : "Use the model that this one was converted from";
+  return unsupported(where, `its weights are in ${other}, and only safetensors can be read. ${advice}`);
+}
+
+async function listStored(folder: string): Promise<Map<string, StoredTensor>> {
+  if (await exists(join(folder, weightsFile))) return listTensors(join(folder, weightsFile));
+  if (!(await exists(join(folder, indexFile)))) throw noWeights(folder, await readdir(folder).catch(() => []));
+  const stored = new Map<string, StoredTensor>();
+  for (const shard of await readShardNames(folder)) {
+    for (const [name, tensor] of await listTensors(join(folder, shard))) {
+      if (stored.has(name)) throw invalid(tensor.file, `tensor ${name} is also in ${stored.get(name)?.file}`);
+      stored.set(name, tensor);
+    }
+  }
+  return stored;
+}
+
+/** Exactly the tensors that the architecture needs, layer by layer. */
+export async function listWeights(folder: string, architecture: Architecture): Promise<Map<string, StoredTensor>> {
+  const stored = await listStored(folder);
+  const weights = new Map<string, StoredTensor>();
+  for (const [name, shape] of neededShapes(architecture)) {
+    const tensor = stored.get(name);
+    if (!tensor) throw invalid(folder, `tensor ${name} is missing`);
+    requireShape(name, tensor, shape, "config.json");
+    weights.set(name, tensor);
+  }
+  for (const [name, { file }] of stored) {
+    const redundant = name === "lm_head.weight" || name.endsWith(".rotary_emb.inv_freq");
+    if (!weights.has(name) && !redundant)
+      throw invalid(file, `tensor ${name} has no place in the model that config.json describes`);
+  }
+  return weights;
+}
