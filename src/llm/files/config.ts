@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { boolean, type Check, integer, listOf, number } from "../../checks.js";
 import { describe } from "../../errors.js";
 import type { Architecture, LinearName } from "../types.js";
+import { adapterConfigFile } from "./file-names.js";
 import { exists, Fields, invalid, readJson, readOptionalJson, unsupported } from "./folder.js";
 import { readRopeFrequencies } from "./rope.js";
 
@@ -138,7 +139,7 @@ function readStopTokenIds(generation: Fields, config: Fields, { family, vocab }:
 
 export async function readModelConfig(folder: string): Promise<{ architecture: Architecture; stopTokenIds: number[] }> {
   const path = join(folder, "config.json");
-  if (!(await exists(path)) && (await exists(join(folder, "adapter_config.json"))))
+  if (!(await exists(path)) && (await exists(join(folder, adapterConfigFile))))
     throw invalid(folder, "this is an adapter, not a model. Load its base model, with this folder as the adapter");
   const config = new Fields(path, await readJson(path));
   const architecture = readArchitecture(config);

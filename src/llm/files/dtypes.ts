@@ -3,6 +3,9 @@ export type Dtype = "BF16" | "F16" | "F32";
 
 export const dtypeBytes: Readonly<Record<Dtype, number>> = { BF16: 2, F16: 2, F32: 4 };
 
+/** The least magnitude that rounds to infinity. */
+export const overflowsAt: Readonly<Record<Dtype, number>> = { BF16: 2 ** 128 - 2 ** 119, F16: 65_520, F32: 2 ** 128 };
+
 const smallestHalf = 2 ** -24;
 
 function halfValue(bits: number): number {

@@ -4,14 +4,12 @@ import { join } from "node:path";
 import { isObject } from "../../checks.js";
 import { describe, type WhorlError } from "../../errors.js";
 import { type Architecture, type LinearName, linearNames } from "../types.js";
+import { indexFile, weightsFile } from "./file-names.js";
 import { exists, invalid, readJson, unsupported } from "./folder.js";
 import { listTensors, requireShape, type StoredTensor } from "./tensor-file.js";
 
 export { toFloat32 } from "./dtypes.js";
 export { readTensor, type StoredTensor } from "./tensor-file.js";
-
-export const weightsFile = "model.safetensors";
-export const indexFile = "model.safetensors.index.json";
 
 export function linearShape(architecture: Architecture, linear: LinearName): { outputs: number; inputs: number } {
   const { hidden, intermediate, heads, kvHeads, headSize } = architecture;

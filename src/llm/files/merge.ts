@@ -1,0 +1,160 @@
+// Writes a model with its adapter added into the weights, as a Hugging Face folder of the same layout as the source.
+import { randomBytes } from "node:crypto";
+import { mkdir, open, readdir, readFile, realpath, rename, rm, rmdir } from "node:fs/promises";
+import { basename, join, resolve } from "node:path";
+import { Pacer, throwIfAborted } from "../../abort.js";
+import { ioFailure, WhorlError } from "../../errors.js";
+import { writeAtomically } from "../../storage/atomic-write.js";
+import { encodeHeader } from "../../storage/safetensors.js";
+import type { Architecture, LoraAdapter, LoraLayer } from "../types.js";
+import { dtypeBytes, fromFloat32, overflowsAt } from "./dtypes.js";
+import { descriptionFiles, indexFile, weightsFile } from "./file-names.js";
+import { isMissing } from "./folder.js";
+import { checkAdapter } from "./peft.js";
+import { linearPath, listWeights, readTensor, type StoredTensor, toFloat32 } from "./weights.js";
+
+/** Small enough to convert between two turns of the event loop. */
+const blockBytes = 2 ** 20;
+
+/** Other programs read these, and a licence travels with the weights. */
+const otherCompanions = /^(vocab\.json|merges\.txt|tokenizer\.model|added_tokens\.json|(LICEN[CS]E|NOTICE)(\.\w+)?)$/;
+
+type NamedTensor = StoredTensor & { name: string };
+type Update = LoraLayer & { rank: number; scale: number };
+
+/** Sets `sums` to one row of b * a. */
+function multiplyRow({ a, b, rank }: Update, row: number, sums: Float64Array): void {
+  const inputs = sums.length;
+  sums.fill(0);
+  for (let inner = 0; inner < rank; inner++) {
+    const factor = b[row * rank + inner] as number;
+    const start = inner * inputs;
+    for (let input = 0; input < inputs; input++)
+      sums[input] = (sums[input] as number) + factor * (a[start + input] as number);
+  }
+}
+
+async function addUpdate(
+  block: Uint8Array,
+  firstRow: number,
+  { name, dtype, shape }: NamedTensor,
+  update: Update,
+  pacer: Pacer,
+): Promise<Uint8Array> {
+  const values = toFloat32(block, dtype);
+  const sums = new Float64Array(shape[1] as number);
+  const limit = overflowsAt[dtype];
+  for (let start = 0, row = firstRow; start < values.length; start += sums.length, row++) {
+    multiplyRow(update, row, sums);
+    for (let input = 0; input < sums.length; input++) {
+      const merged = Math.fround((values[start + input] as number) + update.scale * (sums[input] as number));
+      if (!(Math.abs(merged) < limit))
+        throw new WhorlError("NON_FINITE", `Merging gives ${name} the value ${merged}, which ${dtype} cannot hold`);
+      values[start + input] = merged;
+    }
+    if (pacer.due) await pacer.pause();
+  }
+  return fromFloat32(values, dtype);
+}
+
+async function writeShard(
+  path: string,
+  tensors: readonly NamedTensor[],
+  updates: ReadonlyMap<string, Update>,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  // The widest elements first, so that every tensor is aligned.
+  const ordered = tensors.toSorted((a, b) => dtypeBytes[b.dtype] - dtypeBytes[a.dtype]);
+  const pacer = new Pacer(signal);
+  const scratch = new Uint8Array(blockBytes);
+  const output = await open(path, "wx");
+  try {
+    await output.writeFile(encodeHeader({ format: "pt" }, ordered));
+    for (const tensor of ordered) {
+      const update = updates.get(tensor.name);
+      const rowBytes = tensor.bytes / (tensor.shape[0] as number);
+      const step = Math.max(1, Math.floor(blockBytes / rowBytes)) * rowBytes;
+      for (let done = 0; done < tensor.bytes; done += step) {
+        throwIfAborted(signal);
+        const rows = { ...tensor, offset: tensor.offset + done, bytes: Math.min(step, tensor.bytes - done) };
+        const block = await readTensor(rows, scratch);
+        await output.writeFile(update ? await addUpdate(block, done / rowBytes, tensor, update, pacer) : block);
+      }
+    }
+    await output.sync();
+  } finally {
+    await output.close();
+  }
+}
+
+function updatesOf(adapter: LoraAdapter | undefined): Map<string, Update> {
+  if (!adapter) return new Map();
+  const { rank, alpha, layers } = adapter;
+  return new Map(
+    layers.map((lora) => [`${linearPath(lora.layer, lora.linear)}.weight`, { ...lora, rank, scale: alpha / rank }]),
+  );
+}
+
+async function writeWeights(
+  folder: string,
+  weights: ReadonlyMap<string, StoredTensor>,
+  updates: ReadonlyMap<string, Update>,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  const tensors = [...weights].map(([name, tensor]) => ({ ...tensor, name }));
+  const files = [...new Set(tensors.map(({ file }) => file))];
+  for (const file of files) {
+    const held = tensors.filter((tensor) => tensor.file === file);
+    await writeShard(join(folder, files.length > 1 ? basename(file) : weightsFile), held, updates, signal);
+  }
+  if (files.length === 1) return;
+  const index = {
+    metadata: { total_size: tensors.reduce((sum, { bytes }) => sum + bytes, 0) },
+    weight_map: Object.fromEntries(tensors.map(({ name, file }) => [name, basename(file)])),
+  };
+  await writeAtomically(join(folder, indexFile), Buffer.from(`${JSON.stringify(index, null, 2)}\n`));
+}
+
+async function copyCompanions(source: string, target: string): Promise<void> {
+  for (const name of await readdir(source)) {
+    if (descriptionFiles.includes(name) || otherCompanions.test(name))
+      await writeAtomically(join(target, name), await readFile(join(source, name)));
+  }
+}
+
+async function requireVacant(folder: string): Promise<void> {
+  const held = await readdir(folder).catch((cause) => {
+    if (cause.code === "ENOENT") return [];
+    throw ioFailure("write a folder at", folder, cause);
+  });
+  if (held.length > 0)
+    throw new WhorlError("INVALID_ARGUMENT", `${folder} is not empty; a merged model needs a new or empty folder`);
+}
+
+/** Without an adapter this is a copy. The target appears only when all of it has been written. */
+export async function writeMergedModel(
+  sourceFolder: string,
+  targetFolder: string,
+  adapter: LoraAdapter | undefined,
+  architecture: Architecture,
+  signal?: AbortSignal,
+): Promise<void> {
+  throwIfAborted(signal);
+  if (adapter) checkAdapter(adapter, architecture);
+  await requireVacant(targetFolder);
+  const weights = await listWeights(sourceFolder, architecture);
+  const target = await realpath(targetFolder).catch(() => resolve(targetFolder));
+  const staging = `${target}.${randomBytes(4).toString("hex")}.tmp`;
+  try {
+    await mkdir(staging, { recursive: true });
+    await writeWeights(staging, weights, updatesOf(adapter), signal);
+    await copyCompanions(sourceFolder, staging);
+    throwIfAborted(signal);
+    // Windows cannot rename onto a folder. This also fails if the folder has been filled meanwhile.
+    await rmdir(target).catch((cause) => (isMissing(cause) ? undefined : Promise.reject(cause)));
+    await rename(staging, target);
+  } catch (cause) {
+    await Promise.allSettled([rm(staging, { recursive: true, force: true })]);
+    throw cause instanceof WhorlError ? cause : ioFailure("write", targetFolder, cause);
+  }
+}

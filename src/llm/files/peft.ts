@@ -1,0 +1,147 @@
+// LoRA adapters in the format of Hugging Face's PEFT.
+import { join } from "node:path";
+import { boolean, finite, integer, isObject, oneOf } from "../../checks.js";
+import { refuse, WhorlError } from "../../errors.js";
+import { writeAtomically } from "../../storage/atomic-write.js";
+import { encodeSafetensors, type Tensor } from "../../storage/safetensors.js";
+import { type Architecture, type LinearName, type LoraAdapter, type LoraLayer, linearNames } from "../types.js";
+import { adapterConfigFile, adapterWeightsFile } from "./file-names.js";
+import { exists, Fields, invalid, readJson, unsupported } from "./folder.js";
+import { listTensors, requireShape, type StoredTensor } from "./tensor-file.js";
+import { linearPath, linearShape, readTensor, toFloat32 } from "./weights.js";
+
+/** Bookkeeping, settings of training alone, and the choice of layers, which the tensors' names repeat. */
+const harmlessFields = new Set(
+  `auto_mapping base_model_name_or_path revision peft_version inference_mode lora_dropout megatron_core runtime_config
+  qalora_group_size eva_config corda_config ensure_weight_tying target_modules exclude_modules layers_to_transform
+  layers_pattern`.split(/\s+/),
+);
+
+/** PEFT writes every feature that it has, and one that is off as false or empty. */
+function isOff(value: unknown): boolean {
+  return value === false || ((Array.isArray(value) || isObject(value)) && Object.keys(value).length === 0);
+}
+
+const tensorName = (layer: number, linear: LinearName, factor: "A" | "B") =>
+  `base_model.model.${linearPath(layer, linear)}.lora_${factor}.weight`;
+
+async function readSettings(folder: string): Promise<{ rank: number; alpha: number }> {
+  const path = join(folder, adapterConfigFile);
+  const config = new Fields(path, await readJson(path));
+  config.allowOnly("peft_type", "LORA");
+  config.allowOnly("task_type", "CAUSAL_LM");
+  config.allowOnly("bias", "none");
+  // The other ways to initialise, such as PiSSA, also change the base model's weights.
+  config.allowOnly("init_lora_weights", true, false, "gaussian", "eva", "orthogonal");
+  for (const key of ["use_dora", "use_qalora", "lora_bias", "fan_in_fan_out"]) config.allowOnly(key, false);
+  for (const key of ["rank_pattern", "alpha_pattern"]) config.allowOnly(key, {});
+  for (const key of ["modules_to_save", "target_parameters", "layer_replication"]) config.allowOnly(key, []);
+  const rank = config.optional("r", integer(1)) ?? 8;
+  const alpha = config.optional("lora_alpha", finite) ?? 8;
+  // rsLoRA divides alpha by the root of the rank, where plain LoRA divides by the rank.
+  const stabilised = config.optional("use_rslora", boolean);
+  config.refuseOthers((key, value) => harmlessFields.has(key) || isOff(value));
+  return { rank, alpha: stabilised ? alpha * Math.sqrt(rank) : alpha };
+}
+
+function refuseStrayTensors(stored: Map<string, StoredTensor>, known: ReadonlySet<string>, layers: number): void {
+  for (const [name, { file }] of stored) {
+    if (known.has(name)) continue;
+    if (Number(/\.layers\.(\d+)\./.exec(name)?.[1]) >= layers)
+      throw invalid(file, `tensor ${name} is for another model: this one has ${layers} layers`);
+    throw unsupported(file, `tensor ${name} is not supported; only LoRA on ${linearNames.join(", ")} is`);
+  }
+}
+
+/** The adapter's layers come in the model's order. */
+export async function readAdapter(folder: string, architecture: Architecture): Promise<LoraAdapter> {
+  const { rank, alpha } = await readSettings(folder);
+  const path = join(folder, adapterWeightsFile);
+  if (!(await exists(path)) && (await exists(join(folder, "adapter_model.bin"))))
+    throw unsupported(
+      folder,
+      "adapter_model.bin cannot be read. Load it in peft and call save_pretrained to convert it",
+    );
+  const stored = await listTensors(path);
+  const places = Array.from({ length: architecture.layers }, (_, layer) =>
+    linearNames.map((linear) => ({
+      layer,
+      linear,
+      a: tensorName(layer, linear, "A"),
+      b: tensorName(layer, linear, "B"),
+    })),
+  ).flat();
+  refuseStrayTensors(stored, new Set(places.flatMap(({ a, b }) => [a, b])), architecture.layers);
+  if (stored.size === 0) throw invalid(path, "it holds no tensors");
+
+  const readFactor = async (name: string, shape: number[]) => {
+    const tensor = stored.get(name);
+    if (!tensor) throw invalid(path, `tensor ${name} is missing`);
+    requireShape(name, tensor, shape, `rank ${rank} on this model`);
+    const values = toFloat32(await readTensor(tensor), tensor.dtype);
+    if (!values.every(Number.isFinite)) throw invalid(path, `tensor ${name} holds a value that is not finite`);
+    return values;
+  };
+  const layers: LoraLayer[] = [];
+  for (const { layer, linear, a, b } of places.filter(({ a, b }) => stored.has(a) || stored.has(b))) {
+    const { outputs, inputs } = linearShape(architecture, linear);
+    layers.push({ layer, linear, a: await readFactor(a, [rank, inputs]), b: await readFactor(b, [outputs, rank]) });
+  }
+  return { rank, alpha, layers };
+}
+
+/** Refuses an adapter that does not fit the architecture, before any of it reaches a file. */
+export function checkAdapter({ rank, alpha, layers }: LoraAdapter, architecture: Architecture): void {
+  integer(1)(rank, "adapter.rank");
+  finite(alpha, "adapter.alpha");
+  const seen = new Set<string>();
+  for (const { layer, linear, a, b } of layers) {
+    integer(0, architecture.layers - 1)(layer, "an adapter's layer");
+    const path = linearPath(layer, oneOf(linearNames)(linear, "an adapter's linear"));
+    if (seen.has(path)) throw new WhorlError("INVALID_ARGUMENT", `The adapter has ${path} twice`);
+    seen.add(path);
+    const { outputs, inputs } = linearShape(architecture, linear);
+    if (a.length !== rank * inputs) throw refuse(`a of ${path}`, `${rank} x ${inputs} values`, a);
+    if (b.length !== outputs * rank) throw refuse(`b of ${path}`, `${outputs} x ${rank} values`, b);
+    if (!a.every(Number.isFinite) || !b.every(Number.isFinite))
+      throw new WhorlError("NON_FINITE", `The adapter of ${path} holds a value that is not finite`);
+  }
+}
+
+/** A bare name makes PEFT adapt that linear in every layer, so a partial adapter lists whole paths. */
+function targetModules(layers: readonly LoraLayer[], architecture: Architecture): string[] {
+  const linears = new Set(layers.map(({ linear }) => linear));
+  const everyLayer = layers.length === linears.size * architecture.layers;
+  return everyLayer ? [...linears] : layers.map(({ layer, linear }) => linearPath(layer, linear));
+}
+
+export async function writeAdapter(
+  folder: string,
+  adapter: LoraAdapter,
+  architecture: Architecture,
+  baseModel: string,
+): Promise<void> {
+  checkAdapter(adapter, architecture);
+  const { rank, alpha, layers } = adapter;
+  if (layers.length === 0) throw refuse("adapter.layers", "at least one layer", layers);
+  const tensors = new Map<string, Tensor>();
+  for (const { layer, linear, a, b } of layers) {
+    const { outputs, inputs } = linearShape(architecture, linear);
+    tensors.set(tensorName(layer, linear, "A"), { shape: [rank, inputs], data: a });
+    tensors.set(tensorName(layer, linear, "B"), { shape: [outputs, rank], data: b });
+  }
+  // Only fields that every version of PEFT knows.
+  const config = {
+    peft_type: "LORA",
+    task_type: "CAUSAL_LM",
+    base_model_name_or_path: baseModel,
+    r: rank,
+    lora_alpha: alpha,
+    lora_dropout: 0,
+    bias: "none",
+    target_modules: targetModules(layers, architecture),
+    inference_mode: true,
+  };
+  await writeAtomically(join(folder, adapterWeightsFile), encodeSafetensors({ format: "pt" }, tensors));
+  await writeAtomically(join(folder, adapterConfigFile), Buffer.from(`${JSON.stringify(config, null, 2)}\n`));
+}
