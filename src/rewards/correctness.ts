@@ -1,0 +1,94 @@
+import { boolean, isObject, listOf, number, satisfying, withDefault } from "../checks.js";
+import { describe, refuse, WhorlError } from "../errors.js";
+import { isChoiceAnswer, wholeChoice } from "./answers/choice.js";
+import { isMathAnswer, referenceMath } from "./answers/math.js";
+import { isTextAnswer } from "./answers/text.js";
+import { type BuiltInReward, factoryOptions } from "./built-in.js";
+
+interface AnswerOptions {
+  /** The row's column that holds the right answer, or an array of answers that are all right. Default "answer". */
+  column?: string;
+  /** Whether the reply must be the answer and nothing else. Default true for `exactMatch`, and false for the others. */
+  strict?: boolean;
+}
+
+export interface ExactMatchOptions extends AnswerOptions {
+  /** Default false. */
+  ignoreCase?: boolean;
+}
+
+export interface NumericAnswerOptions extends AnswerOptions {
+  /** How far off a number may be, as a share of the right one. Default 0. */
+  tolerance?: number;
+}
+
+export interface MultipleChoiceOptions extends AnswerOptions {
+  /** The choices' labels, each one word, such as ["yes", "no"]. Default: the letters A to J. */
+  choices?: readonly string[];
+}
+
+const columnName = satisfying<string>("a column's name", (value) => typeof value === "string" && value !== "");
+const answerChecks = (strict: boolean) => ({
+  column: withDefault("answer", columnName),
+  strict: withDefault(strict, boolean),
+});
+
+const label = satisfying<string>("one word", (value) => typeof value === "string" && /^[\p{L}\p{N}]+$/u.test(value));
+
+function checkChoices(value: unknown, name: string): string[] {
+  const choices = listOf(label, 1000)(value, name);
+  if (choices.length >= 2 && new Set(choices.map((choice) => choice.toLowerCase())).size === choices.length)
+    return choices;
+  throw refuse(name, "two or more different labels", value);
+}
+
+/** The row's right answers. One that `read` cannot make out is an error, since no reply could ever earn it. */
+function answersOf<T>(row: unknown, column: string, expected: string, read: (text: string) => T | undefined): T[] {
+  const columns = isObject(row) ? row : {};
+  const value = columns[column];
+  if (value === undefined) {
+    const present = Object.keys(columns).slice(0, 30).map(describe).join(", ") || "none";
+    throw new WhorlError(
+      "INVALID_DATA",
+      `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's column option`,
+    );
+  }
+  return (Array.isArray(value) && value.length > 0 ? value : [value]).map((entry: unknown) => {
+    const isScalar = ["string", "boolean", "bigint"].includes(typeof entry) || Number.isFinite(entry);
+    const answer = isScalar ? read(String(entry)) : undefined;
+    if (answer === undefined) throw refuse(`The row's ${describe(column)}`, expected, entry, "INVALID_DATA");
+    return answer;
+  });
+}
+
+/** 1 if the completion is the row's answer, space around it aside. */
+export function exactMatch(options: ExactMatchOptions = {}): BuiltInReward {
+  const checks = { ...answerChecks(true), ignoreCase: withDefault(false, boolean) };
+  const { column, strict, ignoreCase } = factoryOptions("exactMatch", options, checks);
+  return ({ completion, row }) => {
+    const answers = answersOf(row, column, "text that is not blank", (text) => text.trim() || undefined);
+    return Number(answers.some((answer) => isTextAnswer(completion, answer, strict, ignoreCase)));
+  };
+}
+
+/** 1 if the completion's answer is the row's number, however either is written, or the same LaTeX expression. */
+export function numericAnswer(options: NumericAnswerOptions = {}): BuiltInReward {
+  const checks = { ...answerChecks(false), tolerance: withDefault(0, number(0, 1)) };
+  const { column, strict, tolerance } = factoryOptions("numericAnswer", options, checks);
+  const expected = "a number or a short expression: alone, after #### or in \\boxed{}";
+  return ({ completion, row }) => {
+    const answers = answersOf(row, column, expected, referenceMath);
+    return Number(answers.some((answer) => isMathAnswer(completion, answer, strict, tolerance)));
+  };
+}
+
+/** 1 if the completion picks the row's choice, and no other. */
+export function multipleChoice(options: MultipleChoiceOptions = {}): BuiltInReward {
+  const checks = { ...answerChecks(false), choices: withDefault([..."ABCDEFGHIJ"], checkChoices) };
+  const { column, strict, choices } = factoryOptions("multipleChoice", options, checks);
+  const expected = `one of the choices ${choices.join(", ")}`;
+  return ({ completion, row }) => {
+    const answers = answersOf(row, column, expected, (text) => wholeChoice(text, choices));
+    return Number(answers.some((answer) => isChoiceAnswer(completion, answer, choices, strict)));
+  };
+}
