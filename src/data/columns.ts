@@ -1,0 +1,52 @@
+import type { Pacer } from "../abort.js";
+import { isObject } from "../checks.js";
+import { describe } from "../errors.js";
+import { missingColumn, rowProblem } from "./rows.js";
+import { invalidData, listNames, type Table } from "./table.js";
+
+/** In any case of letters. A later list is tried only if no column is in an earlier one. */
+const promptNames = [
+  ["prompt"],
+  ["question", "problem", "problem_text", "instruction", "input", "query", "messages"],
+  ["text"],
+];
+
+function promptColumn(present: readonly string[], path: string): string {
+  if (present.includes("prompt")) return "prompt";
+  const candidates = promptNames
+    .map((names) => present.filter((column) => names.includes(column.toLowerCase())))
+    .find((found) => found.length > 0);
+  if (candidates?.length === 1) return candidates[0] as string;
+  const doubt = candidates ? `, and any of ${listNames(candidates)} could be it` : "";
+  throw invalidData(path, `${missingColumn("prompt", present)}${doubt}. Name one with columns: { prompt: "..." }`);
+}
+
+/** The table's rows, checked, with a copy of each mapped column under our name for it. */
+export async function mapColumns(table: Table, columns: Record<string, string>, pacer: Pacer): Promise<unknown[]> {
+  const { path } = table;
+  if (table.rows.length === 0) throw invalidData(path, "has no rows");
+  const present = new Set<string>();
+  const rows = table.rows.map((row, index) => {
+    if (!isObject(row)) throw invalidData(table.placeOf(index), `${rowProblem(row)}`);
+    for (const column of Object.keys(row)) present.add(column);
+    return row;
+  });
+  const prompt = columns.prompt ?? promptColumn([...present], path);
+  const origin = prompt === "prompt" ? "" : ` (from the column ${describe(prompt)}; columns can name another)`;
+  const mapping = Object.entries({ ...columns, prompt });
+  for (const [, theirs] of mapping) {
+    if (!present.has(theirs)) throw invalidData(path, missingColumn(theirs, [...present]));
+  }
+
+  for (const [index, row] of rows.entries()) {
+    const copies = mapping.map(([ours, theirs]) => {
+      if (Object.hasOwn(row, theirs)) return [ours, row[theirs]];
+      throw invalidData(table.placeOf(index), missingColumn(theirs, Object.keys(row)));
+    });
+    rows[index] = { ...row, ...Object.fromEntries(copies) };
+    const problem = rowProblem(rows[index]);
+    if (problem) throw invalidData(table.placeOf(index), problem + origin);
+    if (pacer.due) await pacer.pause();
+  }
+  return rows;
+}

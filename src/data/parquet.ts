@@ -1,0 +1,68 @@
+import type { FileMetaData } from "hyparquet";
+import type { Pacer } from "../abort.js";
+import { isObject } from "../checks.js";
+import { messageOf, WhorlError } from "../errors.js";
+import { dataLimits, invalidData, Table, tooLarge } from "./table.js";
+
+export async function readParquet(bytes: Buffer, path: string, pacer: Pacer): Promise<Table> {
+  const [{ parquetMetadata, parquetReadObjects, parquetSchema }, { compressors }] = await Promise.all([
+    import("hyparquet"),
+    import("hyparquet-compressors"),
+  ]);
+  const file = new Uint8Array(bytes).buffer;
+  const table = new Table(path, "row");
+  try {
+    const metadata = parquetMetadata(file);
+    checkSize(metadata, path);
+
+    // hyparquet rounds decimals to numbers, so the long ones are read as the integers that they are stored as.
+    const scales = new Map<string, number>();
+    for (const { element } of parquetSchema(metadata).children) {
+      if (element.converted_type !== "DECIMAL" || (element.precision ?? 0) <= 15) continue;
+      scales.set(element.name, element.scale ?? 0);
+      element.converted_type = element.logical_type = undefined;
+    }
+
+    for (const group of metadata.row_groups) {
+      const rowStart = table.rows.length;
+      const rowEnd = rowStart + Number(group.num_rows);
+      // Without `utf8: false`, binary columns would be mangled into text.
+      for (const row of await parquetReadObjects({ file, metadata, compressors, rowStart, rowEnd, utf8: false })) {
+        for (const [name, scale] of scales) row[name] = decimalText(row[name], scale);
+        table.add(withoutBigints(row), table.rows.length + 1);
+        if (pacer.due) await pacer.pause();
+      }
+    }
+    if (table.rows.length !== Number(metadata.num_rows)) throw new Error("its count of rows is wrong");
+    return table;
+  } catch (cause) {
+    if (cause instanceof WhorlError) throw cause;
+    throw invalidData(path, `could not be read as Parquet: ${messageOf(cause)}`, cause);
+  }
+}
+
+function checkSize({ row_groups: groups }: FileMetaData, path: string): void {
+  const sizes = groups.flatMap(({ columns }) =>
+    columns.map((column) => column.meta_data?.total_uncompressed_size ?? 0n),
+  );
+  if (groups.reduce((rows, group) => rows + Number(group.num_rows), 0) > dataLimits.rows) throw tooLarge(path, "rows");
+  if (sizes.reduce((total, size) => total + Number(size), 0) > dataLimits.bytes) throw tooLarge(path, "bytes");
+}
+
+function decimalText(stored: bigint | Uint8Array | null | undefined, scale: number): string | null {
+  if (stored === null || stored === undefined) return null;
+  const units =
+    stored instanceof Uint8Array
+      ? BigInt.asIntN(8 * stored.length, BigInt(`0x0${Buffer.from(stored).toString("hex")}`))
+      : BigInt(stored);
+  const digits = String(units < 0n ? -units : units).padStart(scale + 1, "0");
+  return (units < 0n ? "-" : "") + (scale > 0 ? `${digits.slice(0, -scale)}.${digits.slice(-scale)}` : digits);
+}
+
+/** The value as the same data in JSON would give it: 64-bit integers are numbers where they fit, and digits otherwise. */
+function withoutBigints(value: unknown): unknown {
+  if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
+  if (Array.isArray(value)) return value.map(withoutBigints);
+  if (!isObject(value) || value instanceof Date) return value ?? null;
+  return Object.fromEntries(Object.entries(value).map(([key, entry]) => [key, withoutBigints(entry)]));
+}

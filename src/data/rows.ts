@@ -1,0 +1,44 @@
+import { isInt32Array } from "node:util/types";
+import { isObject } from "../checks.js";
+import { describe, refuse } from "../errors.js";
+import type { ChatMessage } from "../llm/types.js";
+import { invalidData, listNames } from "./table.js";
+
+export type DatasetRow = Record<string, unknown> & { prompt: string | ChatMessage[] };
+
+const isTokenId = (value: unknown) => typeof value === "number" && value >= 0 && (value | 0) === value;
+const isMessage = (value: unknown) =>
+  isObject(value) && typeof value.role === "string" && typeof value.content === "string";
+
+function promptProblem(prompt: unknown): string | undefined {
+  if (typeof prompt === "string" && prompt !== "") return undefined;
+  if (!(Array.isArray(prompt) || isInt32Array(prompt)) || prompt.length === 0) {
+    return `the prompt must be text, chat messages or token ids, and not empty; got ${describe(prompt)}`;
+  }
+  const [isSound, expected] =
+    typeof prompt[0] === "number"
+      ? [isTokenId, "a token id, which is an integer of at least 0"]
+      : [isMessage, "a chat message, whose role and content are strings"];
+  const index = prompt.findIndex((entry: unknown) => !isSound(entry));
+  return index < 0 ? undefined : `prompt[${index}] must be ${expected}; got ${describe(prompt[index])}`;
+}
+
+export function missingColumn(name: string, present: readonly string[]): string {
+  return `has no column ${describe(name)}; its columns are ${listNames(present)}`;
+}
+
+/** What keeps this from being a row with a prompt, if anything. */
+export function rowProblem(row: unknown): string | undefined {
+  if (!isObject(row)) return `a row must be an object, such as {"prompt": "..."}; got ${describe(row)}`;
+  return "prompt" in row ? promptProblem(row.prompt) : missingColumn("prompt", Object.keys(row));
+}
+
+/** Returns the same array, once each of its rows is known to have a prompt. */
+export function checkRows<Row = DatasetRow>(rows: unknown, name: string): Row[] {
+  if (!Array.isArray(rows) || rows.length === 0) throw refuse(name, "an array of one or more rows", rows);
+  for (const [index, row] of rows.entries()) {
+    const problem = rowProblem(row);
+    if (problem) throw invalidData(`${name}[${index}]`, problem);
+  }
+  return rows;
+}
