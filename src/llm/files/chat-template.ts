@@ -21,6 +21,7 @@ export class ChatTemplate {
   static async find(folder: string, tokenizerConfig: Json): Promise<ChatTemplate | undefined> {
     const ownFile = join(folder, "chat_template.jinja");
     const ownSource = await readOptionalText(ownFile);
+    if (ownSource === "") throw invalid(ownFile, "it is empty");
     if (ownSource !== undefined) return new ChatTemplate(ownFile, ownSource);
 
     const path = join(folder, "tokenizer_config.json");
@@ -28,7 +29,7 @@ export class ChatTemplate {
     const source: unknown = Array.isArray(given)
       ? given.filter(isObject).find(({ name }) => name === "default")?.template
       : given;
-    if (source === undefined || source === null) return undefined;
+    if (source === undefined || source === null || source === "") return undefined;
     if (typeof source !== "string") throw invalid(path, "chat_template must be a string or a list of named templates");
     return new ChatTemplate(path, source);
   }

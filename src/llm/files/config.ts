@@ -54,7 +54,8 @@ function readFamily(config: Fields): Family {
 }
 
 function readSize(config: Fields, key: string, fallback: number, limit: number): number {
-  const size = config.optional(key, integer(1)) ?? fallback;
+  const derivable = key === "head_dim" || key === "num_key_value_heads";
+  const size = derivable && config.isNull(key) ? fallback : config.withDefault(key, fallback, integer(1));
   if (size > limit) throw unsupported(config.path, `${key} is ${size}, above the limit of ${limit}`);
   return size;
 }
@@ -117,7 +118,7 @@ function readArchitecture(config: Fields): Architecture {
     layers,
     ...heads,
     positions: readSize(config, "max_position_embeddings", defaults.positions, limits.positions),
-    normEpsilon: config.optional("rms_norm_eps", number(0, 1)) ?? 1e-6,
+    normEpsilon: config.withDefault("rms_norm_eps", 1e-6, number(0, 1)),
     ropeFrequencies: readRopeFrequencies(config, heads.headSize),
     headNorms: family === "qwen3",
     biased: readBiased(config, family),

@@ -1,4 +1,5 @@
 // Reading the small files of a Hugging Face folder, and the two ways in which a folder is refused.
+import { isUtf8 } from "node:buffer";
 import { readFile, stat } from "node:fs/promises";
 import { type Check, isObject } from "../../checks.js";
 import { ioFailure, messageOf, WhorlError } from "../../errors.js";
@@ -30,14 +31,16 @@ export function refuseLfsPointer(path: string, start: string): void {
 }
 
 export async function readOptionalText(path: string): Promise<string | undefined> {
-  let text: string;
+  let bytes: Buffer;
   try {
     if ((await stat(path)).size > largestTextFile) throw invalid(path, `it has more than ${largestTextFile} bytes`);
-    text = new TextDecoder().decode(await readFile(path));
+    bytes = await readFile(path);
   } catch (cause) {
     if (isMissing(cause)) return undefined;
     throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
   }
+  if (!isUtf8(bytes)) throw invalid(path, "it is not text in UTF-8");
+  const text = new TextDecoder().decode(bytes);
   refuseLfsPointer(path, text);
   return text;
 }
@@ -49,7 +52,7 @@ export async function readOptionalJson(path: string): Promise<Json | undefined> 
   try {
     value = JSON.parse(text);
   } catch (problem) {
-    throw invalid(path, `it is not JSON in UTF-8 (${messageOf(problem)})`);
+    throw invalid(path, `it is not JSON (${messageOf(problem).replace(/\s+/g, " ")})`);
   }
   if (!isObject(value)) throw invalid(path, "it must hold a JSON object");
   return value;
@@ -61,7 +64,7 @@ export async function readJson(path: string): Promise<Json> {
   return value;
 }
 
-/** The fields of a configuration file. Python writes null for "not set", so null counts as absent. */
+/** The fields of a configuration file. Python writes null for "not set", so null mostly counts as absent. */
 export class Fields {
   readonly path: string;
   readonly #values: Json;
@@ -80,6 +83,11 @@ export class Fields {
 
   optional<T>(key: string, check: Check<T>): T | undefined {
     return (this.#values[key] ?? undefined) === undefined ? undefined : this.required(key, check);
+  }
+
+  /** For a field that Python gives no meaning to as null: only an absent one takes the default. */
+  withDefault<T>(key: string, fallback: T, check: Check<T>): T {
+    return this.#values[key] === undefined ? fallback : this.required(key, check);
   }
 
   required<T>(key: string, check: Check<T>): T {

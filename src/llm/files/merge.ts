@@ -26,11 +26,17 @@ type Update = LoraLayer & { rank: number; scale: number };
 function multiplyRow({ a, b, rank }: Update, row: number, sums: Float64Array): void {
   const inputs = sums.length;
   sums.fill(0);
-  for (let inner = 0; inner < rank; inner++) {
-    const factor = b[row * rank + inner] as number;
-    const start = inner * inputs;
-    for (let input = 0; input < inputs; input++)
-      sums[input] = (sums[input] as number) + factor * (a[start + input] as number);
+  // Four terms to a pass over the sums. Terms beyond the rank have a factor of zero.
+  const factor = (inner: number) => (inner < rank ? (b[row * rank + inner] as number) : 0);
+  const start = (inner: number) => (inner < rank ? inner * inputs : 0);
+  for (let inner = 0; inner < rank; inner += 4) {
+    const [f0, f1, f2, f3] = [factor(inner), factor(inner + 1), factor(inner + 2), factor(inner + 3)];
+    const [s0, s1, s2, s3] = [start(inner), start(inner + 1), start(inner + 2), start(inner + 3)];
+    for (let input = 0; input < inputs; input++) {
+      const first = f0 * (a[s0 + input] as number) + f1 * (a[s1 + input] as number);
+      const second = f2 * (a[s2 + input] as number) + f3 * (a[s3 + input] as number);
+      sums[input] = (sums[input] as number) + first + second;
+    }
   }
 }
 

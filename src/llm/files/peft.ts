@@ -36,8 +36,8 @@ async function readSettings(folder: string): Promise<{ rank: number; alpha: numb
   for (const key of ["use_dora", "use_qalora", "lora_bias", "fan_in_fan_out"]) config.allowOnly(key, false);
   for (const key of ["rank_pattern", "alpha_pattern"]) config.allowOnly(key, {});
   for (const key of ["modules_to_save", "target_parameters", "layer_replication"]) config.allowOnly(key, []);
-  const rank = config.optional("r", integer(1)) ?? 8;
-  const alpha = config.optional("lora_alpha", finite) ?? 8;
+  const rank = config.withDefault("r", 8, integer(1));
+  const alpha = config.withDefault("lora_alpha", 8, finite);
   // rsLoRA divides alpha by the root of the rank, where plain LoRA divides by the rank.
   const stabilised = config.optional("use_rslora", boolean);
   config.refuseOthers((key, value) => harmlessFields.has(key) || isOff(value));

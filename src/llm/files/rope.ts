@@ -28,7 +28,7 @@ function llama3Scaling(rope: Fields): (frequency: number) => number {
 function frequenciesOf(config: Fields, key: string, headSize: number): Float32Array {
   const rope = new Fields(config.path, config.optional(key, object) ?? {}, `${key}.`);
   const outerTheta = config.optional("rope_theta", positive);
-  const theta = rope.optional("rope_theta", positive) ?? outerTheta ?? defaultTheta;
+  const theta = rope.optional("rope_theta", positive) ?? config.withDefault("rope_theta", defaultTheta, positive);
   if (outerTheta !== undefined && outerTheta !== theta)
     throw invalid(config.path, `rope_theta (${outerTheta}) and ${key}.rope_theta (${theta}) disagree`);
 

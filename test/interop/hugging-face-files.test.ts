@@ -1,0 +1,239 @@
+// Python takes seconds to start, so each test first states its question, and one process answers them all.
+import { execFile } from "node:child_process";
+import { mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import fc from "fast-check";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { pythonEnvironment } from "../../scripts/lib/python.js";
+import { readModelConfig } from "../../src/llm/files/config.js";
+import { findModelFolder } from "../../src/llm/files/hub.js";
+import { writeMergedModel } from "../../src/llm/files/merge.js";
+import { readAdapter, writeAdapter } from "../../src/llm/files/peft.js";
+import { Tokenizer } from "../../src/llm/files/tokenizer.js";
+import { linearPath } from "../../src/llm/files/weights.js";
+import { type LoraAdapter, linearNames } from "../../src/llm/types.js";
+import { editJson, type Place, randomAdapter, readJson, tinyModel } from "../llm/files/fixtures.js";
+import { MockHub } from "../llm/files/mock-hub.js";
+import { expectClose, root } from "../support/helpers.js";
+import { tinyTokens, writeTinyModel } from "../support/tiny-model.js";
+
+type Answer = ReturnType<typeof readJson>;
+interface Comparison {
+  question: object;
+  check(answer: Answer): unknown;
+}
+
+const preparations = new Map<string, (scratch: string) => Promise<Comparison>>();
+const comparisons = new Map<string, Comparison>();
+let [work, smol] = ["", ""];
+let hub: MockHub;
+let answers: Answer;
+
+function compare(name: string, prepare: (scratch: string) => Promise<Comparison>): void {
+  preparations.set(name, prepare);
+  test(name, async () => void (await comparisons.get(name).check(answers[name])));
+}
+
+beforeAll(async () => {
+  const python = join(pythonEnvironment("test/interop/transformers-requirements.txt"), "python");
+  work = mkdtempSync(join(tmpdir(), "whorl-test-"));
+  smol = await findModelFolder("HuggingFaceTB/SmolLM2-135M-Instruct", {});
+  writeTinyModel(join(work, "published"), { shards: 2 });
+  hub = await MockHub.serving(join(work, "published"));
+  const variables = { HF_ENDPOINT: hub.endpoint, HF_HOME: work, HF_TOKEN: "dummy", HF_HUB_DISABLE_TELEMETRY: "1" };
+  for (const [name, value] of Object.entries({ ...variables, HF_HUB_OFFLINE: "0", TRANSFORMERS_OFFLINE: "0" }))
+    vi.stubEnv(name, value);
+
+  for (const [name, prepare] of preparations) comparisons.set(name, await prepare(mkdtempSync(join(work, "case-"))));
+  const questions = Object.fromEntries([...comparisons].map(([name, { question }]) => [name, question]));
+  writeFileSync(join(work, "questions.json"), JSON.stringify(questions));
+  const script = join(root, "test/interop/hugging_face_files.py");
+  await promisify(execFile)(python, [script, join(work, "questions.json"), join(work, "answers.json")]);
+  answers = readJson(work, "answers.json");
+});
+
+afterAll(() => {
+  hub?.close();
+  vi.unstubAllEnvs();
+  rmSync(work, { recursive: true, force: true });
+});
+
+const pieces = [
+  ...[
+    "the",
+    "The",
+    "I'M",
+    "don't",
+    "'s",
+    "12345",
+    "3.14",
+    "٣",
+    "½",
+    "né",
+    "e\u0301",
+    "中文",
+    "Привет",
+    "😀",
+    "👩‍👩‍👧",
+    "ſ",
+  ],
+  ...[" ", " ", "  ", "\n", "\r\n", "\t", "\u00a0", "\u0085", "\uFEFF", "\u2028", "\u3000", "\0", ".", " ,", "{{", "'"],
+  ...["<|im_end|>", "<|im_start|", "<|eos|>", "<|bos|>", "__proto__", "constructor"],
+];
+const mixtures = fc.sample(fc.array(fc.constantFrom(...pieces), { size: "medium" }), { seed: 1, numRuns: 400 });
+const texts = ["", "What is 17 + 25?", "a\u0004 b", ...mixtures.map((parts) => parts.join(""))];
+const chats = [["user"], ["system", "user"], ["user", "assistant", "user"]].map((roles, chat) =>
+  roles.map((role, turn) => ({ role, content: ` Turn ${turn}: ${texts[10 + 3 * chat + turn]}\n` })),
+);
+
+async function tokenizing(folder: string): Promise<Comparison> {
+  const tokenizer = await Tokenizer.load(folder);
+  return {
+    question: { task: "tokenize", folder, texts, chats },
+    check(answer) {
+      for (const [index, text] of texts.entries()) {
+        expect([...tokenizer.encode(text)], JSON.stringify(text)).toEqual(answer.plain[index]);
+        expect([...tokenizer.encodeContinuation(text)]).toEqual(answer.continued[index]);
+        expect(tokenizer.decode(answer.plain[index])).toBe(answer.decoded[index]);
+      }
+      expect(chats.map((chat) => [...tokenizer.encodeChat(chat)])).toEqual(answer.chats);
+      expect(tokenizer.eosTokenId).toBe(answer.eos);
+    },
+  };
+}
+
+compare("SmolLM2's token ids", () => tokenizing(smol));
+
+compare("the tiny model's token ids", async (scratch) => tokenizing((await tinyModel({}, scratch)).folder));
+
+compare("token ids under Llama's tokenizer class, with a template in a file with CRLF", async (scratch) => {
+  writeTinyModel(scratch);
+  const settings = { tokenizer_class: "LlamaTokenizerFast", add_bos_token: false, add_eos_token: true };
+  editJson(scratch, "tokenizer_config.json", settings);
+  const template = `{{- bos_token }}
+{% for message in messages if tools is none %}
+  {% if loop.last %}last{% endif %}
+<|{{ message['role'] }}|>{{ message.content.split(':')[0] | trim }}
+{% endfor %}
+`;
+  writeFileSync(join(scratch, "chat_template.jinja"), template.replaceAll("\n", "\r\n"));
+  return tokenizing(scratch);
+});
+
+compare("token ids with words split as Qwen and Llama 3 split them", async (scratch) => {
+  const words = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+  const pretokenizers = [
+    { type: "Split", pattern: { Regex: words }, behavior: "Isolated", invert: false },
+    { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: false },
+  ];
+  const changes = { normalizer: { type: "NFC" }, pre_tokenizer: { type: "Sequence", pretokenizers } };
+  writeFileSync(join(scratch, "tokenizer.json"), JSON.stringify({ ...readJson(smol, "tokenizer.json"), ...changes }));
+  const config = { ...readJson(smol, "tokenizer_config.json"), tokenizer_class: "Qwen2Tokenizer" };
+  writeFileSync(join(scratch, "tokenizer_config.json"), JSON.stringify(config));
+  return tokenizing(scratch);
+});
+
+const llama3 = { rope_type: "llama3", low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192 };
+for (const [name, config] of Object.entries({
+  "Llama's defaults": () => ({ model_type: "llama" }),
+  "Qwen2's defaults": () => ({ model_type: "qwen2", rope_theta: 1e6 }),
+  "Qwen3's defaults": () => ({ model_type: "qwen3", hidden_size: 1024 }),
+  SmolLM2: () => readJson(smol, "config.json"),
+  "Llama 3.1": () => ({ model_type: "llama", rope_theta: 5e5, rope_scaling: { ...llama3, factor: 8 } }),
+  "Llama 3.2": () => ({ model_type: "llama", head_dim: 64, rope_theta: 5e5, rope_scaling: { ...llama3, factor: 32 } }),
+})) {
+  compare(`sizes and RoPE frequencies of ${name}`, async (folder) => {
+    writeFileSync(join(folder, "config.json"), JSON.stringify(config()));
+    const { architecture } = await readModelConfig(folder);
+    return {
+      question: { task: "describe", folder, resaved: join(folder, "resaved") },
+      async check({ ropeFrequencies, ...sizes }) {
+        expect(architecture).toMatchObject(sizes);
+        // torch's power function is now and then a last bit away from the correctly rounded one.
+        const ratios = Array.from(architecture.ropeFrequencies, (frequency, pair) => frequency / ropeFrequencies[pair]);
+        expectClose(ratios, Array(ropeFrequencies.length).fill(1), 2 ** -22);
+        expect(ratios.filter((ratio) => ratio !== 1).length).toBeLessThanOrEqual(2);
+        expect((await readModelConfig(join(folder, "resaved"))).architecture).toEqual(architecture);
+      },
+    };
+  });
+}
+
+function factorsOf({ rank, alpha, layers }: LoraAdapter) {
+  const scale = expect.closeTo(alpha / rank, 12);
+  return Object.fromEntries(
+    layers.map(({ layer, linear, a, b }) => [linearPath(layer, linear), { scale, a: [...a], b: [...b] }]),
+  );
+}
+
+for (const [dtype, config] of Object.entries({
+  float32: { r: 4, lora_alpha: 12, target_modules: "all-linear" },
+  bfloat16: { r: 5, use_rslora: true, target_modules: ["q_proj", "down_proj"], layers_to_transform: [1] },
+  float16: { lora_dropout: 0.1, target_modules: ".*0.*[kv]_proj" },
+})) {
+  compare(`an adapter that peft saved in ${dtype}`, async (scratch) => {
+    const { folder, architecture } = await tinyModel({ family: "qwen3" }, scratch);
+    const adapter = join(scratch, "adapter");
+    return {
+      question: { task: "make_adapter", folder, adapter, dtype, config },
+      check: async (factors) => expect(factors).toEqual(factorsOf(await readAdapter(adapter, architecture))),
+    };
+  });
+}
+
+// peft shortens a long list of paths to their distinguishing ends, where layers 1 and 11 could be confused.
+const manyPlaces = [1, 2, 10].flatMap((layer) => linearNames.map((linear): Place => [layer, linear]));
+for (const [name, options, places, dtype] of [
+  ["a biased Llama", { dtype: "F32", config: { attention_bias: true, mlp_bias: true } }, undefined, "float32"],
+  ["one linear of a sharded Qwen2", { family: "qwen2", shards: 3 }, [[1, "v_proj"]], "bfloat16"],
+  [
+    "some layers of a Qwen3",
+    { family: "qwen3", dtype: "F16", config: { num_hidden_layers: 12 } },
+    manyPlaces,
+    "float16",
+  ],
+] as const) {
+  compare(`our adapter for ${name} loads in peft, and merges as it does there`, async (scratch) => {
+    const { folder, architecture } = await tinyModel(options, join(scratch, "base"));
+    const [adapter, merged, lora] = [
+      join(scratch, "adapter"),
+      join(scratch, "merged"),
+      randomAdapter(architecture, places),
+    ];
+    await writeAdapter(adapter, lora, architecture, folder);
+    await writeMergedModel(folder, merged, lora, architecture);
+    return {
+      question: { task: "merge", folder, adapter, merged },
+      check(answer) {
+        expect(answer.factors).toEqual(factorsOf(lora));
+        const { bos, user, eos } = tinyTokens;
+        expect(answer).toMatchObject({ dtype: `torch.${dtype}`, ids: [bos, user, 72, 105, eos] });
+        // A sum next to a tie may round the other way, by one unit.
+        expect(answer.differing).toBeLessThanOrEqual(10);
+        expect(answer.largestError).toBeLessThanOrEqual({ float32: 1e-6, bfloat16: 2 ** -8, float16: 2 ** -11 }[dtype]);
+      },
+    };
+  });
+}
+
+compare("Python uses the cache that we filled, and we use the one that it filled", async (scratch) => {
+  const [ours, theirs] = [join(scratch, "ours"), join(scratch, "theirs")];
+  vi.stubEnv("HF_HUB_CACHE", ours);
+  await findModelFolder(hub.id, {});
+  return {
+    question: { task: "share_cache", model: hub.id, ours, theirs },
+    async check({ snapshot, ...rest }) {
+      expect(rest).toEqual({ ids: [tinyTokens.bos, 72, 105], warnings: [], refs: { [hub.id]: ["main"] } });
+      const blobsIn = (cache: string) => readdirSync(join(cache, "models--owner--tiny/blobs"));
+      expect(blobsIn(ours)).toEqual(blobsIn(theirs));
+      vi.stubEnv("HF_HUB_CACHE", theirs);
+      hub.requests.length = 0;
+      expect(await findModelFolder(hub.id, {})).toBe(snapshot);
+      vi.stubEnv("HF_HUB_OFFLINE", "1");
+      expect(await findModelFolder(hub.id, {})).toBe(snapshot);
+      expect(hub.requests.map(({ path }) => path)).toEqual(["/api/models/owner/tiny/revision/main"]);
+    },
+  };
+});

@@ -1,0 +1,106 @@
+"""Answers questions about model folders with transformers, peft and huggingface_hub.
+Arguments: a JSON file of {name: {"task": ..., **arguments}}, and the file for the answers."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from huggingface_hub import scan_cache_dir, snapshot_download
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+
+def load(folder: str, **options: object) -> PreTrainedModel:
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **options
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def tokenize(folder: str, texts: list[str], chats: list[list[dict[str, str]]]) -> dict[str, object]:
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    plain = [tokenizer.encode(text) for text in texts]
+    return {
+        "plain": plain,
+        "continued": [tokenizer.encode(text, add_special_tokens=False) for text in texts],
+        "chats": [tokenizer.apply_chat_template(chat, add_generation_prompt=True) for chat in chats],
+        "decoded": tokenizer.batch_decode(plain, skip_special_tokens=True, clean_up_tokenization_spaces=False),
+        "eos": tokenizer.eos_token_id,
+    }
+
+
+def describe(folder: str, resaved: str) -> dict[str, object]:
+    config = AutoConfig.from_pretrained(folder)
+    config.save_pretrained(resaved)
+    frequencies, _ = ROPE_INIT_FUNCTIONS[(config.rope_scaling or {}).get("rope_type", "default")](config, "cpu")
+    return {
+        "ropeFrequencies": frequencies.tolist(),
+        "vocab": config.vocab_size,
+        "hidden": config.hidden_size,
+        "intermediate": config.intermediate_size,
+        "layers": config.num_hidden_layers,
+        "heads": config.num_attention_heads,
+        "kvHeads": config.num_key_value_heads,
+        "positions": config.max_position_embeddings,
+        "normEpsilon": config.rms_norm_eps,
+        "tiedEmbeddings": config.tie_word_embeddings,
+    }
+
+
+def factors(model: PeftModel) -> dict[str, object]:
+    return {
+        name.removeprefix("base_model.model."): {
+            "scale": module.scaling["default"],
+            "a": module.lora_A["default"].weight.flatten().tolist(),
+            "b": module.lora_B["default"].weight.flatten().tolist(),
+        }
+        for name, module in model.named_modules()
+        if isinstance(module, LoraLayer)
+    }
+
+
+def make_adapter(folder: str, adapter: str, dtype: str, config: dict[str, object]) -> dict[str, object]:
+    model = get_peft_model(load(folder), LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **config))
+    model.to(getattr(torch, dtype)).save_pretrained(adapter)
+    return factors(model)
+
+
+def merge(folder: str, adapter: str, merged: str) -> dict[str, object]:
+    """Merges in float32, rounds to the stored type, and counts where the folder `merged` differs."""
+    model = PeftModel.from_pretrained(load(folder), adapter)
+    loaded = factors(model)
+    expected = model.merge_and_unload().state_dict()
+    (dtype,) = {tensor.dtype for path in Path(merged).glob("*.safetensors") for tensor in load_file(path).values()}
+    found = load(merged).state_dict()
+    errors = torch.cat([(found[name] - expected[name].to(dtype).float()).abs().flatten() for name in expected])
+    return {
+        "factors": loaded,
+        "dtype": str(dtype),
+        "differing": int((errors > 1e-6).sum()),
+        "largestError": float(errors.max()),
+        "ids": AutoTokenizer.from_pretrained(merged).apply_chat_template([{"role": "user", "content": "Hi"}]),
+    }
+
+
+def share_cache(model: str, ours: str, theirs: str) -> dict[str, object]:
+    load(model, cache_dir=ours, local_files_only=True)
+    scan = scan_cache_dir(ours)
+    return {
+        "ids": AutoTokenizer.from_pretrained(model, cache_dir=ours, local_files_only=True).encode("Hi"),
+        "warnings": [str(warning) for warning in scan.warnings],
+        "refs": {repository.repo_id: list(repository.refs) for repository in scan.repos},
+        "snapshot": snapshot_download(model, cache_dir=theirs),
+    }
+
+
+torch.manual_seed(0)
+torch.set_num_threads(1)
+tasks = {task.__name__: task for task in (tokenize, describe, make_adapter, merge, share_cache)}
+questions = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
+answers = {name: tasks[question.pop("task")](**question) for name, question in questions.items()}
+Path(sys.argv[2]).write_text(json.dumps(answers))

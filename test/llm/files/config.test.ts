@@ -1,0 +1,151 @@
+import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { readModelConfig } from "../../../src/llm/files/config.js";
+import { expectError, scratchFolder } from "../../support/helpers.js";
+import { editJson, tinyModel } from "./fixtures.js";
+
+function read(config: object) {
+  const folder = scratchFolder();
+  writeFileSync(join(folder, "config.json"), JSON.stringify({ model_type: "llama", ...config }));
+  return readModelConfig(folder);
+}
+
+const architectureOf = async (config: object) => (await read(config)).architecture;
+
+const llama3 = {
+  rope_type: "llama3",
+  factor: 32,
+  low_freq_factor: 1,
+  high_freq_factor: 4,
+  original_max_position_embeddings: 8192,
+};
+
+test("every size comes from its field", async () => {
+  expect((await tinyModel({ family: "qwen3" })).architecture).toEqual({
+    family: "qwen3",
+    vocab: 261,
+    hidden: 40,
+    intermediate: 72,
+    layers: 2,
+    heads: 4,
+    kvHeads: 2,
+    headSize: 12,
+    positions: 2048,
+    normEpsilon: 1e-5,
+    ropeFrequencies: expect.objectContaining({ 0: 1, 3: expect.closeTo(1000 ** -0.5, 8) }),
+    headNorms: true,
+    biased: [],
+    tiedEmbeddings: false,
+  });
+});
+
+test.each([
+  [{ num_attention_heads: 64 }, { vocab: 32_000, kvHeads: 64, headSize: 64, positions: 2048, headNorms: false }],
+  [
+    { model_type: "qwen2", num_attention_heads: 64 },
+    { vocab: 151_936, kvHeads: 32, headSize: 64, biased: ["q_proj", "k_proj", "v_proj"] },
+  ],
+  [
+    { model_type: "qwen3", num_attention_heads: 64, num_key_value_heads: null },
+    { kvHeads: 64, headSize: 128 },
+  ],
+  [{ attention_bias: true }, { biased: ["q_proj", "k_proj", "v_proj", "o_proj"] }],
+  [{ mlp_bias: true }, { biased: ["gate_proj", "up_proj", "down_proj"] }],
+])("%o takes its family's defaults", async (config, expected) => {
+  expect(await architectureOf(config)).toMatchObject(expected);
+});
+
+test("Llama 3's scaling keeps short waves, slows long ones and blends the rest, in either spelling", async () => {
+  const plain = (await architectureOf({ rope_theta: 5e5 })).ropeFrequencies;
+  const scaled = (await architectureOf({ rope_theta: 5e5, rope_scaling: llama3 })).ropeFrequencies;
+  const kept = ((8192 * plain[32]) / (2 * Math.PI) - 1) / 3;
+  expect([scaled[28], scaled[35]]).toEqual([plain[28], plain[35] / 32]);
+  expect(scaled[32] / plain[32]).toBeCloseTo(kept + (1 - kept) / 32, 6);
+  expect((await architectureOf({ rope_parameters: { ...llama3, rope_theta: 5e5 } })).ropeFrequencies).toEqual(scaled);
+  const unscaled = { rope_parameters: { rope_type: "default", rope_theta: 5e5 }, rope_scaling: null };
+  expect((await architectureOf(unscaled)).ropeFrequencies).toEqual(plain);
+});
+
+test.each([
+  { is_llama_config: true, rope_interleaved: false, pretraining_tp: 1, "transformers.js_config": { dtype: "q4" } },
+  { _name_or_path: "a/b", unsloth_fixed: true, pad_token_id: -1, dtype: "bfloat16", quantization_config: null },
+  { model_type: "qwen2", sliding_window: 32_768, use_sliding_window: false, max_window_layers: 21, use_mrope: false },
+  { model_type: "qwen2", sliding_window: 64, use_sliding_window: true, max_window_layers: 32 },
+  { model_type: "qwen3", sliding_window: null, num_hidden_layers: 1, layer_types: ["full_attention"] },
+])("%o changes nothing", async (config) => {
+  const { model_type = "llama", num_hidden_layers } = config;
+  expect(await read(config)).toEqual(await read({ model_type, num_hidden_layers }));
+});
+
+test.each([
+  [{ model_type: "mistral" }, /model_type "mistral"/],
+  [{ model_type: "constructor" }, /model_type "constructor"/],
+  [{ architectures: ["LlamaForSequenceClassification"] }, /LlamaForSequenceClassification/],
+  [{ hidden_act: "gelu" }, /hidden_act = "gelu"/],
+  [{ quantization_config: { bits: 4 } }, /quantization_config/],
+  [{ auto_map: { AutoModel: "own.Model" } }, /auto_map/],
+  [{ rope_scaling: { type: "linear", factor: 2 } }, /rope_scaling.type = "linear"/],
+  [{ rope_parameters: { rope_type: "yarn" } }, /rope_parameters.rope_type = "yarn"/],
+  [{ rope_scaling: { factor: 2 } }, /rope_scaling.factor/],
+  [{ rope_parameters: { partial_rotary_factor: 0.5 } }, /partial_rotary_factor/],
+  [{ partial_rotary_factor: 0.5 }, /partial_rotary_factor/],
+  [{ rope_interleaved: true }, /rope_interleaved/],
+  [{ sliding_window: 64 }, /sliding_window/],
+  [{ model_type: "qwen2", use_sliding_window: true }, /use_sliding_window/],
+  [{ model_type: "qwen3", layer_types: ["sliding_attention"] }, /layer_types holds "sliding_attention"/],
+  [{ model_type: "qwen3", mlp_bias: true }, /mlp_bias/],
+  [{ logit_scale: 0.5 }, /logit_scale = 0.5/],
+  [{ vocab_size: 2 ** 22 + 1 }, /vocab_size .* limit/],
+  [{ hidden_size: 2 ** 17 + 1 }, /hidden_size .* limit/],
+  [{ intermediate_size: 2 ** 17 + 1 }, /intermediate_size .* limit/],
+  [{ num_hidden_layers: 1025 }, /num_hidden_layers .* limit/],
+  [{ head_dim: 514 }, /head_dim .* limit/],
+  [{ head_dim: 512, num_attention_heads: 257 }, /times head_dim .* limit/],
+])("%o is unsupported", async (config, message) => {
+  await expectError(() => read(config), "UNSUPPORTED_MODEL", message);
+});
+
+test.each([
+  [{ model_type: undefined }, /no model_type/],
+  [{ hidden_size: "4096" }, /hidden_size must be an integer/],
+  [{ num_hidden_layers: 0 }, /num_hidden_layers/],
+  [{ head_dim: 7 }, /head_dim must be even/],
+  [{ num_key_value_heads: 5 }, /multiple of num_key_value_heads/],
+  [{ rms_norm_eps: -1 }, /rms_norm_eps/],
+  [{ rms_norm_eps: null }, /rms_norm_eps/],
+  [{ rope_theta: null }, /rope_theta/],
+  [{ hidden_size: null }, /hidden_size/],
+  [{ rope_theta: 0 }, /rope_theta/],
+  [{ rope_theta: 5, rope_parameters: { rope_theta: 6 } }, /disagree/],
+  [{ rope_scaling: llama3, rope_parameters: { rope_type: "default" } }, /disagree/],
+  [{ rope_scaling: { ...llama3, factor: undefined } }, /rope_scaling.factor/],
+  [{ rope_scaling: { ...llama3, high_freq_factor: 1 } }, /must exceed/],
+  [{ eos_token_id: [2, 32_000] }, /eos_token_id\[1\]/],
+])("%o is invalid", async (config, message) => {
+  await expectError(() => read(config), "INVALID_MODEL", message);
+});
+
+test("every end-of-sequence id that the model lists stops it", async () => {
+  const { folder } = await tinyModel({ config: { eos_token_id: 1 } });
+  editJson(folder, "generation_config.json", { eos_token_id: [1, 106] });
+  expect((await readModelConfig(folder)).stopTokenIds).toEqual([1, 106]);
+  editJson(folder, "config.json", { eos_token_id: 0 });
+  expect((await readModelConfig(folder)).stopTokenIds).toEqual([1, 106, 0]);
+  expect((await read({})).stopTokenIds).toEqual([2]);
+  expect((await read({ eos_token_id: null })).stopTokenIds).toEqual([]);
+});
+
+test("a byte-order mark is fine; a broken or absent file, or an adapter's folder, is named", async () => {
+  const { folder, architecture } = await tinyModel();
+  const path = join(folder, "config.json");
+  writeFileSync(path, `\uFEFF${readFileSync(path, "utf8")}`);
+  expect((await readModelConfig(folder)).architecture).toEqual(architecture);
+  writeFileSync(path, '{"model_type": "lla');
+  await expectError(() => readModelConfig(folder), "INVALID_MODEL", /config.json: it is not JSON/);
+  writeFileSync(path, "\uFEFF{}", "utf16le");
+  await expectError(() => readModelConfig(folder), "INVALID_MODEL", /not text in UTF-8/);
+  renameSync(path, join(folder, "adapter_config.json"));
+  await expectError(() => readModelConfig(folder), "INVALID_MODEL", /is an adapter/);
+  await expectError(() => readModelConfig(scratchFolder()), "INVALID_MODEL", /config.json: there is no such file/);
+});

@@ -1,0 +1,268 @@
+import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import type { ServerResponse } from "node:http";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { findModelFolder } from "../../../src/llm/files/hub.js";
+import { writeAdapter } from "../../../src/llm/files/peft.js";
+import { expectError, scratchFolder } from "../../support/helpers.js";
+import type { TinyModelOptions } from "../../support/tiny-model.js";
+import { editJson, randomAdapter, tinyModel } from "./fixtures.js";
+import { MockHub } from "./mock-hub.js";
+
+async function setUp(options?: TinyModelOptions) {
+  const model = await tinyModel(options);
+  const hub = await MockHub.serving(model.folder);
+  const home = scratchFolder();
+  for (const name of Object.keys(process.env))
+    if (/^(HF_|HUGGING_?FACE_|TRANSFORMERS_)/.test(name)) vi.stubEnv(name, undefined);
+  vi.stubEnv("HF_HOME", home);
+  vi.stubEnv("HF_ENDPOINT", `${hub.endpoint}/`);
+  onTestFinished(() => {
+    hub.close();
+    vi.unstubAllEnvs();
+  });
+  return { ...model, hub, home, repository: join(home, "hub/models--owner--tiny") };
+}
+
+/** Hands the response to each download of the weights to `respond`, `times` times. */
+function interfere(hub: MockHub, respond: (response: ServerResponse, weights: Buffer) => unknown, times = 99) {
+  let left = times;
+  hub.intercept = ({ server }, response) => {
+    if (server !== "storage" || left-- <= 0) return false;
+    respond(response, hub.files.get("model.safetensors") as Buffer);
+    return true;
+  };
+}
+
+function refuseAll(hub: MockHub, status: number, headers = {}) {
+  hub.intercept = (_, response) => Boolean(response.writeHead(status, headers).end());
+}
+
+function expectNoWeights(repository: string, hub: MockHub) {
+  expect(readdirSync(join(repository, "blobs")).map((name) => name.length)).toEqual([40, 40, 40, 40]);
+  expect(existsSync(join(repository, "snapshots", hub.commit, "model.safetensors"))).toBe(false);
+  expect(existsSync(join(repository, "refs/main"))).toBe(false);
+}
+
+const expectWeights = (folder: string, hub: MockHub) =>
+  expect(readFileSync(join(folder, "model.safetensors")).equals(hub.files.get("model.safetensors"))).toBe(true);
+
+test("a folder is returned as it is, and what is neither folder nor id is refused without a request", async () => {
+  const { folder, hub } = await setUp();
+  expect(await findModelFolder(folder, {})).toBe(folder);
+  await expectError(() => findModelFolder(join(folder, "config.json"), {}), "INVALID_ARGUMENT", /is a file/);
+  for (const id of ["./absent", "a/b/c", "../up", "a--b/c", "a/b?c", join(folder, "absent")])
+    await expectError(() => findModelFolder(id, {}), "INVALID_ARGUMENT", /neither a folder nor a hub id/);
+  for (const revision of ["", "../main", "a//b", "a\\b"])
+    await expectError(() => findModelFolder(hub.id, { revision }), "INVALID_ARGUMENT", /^revision must/);
+  expect(hub.requests).toEqual([]);
+});
+
+test("only the files needed are downloaded, once, into the standard layout, with progress", async () => {
+  const { hub, repository } = await setUp({ shards: 2 });
+  const needed = new Map(hub.files);
+  for (const name of ["README.md", "pytorch_model.bin", "consolidated.safetensors"])
+    hub.files.set(name, Buffer.from(name));
+  const last = new Map();
+  const onProgress = ({ file, loadedBytes, totalBytes }) => last.set(file, [loadedBytes, totalBytes]);
+  const snapshot = await findModelFolder(hub.id, { onProgress });
+
+  expect(snapshot).toBe(join(repository, "snapshots", hub.commit));
+  expect(readFileSync(join(repository, "refs/main"), "utf8")).toBe(hub.commit);
+  expect(readdirSync(snapshot).sort()).toEqual([...needed.keys()].sort());
+  for (const [name, bytes] of needed) {
+    expect(readlinkSync(join(snapshot, name))).toMatch(/^\.\.\/\.\.\/blobs\/([0-9a-f]{40}|[0-9a-f]{64})$/);
+    expect(readFileSync(join(snapshot, name)).equals(bytes)).toBe(true);
+    expect(last.get(name)).toEqual([bytes.length, bytes.length]);
+  }
+  await findModelFolder(hub.id, {});
+  expect(hub.downloads.sort()).toEqual([...needed.keys()].sort());
+});
+
+test("a new commit costs only its changed files, and a cached commit no request at all", async () => {
+  const { hub, folder, repository } = await setUp();
+  const [first, firstCommit] = [await findModelFolder(hub.id, {}), hub.commit];
+  editJson(folder, "generation_config.json", { eos_token_id: 7 });
+  hub.publish(folder);
+  hub.requests.length = 0;
+  expect(await findModelFolder(hub.id, { revision: firstCommit })).toBe(first);
+  expect(hub.requests).toEqual([]);
+  expect(await findModelFolder(hub.id, { revision: "refs/pr/1" })).toBe(join(repository, "snapshots", hub.commit));
+  expect(hub.downloads).toEqual(["generation_config.json"]);
+  expect(readFileSync(join(repository, "refs/refs/pr/1"), "utf8")).toBe(hub.commit);
+});
+
+test("HF_HUB_CACHE wins over HF_HOME, which wins over XDG_CACHE_HOME", async () => {
+  const { hub, home } = await setUp();
+  vi.stubEnv("XDG_CACHE_HOME", join(home, "xdg"));
+  expect(await findModelFolder(hub.id, {})).toContain(join(home, "hub/models--"));
+  vi.stubEnv("HF_HUB_CACHE", join(home, "own"));
+  expect(await findModelFolder(hub.id, {})).toContain(join(home, "own/models--"));
+  vi.stubEnv("HF_HUB_CACHE", "");
+  vi.stubEnv("HF_HOME", "");
+  expect(await findModelFolder(hub.id, {})).toContain(join(home, "xdg/huggingface/hub/models--"));
+});
+
+test.each([
+  [{}, "Bearer dummy-from-file"],
+  [{ HF_TOKEN: "dummy-from-variable" }, "Bearer dummy-from-variable"],
+  [{ HF_HUB_DISABLE_IMPLICIT_TOKEN: "1" }, undefined],
+])("with %o the hub gets %s, and the storage behind it no token", async (variables, expected) => {
+  const { hub, home } = await setUp();
+  writeFileSync(join(home, "token"), "dummy-from-file\r\n");
+  for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
+  await findModelFolder(hub.id, {});
+  const sentTo = (wanted: string) =>
+    new Set(hub.requests.filter(({ server }) => server === wanted).map(({ authorization }) => authorization));
+  expect(sentTo("hub")).toEqual(new Set([expected]));
+  expect(sentTo("storage")).toEqual(new Set([undefined]));
+});
+
+test("a malformed variable is named, and a secret in it is not quoted", async () => {
+  const { hub } = await setUp();
+  for (const [name, value] of [
+    ["HF_HUB_ETAG_TIMEOUT", "soon"],
+    ["HF_TOKEN", "dummy-secret\nmore"],
+    ["HF_ENDPOINT", hub.endpoint.replace("//", "//me:dummy-secret@")],
+  ]) {
+    vi.stubEnv(name, value);
+    const error = await expectError(() => findModelFolder(hub.id, {}), "INVALID_ARGUMENT", new RegExp(`^${name}`));
+    expect(error.message).not.toContain("dummy-secret");
+  }
+});
+
+test("unknown and gated models, unknown revisions and servers of other kinds each get their message", async () => {
+  const { hub } = await setUp();
+  await expectError(() => findModelFolder("owner/other", {}), "INVALID_ARGUMENT", /Check the spelling.*set HF_TOKEN/);
+  await expectError(() => findModelFolder(hub.id, { revision: "v9" }), "INVALID_ARGUMENT", /has no revision "v9"/);
+  refuseAll(hub, 403, { "x-error-code": "GatedRepo" });
+  vi.stubEnv("HF_TOKEN", "dummy-secret");
+  const error = await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /gated: accept its terms at http/);
+  expect(error.message).not.toContain("dummy-secret");
+  refuseAll(hub, 200);
+  await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /not a Hugging Face hub's/);
+  refuseAll(hub, 302, { location: "/again" });
+  await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /too many redirects/);
+});
+
+test("a commit or an etag that is a path is not used as one", async () => {
+  const { hub, home } = await setUp();
+  hub.intercept = ({ method }, response) =>
+    method === "HEAD" && Boolean(response.writeHead(200, { etag: '"../up"', "content-length": 1 }).end());
+  await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /config.json .*not a Hugging Face hub's/);
+  hub.commit = "../up";
+  await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /revision .*not a Hugging Face hub's/);
+  expect(readdirSync(home)).toEqual([]);
+});
+
+test("a model that cannot load is refused before its weights are downloaded", async () => {
+  const { hub, folder } = await setUp();
+  editJson(folder, "config.json", { model_type: "gemma" });
+  hub.publish(folder);
+  await expectError(() => findModelFolder(hub.id, {}), "UNSUPPORTED_MODEL", /gemma/);
+  expect(hub.downloads).not.toContain("model.safetensors");
+  hub.files = new Map([["tiny-q4.gguf", Buffer.from("GGUF")]]);
+  await expectError(() => findModelFolder(hub.id, {}), "UNSUPPORTED_MODEL", /tiny-q4.gguf/);
+});
+
+test("an adapter's repository gives the adapter's folder, offline too", async () => {
+  const { hub, architecture } = await setUp();
+  const adapter = scratchFolder();
+  await writeAdapter(adapter, randomAdapter(architecture), architecture, "base");
+  hub.publish(adapter);
+  const snapshot = await findModelFolder(hub.id, {});
+  expect(readdirSync(snapshot)).toEqual(["adapter_config.json", "adapter_model.safetensors"]);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect(await findModelFolder(hub.id, {})).toBe(snapshot);
+});
+
+test("offline, a complete snapshot is used and a partial one is not", async () => {
+  const { hub } = await setUp({ shards: 2 });
+  const snapshot = await findModelFolder(hub.id, {});
+  hub.requests.length = 0;
+  vi.stubEnv("HF_HUB_OFFLINE", "TRUE");
+  expect(await findModelFolder(hub.id, {})).toBe(snapshot);
+  rmSync(join(snapshot, "model-00002-of-00002.safetensors"));
+  await expectError(() => findModelFolder(hub.id, {}), "IO_FAILED", /no complete copy.*HF_HUB_OFFLINE/);
+  expect(hub.requests).toEqual([]);
+});
+
+test("the cache stands in for a hub that fails, is silent or drops the connection", async () => {
+  const { hub } = await setUp();
+  const snapshot = await findModelFolder(hub.id, {});
+  const expectFallback = async (reason: RegExp) => {
+    expect(await findModelFolder(hub.id, {})).toBe(snapshot);
+    await expectError(() => findModelFolder("owner/uncached", {}), "IO_FAILED", reason);
+  };
+  refuseAll(hub, 503);
+  await expectFallback(/HTTP 503/);
+  hub.intercept = (_, response) => Boolean(response.destroy());
+  await expectFallback(/other side closed|ECONNRESET/);
+  hub.intercept = () => true;
+  vi.stubEnv("HF_HUB_ETAG_TIMEOUT", "0.05");
+  await expectFallback(/no answer in 0.05 s/);
+});
+
+test("a time-out beyond the range of Node's timers does not fire at once", async () => {
+  const { hub } = await setUp();
+  vi.stubEnv("HF_HUB_DOWNLOAD_TIMEOUT", "1500000000");
+  interfere(hub, (response, weights) => setTimeout(() => response.end(weights), 50));
+  expectWeights(await findModelFolder(hub.id, {}), hub);
+});
+
+test("a download that stalls goes on from where it stopped", async () => {
+  const { hub } = await setUp();
+  vi.stubEnv("HF_HUB_DOWNLOAD_TIMEOUT", "0.5");
+  interfere(hub, (response, weights) => response.write(weights.subarray(0, 1000)), 1);
+  expectWeights(await findModelFolder(hub.id, {}), hub);
+  expect(hub.requests.at(-1)).toMatchObject({ server: "storage", range: "bytes=1000-" });
+});
+
+test("also when the server ignores the range", async () => {
+  const { hub } = await setUp();
+  let sent = 0;
+  interfere(hub, (response, weights) => {
+    sent += 20_000;
+    response.end(weights.subarray(0, sent));
+  });
+  expectWeights(await findModelFolder(hub.id, {}), hub);
+});
+
+test.each([
+  ["short", (weights: Buffer) => weights.subarray(0, 500), "IO_FAILED", /ended after 500 of/],
+  ["long", (weights: Buffer) => Buffer.concat([weights, weights]), "INVALID_MODEL", /longer than/],
+  ["altered", (weights: Buffer) => Buffer.from(weights).fill(1, 5000, 5010), "INVALID_MODEL", /checksum/],
+])("%s weights leave nothing in the cache", async (_, damage, code, message) => {
+  const { hub, repository } = await setUp();
+  interfere(hub, (response, weights) => response.end(damage(weights)));
+  await expectError(() => findModelFolder(hub.id, {}), code, message);
+  expectNoWeights(repository, hub);
+});
+
+test("a small file is checked against its git hash", async () => {
+  const { hub } = await setUp();
+  const altered = Buffer.from(String(hub.files.get("config.json")).replace("1000", "2000"));
+  hub.intercept = ({ method, path }, response) =>
+    method === "GET" && path === "/content/config.json" && Boolean(response.end(altered));
+  await expectError(() => findModelFolder(hub.id, {}), "INVALID_MODEL", /config.json.*checksum/);
+});
+
+test("an abort leaves nothing either, and a later download clears what a killed one left", async () => {
+  const { hub, repository } = await setUp();
+  interfere(hub, (response, weights) => response.write(weights.subarray(0, 1000)), 1);
+  const controller = new AbortController();
+  const onProgress = ({ loadedBytes }) => loadedBytes === 1000 && controller.abort();
+  await expectError(() => findModelFolder(hub.id, { signal: controller.signal, onProgress }), "ABORTED");
+  expectNoWeights(repository, hub);
+
+  const [abandoned, running] = ["old", "new"].map((name) => join(repository, "blobs", `${name}.whorl.incomplete`));
+  for (const path of [abandoned, running]) writeFileSync(path, "part");
+  utimesSync(abandoned, 0, 0);
+  expectWeights(await findModelFolder(hub.id, {}), hub);
+  expect([abandoned, running].map(existsSync)).toEqual([false, true]);
+});
+
+test("downloads of one model at the same time all succeed", async () => {
+  const { hub } = await setUp();
+  for (const folder of await Promise.all([1, 2, 3].map(() => findModelFolder(hub.id, {})))) expectWeights(folder, hub);
+});
