@@ -7,6 +7,7 @@ import { createInterface } from "node:readline";
 import { Bench } from "tinybench";
 import { pythonEnvironment } from "../scripts/lib/python.js";
 import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { messageOf } from "../src/errors.js";
 import { type PpoOptions, PpoTrainer } from "../src/index.js";
 import { measureSpeed } from "../src/ppo/workloads.js";
 
@@ -95,12 +96,16 @@ export async function pythonPeer(
 /** Tries each way to run a peer, and keeps the fastest. */
 export async function bestOf(ways: (() => Promise<Contender>)[]): Promise<Contender> {
   const entries = [];
-  try {
-    for (const start of ways) entries.push({ contender: await start(), rates: [] as number[] });
-  } catch (error) {
-    for (const { contender } of entries) contender.close?.();
-    throw error;
+  let failure: unknown;
+  for (const start of ways) {
+    try {
+      entries.push({ contender: await start(), rates: [] as number[] });
+    } catch (error) {
+      failure = error;
+      console.error(`One way to run the peer is left out: ${messageOf(error)}`);
+    }
   }
+  if (entries.length === 0) throw failure;
   for (let round = 0; round < 3; round++) {
     for (const { contender, rates } of entries) rates.push(await contender.rate(1));
   }

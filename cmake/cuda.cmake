@@ -22,3 +22,5 @@ add_addon(whorl-cuda native/bindings/cuda_platform.cpp ${cuda_host_sources} ${cu
 # Line numbers cost no speed, and compute-sanitizer's reports need them.
 target_compile_options(whorl-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags};-lineinfo;-Xfatbin=-compress-all>")
 target_include_directories(whorl-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+# Node would unload it, and the runtime with it, when a worker thread that was its only user ends.
+target_link_options(whorl-cuda PRIVATE -Wl,-z,nodelete)

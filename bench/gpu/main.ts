@@ -28,17 +28,19 @@ function sanitized(tool: string, seconds: number): Step {
   return { name: tool, seconds, command };
 }
 
-// In the order of importance, since the last ones may find the time used up.
+// In the order of importance. The limits are generous, so the last steps may find the time used up.
 const steps: Step[] = [
   { name: "self-test", seconds: 120, command: whorl("doctor", "--self-test") },
   { name: "agreement with the CPU", seconds: 60, command: task("agreement") },
-  sanitized("memcheck", 90),
-  { name: "presets", seconds: 90, command: task("presets") },
-  { name: "speed of PPO", seconds: 120, command: task("ppo") },
-  { name: "speed of the kernels", seconds: 90, command: task("kernels") },
-  sanitized("racecheck", 120),
-  { name: "whorl bench", seconds: 60, command: whorl("bench", rehearsal ? "adam" : "") },
+  sanitized("memcheck", 150),
+  { name: "presets", seconds: 120, command: task("presets") },
+  { name: "speed of PPO", seconds: 180, command: task("ppo") },
+  { name: "speed of the kernels", seconds: 180, command: task("kernels") },
+  { name: "whorl bench", seconds: 90, command: whorl("bench", rehearsal ? "adam" : "") },
+  sanitized("racecheck", totalSeconds),
 ];
+const chosen = steps.filter(({ name }) => name.includes(only));
+if (chosen.length === 0) throw new Error(`--only must be part of one of: ${steps.map(({ name }) => name).join(", ")}`);
 
 const started = performance.now();
 const elapsed = () => (performance.now() - started) / 1000;
@@ -56,7 +58,7 @@ async function record(step: Step): Promise<Outcome> {
 }
 
 if ((await record({ name: "doctor", seconds: 30, command: whorl("doctor") })).status === "passed") {
-  for (const step of steps.filter(({ name }) => name.includes(only))) await record(step);
+  for (const step of chosen) await record(step);
 }
 
 for (const { name, status, log, result } of outcomes) {

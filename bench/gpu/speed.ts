@@ -10,10 +10,12 @@ import type { Finding } from "./task.js";
 /** The machine's own, since it may have no network to install another. */
 const python = process.env.PYTHON ?? "python3";
 
+class NotInstalled extends Error {}
+
 function requireInstalled(...modules: string[]): void {
   for (const name of modules) {
     const probe = `import importlib.util, sys; sys.exit(not importlib.util.find_spec("${name}"))`;
-    if (spawnSync(python, ["-c", probe]).status !== 0) throw new Error(`${python} has no ${name}`);
+    if (spawnSync(python, ["-c", probe]).status !== 0) throw new NotInstalled(`${python} has no ${name}`);
   }
 }
 
@@ -26,7 +28,7 @@ interface Race {
   peer(): Contender | Promise<Contender>;
 }
 
-/** Without its peer, a race still gives our own figure. */
+/** Without its peer, a race still gives our own figure. It fails if the peer is there and does not start. */
 async function race({ name, unit, target, ours, peer: start }: Race, rehearsal: boolean): Promise<Finding> {
   const [turns, seconds] = rehearsal ? [1, 0.01] : [7, 0.3];
   const show = (rate: number) => `${formatNumber(unit === "µs" ? 1e6 / rate : rate)} ${unit}`;
@@ -35,7 +37,12 @@ async function race({ name, unit, target, ours, peer: start }: Race, rehearsal: 
     peer = await start();
   } catch (error) {
     const [rate, noPeer] = [await ours.rate(turns * seconds), messageOf(error)];
-    return { name, summary: `${show(rate)}, alone since ${noPeer}`, passed: true, figures: { ours: rate, noPeer } };
+    return {
+      name,
+      summary: `${show(rate)}, alone since ${noPeer}`,
+      passed: error instanceof NotInstalled,
+      figures: { ours: rate, noPeer },
+    };
   }
   const rates = await takeTurns(ours, peer, turns, seconds);
   await peer.close?.();

@@ -39,10 +39,22 @@ export async function runStep(step: Step, secondsLeft: number): Promise<Outcome>
     });
   }
   let timedOut = false;
-  const end = () => process.kill(-(child.pid as number), "SIGKILL");
-  const interrupt = () => end() && process.exit(130);
+  const end = () => {
+    try {
+      process.kill(-(child.pid as number), "SIGKILL");
+    } catch {
+      // The group has ended already.
+    }
+    // A descendant that left the group may still hold these open.
+    for (const stream of [child.stdout, child.stderr]) stream.destroy();
+  };
+  const interrupt = () => {
+    end();
+    process.exit(130);
+  };
   const timer = setTimeout(() => {
-    timedOut = end();
+    timedOut = true;
+    end();
   }, 1000 * Math.min(step.seconds, secondsLeft));
   process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
   const [code, signal] = await once(child, "close");

@@ -16,7 +16,8 @@ std::shared_ptr<Backend> Instance::newBackend(int threads) const {
 }
 
 Immediate& Instance::immediate(int threads) {
-  const int key = platform::kUsesThreads ? threads : 1;
+  // A GPU's arrays and models share one stream, which keeps their work in order.
+  const int key = platform::kOnHost ? threads : 1;
   const auto found = immediates_.find(key);
   return (found != immediates_.end() ? found : immediates_.emplace(key, newBackend(threads)).first)->second;
 }
@@ -57,6 +58,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exportEnvs(exports);
   exportModel(exports);
   exportTrainer(exports);
+  exportTransformer(exports);
   exportChecks(exports);
   return exports;
 }

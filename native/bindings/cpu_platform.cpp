@@ -31,7 +31,7 @@ std::shared_ptr<Backend> makeBackend(const BackendOptions& options) {
       cpu::CpuConfig{&cpu::kernelsFor(options.isa), options.threads, options.memoryLimit});
 }
 
-const bool kUsesThreads = true;
+const bool kOnHost = true;
 
 // Typed arrays are used in place.
 std::optional<ArrayView> findOperand(Napi::Value value) { return findTypedArray(value); }

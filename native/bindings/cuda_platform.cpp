@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "bindings/native_object.h"
 #include "cuda/ceilings.h"
 #include "cuda/cuda_backend.h"
@@ -5,47 +7,55 @@
 namespace whorl::bindings::platform {
 namespace {
 
+// By at most an eighth, so that arrays of similar sizes can take over each other's memory.
+size_t roundToSizeClass(size_t bytes) { return roundUp(bytes, std::max<size_t>(256, std::bit_floor(bytes) / 8)); }
+
 struct ArrayState {
   ArrayState(std::shared_ptr<Backend> owner, napi_typedarray_type type, size_t length)
       : backend(std::move(owner)),
-        bytes(*backend, length * (type == napi_uint8_array ? 1 : 4), Fill::none),
+        size(length * (type == napi_uint8_array ? 1 : 4)),
+        bytes(*backend, roundToSizeClass(size), Fill::none),
         view{type, bytes.address(), length} {}
 
   std::shared_ptr<Backend> backend;
+  size_t size;
   Buffer<std::byte> bytes;
   ArrayView view;
 };
 
-// An array in the GPU's memory, whose contents start out undefined.
+// A handle for an array in the GPU's memory, which can be given one array after another.
 class Array : public NativeObject<Array, ArrayState> {
  public:
   static constexpr const char* kNoun = "DeviceArray";
   static constexpr napi_type_tag kTag{0x77686f726c417272, 0x9c1e5a7d04b3f268};
 
   static Napi::Function define(Napi::Env env) {
-    return DefineClass(env, "Array", {method<&Array::write>("write"), method<&Array::read>("read"), disposeMethod()});
+    return DefineClass(env, "Array",
+                       {method<&Array::allocate>("allocate"), method<&Array::write>("write"),
+                        method<&Array::read>("read"), disposeMethod()});
   }
 
-  explicit Array(Call call) : NativeObject(call) {
-    guarded(call.Env(), [&] {
-      constexpr const char* kNames[] = {"Float32Array", "Int32Array", "Uint8Array"};
-      constexpr napi_typedarray_type kTypes[] = {napi_float32_array, napi_int32_array, napi_uint8_array};
-      const napi_typedarray_type type = kTypes[Argument(call[0], "type").oneOf(kNames)];
-      const size_t length = Argument(call[1], "length").safeInteger();
-      auto created = std::make_shared<ArrayState>(Instance::of(call.Env()).immediate(1).backend, type, length);
-      own(call.Env(), created, created->bytes.bytes());
-      call.This().As<Napi::Object>().TypeTag(&kTag);
-    });
-  }
+  explicit Array(Call call) : NativeObject(call) { call.This().As<Napi::Object>().TypeTag(&kTag); }
 
   const ArrayView& view() const { return state()->view; }
 
  private:
+  // The contents start out undefined.
+  Napi::Value allocate(Call call) {
+    constexpr const char* kNames[] = {"Float32Array", "Int32Array", "Uint8Array"};
+    constexpr napi_typedarray_type kTypes[] = {napi_float32_array, napi_int32_array, napi_uint8_array};
+    const napi_typedarray_type type = kTypes[Argument(call[0], "type").oneOf(kNames)];
+    const size_t length = Argument(call[1], "length").safeInteger();
+    auto created = std::make_shared<ArrayState>(Instance::of(call.Env()).immediate(1).backend, type, length);
+    own(call.Env(), created, created->bytes.bytes());
+    return {};
+  }
+
   std::span<std::byte> matching(Napi::Value value, const char* name) const {
     const auto host = findTypedArray(value);
     if (!host || host->type != view().type || host->length != view().length)
       throw Argument(value, name).refuse(describe(view()));
-    return {static_cast<std::byte*>(host->data), state()->bytes.size()};
+    return {static_cast<std::byte*>(host->data), state()->size};
   }
 
   Napi::Value write(Call call) { return state()->bytes.upload(matching(call[0], "values")), Napi::Value(); }
@@ -77,8 +87,7 @@ void requireIsa(const std::string&) {}
 
 std::shared_ptr<Backend> makeBackend(const BackendOptions&) { return std::make_shared<cuda::CudaBackend>(); }
 
-// Arrays and models share one stream, which keeps their work in order.
-const bool kUsesThreads = false;
+const bool kOnHost = false;
 
 std::optional<ArrayView> findOperand(Napi::Value value) {
   if (!value.IsObject() || !value.As<Napi::Object>().CheckTypeTag(&Array::kTag)) return {};

@@ -65,6 +65,7 @@ void exportKernels(Napi::Object exports);
 void exportEnvs(Napi::Object exports);
 void exportModel(Napi::Object exports);
 void exportTrainer(Napi::Object exports);
+void exportTransformer(Napi::Object exports);
 void exportChecks(Napi::Object exports);
 
 }  // namespace whorl::bindings

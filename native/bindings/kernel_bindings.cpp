@@ -35,6 +35,16 @@ void requireApart(Bytes output, const char* name, std::initializer_list<Bytes> o
   throw Error("NON_FINITE", "The advantages overflow float32: rewards or values are too large");
 }
 
+bool cutsAnEpisode(const Immediate& device, std::span<const uint8_t> terminated, std::span<const uint8_t> truncated) {
+  const auto scan = [](const auto& ended, const auto& cut) {
+    uint8_t found = 0;  // gathered without a branch, so that the loop vectorises
+    for (size_t sample = 0; sample < cut.size(); ++sample) found |= (cut[sample] != 0) & (ended[sample] == 0);
+    return found != 0;
+  };
+  if (platform::kOnHost || truncated.empty()) return scan(terminated, truncated);
+  return scan(device.download(terminated), device.download(truncated));
+}
+
 Napi::Value computeGae(Call call) {
   const int steps = Argument(call[0], "steps").integer(1, limits::kRows);
   const int envs = Argument(call[1], "envs").integer(1, limits::kRows);
@@ -52,9 +62,7 @@ Napi::Value computeGae(Call call) {
   const auto returns = Argument::operand(call[11], "out.returns").array<float>(samples, shape);
 
   Immediate& device = Instance::of(call.Env()).immediate(threadCount(call[12]));
-  if (finalValues.empty() && !truncated.empty() &&
-      !std::ranges::equal(device.download(truncated), device.download(terminated),
-                          [](uint8_t cut, uint8_t ended) { return !cut || ended; })) {
+  if (finalValues.empty() && cutsAnEpisode(device, terminated, truncated)) {
     throw Argument(call[6], "finalValues").refuse("given when a step is truncated");
   }
   // Termination wins over truncation, so these stand-ins are never used.

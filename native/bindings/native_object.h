@@ -20,8 +20,12 @@ class NativeObject : public Napi::ObjectWrap<Self> {
 
   void own(Napi::Env env, std::shared_ptr<State> state, size_t bytes) {
     state_ = std::move(state);
+    resize(env, bytes);
+  }
+
+  void resize(Napi::Env env, size_t bytes) {
+    Napi::MemoryManagement::AdjustExternalMemory(env, static_cast<int64_t>(bytes) - bytes_);
     bytes_ = static_cast<int64_t>(bytes);
-    Napi::MemoryManagement::AdjustExternalMemory(env, bytes_);
   }
 
   const std::shared_ptr<State>& state() const {

@@ -19,8 +19,8 @@ struct BackendOptions {
 
 void requireIsa(const std::string& isa);
 std::shared_ptr<Backend> makeBackend(const BackendOptions& options);
-// False if there is one backend for all synchronous calls, whatever threads they ask for.
-extern const bool kUsesThreads;
+// Whether the backends work in the host's memory, on the host's threads.
+extern const bool kOnHost;
 
 // The array in the backends' memory that the value stands for, if any.
 std::optional<ArrayView> findOperand(Napi::Value value);

@@ -1,4 +1,5 @@
 #include "bindings/background.h"
+#include "bindings/ledger_access.h"
 #include "bindings/native_object.h"
 #include "bindings/specs.h"
 #include "training/footprint.h"
@@ -151,45 +152,12 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
   Napi::Value rollBack(Call) { return idle().rollBack(), Napi::Value(); }
   Napi::Value forgetEpisodes(Call) { return idle().forgetEpisodes(), Napi::Value(); }
 
-  Napi::Value stateNames(Call call) {
-    auto names = Napi::Array::New(call.Env());
-    for (const Ledger::Entry& entry : state()->ppo.ledger().entries()) names[names.Length()] = entry.name;
-    return names;
-  }
-
-  const Ledger::Entry& entry(Napi::Value name) const {
-    const auto& entries = state()->ppo.ledger().entries();
-    std::vector<const char*> names;
-    for (const Ledger::Entry& entry : entries) names.push_back(entry.name.c_str());
-    return entries[Argument(name, "name").oneOf(names)];
-  }
-
-  // As of the last completed update, even while the next one runs.
-  Napi::Value read(Call call) {
-    Ppo& ppo = state()->ppo;
-    const Ledger::Entry& source = entry(call[0]);
-    if (source.format == Ledger::Format::float64) return toTypedArray(call.Env(), ppo.ledger().read<double>(source));
-    const auto values = ppo.ledger().read<float>(source);
-    return toTypedArray(call.Env(), source.format == Ledger::Format::parameters ? ppo.model().toDense(values) : values);
-  }
+  Napi::Value stateNames(Call call) { return ledgerNames(call.Env(), state()->ppo.ledger()); }
+  Napi::Value read(Call call) { return readLedger(state()->ppo.ledger(), state()->ppo.model(), call[0]); }
 
   Napi::Value write(Call call) {
-    Ppo& ppo = idle();
-    const Ledger::Entry& target = entry(call[0]);
-    const char* name = target.name.c_str();
-    const auto finite = [&]<class T>(T, size_t length) {
-      const auto values = Argument(call[1], name).array<const T>(length);
-      requireFinite(values, name);
-      return values;
-    };
-    if (target.format == Ledger::Format::parameters) {
-      ppo.ledger().write(target, ppo.model().fromDense(finite(float{}, ppo.model().denseSize())).data());
-    } else if (target.format == Ledger::Format::float32) {
-      ppo.ledger().write(target, finite(float{}, target.committed.bytes() / sizeof(float)).data());
-    } else {
-      ppo.ledger().write(target, finite(double{}, target.committed.bytes() / sizeof(double)).data());
-    }
-    ppo.rollBack();
+    writeLedger(idle().ledger(), idle().model(), call[0], call[1]);
+    idle().rollBack();
     return {};
   }
 

@@ -292,6 +292,7 @@ class AdamTrial : public Trial {
                           .progress = progress_.address(),
                           .update = settings_.address(),
                           .maxGradNorm = step_.maxGradNorm,
+                          .weightDecay = kWeightDecay,
                           .steps = steps_.address(),
                           .firstMoments = first_.address(),
                           .secondMoments = second_.address(),
@@ -308,7 +309,8 @@ class AdamTrial : public Trial {
       const double mean = first.emplace_back(0.9 * oldFirst[index] + 0.1 * clipped) / (1 - std::pow(0.9, 5));
       const double square =
           second.emplace_back(0.999 * oldSecond[index] + 0.001 * clipped * clipped) / (1 - std::pow(0.999, 5));
-      parameters.push_back(oldParameters[index] - kSettings.learningRate * mean / (std::sqrt(square) + 1e-5));
+      parameters.push_back(oldParameters[index] * (1 - kSettings.learningRate * kWeightDecay) -
+                           kSettings.learningRate * mean / (std::sqrt(square) + 1e-5));
     }
     run();
     // A halted update takes no step.
@@ -327,6 +329,7 @@ class AdamTrial : public Trial {
 
  private:
   static constexpr double kNorm = 2;
+  static constexpr float kWeightDecay = 3;
   Inputs inputs_;
   Backend& backend_;
   Step step_;

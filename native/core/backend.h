@@ -5,9 +5,12 @@
 #include <functional>
 #include <memory>
 
+#include "core/error.h"
 #include "core/operations.h"
 
 namespace whorl {
+
+class TransformerOps;
 
 enum class Fill { zeros, none };
 
@@ -55,6 +58,8 @@ class Backend {
   virtual void enqueue(const Adam&) = 0;
   virtual void enqueue(const TokenEntropy&) = 0;
   virtual void enqueue(const TopK&) = 0;
+
+  virtual TransformerOps& transformerOps() { throw Error("DEVICE_UNAVAILABLE", "Language models run only on the CPU"); }
 
   // The backend must outlive it.
   virtual std::unique_ptr<Routine> newRoutine() { return std::make_unique<Routine>(); }

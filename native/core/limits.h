@@ -16,6 +16,15 @@ constexpr int kRolloutSamples = 1 << 28;
 constexpr int kEpochs = 10000;
 constexpr int kEvaluationEpisodes = 1000000;
 constexpr int kRows = 1 << 30;
+constexpr int kVocabulary = 1 << 22;
+constexpr int kTransformerWidth = 1 << 17;
+constexpr int kTransformerLayers = 1024;
+constexpr int kHeadSize = 512;
+constexpr int kRank = 1024;
+constexpr int kAdapterParameters = 1 << 30;
+constexpr int kTokens = 1 << 24;  // in one pass, or one cache
+constexpr int kPathSlots = 1 << 28;
+constexpr double kTemperature = 1e6;
 constexpr int64_t kSafeInteger = (int64_t{1} << 53) - 1;
 
 }  // namespace whorl::limits

@@ -308,7 +308,8 @@ struct Adam {
   double beta1 = 0.9;
   double beta2 = 0.999;
   float epsilon = 1e-5f;
-  double* steps;  // taken so far
+  float weightDecay = 0;  // decoupled, as in AdamW
+  double* steps;          // taken so far
   float* firstMoments;
   float* secondMoments;
   float* parameters;
@@ -321,6 +322,7 @@ struct AdamFactors {
   float firstGain;  // with the clipping, like the next
   float rootSecondGain;
   float stepSize;
+  float retention;  // of a parameter, against the weight decay
   float rootCorrection;
 
   WHORL_PORTABLE explicit AdamFactors(const Adam& op) {
@@ -331,6 +333,7 @@ struct AdamFactors {
     secondDecay = static_cast<float>(op.beta2);
     firstGain = static_cast<float>((1 - op.beta1) * clip);
     rootSecondGain = static_cast<float>(sqrt(1 - op.beta2) * clip);
+    retention = 1 - op.update->learningRate * op.weightDecay;
     stepSize = static_cast<float>(op.update->learningRate / (1 - pow(op.beta1, step)));
     rootCorrection = static_cast<float>(1 / sqrt(1 - pow(op.beta2, step)));
   }

@@ -15,7 +15,8 @@ enum class Purpose : uint64_t {
   shuffles = 4,
   evaluationResets = 5,
   evaluationActions = 6,
-  policy = 7
+  policy = 7,
+  tokens = 8
 };
 
 // The SplitMix64 finaliser.

@@ -19,7 +19,7 @@ struct CpuConfig {
 
 // Runs each operation before enqueue() returns, so its addresses may be any host memory. How sums
 // are split into tasks depends on shapes alone, never on the number of threads.
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public TransformerOps {
  public:
   explicit CpuBackend(const CpuConfig& config);
 
@@ -51,6 +51,28 @@ class CpuBackend final : public Backend {
   void enqueue(const TokenEntropy&) override;
   void enqueue(const TopK&) override;
 
+  TransformerOps& transformerOps() override { return *this; }
+  // product_ops.cpp
+  void enqueue(const StoreRows&) override;
+  void enqueue(const Embed&) override;
+  void enqueue(const Project&) override;
+  void enqueue(const Multiply&) override;
+  // row_ops.cpp
+  void enqueue(const RmsNorm&) override;
+  void enqueue(const RmsNormGradient&) override;
+  void enqueue(const Rotate&) override;
+  void enqueue(const Gate&) override;
+  void enqueue(const GateGradient&) override;
+  void enqueue(const CopyRows&) override;
+  void enqueue(const SumRows&) override;
+  void enqueue(const MeasureGradient&) override;
+  // attention_ops.cpp
+  void enqueue(const Attend&) override;
+  void enqueue(const AttendGradient&) override;
+  // logit_ops.cpp
+  void enqueue(const ScoreLogits&) override;
+  void enqueue(const SampleLogits&) override;
+
  private:
   enum class Pass { forward, backward };
 
@@ -59,6 +81,14 @@ class CpuBackend final : public Backend {
   // Makes sure that each lane which `tasks` tasks can use has room for a pass through the network.
   void reserveActivations(const Network& network, Pass pass, int tasks);
   Activations activations(const Network& network, int lane) const;
+
+  struct AttentionPlan {
+    int blocks;
+    size_t stride;  // of their scores
+    double work;
+  };
+  AttentionPlan planAttention(const Attend& op, int copies);
+  QueryBlock queryBlock(const AttentionPlan& plan, int block, int kvHead, int lane) const;
 
   // Scratch memory only grows, so repeating an operation allocates nothing.
   template <class T>
@@ -80,6 +110,12 @@ class CpuBackend final : public Backend {
     });
   }
 
+  // Calls body(begin, end) on parts of the rows.
+  template <class Body>
+  void forEachRow(int rows, double workPerRow, const Body& body) {
+    forEachPart(rows, taskCount(rows, rows * workPerRow), [&](int first, int end, int) { body(first, end); });
+  }
+
   const Kernels& kernels_;
   const size_t memoryLimit_;
   size_t allocated_ = 0;
@@ -87,6 +123,9 @@ class CpuBackend final : public Backend {
   std::vector<Buffer<float>> laneMemory_;
   Buffer<float> shardGradients_;
   Buffer<double> columnSums_;
+  Buffer<float> transposed_;
+  Buffer<int32_t> candidates_;
+  std::vector<int> blockStarts_;
 };
 
 }  // namespace whorl::cpu

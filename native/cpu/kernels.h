@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/operations.h"
+#include "core/transformer_ops.h"
 
 // The single-threaded, vectorised pieces that the CPU backend shares out to its threads. They are
 // written once, in simd/, and compiled for each instruction set.
@@ -36,6 +36,20 @@ struct RowEntropy {
   double logTotal;  // of exp((logit - largest) / temperature)
 };
 
+// Part of a Project's outputs.
+struct Block {
+  int firstRow, endRow;
+  int firstStrip, endStrip;
+};
+
+// Neighbouring rows of one path, with the heads that share one head of keys.
+struct QueryBlock {
+  int firstRow;
+  int rows;
+  int kvHead;
+  Strided<float> scores;  // room for a row for each query, and for the gradient twice that
+};
+
 struct Kernels {
   const char* isa;
 
@@ -56,6 +70,18 @@ struct Kernels {
   // Environments [begin, end); returns whether every advantage is finite.
   bool (*gae)(const Gae&, int begin, int end);
   RowEntropy (*entropy)(const float* logits, int vocab, double temperature);
+
+  void (*project)(const Project&, const Block&);
+  void (*embed)(const Matrix& table, int token, float* target);
+  void (*multiplyNarrow)(const Multiply&, int firstRow, int endRow, int firstColumn, int endColumn);
+  void (*attend)(const Attend&, const QueryBlock&);
+  void (*attendGradient)(const AttendGradient&, const QueryBlock&);
+  void (*rmsNorm)(const RmsNorm&, size_t firstRow, size_t endRow);
+  void (*rmsNormGradient)(const RmsNormGradient&, size_t firstRow, size_t endRow);
+  void (*rotate)(const Rotate&, size_t firstRow, size_t endRow);
+  void (*gate)(const Gate&, size_t firstRow, size_t endRow);
+  void (*gateGradient)(const Gate&, size_t firstRow, size_t endRow);
+  void (*toProbabilities)(float* logits, int vocab, double temperature, const RowEntropy&, float factor);
 
   // Loops that do nothing but saturate the processor or the memory, to measure their ceilings.
   double (*saturateFma)(int64_t rounds);  // returns the floating-point operations done

@@ -34,7 +34,8 @@ void* Allocator::allocate(size_t bytes) {
 
 void Allocator::release(void* address, size_t bytes) noexcept {
   allocated_ -= bytes;
-  spares_.push_back({address, bytes});
+  // One that is too large to keep goes first, and not after all the others.
+  spares_.insert(bytes > kMostSpareBytes ? spares_.begin() : spares_.end(), {address, bytes});
   spareBytes_ += bytes;
   freeSpares(kMostSpareBytes);
 }

@@ -55,6 +55,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   const Exploration& exploration = op.exploration;
   const Features inputs{workspace<InShared>(scratch, floats)};
   const int row = threadIndex();
+  int stepsTaken = 0;
 
   for (int first = blockIndex() * kTileRows; first < rollout.envs; first += blockCount() * kTileRows) {
     const int env = first + row;
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
       Env::observe(state.physics, rollout.observations + static_cast<size_t>(env) * Env::observationSize);
     }
     for (int step = 0; step < rollout.steps; ++step) {
-      if (step % kStepsBetweenLooks == kStepsBetweenLooks - 1 && __syncthreads_or(row == 0 && *stop)) return;
+      if (++stepsTaken % kStepsBetweenLooks == 0 && __syncthreads_or(row == 0 && *stop)) return;
       const size_t sample = static_cast<size_t>(step) * rollout.envs + env;
       for (int feature = 0; row < kTileRows && feature < roundUp(Env::observationSize, kQuad); ++feature) {
         const bool seen = playing && feature < Env::observationSize;

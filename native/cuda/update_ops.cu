@@ -33,7 +33,7 @@ struct Shards {
 
 // With four blocks on each multiprocessor, both networks' shards fill a large GPU once.
 constexpr int kMostShards = 256;
-constexpr int kShardGradientFloats = 1 << 26;
+constexpr int kShardGradientFloats = 1 << 28;  // workload-size.ts knows this
 
 // The forward pass, the loss and the backward pass. Along y, the actor's blocks come first and the critic's second.
 template <bool InShared>
@@ -144,7 +144,7 @@ __global__ void adamKernel(const __grid_constant__ Adam op, const AdamFactors* s
   op.firstMoments[index] = first;
   op.secondMoments[index] = second;
   const float direction = first / fmaf(sqrtf(second), factors.rootCorrection, op.epsilon);
-  op.parameters[index] = fmaf(direction, -factors.stepSize, op.parameters[index]);
+  op.parameters[index] = fmaf(direction, -factors.stepSize, op.parameters[index] * factors.retention);
 }
 
 }  // namespace

@@ -14,12 +14,15 @@ function typeOf(values: unknown): ArrayType | undefined {
 /** Tells the constructor that a kernel will write the contents. */
 const unwritten = Symbol("unwritten");
 
+// Node frees native objects only between turns of the event loop, so a synchronous loop must reuse them.
+const spareHandles: NativeArray[] = [];
+const mostSpareHandles = 64;
+
 /** A typed array in the GPU's memory. A kernel that is given one runs there, and leaves its results there. */
 export class DeviceArray<T extends HostArray = Float32Array> {
   readonly length: number;
   readonly #type: ArrayType;
-  /** @internal */
-  readonly native: NativeArray;
+  #native: NativeArray | undefined;
 
   /** Copies a Float32Array, an Int32Array or a Uint8Array to the GPU. */
   constructor(values: T);
@@ -30,8 +33,14 @@ export class DeviceArray<T extends HostArray = Float32Array> {
     if (!type) throw refuse("values", "a Float32Array, an Int32Array or a Uint8Array", values);
     this.#type = type;
     this.length = values === unwritten ? length : values.length;
-    this.native = allocate(type, this.length);
+    this.#native = allocate(type, this.length);
     if (values !== unwritten) this.write(values);
+  }
+
+  /** @internal */
+  get native(): NativeArray {
+    if (!this.#native) throw new WhorlError("DISPOSED", "This DeviceArray has been disposed");
+    return this.#native;
   }
 
   /** Copies the contents to the host: into `target`, which must be of this type and length, or a new array. */
@@ -47,7 +56,10 @@ export class DeviceArray<T extends HostArray = Float32Array> {
 
   /** Frees the memory now; any later use is an error. */
   dispose(): void {
-    this.native.dispose();
+    if (!this.#native) return;
+    this.#native.dispose();
+    if (spareHandles.length < mostSpareHandles) spareHandles.push(this.#native);
+    this.#native = undefined;
   }
 
   [Symbol.dispose](): void {
@@ -61,7 +73,9 @@ export class DeviceArray<T extends HostArray = Float32Array> {
 
 function allocate(type: ArrayType, length: number): NativeArray {
   try {
-    return new (cudaAddon("A DeviceArray needs a GPU").Array)(type.name, length);
+    const handle = spareHandles.pop() ?? new (cudaAddon("A DeviceArray needs a GPU").Array)();
+    handle.allocate(type.name, length);
+    return handle;
   } catch (error) {
     if (!(error instanceof WhorlError) || error.code !== "OUT_OF_MEMORY") throw error;
     throw new WhorlError(
@@ -110,6 +124,12 @@ export function onGpu<Result>(call: (operands: GpuOperands) => Result): Result {
   } finally {
     for (const array of [...copies, ...outputs]) array[Symbol.dispose]();
   }
+}
+
+/** For a further input of a kernel whose `main` input is on the host. */
+export function besideHost(array: unknown, main: string): HostArray {
+  if (!(array instanceof DeviceArray)) return array as HostArray;
+  throw new WhorlError("INVALID_ARGUMENT", `${main} must be a DeviceArray, since another argument is one`);
 }
 
 export function onHost<T extends HostArray | undefined>(array: T | DeviceArray<NonNullable<T>>): T {

@@ -3,7 +3,7 @@ import { refuseUnknown } from "../checks.js";
 import { addon } from "../native/addon.js";
 import { cudaAddon } from "../native/cuda.js";
 import { availableCores } from "../native/machine.js";
-import { type Anywhere, DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
+import { type Anywhere, besideHost, DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
 
 export interface TokenEntropyOptions<Logits extends Floats = Float32Array> {
   /** Rows of `vocab` logits each. -Infinity rules a token out. The work runs where these are. */
@@ -52,6 +52,14 @@ export function tokenEntropy(options: TokenEntropyOptions<Floats>): { entropy: F
     });
   }
   const results = resultsOf((length) => new Float32Array(length));
-  addon().tokenEntropy(logits, vocab, tokenIds as Int32Array, temperature, results.entropy, results.logprob, threads);
+  addon().tokenEntropy(
+    logits,
+    vocab,
+    besideHost(tokenIds, "logits"),
+    temperature,
+    results.entropy,
+    results.logprob,
+    threads,
+  );
   return results;
 }

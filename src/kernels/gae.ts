@@ -4,8 +4,8 @@ import { refuse } from "../errors.js";
 import { addon } from "../native/addon.js";
 import { cudaAddon } from "../native/cuda.js";
 import { availableCores } from "../native/machine.js";
-import type { HostArray, SharedCalls } from "../native/types.js";
-import { DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
+import type { SharedCalls } from "../native/types.js";
+import { besideHost, DeviceArray, type Floats, type Like, type Operand, onGpu } from "./device-array.js";
 
 /** Arrays are time-major: the entry for a step and an environment is at `step * envs + env`. */
 export interface GaeOptions<Rewards extends Floats = Float32Array> {
@@ -75,7 +75,7 @@ export function computeGae(options: GaeOptions<Floats>): GaeResult<Floats> {
   // Sized by an array that exists, since `steps` and `envs` are not checked yet.
   const size = isFloat32Array(rewards) ? rewards.length : 0;
   const { out = { advantages: new Float32Array(size), returns: new Float32Array(size) } } = options;
-  return run(addon(), (array) => array as HostArray, options, out);
+  return run(addon(), (array) => besideHost(array, "rewards"), options, out);
 }
 
 function run<Resident>(

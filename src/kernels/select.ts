@@ -1,7 +1,7 @@
 import { refuseUnknown } from "../checks.js";
 import { addon } from "../native/addon.js";
 import { cudaAddon } from "../native/cuda.js";
-import { DeviceArray, type Floats, type Operand, onGpu, onHost } from "./device-array.js";
+import { besideHost, DeviceArray, type Floats, type Operand, onGpu, onHost } from "./device-array.js";
 
 export interface SelectTokensOptions<Scores extends Floats = Float32Array> {
   /** Higher is better. The plain pick runs where these are, and the diverse one on the CPU. */
@@ -34,7 +34,7 @@ export function selectTokens(options: SelectTokensOptions<Floats>): Int32Array {
   if (diverse === undefined) {
     if (scores instanceof DeviceArray)
       return onGpu(({ input }) => cudaAddon().selectTop(scores.native, count, input(mask)));
-    return addon().selectTop(scores, count, mask as Uint8Array);
+    return addon().selectTop(scores, count, besideHost(mask, "scores"));
   }
   refuseUnknown(diverse, ["positions", "groups", "upsampling"], "diverse");
   const { positions, groups, upsampling = 2 } = diverse;

@@ -1,9 +1,11 @@
 // The addons' interface. native/bindings/ checks every argument again and documents each call.
+import type { NativeTransformer } from "./transformer-types.js";
 
 export type HostArray = Float32Array | Int32Array | Uint8Array;
 
 /** An array in the GPU's memory. */
 export interface NativeArray {
+  allocate(type: string, length: number): void;
   write(values: HostArray): void;
   read(target: HostArray): void;
   dispose(): void;
@@ -175,6 +177,7 @@ export interface SharedCalls<Operand> {
   ): { observation: Float32Array; reward: number; terminated: boolean; timeLimit: number };
   Model: new (spec: ModelSpec, threads: number) => NativeModel<Operand>;
   Trainer: new (spec: ModelSpec, config: TrainerConfig, threads: number) => NativeTrainer;
+  Transformer: new (architecture: object, threads: number) => NativeTransformer;
   listCases(): { name: string; benchmark: boolean }[];
   runCase(index: number, isa: string, threads: number, seconds: number): CaseResult;
 }
@@ -193,7 +196,7 @@ export interface Gpu {
 }
 
 export interface CudaAddon extends SharedCalls<NativeArray> {
-  Array: new (type: string, length: number) => NativeArray;
+  Array: new () => NativeArray;
   findGpu(): Gpu;
   measureCeiling(ceiling: "flops" | "copyBytes", seconds: number): number;
   stopWork(): void;

@@ -38,7 +38,7 @@ const smallLength = 16;
 
 /** A policy network and a value network, with orthogonal initial weights. */
 export class ActorCritic {
-  /** Where typed arrays are computed. */
+  /** Where typed arrays are computed. A DeviceArray is always computed on the GPU. */
   readonly device: ChosenDevice;
   /** Why, for people to read. */
   readonly deviceReason: string;

@@ -2,9 +2,8 @@
 import { type Check, checkOptions, integer, isObject, nullable, object, oneOf } from "../checks.js";
 import { type BuiltinId, builtinIds } from "../envs/builtin.js";
 import { checkSpace, type Space, type Spaces } from "../envs/spaces.js";
-import { messageOf, WhorlError } from "../errors.js";
 import type { StateArray } from "../native/types.js";
-import { type Checkpoint, corrupt, readCheckpoint } from "../storage/checkpoint.js";
+import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
 import type { Tensor } from "../storage/safetensors.js";
 import type { HostState } from "./host-rollouts.js";
 import { modelSpec, parameterShapes } from "./model-spec.js";
@@ -113,16 +112,6 @@ function fromCheckpoint({ run: stored, tensors }: Checkpoint): PpoState {
     if (!(data instanceof Uint8Array)) arrays.set(name, data);
   }
   return { ...run, arrays, host };
-}
-
-/** Runs a step of loading whose failure can only mean that the file's contents are wrong. */
-export function blamingFile<T>(path: string, step: () => T): T {
-  try {
-    return step();
-  } catch (problem) {
-    if (problem instanceof WhorlError && ["OUT_OF_MEMORY", "DEVICE_FAILED"].includes(problem.code)) throw problem;
-    throw corrupt(path, messageOf(problem));
-  }
 }
 
 export async function readPpoState(path: string): Promise<PpoState> {

@@ -4,7 +4,8 @@ import { EnvMaker, type EnvSource } from "../envs/source.js";
 import { refuse, WhorlError } from "../errors.js";
 import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../native/device.js";
 import { finishJob } from "../native/jobs.js";
-import type { ModelSpec, NativeTrainer, Weights } from "../native/types.js";
+import type { ModelSpec, NativeTrainer, TrainerConfig, Weights } from "../native/types.js";
+import { valueAt } from "../schedule.js";
 import { deriveSeed, Stream } from "../seeds.js";
 import type { Evaluation } from "../tracking/events.js";
 import type { PpoState } from "./checkpoint.js";
@@ -14,13 +15,36 @@ import { metricsOf, type PpoMetrics } from "./metrics.js";
 import { modelSpec } from "./model-spec.js";
 import { nativeConfig, type Settings } from "./options.js";
 import { createModel, NativePolicy } from "./policy.js";
-import { valueAt } from "./schedule.js";
 import { againstGpu } from "./workload-size.js";
+
+function isShortage(error: unknown): error is WhorlError {
+  return error instanceof WhorlError && error.code === "OUT_OF_MEMORY";
+}
+
+/** Makes the native trainer on the device that it should have. */
+function place(
+  request: Device,
+  spec: ModelSpec,
+  settings: Settings,
+  config: TrainerConfig,
+  threads: number,
+): [DeviceChoice, NativeTrainer] {
+  const on = (choice: DeviceChoice): [DeviceChoice, NativeTrainer] => [
+    choice,
+    new (addonFor(choice.device).Trainer)(spec, config, threads),
+  ];
+  const choice = chooseDevice(request, againstGpu(spec, settings));
+  try {
+    return on(choice);
+  } catch (error) {
+    if (request !== "auto" || choice.device === "cpu" || !isShortage(error)) throw error;
+    return on({ device: "cpu", reason: `the work does not fit the GPU (${error.message})` });
+  }
+}
 
 /** Adds to a shortage of memory the options that would ease it. */
 function advising(error: unknown, options: string): unknown {
-  if (!(error instanceof WhorlError) || error.code !== "OUT_OF_MEMORY") return error;
-  return new WhorlError(error.code, `${error.message}. Lower ${options}`);
+  return isShortage(error) ? new WhorlError(error.code, `${error.message}. Lower ${options}`) : error;
 }
 
 /** The state of a PPO run, and the update that advances it whole or not at all. */
@@ -54,8 +78,7 @@ export class Learner {
         throw refuse("noiseCorrelation", "0, since the actions are not continuous", settings.noiseCorrelation);
       }
       this.#spec = modelSpec(this.codec, settings);
-      this.choice = chooseDevice(device, againstGpu(this.#spec, settings));
-      this.#native = new (addonFor(this.choice.device).Trainer)(this.#spec, nativeConfig(env, settings), threads);
+      [this.choice, this.#native] = place(device, this.#spec, settings, nativeConfig(env, settings), threads);
       this.#host = envs && new HostRollouts(envs, this.#native, settings.rolloutSteps);
       this.policy = new NativePolicy(this.codec, this.#spec, settings.seed, this.#weights);
     } catch (error) {

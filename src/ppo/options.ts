@@ -4,8 +4,8 @@ import { refuse } from "../errors.js";
 import { checkDevice, chooseThreads, type Device } from "../native/device.js";
 import { limits } from "../native/limits.js";
 import type { TrainerConfig } from "../native/types.js";
+import { type Schedule, scheduled } from "../schedule.js";
 import { type NetworkOptions, networkChecks } from "./model-spec.js";
-import { type Schedule, scheduled } from "./schedule.js";
 
 /** The options that decide what is learned. Checkpoints store them. */
 export interface Hyperparameters extends NetworkOptions {

@@ -1,25 +1,14 @@
-import { whenAborted } from "../abort.js";
-import {
-  abortSignal,
-  callable,
-  checkOptions,
-  filePath,
-  integer,
-  listOf,
-  object,
-  optional,
-  refuseUnknown,
-  withDefault,
-} from "../checks.js";
+import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } from "../checks.js";
 import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
 import type { HostEnv } from "../envs/source.js";
 import { requireSameSpaces, type Space } from "../envs/spaces.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
-import { writeCheckpoint } from "../storage/checkpoint.js";
-import type { EvaluateOptions, Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
-import { checkListener, TrainingLoop } from "../tracking/loop.js";
-import { blamingFile, type PpoState, ppoFormat, readPpoState, toCheckpoint } from "./checkpoint.js";
+import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
+import type { EvaluateOptions, Evaluation, TrainingSummary } from "../tracking/events.js";
+import { Lifetime } from "../tracking/lifetime.js";
+import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
+import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "./checkpoint.js";
 import { Learner } from "./learner.js";
 import type { PpoMetrics } from "./metrics.js";
 import {
@@ -32,16 +21,7 @@ import {
 } from "./options.js";
 import type { Policy } from "./policy.js";
 
-export interface TrainOptions {
-  /** How many more steps to take, rounded up to whole rollouts. Default: what remains of `totalSteps`. */
-  steps?: number;
-  /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. */
-  signal?: AbortSignal;
-  /** Awaited after each update, before the listeners hear of it. */
-  onUpdate?: Listener<PpoMetrics>["onUpdate"];
-  /** Such as `logTo`, `autosave`, `evaluateEvery`, `keepBest` and `stopEarly`. They hear each event in order. */
-  listeners?: readonly Listener<PpoMetrics>[];
-}
+export type TrainOptions = TrainOptionsOf<PpoMetrics>;
 
 export interface LoadOptions<Source> {
   /** Needed when the checkpoint was trained on a user's own environment. */
@@ -49,13 +29,6 @@ export interface LoadOptions<Source> {
   /** Options to change. The networks and the observation normaliser cannot. */
   overrides?: Omit<Hyperparameters, "hidden" | "activation" | "normalizeObservations"> & Placement;
 }
-
-const trainChecks = {
-  steps: optional(integer(0)),
-  signal: optional(abortSignal),
-  onUpdate: optional(callable<TrainOptions["onUpdate"]>()),
-  listeners: withDefault([], listOf(checkListener<PpoMetrics>, 1000)),
-};
 
 /** TypeScript infers `A` from a user's environment and `Id` from a built-in one; the other stays at its widest. */
 type ActionSpaceOf<A extends Space, Id extends BuiltinId> = BuiltinId extends Id ? A : BuiltinActionSpace<Id>;
@@ -70,10 +43,10 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   /** Why, for people to read. */
   readonly deviceReason: string;
   readonly #learner: Learner;
-  readonly #disposal = new AbortController();
+  readonly #lifetime = new Lifetime("trainer");
+  readonly #writer = new SerialWriter();
   #loop: TrainingLoop<PpoMetrics> | undefined;
   #lostEpisodes = false;
-  #lastSave: Promise<unknown> = Promise.resolve();
   #closing: Promise<void> | undefined;
 
   constructor(options: PpoOptions<Id | HostEnv<O, A>>);
@@ -127,7 +100,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 
   async train(options: TrainOptions = {}): Promise<TrainingSummary> {
-    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks);
+    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
     const learner = this.#alive();
     if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
     const { totalSteps, numEnvs, rolloutSteps, learningRate } = learner.settings;
@@ -155,7 +128,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     }
     this.#loop = loop;
     try {
-      return await this.#untilDisposed(signal, (either) => loop.run(either, () => learner.update(either)));
+      return await this.#lifetime.during(signal, (either) => loop.run(either, () => learner.update(either)));
     } finally {
       this.#loop = undefined;
     }
@@ -165,7 +138,9 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   async evaluate(options: EvaluateOptions = {}): Promise<Evaluation> {
     const learner = this.#alive();
     const signal = optional(abortSignal)(object(options, "options").signal, "signal");
-    const evaluation = await this.#untilDisposed(signal, (either) => learner.evaluate({ ...options, signal: either }));
+    const evaluation = await this.#lifetime.during(signal, (either) =>
+      learner.evaluate({ ...options, signal: either }),
+    );
     await this.#loop?.evaluated(evaluation);
     return evaluation;
   }
@@ -189,38 +164,20 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
 
   /** As `dispose`, and waits for the environments to close. */
   [Symbol.asyncDispose](): Promise<void> {
-    this.#disposal.abort(new WhorlError("DISPOSED", "This trainer has been disposed"));
+    this.#lifetime.end();
     this.#closing ??= this.#learner.dispose();
     return this.#closing;
   }
 
   #alive(): Learner {
-    this.#disposal.signal.throwIfAborted();
+    this.#lifetime.requireAlive();
     return this.#learner;
-  }
-
-  async #untilDisposed<T>(signal: AbortSignal | undefined, work: (either: AbortSignal) => Promise<T>): Promise<T> {
-    const either = new AbortController();
-    const cancels = [signal, this.#disposal.signal].map((source) =>
-      whenAborted(source, () => either.abort(source?.reason)),
-    );
-    try {
-      return await work(either.signal);
-    } catch (error) {
-      this.#alive();
-      throw error;
-    } finally {
-      for (const cancel of cancels) cancel();
-    }
   }
 
   async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
     filePath(path, "path");
     const checkpoint = { ...toCheckpoint(this.#alive().capture()), score };
-    // One at a time, so that the latest call is the one that stays.
-    const saving = Promise.allSettled([this.#lastSave]).then(() => writeCheckpoint(path, ppoFormat, checkpoint));
-    this.#lastSave = saving;
-    await saving;
+    await this.#writer.write(path, ppoFormat, checkpoint);
     return { exactResume: this.#learner.savesEnvs };
   }
 }

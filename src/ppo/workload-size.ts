@@ -21,9 +21,14 @@ const least = {
   /** 64 rows occupy one multiprocessor for each network, however wide that is. */
   minibatchRows: 2048,
   minibatchFlops: 5e7,
+  /** A step computes 64 rows, however few the environments. */
+  envs: 32,
   rolloutStepFlops: 1e7,
   runFlops: 2e11,
 };
+
+/** Each of the GPU's blocks has a copy of the gradient, in 1 GB for all. Past this, too few blocks fit. */
+const mostParameters = 2 ** 23;
 
 /** Why training would not gain from a GPU, or undefined if it would. */
 export function againstGpu(spec: ModelSpec, settings: Settings): string | undefined {
@@ -32,7 +37,9 @@ export function againstGpu(spec: ModelSpec, settings: Settings): string | undefi
   const perStep = flopsPerStep(spec, settings);
   if (rows < least.minibatchRows) return `minibatches of ${formatCount(rows)} are too small to gain from a GPU`;
   if (3 * rows * forwardFlops(spec) < least.minibatchFlops) return "the networks are too small to gain from a GPU";
-  if (numEnvs * perStep < least.rolloutStepFlops) return "the environments are too few to gain from a GPU";
+  if (forwardFlops(spec) / 2 > mostParameters) return "the networks are too large for the CUDA kernels to gain";
+  if (numEnvs < least.envs || numEnvs * perStep < least.rolloutStepFlops)
+    return "the environments are too few to gain from a GPU";
   if (totalSteps !== null && totalSteps * perStep < least.runFlops) return "the run is too short to gain from a GPU";
   return undefined;
 }

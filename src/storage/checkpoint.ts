@@ -28,6 +28,16 @@ export function corrupt(path: string, problem: string): WhorlError {
   return new WhorlError("CHECKPOINT_CORRUPT", `${path} is corrupt: ${problem}`);
 }
 
+/** Runs a step of loading whose failure can only mean that the file's contents are wrong. */
+export function blamingFile<T>(path: string, step: () => T): T {
+  try {
+    return step();
+  } catch (problem) {
+    if (problem instanceof WhorlError && ["OUT_OF_MEMORY", "DEVICE_FAILED"].includes(problem.code)) throw problem;
+    throw corrupt(path, messageOf(problem));
+  }
+}
+
 function truncated(path: string, size: number): WhorlError {
   return new WhorlError("CHECKPOINT_TRUNCATED", `${path} is truncated: it ends early, after ${size} bytes`);
 }
@@ -61,6 +71,17 @@ export async function writeCheckpoint(
   const file = encodeSafetensors(score === undefined ? metadata : { ...metadata, score: String(score) }, tensors);
   replaceChecksum(file, blankChecksum, sha256(file));
   await writeAtomically(path, file);
+}
+
+/** Writes one checkpoint at a time, so that the latest call is the one that stays. */
+export class SerialWriter {
+  #last: Promise<unknown> = Promise.resolve();
+
+  write(path: string, format: Format, checkpoint: Checkpoint): Promise<void> {
+    const writing = Promise.allSettled([this.#last]).then(() => writeCheckpoint(path, format, checkpoint));
+    this.#last = writing;
+    return writing;
+  }
 }
 
 async function readStart(file: FileHandle, length: number): Promise<Buffer> {

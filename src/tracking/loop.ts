@@ -1,11 +1,29 @@
 import { throwIfAborted } from "../abort.js";
-import { isObject } from "../checks.js";
+import { abortSignal, callable, integer, isObject, listOf, optional, withDefault } from "../checks.js";
 import { messageOf, refuse } from "../errors.js";
 import type { Evaluation, Listener, TrainingRun, TrainingSummary, UpdateMetrics } from "./events.js";
 
 const eventNames = ["onStart", "onUpdate", "onEvaluation", "onWarning", "onFinish"] as const;
 
-export function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: string): Listener<Metrics> {
+export interface TrainOptionsOf<Metrics extends UpdateMetrics> {
+  /** How many more steps to take, which PPO rounds up to whole rollouts. Default: what remains of `totalSteps`. */
+  steps?: number;
+  /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. */
+  signal?: AbortSignal;
+  /** Awaited after each update, before the listeners hear of it. */
+  onUpdate?: Listener<Metrics>["onUpdate"];
+  /** Such as `logTo`, `autosave`, `evaluateEvery`, `keepBest` and `stopEarly`. They hear each event in order. */
+  listeners?: readonly Listener<Metrics>[];
+}
+
+export const trainChecks = <Metrics extends UpdateMetrics>() => ({
+  steps: optional(integer(0)),
+  signal: optional(abortSignal),
+  onUpdate: optional(callable<Listener<Metrics>["onUpdate"]>()),
+  listeners: withDefault([], listOf(checkListener<Metrics>, 1000)),
+});
+
+function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: string): Listener<Metrics> {
   const handlers = isObject(value)
     ? eventNames.map((event) => value[event]).filter((handler) => handler !== undefined)
     : [];

@@ -6,8 +6,8 @@ import { beforeAll, expect, test } from "vitest";
 import { runStep } from "../../bench/gpu/step.js";
 import { root, scratchFolder, startProcess } from "../support/helpers.js";
 
-const { WHORL_CUDA_ADDON, LD_PRELOAD, ASAN_OPTIONS } = process.env;
-const addonInUse = { WHORL_CUDA_ADDON, LD_PRELOAD, ASAN_OPTIONS };
+const { WHORL_CUDA_ADDON, LD_PRELOAD, ASAN_OPTIONS, LD_LIBRARY_PATH, CUDA_VISIBLE_DEVICES } = process.env;
+const addonInUse = { WHORL_CUDA_ADDON, LD_PRELOAD, ASAN_OPTIONS, LD_LIBRARY_PATH, CUDA_VISIBLE_DEVICES };
 let host = "";
 
 beforeAll(() => {
@@ -53,9 +53,10 @@ test("a rehearsal takes every step, and a sanitizer's findings fail it", async (
 });
 
 test("a step that hangs is ended with its children, and what it had found is kept", async () => {
-  const command = ["sh", "-c", `echo '{"found":1}'; sleep 600 & wait`];
+  const command = ["sh", "-c", `echo '{"found":1}'; setsid sleep 8 & sleep 600 & wait`];
   expect(await runStep({ name: "hang", seconds: 600, command }, 2)).toMatchObject({
     status: "timed out",
     result: { found: 1 },
+    seconds: expect.toSatisfy((seconds) => seconds < 8),
   });
 });

@@ -51,8 +51,12 @@ describe("DeviceArray", () => {
       await expectError(() => array.write(wrong), "INVALID_ARGUMENT", /values must be a Float32Array of length 4/);
       await expectError(() => array.read(wrong), "INVALID_ARGUMENT", /target must be/);
     }
+    const handle = array.native;
     array.dispose();
+    // The next array takes over the native handle, which the first must then leave alone.
+    using next = new DeviceArray(Int32Array.of(5));
     array.dispose();
+    expect([next.native === handle, next.read()[0]]).toEqual([true, 5]);
     await expectError(() => array.read(), "DISPOSED");
     await expectError(() => selectTokens({ scores: array, count: 1 }), "DISPOSED");
   });
@@ -64,7 +68,7 @@ describe("DeviceArray", () => {
     for (const wrong of [new Float32Array(4), model, Object.create(native.Array.prototype), () => {}]) {
       await expectError(() => native.selectTop(wrong, 1), "INVALID_ARGUMENT");
     }
-    await expectError(() => new native.Array("Float32Array", 2 ** 52), "OUT_OF_MEMORY", /MB of GPU memory/);
+    await expectError(() => new native.Array().allocate("Float32Array", 2 ** 52), "OUT_OF_MEMORY", /MB of GPU memory/);
   });
 });
 
@@ -129,7 +133,7 @@ describe("computeGae", () => {
     await refuses({ terminated: options.values }, "INVALID_ARGUMENT", /terminated must be a Uint8Array/);
     await refuses({ out: { advantages: wave(300), returns: wave(300) } }, "INVALID_ARGUMENT", /a DeviceArray/);
     await refuses({ out: { advantages: options.values, returns: options.rewards } }, "INVALID_ARGUMENT", /of its own/);
-    await refuses({ rewards: wave(300) }, "INVALID_ARGUMENT", /values must be a Float32Array/);
+    await refuses({ rewards: wave(300) }, "INVALID_ARGUMENT", /rewards must be a DeviceArray, since another/);
     expect(computeGae(options).returns.read().every(Number.isFinite)).toBe(true);
   });
 });

@@ -98,6 +98,11 @@ test('"auto" takes the GPU for big work only', () => {
   expect(big.deviceReason).toMatch(/big enough for the ./);
 });
 
+test.runIf(process.env.WHORL_TEST_EMULATOR)('"auto" leaves a GPU that is too small, and says so', () => {
+  using trainer = new PpoTrainer({ ...massiveWorkload, rolloutSteps: 4096 });
+  expect([trainer.device, trainer.deviceReason]).toEqual(["cpu", expect.stringMatching(/does not fit the GPU.*MB/)]);
+});
+
 test("a shortage of memory gives the whole need, and the options that lower it", async () => {
   const env = counter({ observationSpace: { kind: "discrete", n: 2 ** 20 } });
   const create = () => new PpoTrainer({ env, hidden: [], rolloutSteps: 2 ** 20, device: "cuda" });

@@ -15,6 +15,9 @@ namespace {
 #include "cpu/simd/optimizer.inc"
 #include "cpu/simd/gae.inc"
 #include "cpu/simd/entropy.inc"
+#include "cpu/simd/projection.inc"
+#include "cpu/simd/attention.inc"
+#include "cpu/simd/rowwise.inc"
 #include "cpu/simd/ceilings.inc"
 // clang-format on
 
@@ -32,6 +35,17 @@ const Kernels kernels{
     .adam = adam,
     .gae = gae,
     .entropy = entropy,
+    .project = project,
+    .embed = embed,
+    .multiplyNarrow = multiplyNarrow,
+    .attend = attend,
+    .attendGradient = attendGradient,
+    .rmsNorm = rmsNorm,
+    .rmsNormGradient = rmsNormGradient,
+    .rotate = rotate,
+    .gate = gate,
+    .gateGradient = gateGradient,
+    .toProbabilities = toProbabilities,
     .saturateFma = saturateFma,
     .streamGae = streamGae,
     .streamRead = streamRead,

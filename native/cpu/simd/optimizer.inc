@@ -25,7 +25,7 @@ void adam(const Adam& op, const AdamFactors& factors, int begin, int end) {
   const Floats firstDecay = splat(factors.firstDecay), secondDecay = splat(factors.secondDecay);
   const Floats firstGain = splat(factors.firstGain), rootSecondGain = splat(factors.rootSecondGain);
   const Floats rootCorrection = splat(factors.rootCorrection), epsilon = splat(op.epsilon);
-  const Floats descent = splat(-factors.stepSize);
+  const Floats descent = splat(-factors.stepSize), retention = splat(factors.retention);
   const float* gradients = op.gradient;
   float *firsts = op.firstMoments, *seconds = op.secondMoments, *parameters = op.parameters;
   for (int index = begin; index < end; index += kLanes) {
@@ -36,6 +36,6 @@ void adam(const Adam& op, const AdamFactors& factors, int begin, int end) {
     store(firsts + index, first);
     store(seconds + index, second);
     const Floats direction = first / fma(squareRoot(second), rootCorrection, epsilon);
-    store(parameters + index, fma(direction, descent, load(parameters + index)));
+    store(parameters + index, fma(direction, descent, load(parameters + index) * retention));
   }
 }

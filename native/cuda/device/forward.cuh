@@ -10,7 +10,6 @@ template <class SampleOf>
 __device__ void loadInputs(const ModelView& model, const float* observations, const SampleOf& sampleOf, Features inputs,
                            int32_t* alarm = nullptr) {
   const int size = model.actor.inputs, width = roundUp(size, kQuad);
-  WHORL_ROLLED
   for (int item = threadIndex(); item < kTileRows * width; item += kTileThreads) {
     const int row = item / width, feature = item % width;
     const int64_t sample = sampleOf(row);

@@ -1,4 +1,4 @@
-import { type Check, checkOptions, isObject, oneOf, withDefault } from "../checks.js";
+import { type Check, checkOptions, isObject, oneOf, withDefault } from "./checks.js";
 
 /** A value that moves from `from` to `to` over the trainer's `totalSteps`, and then stays. */
 export interface Schedule {

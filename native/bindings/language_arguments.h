@@ -1,0 +1,87 @@
+#pragma once
+
+#include "bindings/argument.h"
+#include "language/generation.h"
+#include "language/tree_pass.h"
+
+// Checked copies of what JavaScript gives a transformer, which work on another thread can own.
+namespace whorl::bindings {
+
+inline language::Architecture readArchitecture(Napi::Value value) {
+  const Argument given(value, "architecture");
+  const int headSize = given.field("headSize").integer(2, limits::kHeadSize);
+  const int heads = given.field("heads").integer(1, limits::kTransformerWidth / headSize);
+  const int kvHeads = given.field("kvHeads").integer(1, heads);
+  if (headSize % 2 != 0) throw invalidArgument("headSize", "even", headSize);
+  if (heads % kvHeads != 0) throw invalidArgument("heads", text("a multiple of kvHeads (", kvHeads, ")"), heads);
+  const auto frequencies = given.field("ropeFrequencies").array<const float>(headSize / 2);
+  requireFinite(frequencies, "ropeFrequencies");
+  std::vector<float> ropeFrequencies(frequencies.begin(), frequencies.end());
+  return {.vocab = given.field("vocab").integer(1, limits::kVocabulary),
+          .hidden = given.field("hidden").integer(1, limits::kTransformerWidth),
+          .intermediate = given.field("intermediate").integer(1, limits::kTransformerWidth),
+          .layers = given.field("layers").integer(1, limits::kTransformerLayers),
+          .heads = heads,
+          .kvHeads = kvHeads,
+          .headSize = headSize,
+          .normEpsilon = given.field("normEpsilon").real(0, 1),
+          .ropeFrequencies = std::move(ropeFrequencies),
+          .headNorms = given.field("headNorms").boolean()};
+}
+
+inline language::TokenTree readTree(Napi::Value value, int vocab) {
+  const Argument given(value, "tree");
+  language::TokenTree tree;
+  tree.tokens = given.field("tokens").integers(limits::kTokens, 0, vocab - 1);
+  const int rows = static_cast<int>(tree.tokens.size());
+  tree.parents = given.field("parents").integers(rows, -1, rows);
+  tree.targetRows = given.field("targetRows").integers(limits::kTokens, 0, rows - 1);
+  tree.targetTokens = given.field("targetTokens").integers(limits::kTokens, 0, vocab - 1);
+  bool sound = rows > 0 && tree.parents.size() == tree.tokens.size() &&
+               tree.targetRows.size() == tree.targetTokens.size() &&
+               std::is_sorted(tree.targetRows.begin(), tree.targetRows.end());
+  for (int row = 0; sound && row < rows; ++row) sound = tree.parents[row] < row;
+  if (!sound) throw given.refuse("tokens that each come after their parent, and targets in the order of their rows");
+  return tree;
+}
+
+// Span i has spanRows[i] tokens, which take the last slots of its path. The paths lie end to end.
+inline language::Batch readBatch(Napi::Value value, int vocab, const language::GenerationLimits& most) {
+  const Argument given(value, "batch");
+  language::Batch batch{given.field("tokens").integers(most.rows, 0, vocab - 1),
+                        {},
+                        given.field("paths").integers(most.pathSlots, 0, most.slots - 1)};
+  const auto spanRows = given.field("spanRows").integers(most.rows, 1, most.rows);
+  const auto pathLengths = given.field("pathLengths").integers(most.rows, 1, most.pathSlots);
+  size_t path = 0;
+  bool sound = spanRows.size() == pathLengths.size();
+  for (size_t span = 0; sound && span < spanRows.size(); path += pathLengths[span++]) {
+    sound = spanRows[span] <= pathLengths[span] && path + pathLengths[span] <= batch.paths.size() &&
+            batch.places.size() + spanRows[span] <= batch.tokens.size();
+    for (int position = pathLengths[span] - spanRows[span]; sound && position < pathLengths[span]; ++position) {
+      batch.places.push_back({static_cast<int32_t>(path), position});
+    }
+  }
+  if (!sound || batch.places.size() != batch.tokens.size())
+    throw given.refuse("spans that cover its tokens and fit its paths");
+  return batch;
+}
+
+// A draw depends on its seed and its position alone.
+inline language::Draws readDraws(Napi::Value value, const language::Batch& batch,
+                                 const language::GenerationLimits& most) {
+  const Argument given(value, "draws");
+  language::Draws draws{.rows = given.field("rows").integers(most.draws, 0, batch.rows() - 1),
+                        .keys = {},
+                        .temperature = given.field("temperature").number(0, limits::kTemperature),
+                        .topK = given.field("topK").integer(0, INT32_MAX),
+                        .topP = given.field("topP").number(0, 1)};
+  const auto seeds = given.field("seeds").array<const int32_t>(draws.rows.size());
+  for (size_t draw = 0; draw < seeds.size(); ++draw) {
+    draws.keys.push_back(childKey(rootKey(static_cast<uint32_t>(seeds[draw]), Purpose::tokens),
+                                  batch.places[draws.rows[draw]].position));
+  }
+  return draws;
+}
+
+}  // namespace whorl::bindings

@@ -1,0 +1,295 @@
+#include "bindings/background.h"
+#include "bindings/language_arguments.h"
+#include "bindings/ledger_access.h"
+#include "bindings/native_object.h"
+#include "language/optimizer.h"
+
+namespace whorl::bindings {
+namespace {
+
+using namespace language;
+
+// A generation and a pass both live in the arena, so at most one of them exists.
+struct TransformerState {
+  TransformerState(std::shared_ptr<Backend> owned, const Architecture& architecture)
+      : backend(std::move(owned)), weights(architecture), arena(*backend) {
+    backend->transformerOps();
+  }
+
+  void endPasses() {
+    generation.reset();
+    pass.reset();
+  }
+
+  std::shared_ptr<Backend> backend;
+  Weights weights;
+  std::optional<Adapter> adapter;
+  std::optional<Optimizer> optimizer;
+  Arena arena;
+  std::optional<Generation> generation;
+  std::shared_ptr<TreePass> pass;  // which awaits its backward pass
+  bool busy = false;               // another thread has all of this
+};
+
+Napi::Value convertScores(Napi::Env env, const TokenScores& scores) {
+  auto result = Napi::Object::New(env);
+  result["tokens"] = toTypedArray(env, scores.tokens);
+  result["logprobs"] = toTypedArray(env, scores.logprobs);
+  result["entropies"] = toTypedArray(env, scores.entropies);
+  return result;
+}
+
+TokenScores finite(TokenScores scores) {
+  for (const float entropy : scores.entropies) {
+    if (!std::isfinite(entropy))
+      throw Error("NON_FINITE", "The model's logits are not finite. In training, try a lower learningRate");
+  }
+  return scores;
+}
+
+Error outOfTurn(const char* need) { return Error("INVALID_ARGUMENT", text("This call needs ", need)); }
+
+class Transformer : public NativeObject<Transformer, TransformerState> {
+ public:
+  static constexpr const char* kNoun = "language model";
+
+  static Napi::Function define(Napi::Env env) {
+    using T = Transformer;
+    return DefineClass(
+        env, "Transformer",
+        {method<&T::appendRows>("appendRows"), method<&T::storeVector>("storeVector"),
+         method<&T::setAdapter>("setAdapter"), method<&T::readAdapter>("readAdapter"),
+         method<&T::bytesPerToken>("bytesPerToken"), method<&T::beginGeneration>("beginGeneration"),
+         method<&T::extend>("extend"), method<&T::score>("score"), method<&T::backward>("backward"),
+         method<&T::releaseMemory>("releaseMemory"), method<&T::setOptimizer>("setOptimizer"),
+         method<&T::readGradient>("readGradient"), method<&T::step>("step"), method<&T::commit>("commit"),
+         method<&T::rollBack>("rollBack"), method<&T::stateNames>("stateNames"), method<&T::read>("read"),
+         method<&T::write>("write"), disposeMethod()});
+  }
+
+  explicit Transformer(Call call) : NativeObject(call) {
+    guarded(call.Env(), [&] {
+      const Architecture architecture = readArchitecture(call[0]);
+      own(call.Env(),
+          std::make_shared<TransformerState>(Instance::of(call.Env()).newBackend(threadCount(call[1])), architecture),
+          0);
+    });
+  }
+
+ private:
+  TransformerState& idle() const {
+    if (state()->busy) throw Error("BUSY", "The language model is at work");
+    return *state();
+  }
+
+  TransformerState& loaded() const {
+    if (!idle().weights.complete()) throw outOfTurn("all the weights");
+    return idle();
+  }
+
+  Optimizer& optimizerOf(TransformerState& self) const {
+    if (!self.optimizer) throw outOfTurn("an optimizer");
+    return *self.optimizer;
+  }
+
+  Napi::Value resized(Call call) { return resize(call.Env(), idle().backend->allocatedBytes()), Napi::Value(); }
+
+  template <class Result>
+  Napi::Value start(Call call, std::function<Result(TransformerState&)> work,
+                    std::function<Napi::Value(Napi::Env, const Result&)> convert) {
+    const std::shared_ptr<TransformerState> self = state();
+    const Napi::Value handle = Background<Result>::start(
+        call.Env(), {self->backend, [self, work] { return work(*self); }, convert, [self] { self->busy = false; }});
+    self->busy = true;
+    return handle;
+  }
+
+  // ---- Loading
+
+  // The matrices of a layer are its linear maps; those of layer -1 are the embedding and the head.
+  Napi::Value appendRows(Call call) {
+    constexpr const char* kPrecisions[] = {"BF16", "F16", "F32"};
+    TransformerState& self = idle();
+    Weights& weights = self.weights;
+    const int layer = Argument(call[0], "layer").integer(-1, weights.architecture.layers - 1);
+    const int index = Argument(call[1], "matrix").integer(0, layer < 0 ? 1 : kLinears - 1);
+    FrozenMatrix& matrix = layer >= 0   ? weights.layers[layer].matrices[index]
+                           : index == 0 ? weights.embedding
+                                        : weights.head;
+    const auto precision = static_cast<Precision>(Argument(call[2], "dtype").oneOf(kPrecisions));
+    self.endPasses();
+    matrix.append(*self.backend, precision, as_bytes(Argument(call[3], "rows").array<const uint8_t>()));
+    return resized(call);
+  }
+
+  // The vectors of a layer are its maps' biases and then its norms; that of layer -1 is the final norm.
+  Napi::Value storeVector(Call call) {
+    TransformerState& self = idle();
+    const int index = Argument(call[0], "layer").integer(-1, self.weights.architecture.layers - 1);
+    std::vector<FrozenVector*> vectors{&self.weights.finalNorm};
+    if (index >= 0) {
+      Layer& layer = self.weights.layers[index];
+      vectors = {&layer.attentionNorm, &layer.mlpNorm, &layer.queryNorm, &layer.keyNorm};
+      for (int linear = 0; linear < kLinears; ++linear) vectors.insert(vectors.begin() + linear, &layer.biases[linear]);
+    }
+    FrozenVector& vector = *vectors[Argument(call[1], "vector").integer(0, static_cast<int>(vectors.size()) - 1)];
+    vector.store(*self.backend, Argument(call[2], "values").array<const float>(vector.shape.unpadded()));
+    return {};
+  }
+
+  // Its parameters are given, or else drawn from the seed.
+  Napi::Value setAdapter(Call call) {
+    TransformerState& self = idle();
+    const Architecture& architecture = self.weights.architecture;
+    Adapter adapter(
+        *self.backend, architecture, Argument(call[0], "rank").integer(1, limits::kRank),
+        Argument(call[1], "scale").real(-1e6, 1e6),
+        Argument(call[2], "adapted").array<const uint8_t>(static_cast<size_t>(architecture.layers) * kLinears));
+    const auto given = Argument(call[3], "parameters").optionalArray<const float>(adapter.denseSize());
+    const int64_t seed = Argument(call[4], "seed").safeInteger();
+    requireFinite(given, "parameters");
+    given.empty() ? adapter.initialize(seed) : adapter.parameters().upload(adapter.fromDense(given));
+    self.endPasses();
+    self.optimizer.reset();
+    self.adapter.emplace(std::move(adapter));
+    return resized(call);
+  }
+
+  Napi::Value readAdapter(Call call) {
+    const std::optional<Adapter>& adapter = idle().adapter;
+    if (!adapter) throw outOfTurn("an adapter");
+    return toTypedArray(call.Env(), adapter->toDense(adapter->parameters().download()));
+  }
+
+  // ---- Passes
+
+  static constexpr const char* kKeeps[] = {"nothing", "layerInputs", "everything"};
+
+  const Adapter* adapterIf(bool wanted) const { return wanted && state()->adapter ? &*state()->adapter : nullptr; }
+
+  Napi::Value bytesPerToken(Call call) {
+    TransformerState& self = loaded();
+    auto result = Napi::Object::New(call.Env());
+    result["cached"] = static_cast<double>(Generation::bytesPerSlot(self.weights.architecture));
+    for (size_t keep = 0; keep < std::size(kKeeps); ++keep) {
+      result[kKeeps[keep]] =
+          static_cast<double>(TreePass(*self.backend, self.weights, adapterIf(true), Keep(keep)).bytesPerRow());
+    }
+    return result;
+  }
+
+  Napi::Value beginGeneration(Call call) {
+    const GenerationLimits most{Argument(call[0], "slots").integer(1, limits::kTokens),
+                                Argument(call[1], "rows").integer(1, limits::kTokens),
+                                Argument(call[2], "pathSlots").integer(1, limits::kPathSlots),
+                                Argument(call[3], "draws").integer(1, limits::kTokens)};
+    TransformerState& self = loaded();
+    self.endPasses();
+    self.generation.emplace(*self.backend, self.arena, self.weights, adapterIf(true), most);
+    return resized(call);
+  }
+
+  Napi::Value extend(Call call) {
+    if (!idle().generation) throw outOfTurn("a generation that has begun");
+    const GenerationLimits most = idle().generation->limits();
+    Batch batch = readBatch(call[0], idle().weights.architecture.vocab, most);
+    Draws draws = readDraws(call[1], batch, most);
+    idle();  // reading the arguments may have run JavaScript
+    return start<TokenScores>(
+        call,
+        [batch = std::move(batch), draws = std::move(draws), most](TransformerState& self) {
+          if (!self.generation || self.generation->limits() != most)
+            throw outOfTurn("the generation that it began with");
+          return finite(self.generation->extend(batch, draws));
+        },
+        convertScores);
+  }
+
+  Napi::Value score(Call call) {
+    TokenTree tree = readTree(call[0], idle().weights.architecture.vocab);
+    const double temperature = Argument(call[1], "temperature").number(1 / limits::kTemperature, limits::kTemperature);
+    const Adapter* adapter = adapterIf(Argument(call[2], "adapted").boolean());
+    const auto keep = static_cast<Keep>(Argument(call[3], "keep").oneOf(kKeeps));
+    if (keep != Keep::nothing && !adapter) throw outOfTurn("an adapter to train");
+    loaded().endPasses();
+    return start<TokenScores>(
+        call,
+        [=, tree = std::move(tree)](TransformerState& self) {
+          const auto pass = std::make_shared<TreePass>(*self.backend, self.weights, adapter, keep);
+          TokenScores scores = finite(pass->forward(self.arena, tree, temperature));
+          if (keep != Keep::nothing) self.pass = pass;
+          return scores;
+        },
+        convertScores);
+  }
+
+  Napi::Value backward(Call call) {
+    TransformerState& self = idle();
+    float* const gradient = optimizerOf(self).gradient().address();
+    if (!self.pass) throw outOfTurn("a forward pass that kept its activations");
+    const auto given = Argument(call[0], "byLogprobs").array<const float>(self.pass->targets());
+    return start<bool>(
+        call,
+        [pass = std::exchange(self.pass, nullptr), byLogprobs = std::vector(given.begin(), given.end()),
+         gradient](TransformerState&) { return pass->backward(byLogprobs, gradient), true; },
+        Napi::Boolean::New);
+  }
+
+  Napi::Value releaseMemory(Call call) {
+    idle().endPasses();
+    idle().arena.release();
+    return resized(call);
+  }
+
+  // ---- Optimisation
+
+  // Gives the adapter a new optimizer, or none.
+  Napi::Value setOptimizer(Call call) {
+    TransformerState& self = idle();
+    const bool wanted = Argument(call[0], "wanted").boolean();
+    if (wanted && !self.adapter) throw outOfTurn("an adapter to train");
+    self.optimizer.reset();
+    if (wanted) self.optimizer.emplace(*self.backend, *self.adapter);
+    return resized(call);
+  }
+
+  Napi::Value readGradient(Call call) {
+    const auto gradient = optimizerOf(idle()).gradient().download();
+    return toTypedArray(call.Env(), idle().adapter->toDense(gradient));
+  }
+
+  Napi::Value step(Call call) {
+    const Argument given(call[0], "settings");
+    const StepSettings settings{.learningRate = given.field("learningRate").real(0, 100),
+                                .weightDecay = given.field("weightDecay").real(0, 100),
+                                .maxGradNorm = given.field("maxGradNorm").real(0, 1e6),
+                                .beta1 = given.field("adamBeta1").number(0, 1 - 1e-9),
+                                .beta2 = given.field("adamBeta2").number(0, 1 - 1e-9),
+                                .epsilon = given.field("adamEpsilon").real(1e-12, 1)};
+    optimizerOf(idle());
+    return start<double>(
+        call, [settings](TransformerState& self) { return self.optimizer->step(settings); }, Napi::Number::New);
+  }
+
+  Napi::Value commit(Call) { return optimizerOf(idle()).ledger().commit(), Napi::Value(); }
+  Napi::Value rollBack(Call) { return optimizerOf(idle()).rollBack(), Napi::Value(); }
+  Napi::Value stateNames(Call call) { return ledgerNames(call.Env(), optimizerOf(*state()).ledger()); }
+
+  Napi::Value read(Call call) {
+    const Ledger& ledger = optimizerOf(*state()).ledger();
+    return readLedger(ledger, *state()->adapter, call[0]);
+  }
+
+  Napi::Value write(Call call) {
+    Optimizer& optimizer = optimizerOf(idle());
+    writeLedger(optimizer.ledger(), *idle().adapter, call[0], call[1]);
+    optimizer.rollBack();
+    return {};
+  }
+};
+
+}  // namespace
+
+void exportTransformer(Napi::Object exports) { exports["Transformer"] = Transformer::define(exports.Env()); }
+
+}  // namespace whorl::bindings

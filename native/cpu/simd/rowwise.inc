@@ -1,0 +1,83 @@
+// A transformer's operations on one row at a time. Each takes rows [first, end).
+
+WHORL_INLINE float inverseRootMeanSquare(const RmsNorm& op, const float* inputs) {
+  Floats squares{};
+  for (int index = 0; index < op.shape.groupWidth(); index += kLanes)
+    squares = fma(load(inputs + index), load(inputs + index), squares);
+  return 1 / std::sqrt(sumLanes(squares) / static_cast<float>(op.shape.size) + op.epsilon);
+}
+
+void rmsNorm(const RmsNorm& op, size_t first, size_t end) {
+  const size_t width = op.shape.groupWidth();
+  for (size_t start = first * op.shape.width(); start < end * op.shape.width(); start += width) {
+    const float scale = inverseRootMeanSquare(op, op.inputs + start);
+    for (size_t index = 0; index < width; index += kLanes) {
+      store(op.outputs + start + index, load(op.inputs + start + index) * scale * load(op.weights + index));
+    }
+  }
+}
+
+void rmsNormGradient(const RmsNormGradient& op, size_t first, size_t end) {
+  const RmsNorm& norm = op.norm;
+  const size_t width = norm.shape.groupWidth();
+  for (size_t start = first * norm.shape.width(); start < end * norm.shape.width(); start += width) {
+    const float *inputs = norm.inputs + start, *slopes = norm.outputs + start;
+    const float scale = inverseRootMeanSquare(norm, inputs);
+    Floats along{};
+    for (size_t index = 0; index < width; index += kLanes) {
+      along = fma(load(slopes + index) * load(norm.weights + index), load(inputs + index), along);
+    }
+    const float pull = sumLanes(along) * scale * scale / static_cast<float>(norm.shape.size);
+    for (size_t index = 0; index < width; index += kLanes) {
+      const Floats own = (load(slopes + index) * load(norm.weights + index) - load(inputs + index) * pull) * scale;
+      store(op.gradient + start + index, op.accumulate ? load(op.gradient + start + index) + own : own);
+    }
+  }
+}
+
+void rotate(const Rotate& op, size_t first, size_t end) {
+  const int half = op.heads.size / 2;
+  const float sign = op.inverse ? -1 : 1;
+  for (size_t row = first; row < end; ++row) {
+    const float *cosines = op.turns + row * op.heads.size, *sines = cosines + half;
+    for (int head = 0; head < op.heads.count; ++head) {
+      float* __restrict const lows = op.values + (row * op.heads.count + head) * op.heads.groupWidth();
+      float* __restrict const highs = lows + half;
+      for (int index = 0; index < half; ++index) {
+        const float low = lows[index], high = highs[index], sine = sign * sines[index];
+        lows[index] = low * cosines[index] - high * sine;
+        highs[index] = high * cosines[index] + low * sine;
+      }
+    }
+  }
+}
+
+// Bounded, so that it is never subnormal.
+WHORL_INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(atMost(splat(40), -x))); }
+
+void gate(const Gate& op, size_t first, size_t end) {
+  for (size_t index = first * op.width; index < end * op.width; index += kLanes) {
+    const Floats gates = load(op.gates + index);
+    store(op.outputs + index, gates * sigmoid(gates) * load(op.ups + index));
+  }
+}
+
+void gateGradient(const Gate& op, size_t first, size_t end) {
+  for (size_t index = first * op.width; index < end * op.width; index += kLanes) {
+    const Floats gates = load(op.gates + index), open = sigmoid(gates), slopes = load(op.outputs + index) * open;
+    store(op.gates + index, slopes * load(op.ups + index) * fma(gates, 1 - open, splat(1)));
+    store(op.ups + index, slopes * gates);
+  }
+}
+
+// Replaces logits by `factor` times their probabilities, and the padding up to a whole vector by zeros.
+void toProbabilities(float* logits, int vocab, double temperature, const RowEntropy& row, float factor) {
+  // Below e^-50 a token is never drawn, and its products would be subnormal.
+  constexpr float kLeastExponent = -50;
+  const auto largest = static_cast<float>(row.largest), scale = static_cast<float>(1 / temperature);
+  const auto share = static_cast<float>(factor * std::exp(-row.logTotal));
+  for (int index = 0; index < vocab; index += kLanes) {
+    const Floats exponent = (load(logits + index) - largest) * scale;
+    store(logits + index, onlyWhere(firstLanes(vocab - index) & (exponent > kLeastExponent), exp(exponent) * share));
+  }
+}

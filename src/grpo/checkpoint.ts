@@ -1,0 +1,48 @@
+// What a GRPO checkpoint holds. docs/grpo.md describes it for other readers.
+import { type Check, checkOptions, integer, listOf, nullable, number, satisfying } from "../checks.js";
+import type { AdapterShape } from "../llm/adapter-layout.js";
+import type { StateArray } from "../native/types.js";
+import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
+import type { Progress } from "./learner.js";
+import { checkSettings, type GrpoSettings } from "./options.js";
+
+export const grpoFormat = { name: "whorl-grpo", version: 1 };
+
+/** All that a trainer needs to go on, as of a completed step, beside its model, data and rewards. */
+export interface GrpoState {
+  /** `source` is only for people, and is never opened. */
+  model: { source: string; fingerprint: string };
+  datasetDigest: string | null;
+  adapter: AdapterShape;
+  settings: GrpoSettings;
+  progress: Progress;
+  /** The native optimizer's state, by its names. */
+  arrays: Map<string, StateArray>;
+}
+
+export function toCheckpoint({ arrays, ...run }: GrpoState): Checkpoint {
+  return { run, tensors: new Map([...arrays].map(([name, data]) => [name, { shape: [data.length], data }])) };
+}
+
+const text = satisfying<string>("a string", (value) => typeof value === "string");
+
+const rising: Check<number[]> = (value, name) => {
+  const maps = listOf(integer(0), 2 ** 16)(value, name);
+  return satisfying<number[]>("rising", () => maps.every((map, index) => map > (maps[index - 1] ?? -1)))(maps, name);
+};
+
+export async function readGrpoState(path: string): Promise<GrpoState> {
+  const { run, tensors } = await readCheckpoint(path, grpoFormat);
+  const stored = blamingFile(path, () =>
+    checkOptions<Omit<GrpoState, "arrays">>(run, {
+      model: (value, name) => checkOptions(value, { source: text, fingerprint: text }, name),
+      datasetDigest: nullable(text),
+      adapter: (value, name) =>
+        checkOptions(value, { rank: integer(1, 1024), alpha: number(-1e9, 1e9), maps: rising }, name),
+      settings: checkSettings,
+      progress: (value, name) =>
+        checkOptions(value, { steps: integer(0), prompts: integer(0), tokens: integer(0) }, name),
+    }),
+  );
+  return { ...stored, arrays: new Map([...tensors].map(([name, { data }]) => [name, data as StateArray])) };
+}

@@ -1,0 +1,105 @@
+// The two ways that a step changes the adapter. Each is a loss on the same passes. Call these in `exclusive`.
+import { WhorlError } from "../errors.js";
+import type { Engine } from "../llm/engine.js";
+import { backpropagate, type Scores, scoreSequences } from "../llm/passes.js";
+import { joinTokens } from "../llm/prompts.js";
+import type { Sequence } from "../llm/token-tree.js";
+import { finishJob } from "../native/jobs.js";
+import { advantagesOf } from "./advantages.js";
+import type { Sample } from "./groups.js";
+import { StepLoss } from "./loss.js";
+import type { LossMetrics } from "./metrics.js";
+import type { GrpoSettings } from "./options.js";
+import { statisticsOf, sum } from "./statistics.js";
+import { at, type Trace } from "./trace.js";
+
+export interface Lesson {
+  engine: Engine;
+  settings: GrpoSettings;
+  learningRate: number;
+  signal: AbortSignal;
+}
+
+/** Returns the gradient's norm. */
+async function descend({ engine, settings, learningRate, signal }: Lesson): Promise<number> {
+  const norm = await finishJob(
+    engine.native.step({ ...settings, learningRate, maxGradNorm: settings.maxGradNorm ?? 0 }),
+    signal,
+  );
+  if (Number.isFinite(norm)) return norm;
+  throw new WhorlError(
+    "NON_FINITE",
+    "The gradient is not finite, so this step was undone. Try a lower learningRate, or smaller rewards",
+  );
+}
+
+/** The mean negative log probability of the scored tokens. */
+export async function imitate(lesson: Lesson, sequences: readonly Sequence[]) {
+  const tokens = sum(sequences.map(({ tokens, firstScored }) => tokens.length - firstScored));
+  const totals = { loss: 0, entropy: 0 };
+  const differentiate = (_: number, { logprobs, entropies }: Scores) => {
+    totals.loss -= sum([...logprobs]) / tokens;
+    totals.entropy += sum([...entropies]) / tokens;
+    return logprobs.map(() => -1 / tokens);
+  };
+  await backpropagate(lesson.engine, sequences, differentiate, { temperature: 1, signal: lesson.signal });
+  return { ...totals, gradientNorm: await descend(lesson) };
+}
+
+/** GRPO or RLOO on whole groups. The metrics are means over the iterations. */
+export async function reinforce(
+  lesson: Lesson,
+  samples: readonly Sample[],
+): Promise<LossMetrics & { gradientNorm: number }> {
+  const { engine, settings, signal } = lesson;
+  const pass = { temperature: settings.temperature, signal };
+  const sequences = samples.map(({ prompt, tokenIds }) => ({
+    tokens: joinTokens(prompt, tokenIds),
+    firstScored: prompt.length,
+  }));
+  const references = settings.beta === 0 ? [] : await scoreSequences(engine, sequences, { ...pass, adapted: false });
+  const traces: Trace[] = samples.map(({ tokenIds, finishReason, logprobs }, index) => ({
+    length: tokenIds.length,
+    truncated: finishReason === "length",
+    old: logprobs,
+    reference: references[index]?.logprobs,
+  }));
+  const advantages = advantagesOf(
+    samples.map(({ total }) => total),
+    settings.numGenerations,
+    traces,
+    settings,
+  );
+
+  const iterations = [];
+  for (let iteration = 0; iteration < settings.numIterations; iteration++) {
+    const loss = new StepLoss(settings, settings.maxCompletionLength, traces, advantages);
+    // Until the weights move, generation's scores are the current ones.
+    let known: readonly Scores[] | undefined = iteration === 0 ? samples : undefined;
+    if (loss.needsEntropies) {
+      known ??= await scoreSequences(engine, sequences, { ...pass, adapted: true });
+      loss.keepHighEntropy(known.map(({ entropies }) => entropies));
+    }
+    const add = (index: number, { logprobs, entropies }: Scores) => loss.add(index, logprobs, entropies);
+
+    // A trace without a gradient, as in a tied group, needs no pass if its scores are known.
+    const learning: number[] = [];
+    for (const index of sequences.keys()) {
+      if (known && !loss.contributes(index)) add(index, at(known, index));
+      else learning.push(index);
+    }
+    await backpropagate(
+      engine,
+      learning.map((index) => at(sequences, index)),
+      (nth, scores) => add(at(learning, nth), scores),
+      pass,
+    );
+    iterations.push({ ...loss.metrics(), gradientNorm: await descend(lesson) });
+  }
+  return meansOf(iterations);
+}
+
+function meansOf<T extends Record<keyof T, number | null>>(all: readonly T[]): T {
+  const names = Object.keys(at(all, 0)) as (keyof T)[];
+  return Object.fromEntries(names.map((name) => [name, statisticsOf(all.map((each) => each[name])).mean])) as T;
+}

@@ -1,0 +1,107 @@
+import { createHash } from "node:crypto";
+import { Pacer } from "../abort.js";
+import { refuse, WhorlError } from "../errors.js";
+import type { ModelFacts } from "../llm/engine.js";
+import { encodePrompt, joinTokens } from "../llm/prompts.js";
+import type { Sequence } from "../llm/token-tree.js";
+import type { ChatMessage, Prompt } from "../llm/types.js";
+import { deriveSeed, Stream, shuffled } from "../seeds.js";
+import type { GrpoSettings, PromptRow } from "./options.js";
+
+export interface Example<Row> {
+  row: Row;
+  /** For errors. */
+  name: string;
+  prompt: Int32Array;
+}
+
+function asModelSeesIt(prompt: Prompt, { chat, systemPrompt }: GrpoSettings): Prompt {
+  const messages = typeof prompt === "string" && chat ? [{ role: "user", content: prompt }] : prompt;
+  const [first] = Array.isArray(messages) ? messages : [];
+  if (systemPrompt === null || typeof first !== "object" || first.role === "system") return messages;
+  return [{ role: "system", content: systemPrompt }, ...(messages as ChatMessage[])];
+}
+
+/** A dataset's usable rows, as the model reads them. */
+export class PromptSet<Row extends PromptRow> {
+  readonly examples: Example<Row>[] = [];
+  /** Rows whose prompts are too long. */
+  skipped = 0;
+  /** Of the prompts, in their order. */
+  digest = "";
+  #epoch: { index: number; order: Example<Row>[] } | undefined;
+
+  /** Every row is checked at the start, so that none ends a run that is half done. */
+  static async prepare<Row extends PromptRow>(
+    rows: readonly Row[],
+    setName: string,
+    facts: ModelFacts,
+    settings: GrpoSettings,
+    signal: AbortSignal | undefined,
+  ): Promise<PromptSet<Row>> {
+    const set = new PromptSet<Row>();
+    const { positions } = facts.architecture;
+    const longest = Math.min(settings.maxPromptLength ?? positions, positions - settings.maxCompletionLength);
+    const limit =
+      longest === settings.maxPromptLength
+        ? "maxPromptLength allows"
+        : "the model's limit and maxCompletionLength allow";
+    const [pacer, digest] = [new Pacer(signal), createHash("sha256")];
+    for (const [index, row] of rows.entries()) {
+      if (pacer.due) await pacer.pause();
+      const name = `${setName}[${index}]`;
+      const prompt = encodePrompt(asModelSeesIt(row.prompt, settings), `${name}.prompt`, facts);
+      if (prompt.length <= longest) {
+        set.examples.push({ row, name, prompt });
+        digest.update(Int32Array.of(prompt.length)).update(prompt);
+      } else if (settings.longPrompts === "skip") {
+        set.skipped++;
+      } else {
+        const problem = `${name}.prompt has ${prompt.length} tokens, and ${limit} ${Math.max(0, longest)}`;
+        throw new WhorlError("INVALID_DATA", `${problem}. Set longPrompts to "skip" to leave such rows out`);
+      }
+    }
+    if (set.examples.length === 0) {
+      throw new WhorlError(
+        "INVALID_DATA",
+        `Every prompt of ${setName} is too long: ${limit} ${Math.max(0, longest)} tokens`,
+      );
+    }
+    set.digest = digest.digest("hex");
+    return set;
+  }
+
+  /** The example at this place in an endless run of epochs, each in an order of its own. */
+  at(place: number, seed: number): Example<Row> {
+    const index = Math.floor(place / this.examples.length);
+    if (this.#epoch?.index !== index)
+      this.#epoch = { index, order: shuffled(this.examples, deriveSeed(seed, Stream.order, index)) };
+    return this.#epoch.order[place % this.examples.length] as Example<Row>;
+  }
+}
+
+/** The prompt, the row's `completion` and a stop token, of which the last two are scored. */
+export function demonstration({ row, name, prompt }: Example<PromptRow>, facts: ModelFacts): Sequence {
+  const completion = "completion" in row ? row.completion : undefined;
+  if (typeof completion !== "string" || completion === "") {
+    throw refuse(
+      `${name}.completion`,
+      "the text to learn, since there are supervisedSteps",
+      completion,
+      "INVALID_DATA",
+    );
+  }
+  const stop = facts.tokenizer.eosTokenId ?? facts.stopTokenIds[0];
+  const tokens = joinTokens(prompt, [
+    ...facts.tokenizer.encodeContinuation(completion),
+    ...(stop === undefined ? [] : [stop]),
+  ]);
+  const { positions } = facts.architecture;
+  if (tokens.length > positions) {
+    throw new WhorlError(
+      "INVALID_DATA",
+      `${name} has ${tokens.length} tokens with its completion, and the model's limit is ${positions}`,
+    );
+  }
+  return { tokens, firstScored: prompt.length };
+}

@@ -1,0 +1,217 @@
+import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } from "../checks.js";
+import { describe, refuse, WhorlError } from "../errors.js";
+import { type AdapterShape, mapsOf } from "../llm/adapter-layout.js";
+import { LanguageModel } from "../llm/model.js";
+import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
+import type { TrainingSummary } from "../tracking/events.js";
+import { Lifetime } from "../tracking/lifetime.js";
+import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
+import { type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
+import { type GrpoEvaluateOptions, type GrpoEvaluation, type GrpoMetrics, Learner } from "./learner.js";
+import {
+  checkLora,
+  checkSettings,
+  type GrpoHyperparameters,
+  type GrpoOptions,
+  type GrpoResources,
+  type GrpoSettings,
+  type PromptRow,
+  resourceNames,
+  settingNames,
+} from "./options.js";
+
+export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Row> {
+  /** Options to change. */
+  overrides?: GrpoHyperparameters;
+}
+
+/** So many steps in a row without a difference within any group earn a warning. */
+const tiedStepsToWarn = 10;
+
+/** Group relative policy optimisation (Shao et al., 2024), or RLOO, of a language model's LoRA adapter. */
+export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unknown>> {
+  readonly #learner: Learner<Row>;
+  readonly #lifetime = new Lifetime("trainer");
+  readonly #writer = new SerialWriter();
+  #loop: TrainingLoop<GrpoMetrics> | undefined;
+  /** Of the dataset that a loaded checkpoint was trained on. */
+  #earlierDigest: string | null = null;
+  #tiedSteps = 0;
+
+  constructor(options: GrpoOptions<Row>);
+  /** @internal */
+  constructor(options: GrpoOptions<Row>, loaded: { path: string; state: GrpoState });
+  constructor(options: GrpoOptions<Row>, loaded?: { path: string; state: GrpoState }) {
+    refuseUnknown(options, [...resourceNames, "lora", ...settingNames]);
+    const engine = LanguageModel.engineOf(options.model);
+    const settings = checkSettings(
+      Object.fromEntries(Object.entries(options).filter(([name]) => settingNames.includes(name))),
+    );
+    const { rank, alpha, targets } = checkLora(options.lora);
+    this.#learner = new Learner(engine, settings, options);
+    engine.requireAlive();
+    if (engine.owner || !engine.idle)
+      throw new WhorlError("BUSY", "The model is at work, or has a trainer that is not yet disposed");
+    if (engine.adapter && options.lora !== undefined)
+      throw refuse("lora", "left out, since the model already has an adapter", options.lora);
+
+    if (loaded) {
+      blamingFile(loaded.path, () => this.#restore(loaded.state));
+    } else {
+      if (!engine.adapter)
+        engine.setAdapter(
+          { rank, alpha, maps: mapsOf(engine.facts.architecture.layers, targets) },
+          undefined,
+          settings.seed,
+        );
+      engine.native.setOptimizer(true);
+    }
+    engine.owner = this;
+  }
+
+  /** Opens a checkpoint, to go on training. Its adapter replaces the model's. */
+  static async load<Row extends PromptRow>(path: string, options: GrpoLoadOptions<Row>): Promise<GrpoTrainer<Row>> {
+    refuseUnknown(options, [...resourceNames, "overrides"]);
+    const { overrides = {}, ...resources } = options;
+    refuseUnknown(overrides, settingNames, "overrides");
+    const { facts } = LanguageModel.engineOf(resources.model);
+    const state = await readGrpoState(filePath(path, "path"));
+    if (state.model.fingerprint !== facts.fingerprint) {
+      throw new WhorlError(
+        "INVALID_ARGUMENT",
+        `${path} was trained on ${describe(state.model.source)}, and ${describe(facts.source)} has other weights`,
+      );
+    }
+    const changes = Object.fromEntries(Object.entries(overrides).filter(([, value]) => value !== undefined));
+    return new GrpoTrainer({ ...state.settings, ...changes, ...resources }, { path, state });
+  }
+
+  /** Each is one batch of prompts. */
+  get steps(): number {
+    return this.#learner.steps;
+  }
+
+  /** The options in force, with their defaults filled in. */
+  get options(): GrpoSettings {
+    return structuredClone(this.#learner.settings);
+  }
+
+  /** The model's adapter is that of the last completed step, however this ends. */
+  async train(options: TrainOptionsOf<GrpoMetrics> = {}): Promise<TrainingSummary> {
+    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<GrpoMetrics>());
+    const learner = this.#alive();
+    if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
+    const { totalSteps } = learner.settings;
+    if (steps === undefined && totalSteps === null)
+      throw refuse("steps", "given, since the trainer has no totalSteps", steps);
+
+    const loop = new TrainingLoop<GrpoMetrics>([{ onUpdate }, ...listeners], {
+      counters: learner,
+      targetSteps: steps === undefined ? Math.max(learner.steps, totalSteps ?? 0) : learner.steps + steps,
+      evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
+      save: (path, score) => this.#save(path, score),
+    });
+    const run = async (either: AbortSignal) => {
+      await this.#checkDataset(loop, either);
+      return loop.run(either, async () => this.#watchTies(loop, await learner.step(either)));
+    };
+    this.#loop = loop;
+    try {
+      return await this.#lifetime.during(signal, (either) => learner.engine.keepingMemory(() => run(either)));
+    } finally {
+      this.#loop = undefined;
+    }
+  }
+
+  /** Scores one completion of each row of `evalDataset`, or of its first `episodes`. It never changes what training does next. */
+  async evaluate(options: GrpoEvaluateOptions = {}): Promise<GrpoEvaluation> {
+    const learner = this.#alive();
+    const signal = optional(abortSignal)(object(options, "options").signal, "signal");
+    const evaluation = await this.#lifetime.during(signal, (either) => learner.evaluate(options, either));
+    await this.#loop?.evaluated(evaluation);
+    return evaluation;
+  }
+
+  /** Writes the last completed step to one safetensors file, replacing it whole or not at all. */
+  async save(path: string): Promise<void> {
+    await this.#save(path, undefined);
+  }
+
+  /** Stops training and frees the optimizer. The model keeps the adapter, and may be given to another trainer. */
+  dispose(): void {
+    void this[Symbol.asyncDispose]();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  /** As `dispose`, and waits until a step under way has been undone. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    const { engine } = this.#learner;
+    this.#lifetime.end();
+    const release = () => {
+      if (engine.owner !== this) return;
+      engine.owner = undefined;
+      engine.native.setOptimizer(false);
+    };
+    try {
+      if (engine.idle) release();
+      else await engine.exclusive(undefined, release);
+    } catch (error) {
+      // A disposed model has freed the optimizer with all else.
+      if (!(error instanceof WhorlError) || error.code !== "DISPOSED") throw error;
+    }
+  }
+
+  #alive(): Learner<Row> {
+    this.#lifetime.requireAlive();
+    this.#learner.engine.requireAlive();
+    return this.#learner;
+  }
+
+  #restore({ adapter, arrays, progress, datasetDigest }: GrpoState): void {
+    const { engine } = this.#learner;
+    engine.setAdapter(adapter, (arrays.get("parameters") ?? null) as Float32Array);
+    engine.native.setOptimizer(true);
+    for (const name of engine.native.stateNames()) engine.native.write(name, arrays.get(name) as Float32Array);
+    this.#learner.progress = progress;
+    this.#earlierDigest = datasetDigest;
+  }
+
+  async #checkDataset(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<void> {
+    const { skipped, examples, digest } = await this.#learner.promptSet("dataset", signal);
+    if (skipped > 0)
+      loop.warn(`${skipped} of ${skipped + examples.length} rows are skipped, since their prompts are too long`);
+    if (this.#earlierDigest !== null && this.#earlierDigest !== digest) {
+      loop.warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
+    }
+    this.#earlierDigest = null;
+  }
+
+  #watchTies(loop: TrainingLoop<GrpoMetrics>, metrics: GrpoMetrics): GrpoMetrics {
+    this.#tiedSteps = metrics.phase === "policy" && metrics.tiedFraction === 1 ? this.#tiedSteps + 1 : 0;
+    if (this.#tiedSteps === tiedStepsToWarn) {
+      loop.warn(
+        `For ${tiedStepsToWarn} steps, all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse`,
+      );
+    }
+    return metrics;
+  }
+
+  async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
+    filePath(path, "path");
+    const { engine, settings, progress, datasetDigest } = this.#alive();
+    const { native, facts } = engine;
+    const checkpoint = toCheckpoint({
+      model: { source: facts.source, fingerprint: facts.fingerprint },
+      datasetDigest: this.#earlierDigest ?? datasetDigest ?? null,
+      adapter: engine.adapter as AdapterShape,
+      settings,
+      progress,
+      arrays: new Map(native.stateNames().map((name) => [name, native.read(name)])),
+    });
+    await this.#writer.write(path, grpoFormat, { ...checkpoint, score });
+    return { exactResume: true };
+  }
+}

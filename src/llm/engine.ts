@@ -1,0 +1,99 @@
+import { throwIfAborted, unlessAborted } from "../abort.js";
+import { WhorlError } from "../errors.js";
+import type { NativeTransformer } from "../native/transformer-types.js";
+import { type AdapterShape, splitAdapter } from "./adapter-layout.js";
+import type { Tokenizer } from "./files/tokenizer.js";
+import { type Architecture, type LoraAdapter, linearNames } from "./types.js";
+
+/** What is known of a loaded model, and never changes. */
+export interface ModelFacts {
+  /** As the user named it. */
+  source: string;
+  folder: string;
+  architecture: Architecture;
+  tokenizer: Tokenizer;
+  stopTokenIds: readonly number[];
+  fingerprint: string;
+  /** For the cache of a generation, or the activations of a pass. */
+  budgetBytes: number;
+}
+
+/** A native transformer, which does one thing at a time, and the queue for it. */
+export class Engine {
+  readonly facts: ModelFacts;
+  readonly native: NativeTransformer;
+  adapter: AdapterShape | undefined;
+  /** The trainer that has the adapter's optimizer. */
+  owner: object | undefined;
+  #last: Promise<unknown> = Promise.resolve();
+  #holders = 0;
+  #disposed = false;
+
+  constructor(native: NativeTransformer, facts: ModelFacts) {
+    this.native = native;
+    this.facts = facts;
+  }
+
+  get idle(): boolean {
+    return this.#holders === 0;
+  }
+
+  requireAlive(): void {
+    if (this.#disposed) throw new WhorlError("DISPOSED", "This language model has been disposed");
+  }
+
+  /** The working memory stays until no such work is left, since fresh pages are slow. */
+  async keepingMemory<T>(work: () => Promise<T>): Promise<T> {
+    this.#holders++;
+    try {
+      return await work();
+    } finally {
+      if (--this.#holders === 0 && !this.#disposed) this.native.releaseMemory();
+    }
+  }
+
+  /** Runs the work once all that was asked for earlier has ended. Nothing else uses the model meanwhile. */
+  exclusive<T>(signal: AbortSignal | undefined, work: () => Promise<T> | T): Promise<T> {
+    const earlier = this.#last;
+    const turn = this.keepingMemory(async () => {
+      await unlessAborted(earlier, signal);
+      throwIfAborted(signal);
+      this.requireAlive();
+      return work();
+    });
+    // Work that gave up its place must not let the next overtake the earlier.
+    this.#last = Promise.allSettled([earlier, turn]).then(() => {});
+    return turn;
+  }
+
+  /** Without parameters, they are drawn from the seed and leave the model as it is. */
+  setAdapter(shape: AdapterShape, parameters: Float32Array | undefined, seed = 0): void {
+    const adapted = new Uint8Array(this.facts.architecture.layers * linearNames.length);
+    for (const map of shape.maps) adapted[map] = 1;
+    this.native.setAdapter(shape.rank, shape.alpha / shape.rank, adapted, parameters, seed);
+    this.adapter = shape;
+  }
+
+  readAdapter(signal?: AbortSignal): Promise<LoraAdapter | undefined> {
+    return this.exclusive(
+      signal,
+      () => this.adapter && splitAdapter(this.adapter, this.native.readAdapter(), this.facts.architecture),
+    );
+  }
+
+  /** How many tokens fit the budget at this cost each. It is an error if `needed` do not. */
+  tokensWithin(bytesEach: number, needed: number): number {
+    const { budgetBytes } = this.facts;
+    if (needed * bytesEach <= budgetBytes) return Math.min(Math.floor(budgetBytes / bytesEach), 2 ** 24);
+    const [need, have] = [needed * bytesEach, budgetBytes].map((bytes) => Math.ceil(bytes / 1e6));
+    throw new WhorlError(
+      "OUT_OF_MEMORY",
+      `A sequence of ${needed} tokens needs ${need} MB, and the model's memoryBudgetMb is ${have}. Raise that, or shorten prompts or completions`,
+    );
+  }
+
+  dispose(): void {
+    this.#disposed = true;
+    this.native.dispose();
+  }
+}

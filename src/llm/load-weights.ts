@@ -1,0 +1,67 @@
+import { createHash } from "node:crypto";
+import { throwIfAborted } from "../abort.js";
+import { WhorlError } from "../errors.js";
+import type { NativeTransformer } from "../native/transformer-types.js";
+import { linearPath, readTensor, type StoredTensor, toFloat32 } from "./files/weights.js";
+import { linearNames } from "./types.js";
+
+/** Small enough that packing one does not hold the event loop. */
+const pieceBytes = 4 << 20;
+
+const normNames = ["input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm"];
+
+/** The tensors' names, in the order that the addon numbers them. Layer -1 is all that lies outside the layers. */
+function namesIn(layer: number): { matrices: string[]; vectors: string[] } {
+  if (layer < 0) return { matrices: ["model.embed_tokens.weight", "lm_head.weight"], vectors: ["model.norm.weight"] };
+  const paths = linearNames.map((linear) => linearPath(layer, linear));
+  return {
+    matrices: paths.map((path) => `${path}.weight`),
+    vectors: [
+      ...paths.map((path) => `${path}.bias`),
+      ...normNames.map((norm) => `model.layers.${layer}.${norm}.weight`),
+    ],
+  };
+}
+
+/** Returns a digest of the norms and biases, which tells one model from another in any precision that holds them. */
+export async function loadWeights(
+  native: NativeTransformer,
+  tensors: ReadonlyMap<string, StoredTensor>,
+  layers: number,
+  signal: AbortSignal | undefined,
+): Promise<string> {
+  const digest = createHash("sha256");
+  const buffer = new Uint8Array(pieceBytes);
+  const loadMatrix = async (layer: number, index: number, tensor: StoredTensor) => {
+    const rowBytes = tensor.bytes / (tensor.shape[0] as number);
+    const most = Math.floor(pieceBytes / rowBytes) * rowBytes;
+    for (let done = 0; done < tensor.bytes; done += most) {
+      throwIfAborted(signal);
+      const piece = { ...tensor, offset: tensor.offset + done, bytes: Math.min(most, tensor.bytes - done) };
+      native.appendRows(layer, index, tensor.dtype, await readTensor(piece, buffer));
+    }
+  };
+  const loadVector = async (layer: number, index: number, tensor: StoredTensor) => {
+    const values = toFloat32(await readTensor(tensor), tensor.dtype);
+    digest.update(values);
+    native.storeVector(layer, index, values);
+  };
+
+  for (let layer = -1; layer < layers; layer++) {
+    const { matrices, vectors } = namesIn(layer);
+    for (const [names, load] of [
+      [matrices, loadMatrix],
+      [vectors, loadVector],
+    ] as const) {
+      for (const [index, name] of names.entries()) {
+        const tensor = tensors.get(name);
+        if (!tensor) continue;
+        await load(layer, index, tensor).catch((error) => {
+          if (!(error instanceof WhorlError) || error.code !== "NON_FINITE") throw error;
+          throw new WhorlError("INVALID_MODEL", `${name} in ${tensor.file} holds a weight that is not finite`);
+        });
+      }
+    }
+  }
+  return digest.digest("hex");
+}

@@ -1,0 +1,227 @@
+import {
+  abortSignal,
+  callable,
+  checkOptions,
+  filePath,
+  integer,
+  listOf,
+  number,
+  oneOf,
+  optional,
+  satisfying,
+  withDefault,
+} from "../checks.js";
+import { refuse, WhorlError } from "../errors.js";
+import { addon } from "../native/addon.js";
+import { type ChosenDevice, chooseDevice, chooseThreads, type Device, devices } from "../native/device.js";
+import { memoryLimit } from "../native/machine.js";
+import { deriveSeed } from "../seeds.js";
+import { flattenAdapter } from "./adapter-layout.js";
+import { Engine } from "./engine.js";
+import { readModelConfig } from "./files/config.js";
+import { type DownloadProgress, findModelFolder } from "./files/hub.js";
+import { writeMergedModel } from "./files/merge.js";
+import { readAdapter, writeAdapter } from "./files/peft.js";
+import { Tokenizer } from "./files/tokenizer.js";
+import { listWeights } from "./files/weights.js";
+import { type Completion, generate } from "./generation.js";
+import { loadWeights } from "./load-weights.js";
+import { scoreSequences } from "./passes.js";
+import { checkTokenIds, encodePrompt } from "./prompts.js";
+import { checkStopStrings } from "./stopping.js";
+import type { Prompt, TokenIds } from "./types.js";
+
+export const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+export interface LoadModelOptions {
+  /** Default "auto". */
+  device?: Device;
+  /** Default: the cores available. It never changes the result. */
+  threads?: number;
+  /** A folder with a LoRA adapter in PEFT's format. Default: none. */
+  adapter?: string;
+  /** A branch, a tag or a commit of a hub model. Default "main". */
+  revision?: string;
+  /** For the key-value cache, and for training's activations. Default: the weights' size, and at least 512. */
+  memoryBudgetMb?: number;
+  /** Hears of a download as it goes. */
+  onProgress?: (progress: DownloadProgress) => void;
+  signal?: AbortSignal;
+}
+
+export interface GenerateOptions {
+  prompts: readonly Prompt[];
+  /** Completions of each prompt. Default 1. */
+  samples?: number;
+  /** Default 256. */
+  maxTokens?: number;
+  /** Zero takes the likeliest token, and scores it at a temperature of 1. Default 1. */
+  temperature?: number;
+  /** Draws among this many of the likeliest tokens. Default 0: all. */
+  topK?: number;
+  /** Draws among the fewest likeliest tokens that hold this share of the probability. Default 1. */
+  topP?: number;
+  /** Default 0. */
+  seed?: number;
+  /** Default: the model's own. */
+  stopTokenIds?: TokenIds;
+  /** Default: none. */
+  stopStrings?: readonly string[];
+  signal?: AbortSignal;
+}
+
+const loadChecks = {
+  device: withDefault("auto", oneOf(devices)),
+  threads: chooseThreads,
+  adapter: optional(filePath),
+  revision: optional(satisfying<string>("a branch, a tag or a commit", (value) => typeof value === "string")),
+  memoryBudgetMb: optional(number(1e-3, 1e9)),
+  onProgress: optional(callable<LoadModelOptions["onProgress"]>()),
+  signal: optional(abortSignal),
+};
+
+export const checkTemperature = number(1e-6, 1e6);
+export const checkTopK = withDefault(0, integer(0, 2 ** 31 - 1));
+export const checkTopP = withDefault(1, number(0, 1));
+
+const mostCompletions = 2 ** 20;
+const onlyCpu = "language models have no CUDA kernels";
+
+/** A Llama, Qwen2 or Qwen3 model, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
+export class LanguageModel {
+  readonly device: ChosenDevice;
+  /** Why, for people to read. */
+  readonly deviceReason: string;
+  readonly #engine: Engine;
+
+  private constructor(engine: Engine, request: Device) {
+    if (!(engine instanceof Engine)) throw new WhorlError("INVALID_ARGUMENT", "Use LanguageModel.load to make a model");
+    this.#engine = engine;
+    ({ device: this.device, reason: this.deviceReason } = chooseDevice(request, onlyCpu));
+  }
+
+  /** Opens a Hugging Face folder, or a hub id, which is downloaded to the standard cache. */
+  static async load(folderOrHubId: string = defaultModel, options: LoadModelOptions = {}): Promise<LanguageModel> {
+    const source = filePath(folderOrHubId, "The model's folder or hub id");
+    const { device, threads, adapter, memoryBudgetMb, ...download } = checkOptions(options, loadChecks);
+    if (device === "cuda") throw new WhorlError("DEVICE_UNAVAILABLE", `device is "cuda", but ${onlyCpu}`);
+    const folder = await findModelFolder(source, download);
+    const { architecture, stopTokenIds } = await readModelConfig(folder);
+    const tensors = await listWeights(folder, architecture);
+    const lora = adapter === undefined ? undefined : flattenAdapter(await readAdapter(adapter, architecture));
+    const tokenizer = await Tokenizer.load(folder);
+    const weightBytes = [...tensors.values()].reduce((sum, { bytes }) => sum + bytes, 0);
+    if (weightBytes > memoryLimit()) {
+      throw new WhorlError(
+        "OUT_OF_MEMORY",
+        `The weights of ${source} take ${Math.ceil(weightBytes / 1e6)} MB, which is more than this process can have`,
+      );
+    }
+    const affordable = Math.min(Math.max(512e6, weightBytes), (memoryLimit() - weightBytes) / 2);
+
+    const native = new (addon().Transformer)(architecture, threads);
+    try {
+      const stops = new Set([...stopTokenIds, tokenizer.eosTokenId ?? -1]);
+      const engine = new Engine(native, {
+        source,
+        folder,
+        architecture,
+        tokenizer,
+        stopTokenIds: [...stops].filter((id) => id >= 0 && id < architecture.vocab),
+        fingerprint: await loadWeights(native, tensors, architecture.layers, download.signal),
+        budgetBytes: memoryBudgetMb === undefined ? affordable : 1e6 * memoryBudgetMb,
+      });
+      if (lora) engine.setAdapter(lora.shape, lora.parameters);
+      return new LanguageModel(engine, device);
+    } catch (error) {
+      native.dispose();
+      throw error;
+    }
+  }
+
+  /** @internal */
+  static engineOf(model: unknown): Engine {
+    if (typeof model === "object" && model !== null && #engine in model) return model.#engine;
+    throw refuse("model", "a LanguageModel", model);
+  }
+
+  /** The token ids that `generate` makes of a prompt. Chat messages end with the opening of the assistant's turn. */
+  encode(prompt: Prompt): Int32Array {
+    return encodePrompt(prompt, "prompt", this.#engine.facts);
+  }
+
+  /** Leaves special tokens out. */
+  decode(tokenIds: TokenIds): string {
+    const { facts } = this.#engine;
+    return facts.tokenizer.decode(checkTokenIds(tokenIds, "tokenIds", facts));
+  }
+
+  /** Entry i is the log probability of token i + 1, given tokens 0 to i. */
+  async logprobs(tokenIds: TokenIds, options: { signal?: AbortSignal } = {}): Promise<Float32Array> {
+    const engine = this.#engine;
+    const { signal } = checkOptions(options, { signal: optional(abortSignal) });
+    const tokens = checkTokenIds(tokenIds, "tokenIds", engine.facts);
+    const { positions } = engine.facts.architecture;
+    if (tokens.length > positions) throw refuse("tokenIds", `at most ${positions} long, the model's limit`, tokens);
+    const sequences = tokens.length > 1 ? [{ tokens, firstScored: 1 }] : [];
+    const [scores] = await engine.exclusive(signal, () =>
+      scoreSequences(engine, sequences, { temperature: 1, adapted: true, signal }),
+    );
+    return scores?.logprobs ?? new Float32Array();
+  }
+
+  /** For each prompt, its completions. */
+  async generate(options: GenerateOptions): Promise<Completion[][]> {
+    const engine = this.#engine;
+    const { facts } = engine;
+    const { prompts, samples, seed, signal, ...sampling } = checkOptions(options, {
+      prompts: listOf((prompt, name) => encodePrompt(prompt, name, facts), mostCompletions),
+      samples: withDefault(1, integer(1, mostCompletions)),
+      maxTokens: withDefault(256, integer(1, 2 ** 20)),
+      temperature: withDefault(1, (value, name) => (value === 0 ? 0 : checkTemperature(value, name))),
+      topK: checkTopK,
+      topP: checkTopP,
+      seed: withDefault(0, integer(0)),
+      stopTokenIds: withDefault(facts.stopTokenIds, (ids, name) => [...checkTokenIds(ids, name, facts)]),
+      stopStrings: checkStopStrings,
+      signal: optional(abortSignal),
+    });
+    integer(0, mostCompletions)(prompts.length * samples, "The number of prompts times samples");
+    const { positions } = facts.architecture;
+    const requests = prompts.flatMap((prompt, index) => {
+      if (prompt.length + sampling.maxTokens > positions) {
+        const problem = `prompts[${index}] has ${prompt.length} tokens and maxTokens is ${sampling.maxTokens}`;
+        throw new WhorlError("INVALID_ARGUMENT", `${problem}, which together pass the model's limit of ${positions}`);
+      }
+      return Array.from({ length: samples }, (_, sample) => ({ prompt, seed: deriveSeed(seed, index, sample) }));
+    });
+    const completions = await engine.exclusive(signal, () => generate(engine, requests, sampling, signal));
+    return prompts.map((_, index) => completions.slice(index * samples, (index + 1) * samples));
+  }
+
+  /** Writes the adapter to a folder in PEFT's format. */
+  async saveAdapter(folder: string): Promise<void> {
+    filePath(folder, "folder");
+    const adapter = await this.#engine.readAdapter();
+    if (!adapter)
+      throw new WhorlError("INVALID_ARGUMENT", "This model has no adapter to save: load or train one first");
+    await writeAdapter(folder, adapter, this.#engine.facts.architecture, this.#engine.facts.source);
+  }
+
+  /** Writes a whole Hugging Face model, with the adapter added into its weights, to a new folder. */
+  async saveMerged(folder: string, options: { signal?: AbortSignal } = {}): Promise<void> {
+    filePath(folder, "folder");
+    const { signal } = checkOptions(options, { signal: optional(abortSignal) });
+    const { facts } = this.#engine;
+    await writeMergedModel(facts.folder, folder, await this.#engine.readAdapter(signal), facts.architecture, signal);
+  }
+
+  /** Frees the native memory; any later call is an error. */
+  dispose(): void {
+    this.#engine.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}

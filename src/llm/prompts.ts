@@ -1,0 +1,47 @@
+import { isInt32Array } from "node:util/types";
+import { isObject } from "../checks.js";
+import { refuse } from "../errors.js";
+import type { ModelFacts } from "./engine.js";
+import type { ChatMessage } from "./types.js";
+
+/** A copy, with every id in the model's vocabulary. */
+export function checkTokenIds(value: unknown, name: string, { architecture: { vocab } }: ModelFacts): Int32Array {
+  if (!Array.isArray(value) && !isInt32Array(value)) throw refuse(name, "an array of token ids", value);
+  return Int32Array.from(value, (id: unknown, index) => {
+    if (Number.isInteger(id) && (id as number) >= 0 && (id as number) < vocab) return id as number;
+    throw refuse(`${name}[${index}]`, `a token id from 0 to ${vocab - 1}`, id);
+  });
+}
+
+function checkMessages(messages: unknown[], name: string): ChatMessage[] {
+  return Array.from(messages, (message, index) => {
+    if (isObject(message) && typeof message.role === "string" && typeof message.content === "string") {
+      return { ...message, role: message.role, content: message.content };
+    }
+    throw refuse(`${name}[${index}]`, "a message whose role and content are strings", message);
+  });
+}
+
+export function encodePrompt(prompt: unknown, name: string, facts: ModelFacts): Int32Array {
+  let ids = prompt;
+  if (typeof prompt === "string") ids = facts.tokenizer.encode(prompt);
+  else if (Array.isArray(prompt) && isObject(prompt[0])) ids = facts.tokenizer.encodeChat(checkMessages(prompt, name));
+  else if (!Array.isArray(prompt) && !isInt32Array(prompt))
+    throw refuse(name, "a string, chat messages or token ids", prompt);
+  const checked = checkTokenIds(ids, name, facts);
+  if (checked.length === 0) throw refuse(name, "at least one token long", prompt);
+  return checked;
+}
+
+export function commonPrefix(one: Int32Array, other: Int32Array): number {
+  let length = 0;
+  while (length < one.length && one[length] === other[length]) length++;
+  return length;
+}
+
+export function joinTokens(first: Int32Array, second: ArrayLike<number>): Int32Array {
+  const joined = new Int32Array(first.length + second.length);
+  joined.set(first);
+  joined.set(second, first.length);
+  return joined;
+}

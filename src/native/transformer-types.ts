@@ -1,0 +1,74 @@
+// The addon's transformer. native/bindings/transformer_bindings.cpp documents each call.
+import type { Job, StateArray } from "./types.js";
+
+/** What a forward pass keeps for the backward one. */
+export type Keep = "nothing" | "layerInputs" | "everything";
+
+export interface TokenScores {
+  tokens: Int32Array;
+  logprobs: Float32Array;
+  entropies: Float32Array;
+}
+
+/** Each target is a token that follows some row, and their rows do not fall. */
+export interface TokenTree {
+  tokens: Int32Array;
+  parents: Int32Array;
+  targetRows: Int32Array;
+  targetTokens: Int32Array;
+}
+
+/** Span i has `spanRows[i]` tokens, which take the last slots of its path. The paths lie end to end. */
+export interface Batch {
+  tokens: Int32Array;
+  spanRows: Int32Array;
+  pathLengths: Int32Array;
+  paths: Int32Array;
+}
+
+export interface Draws {
+  rows: Int32Array;
+  seeds: Int32Array;
+  temperature: number;
+  topK: number;
+  topP: number;
+}
+
+/** Zero switches off `maxGradNorm`. */
+export interface StepSettings {
+  learningRate: number;
+  weightDecay: number;
+  maxGradNorm: number;
+  adamBeta1: number;
+  adamBeta2: number;
+  adamEpsilon: number;
+}
+
+export interface NativeTransformer {
+  appendRows(layer: number, matrix: number, dtype: string, rows: Uint8Array): void;
+  storeVector(layer: number, vector: number, values: Float32Array): void;
+  setAdapter(
+    rank: number,
+    scale: number,
+    adapted: Uint8Array,
+    parameters: Float32Array | undefined,
+    seed: number,
+  ): void;
+  readAdapter(): Float32Array;
+  bytesPerToken(): Record<Keep | "cached", number>;
+  beginGeneration(slots: number, rows: number, pathSlots: number, draws: number): void;
+  extend(batch: Batch, draws: Draws): Job<TokenScores>;
+  score(tree: TokenTree, temperature: number, adapted: boolean, keep: Keep): Job<TokenScores>;
+  backward(byLogprobs: Float32Array): Job<boolean>;
+  releaseMemory(): void;
+  setOptimizer(wanted: boolean): void;
+  readGradient(): Float32Array;
+  /** Resolves to the gradient's norm. */
+  step(settings: StepSettings): Job<number>;
+  commit(): void;
+  rollBack(): void;
+  stateNames(): string[];
+  read(name: string): StateArray;
+  write(name: string, values: StateArray): void;
+  dispose(): void;
+}
