@@ -1,6 +1,7 @@
 // What a GRPO checkpoint holds. docs/grpo.md describes it for other readers.
 import { type Check, checkOptions, integer, listOf, nullable, number, satisfying } from "../checks.js";
-import type { AdapterShape } from "../llm/adapter-layout.js";
+import { type AdapterShape, parameterCount } from "../llm/adapter-layout.js";
+import { type Architecture, linearNames } from "../llm/types.js";
 import type { StateArray } from "../native/types.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
 import type { Progress } from "./learner.js";
@@ -30,6 +31,25 @@ const rising: Check<number[]> = (value, name) => {
   const maps = listOf(integer(0), 2 ** 16)(value, name);
   return satisfying<number[]>("rising", () => maps.every((map, index) => map > (maps[index - 1] ?? -1)))(maps, name);
 };
+
+/** Refuses all that the addon would, while the model still has its own adapter. */
+export function checkFit({ adapter, arrays }: GrpoState, architecture: Architecture): void {
+  listOf(integer(0, architecture.layers * linearNames.length - 1), 2 ** 16)(adapter.maps, "adapter.maps");
+  const count = parameterCount(adapter, architecture);
+  const expected = [
+    ["parameters", Float32Array, count, -Infinity],
+    ["adam.first", Float32Array, count, -Infinity],
+    ["adam.second", Float32Array, count, 0],
+    ["adam.steps", Float64Array, 1, 0],
+  ] as const;
+  for (const [name, Type, length, least] of expected) {
+    const inRange = (value: number) => Number.isFinite(value) && value >= least;
+    satisfying(
+      `a ${Type.name} of ${length} finite numbers${least === 0 ? ", none negative" : ""}`,
+      (values) => values instanceof Type && values.length === length && values.every(inRange),
+    )(arrays.get(name), name);
+  }
+}
 
 export async function readGrpoState(path: string): Promise<GrpoState> {
   const { run, tensors } = await readCheckpoint(path, grpoFormat);

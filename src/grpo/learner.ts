@@ -1,3 +1,4 @@
+import { Pacer } from "../abort.js";
 import { abortSignal, boolean, checkOptions, integer, optional, withDefault } from "../checks.js";
 import { checkRows } from "../data/dataset.js";
 import { refuse } from "../errors.js";
@@ -6,7 +7,7 @@ import { checkRewardConcurrency, checkRewardTimeout, RewardScorer } from "../rew
 import { valueAt } from "../schedule.js";
 import { deriveSeed, Stream } from "../seeds.js";
 import type { EvaluateOptions, Evaluation, UpdateMetrics } from "../tracking/events.js";
-import { isTied } from "./advantages.js";
+import { isTied, shapedRewards, type Totals } from "./advantages.js";
 import { type Sample, sampleGroups } from "./groups.js";
 import { imitate, type Lesson, reinforce } from "./learning.js";
 import {
@@ -39,6 +40,8 @@ export type GrpoEvaluateOptions = Omit<EvaluateOptions, "maxEpisodeSteps">;
 export interface GrpoEvaluation extends Evaluation {
   /** Each reward function's mean, without its weight; null if it scored nothing. */
   readonly rewards: Readonly<Record<string, number | null>>;
+  /** The rows of `evalDataset` that are left out, since their prompts are too long. */
+  readonly skipped: number;
 }
 
 /** Where a run stands between two steps. */
@@ -95,17 +98,34 @@ export class Learner<Row extends PromptRow> {
     return this.#sets.dataset?.digest;
   }
 
+  get hasEvalDataset(): boolean {
+    return this.#rows.evalDataset !== undefined;
+  }
+
   async promptSet(name: "dataset" | "evalDataset", signal: AbortSignal | undefined): Promise<PromptSet<Row>> {
     const rows = this.#rows[name];
     if (!rows) throw refuse(name, "given to the trainer, for it to evaluate", rows);
     if (!this.#sets[name]) {
       const set = await PromptSet.prepare(rows, name, this.engine.facts, this.settings, signal);
-      if (name === "dataset" && this.steps < this.settings.supervisedSteps) {
-        for (const example of set.examples) demonstration(example, this.engine.facts);
-      }
+      await this.#checkAhead(set, name === "dataset", signal);
       this.#sets[name] = set;
     }
     return this.#sets[name];
+  }
+
+  /** Fails now for a row that would fail in its turn: it has nothing to imitate, or outgrows the memory budget. */
+  async #checkAhead({ examples }: PromptSet<Row>, trained: boolean, signal: AbortSignal | undefined): Promise<void> {
+    const { engine, settings } = this;
+    const imitated = trained && this.steps < settings.supervisedSteps;
+    const pacer = new Pacer(signal);
+    let longest = 0;
+    for (const example of examples) {
+      if (pacer.due) await pacer.pause();
+      const shown = imitated ? demonstration(example, engine.facts).tokens.length : 0;
+      longest = Math.max(longest, shown, example.prompt.length + settings.maxCompletionLength);
+    }
+    const { cached, layerInputs } = await engine.exclusive(signal, () => engine.native.bytesPerToken());
+    engine.tokensWithin(trained ? Math.max(cached, layerInputs) : cached, longest - 1);
   }
 
   async step(signal: AbortSignal): Promise<GrpoMetrics> {
@@ -153,9 +173,7 @@ export class Learner<Row extends PromptRow> {
         lesson.signal,
       );
       for (const sample of fresh.flat()) sampled.push(sample);
-      groups = groups.concat(
-        fresh.filter((group) => round === resampleTies || !isTied(group.map(({ total }) => total))),
-      );
+      groups = groups.concat(fresh.filter((group) => round === resampleTies || !isTied(this.#compared(group))));
     }
     next.tokens += sum(sampled.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
     return {
@@ -165,6 +183,7 @@ export class Learner<Row extends PromptRow> {
         sampled.map(({ scores }) => scores),
         sampled.map(({ total }) => total),
         size,
+        this.#compared(sampled),
       ),
       ...completionMetrics(
         sampled.map(({ tokenIds, finishReason }) => ({
@@ -174,6 +193,15 @@ export class Learner<Row extends PromptRow> {
       ),
       ...(await this.#commit(lesson, next, () => reinforce(lesson, groups.flat()))),
     };
+  }
+
+  /** What ties are judged on: after RLOO's clamp, but before its KL penalty, which would hide every tie. */
+  #compared(samples: readonly Sample[]): Totals {
+    return shapedRewards(
+      samples.map(({ total }) => total),
+      [],
+      { ...this.settings, beta: 0 },
+    );
   }
 
   /** No other call on the model ever sees a step half done. */
@@ -198,11 +226,16 @@ export class Learner<Row extends PromptRow> {
       deterministic: withDefault(true, boolean),
       signal: optional(abortSignal),
     });
-    const { steps } = this;
-    const chosen = (await this.promptSet("evalDataset", signal)).examples.slice(0, episodes);
+    const set = await this.promptSet("evalDataset", signal);
+    const chosen = set.examples.slice(0, episodes);
     const examples = chosen.map((example, index) => ({ example, seed: deriveSeed(seed, Stream.evaluation, index) }));
     const plan = { examples, size: 1, temperature: deterministic ? 0 : this.settings.temperature };
-    const samples = (await sampleGroups(this.engine, this.#scorer, this.settings, plan, signal)).flat();
+    // A step may end while this waits for the model, so the count is read in the turn just before its own.
+    const [steps, groups] = await Promise.all([
+      this.engine.exclusive(signal, () => this.steps),
+      sampleGroups(this.engine, this.#scorer, this.settings, plan, signal),
+    ]);
+    const samples = groups.flat();
 
     const returns = samples.flatMap(({ total }) => (total === null ? [] : [total]));
     const { mean, min, max } = statisticsOf(returns);
@@ -218,6 +251,7 @@ export class Learner<Row extends PromptRow> {
       maxReturn: max as number,
       meanLength: sum(samples.map(({ tokenIds }) => tokenIds.length)) / samples.length,
       rewards: Object.fromEntries(this.#scorer.names.map((name, index) => [name, meanScore(index)])),
+      skipped: set.skipped,
     };
   }
 }

@@ -45,7 +45,7 @@ interface RunOptions {
   totalSteps?: number | null;
   /** Whether a prompt that is a string is a user's message for the chat template. Default false. */
   chat?: boolean;
-  /** Goes before chat prompts that have no system message. Default null. */
+  /** Goes before chat prompts that have no system message; other prompts are then refused. Default null. */
   systemPrompt?: string | null;
   /** In tokens. Default null: whatever the model's limit leaves beside `maxCompletionLength`. */
   maxPromptLength?: number | null;
@@ -162,6 +162,25 @@ export function checkSettings(options: unknown): GrpoSettings {
     throw refuse("totalSteps", "given, since learningRate has a schedule", undefined);
   }
   return settings;
+}
+
+/** Those that only one of the algorithms has. */
+const algorithmsOwn = [
+  "lossType",
+  "scaleRewards",
+  "importanceSamplingLevel",
+  "topEntropyQuantile",
+  "rewardClipRange",
+  "normalizeAdvantages",
+] satisfies (keyof LossOptions)[];
+
+/** A checkpoint's settings, changed. Another algorithm starts from its own defaults for the options that only it has. */
+export function overridden(stored: GrpoSettings, overrides: GrpoHyperparameters): GrpoHyperparameters {
+  const dropped: string[] = (overrides.algorithm ?? stored.algorithm) === stored.algorithm ? [] : algorithmsOwn;
+  return Object.fromEntries([
+    ...Object.entries(stored).filter(([name]) => !dropped.includes(name)),
+    ...Object.entries(overrides).filter(([, value]) => value !== undefined),
+  ]);
 }
 
 export function checkLora(value: unknown = {}): Required<LoraOptions> {

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { Pacer } from "../abort.js";
+import { isObject } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ModelFacts } from "../llm/engine.js";
 import { encodePrompt, joinTokens } from "../llm/prompts.js";
@@ -15,10 +16,13 @@ export interface Example<Row> {
   prompt: Int32Array;
 }
 
-function asModelSeesIt(prompt: Prompt, { chat, systemPrompt }: GrpoSettings): Prompt {
+function asModelSeesIt(prompt: Prompt, name: string, { chat, systemPrompt }: GrpoSettings): Prompt {
   const messages = typeof prompt === "string" && chat ? [{ role: "user", content: prompt }] : prompt;
   const [first] = Array.isArray(messages) ? messages : [];
-  if (systemPrompt === null || typeof first !== "object" || first.role === "system") return messages;
+  if (systemPrompt === null) return messages;
+  if (!isObject(first))
+    throw refuse(name, "chat messages, or a string with chat set to true, since there is a systemPrompt", prompt);
+  if (first.role === "system") return messages;
   return [{ role: "system", content: systemPrompt }, ...(messages as ChatMessage[])];
 }
 
@@ -50,7 +54,7 @@ export class PromptSet<Row extends PromptRow> {
     for (const [index, row] of rows.entries()) {
       if (pacer.due) await pacer.pause();
       const name = `${setName}[${index}]`;
-      const prompt = encodePrompt(asModelSeesIt(row.prompt, settings), `${name}.prompt`, facts);
+      const prompt = encodePrompt(asModelSeesIt(row.prompt, `${name}.prompt`, settings), `${name}.prompt`, facts);
       if (prompt.length <= longest) {
         set.examples.push({ row, name, prompt });
         digest.update(Int32Array.of(prompt.length)).update(prompt);

@@ -6,7 +6,7 @@ import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
 import type { TrainingSummary } from "../tracking/events.js";
 import { Lifetime } from "../tracking/lifetime.js";
 import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
-import { type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
+import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
 import { type GrpoEvaluateOptions, type GrpoEvaluation, type GrpoMetrics, Learner } from "./learner.js";
 import {
   checkLora,
@@ -15,6 +15,7 @@ import {
   type GrpoOptions,
   type GrpoResources,
   type GrpoSettings,
+  overridden,
   type PromptRow,
   resourceNames,
   settingNames,
@@ -25,8 +26,17 @@ export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Ro
   overrides?: GrpoHyperparameters;
 }
 
-/** So many steps in a row without a difference within any group earn a warning. */
-const tiedStepsToWarn = 10;
+/** So many steps in a row that teach nothing earn a warning. */
+const idleStepsToWarn = 10;
+
+function whyIdle(metrics: GrpoMetrics): string | undefined {
+  if (metrics.phase !== "policy") return undefined;
+  if (metrics.tiedFraction === 1)
+    return "all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse";
+  if (metrics.gradientNorm === 0)
+    return "the gradient has been 0, so nothing is being learned. The rewards may be null, or every completion may be masked for reaching maxCompletionLength";
+  return undefined;
+}
 
 /** Group relative policy optimisation (Shao et al., 2024), or RLOO, of a language model's LoRA adapter. */
 export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unknown>> {
@@ -36,7 +46,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   #loop: TrainingLoop<GrpoMetrics> | undefined;
   /** Of the dataset that a loaded checkpoint was trained on. */
   #earlierDigest: string | null = null;
-  #tiedSteps = 0;
+  #idleSteps = 0;
 
   constructor(options: GrpoOptions<Row>);
   /** @internal */
@@ -69,7 +79,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     engine.owner = this;
   }
 
-  /** Opens a checkpoint, to go on training. Its adapter replaces the model's. */
+  /** Opens a checkpoint, to go on training. Its adapter replaces the model's, unless this fails. */
   static async load<Row extends PromptRow>(path: string, options: GrpoLoadOptions<Row>): Promise<GrpoTrainer<Row>> {
     refuseUnknown(options, [...resourceNames, "overrides"]);
     const { overrides = {}, ...resources } = options;
@@ -82,8 +92,8 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
         `${path} was trained on ${describe(state.model.source)}, and ${describe(facts.source)} has other weights`,
       );
     }
-    const changes = Object.fromEntries(Object.entries(overrides).filter(([, value]) => value !== undefined));
-    return new GrpoTrainer({ ...state.settings, ...changes, ...resources }, { path, state });
+    blamingFile(path, () => checkFit(state, facts.architecture));
+    return new GrpoTrainer({ ...overridden(state.settings, overrides), ...resources }, { path, state });
   }
 
   /** Each is one batch of prompts. */
@@ -112,8 +122,8 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       save: (path, score) => this.#save(path, score),
     });
     const run = async (either: AbortSignal) => {
-      await this.#checkDataset(loop, either);
-      return loop.run(either, async () => this.#watchTies(loop, await learner.step(either)));
+      await this.#checkDatasets(loop, either);
+      return loop.run(either, async () => this.#watchIdling(loop, await learner.step(either)));
     };
     this.#loop = loop;
     try {
@@ -172,30 +182,33 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
 
   #restore({ adapter, arrays, progress, datasetDigest }: GrpoState): void {
     const { engine } = this.#learner;
-    engine.setAdapter(adapter, (arrays.get("parameters") ?? null) as Float32Array);
+    engine.setAdapter(adapter, arrays.get("parameters") as Float32Array);
     engine.native.setOptimizer(true);
     for (const name of engine.native.stateNames()) engine.native.write(name, arrays.get(name) as Float32Array);
     this.#learner.progress = progress;
     this.#earlierDigest = datasetDigest;
   }
 
-  async #checkDataset(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<void> {
-    const { skipped, examples, digest } = await this.#learner.promptSet("dataset", signal);
-    if (skipped > 0)
-      loop.warn(`${skipped} of ${skipped + examples.length} rows are skipped, since their prompts are too long`);
-    if (this.#earlierDigest !== null && this.#earlierDigest !== digest) {
+  /** The held-out rows too, so that a bad one does not end the run at its first evaluation. */
+  async #checkDatasets(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<void> {
+    const learner = this.#learner;
+    for (const name of learner.hasEvalDataset ? (["dataset", "evalDataset"] as const) : (["dataset"] as const)) {
+      const { skipped, examples } = await learner.promptSet(name, signal);
+      if (skipped === 0) continue;
+      loop.warn(
+        `${skipped} of ${skipped + examples.length} rows of ${name} are skipped, since their prompts are too long`,
+      );
+    }
+    if (this.#earlierDigest !== null && this.#earlierDigest !== learner.datasetDigest) {
       loop.warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
     }
     this.#earlierDigest = null;
   }
 
-  #watchTies(loop: TrainingLoop<GrpoMetrics>, metrics: GrpoMetrics): GrpoMetrics {
-    this.#tiedSteps = metrics.phase === "policy" && metrics.tiedFraction === 1 ? this.#tiedSteps + 1 : 0;
-    if (this.#tiedSteps === tiedStepsToWarn) {
-      loop.warn(
-        `For ${tiedStepsToWarn} steps, all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse`,
-      );
-    }
+  #watchIdling(loop: TrainingLoop<GrpoMetrics>, metrics: GrpoMetrics): GrpoMetrics {
+    const reason = whyIdle(metrics);
+    this.#idleSteps = reason === undefined ? 0 : this.#idleSteps + 1;
+    if (this.#idleSteps === idleStepsToWarn) loop.warn(`For ${idleStepsToWarn} steps, ${reason}`);
     return metrics;
   }
 

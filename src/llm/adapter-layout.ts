@@ -31,6 +31,13 @@ export function flattenAdapter({ rank, alpha, layers }: LoraAdapter): {
   return { shape: { rank, alpha, maps: ordered.map(({ layer, linear }) => mapOf(layer, linear)) }, parameters };
 }
 
+export function parameterCount({ rank, maps }: AdapterShape, architecture: Architecture): number {
+  return maps.reduce((count, map) => {
+    const { inputs, outputs } = linearShape(architecture, linearNames[map % linearNames.length] as LinearName);
+    return count + rank * (inputs + outputs);
+  }, 0);
+}
+
 /** Also splits anything else that has a number for each parameter. */
 export function splitAdapter(
   { rank, alpha, maps }: AdapterShape,

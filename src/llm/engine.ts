@@ -27,6 +27,7 @@ export class Engine {
   owner: object | undefined;
   #last: Promise<unknown> = Promise.resolve();
   #holders = 0;
+  #turns = 0;
   #disposed = false;
 
   constructor(native: NativeTransformer, facts: ModelFacts) {
@@ -34,8 +35,9 @@ export class Engine {
     this.facts = facts;
   }
 
+  /** Whether nothing has the model, or waits for it. */
   get idle(): boolean {
-    return this.#holders === 0;
+    return this.#turns === 0;
   }
 
   requireAlive(): void {
@@ -56,10 +58,15 @@ export class Engine {
   exclusive<T>(signal: AbortSignal | undefined, work: () => Promise<T> | T): Promise<T> {
     const earlier = this.#last;
     const turn = this.keepingMemory(async () => {
-      await unlessAborted(earlier, signal);
-      throwIfAborted(signal);
-      this.requireAlive();
-      return work();
+      this.#turns++;
+      try {
+        await unlessAborted(earlier, signal);
+        throwIfAborted(signal);
+        this.requireAlive();
+        return await work();
+      } finally {
+        this.#turns--;
+      }
     });
     // Work that gave up its place must not let the next overtake the earlier.
     this.#last = Promise.allSettled([earlier, turn]).then(() => {});
@@ -85,7 +92,7 @@ export class Engine {
   tokensWithin(bytesEach: number, needed: number): number {
     const { budgetBytes } = this.facts;
     if (needed * bytesEach <= budgetBytes) return Math.min(Math.floor(budgetBytes / bytesEach), 2 ** 24);
-    const [need, have] = [needed * bytesEach, budgetBytes].map((bytes) => Math.ceil(bytes / 1e6));
+    const [need, have] = [needed * bytesEach, budgetBytes].map((bytes) => Number((bytes / 1e6).toPrecision(4)));
     throw new WhorlError(
       "OUT_OF_MEMORY",
       `A sequence of ${needed} tokens needs ${need} MB, and the model's memoryBudgetMb is ${have}. Raise that, or shorten prompts or completions`,

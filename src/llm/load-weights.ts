@@ -23,7 +23,10 @@ function namesIn(layer: number): { matrices: string[]; vectors: string[] } {
   };
 }
 
-/** Returns a digest of the norms and biases, which tells one model from another in any precision that holds them. */
+/**
+ * Returns a digest of the vectors and of each matrix's first row, which tells one model from another, and from itself
+ * with an adapter merged in, in any precision that holds them.
+ */
 export async function loadWeights(
   native: NativeTransformer,
   tensors: ReadonlyMap<string, StoredTensor>,
@@ -38,7 +41,9 @@ export async function loadWeights(
     for (let done = 0; done < tensor.bytes; done += most) {
       throwIfAborted(signal);
       const piece = { ...tensor, offset: tensor.offset + done, bytes: Math.min(most, tensor.bytes - done) };
-      native.appendRows(layer, index, tensor.dtype, await readTensor(piece, buffer));
+      const rows = await readTensor(piece, buffer);
+      if (done === 0) digest.update(toFloat32(rows.subarray(0, rowBytes), tensor.dtype));
+      native.appendRows(layer, index, tensor.dtype, rows);
     }
   };
   const loadVector = async (layer: number, index: number, tensor: StoredTensor) => {

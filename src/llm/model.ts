@@ -61,7 +61,7 @@ export interface GenerateOptions {
   topK?: number;
   /** Draws among the fewest likeliest tokens that hold this share of the probability. Default 1. */
   topP?: number;
-  /** Default 0. */
+  /** With a prompt's place in `prompts` and the sample's number, it decides the completion. Default 0. */
   seed?: number;
   /** Default: the model's own. */
   stopTokenIds?: TokenIds;
@@ -147,11 +147,13 @@ export class LanguageModel {
 
   /** The token ids that `generate` makes of a prompt. Chat messages end with the opening of the assistant's turn. */
   encode(prompt: Prompt): Int32Array {
+    this.#engine.requireAlive();
     return encodePrompt(prompt, "prompt", this.#engine.facts);
   }
 
   /** Leaves special tokens out. */
   decode(tokenIds: TokenIds): string {
+    this.#engine.requireAlive();
     const { facts } = this.#engine;
     return facts.tokenizer.decode(checkTokenIds(tokenIds, "tokenIds", facts));
   }

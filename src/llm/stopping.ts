@@ -19,13 +19,24 @@ export function stopRule(
   tokenizer: Tokenizer,
 ): StopRule {
   const stopIds = new Set(stopTokenIds);
-  // Every token has a byte at least. One more is read, since some decoders drop the space that the first begins with.
+  // A token with text has a byte at least. One more is read, since some decoders drop the space that the first begins with.
   const window = Math.max(0, ...stopStrings.map((text) => Buffer.byteLength(text))) + 1;
+  const hasText = new Map<number, boolean>();
+  /** Special tokens have no text, so any number of them may lie within a stop string. */
+  const tailOf = (tokens: readonly number[], length: number) => {
+    let start = tokens.length;
+    for (let found = 0; found < window && start > tokens.length - length; ) {
+      const token = tokens[--start] as number;
+      if (!hasText.has(token)) hasText.set(token, tokenizer.decode([token]) !== "");
+      if (hasText.get(token)) found++;
+    }
+    return tokenizer.decode(tokens.slice(start));
+  };
   return {
     hasStopped(tokens, length) {
       if (stopIds.has(tokens.at(-1) as number)) return true;
       if (stopStrings.length === 0) return false;
-      const tail = tokenizer.decode(tokens.slice(-Math.min(window, length)));
+      const tail = tailOf(tokens, length);
       return stopStrings.some((text) => tail.includes(text));
     },
     textOf(completion) {

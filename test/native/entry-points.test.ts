@@ -25,6 +25,55 @@ const config = nativeConfig(
   "CartPole-v1",
   checkPpoOptions({ env: "CartPole-v1", numEnvs: 2, rolloutSteps: 3 }).settings,
 );
+const architecture = {
+  vocab: 5,
+  hidden: 4,
+  intermediate: 4,
+  layers: 1,
+  heads: 2,
+  kvHeads: 2,
+  headSize: 2,
+  normEpsilon: 1e-5,
+  ropeFrequencies: Float32Array.of(1),
+  headNorms: false,
+};
+const adapter = [2, 1, bytes(7), floats(7 * 2 * 8), 0];
+const tree = {
+  tokens: ints(3),
+  parents: Int32Array.of(-1, 0, 0),
+  targetRows: Int32Array.of(1, 2),
+  targetTokens: ints(2),
+};
+const rowsOf = (count) => new Uint8Array(new Float32Array(count * 4).fill(0.5).buffer);
+
+/** In the state that this method needs. */
+function transformerFor(method) {
+  const transformer = new native.Transformer(architecture, 1);
+  if (method === "appendRows") return transformer;
+  transformer.appendRows(-1, 0, "F32", rowsOf(5));
+  for (let matrix = 0; matrix < 7; matrix++) transformer.appendRows(0, matrix, "F32", rowsOf(4));
+  for (const [layer, vector] of [
+    [-1, 0],
+    [0, 7],
+    [0, 8],
+  ])
+    transformer.storeVector(layer, vector, floats(4).fill(1));
+  transformer.setAdapter(...adapter);
+  transformer.setOptimizer(true);
+  transformer.beginGeneration(4, 4, 8, 2);
+  return transformer;
+}
+
+async function callTransformer(method, given) {
+  const transformer = transformerFor(method);
+  try {
+    if (method === "backward") await transformer.score(tree, 1, true, "everything").result;
+    await transformer[method](...given)?.result;
+  } finally {
+    transformer.dispose();
+  }
+}
+
 let [model, trainer] = [];
 beforeEach(() => {
   [model, trainer] = [new native.Model(spec, 2), new native.Trainer(spec, config, 2)];
@@ -44,6 +93,7 @@ const functions = {
   measureCeiling: ["flops", 1, 0],
   Model: [spec, 1],
   Trainer: [spec, config, 1],
+  Transformer: [architecture, 1],
 };
 const modelMethods = {
   initialize: [1, 0],
@@ -67,6 +117,34 @@ const trainerMethods = {
   write: ["parameters", floats(parameterCount)],
   optimizeBatch: [floats(24), floats(6), floats(6), floats(6), floats(6), floats(6)],
 };
+const transformerMethods = {
+  appendRows: [-1, 0, "F32", rowsOf(5)],
+  storeVector: [0, 0, floats(4)],
+  setAdapter: adapter,
+  readAdapter: [],
+  bytesPerToken: [],
+  beginGeneration: [4, 4, 8, 2],
+  extend: [
+    {
+      tokens: ints(3),
+      spanRows: Int32Array.of(2, 1),
+      pathLengths: Int32Array.of(2, 2),
+      paths: Int32Array.of(0, 1, 0, 2),
+    },
+    { rows: Int32Array.of(1, 2), seeds: ints(2), temperature: 1, topK: 0, topP: 1 },
+  ],
+  score: [tree, 1, true, "layerInputs"],
+  backward: [floats(2)],
+  releaseMemory: [],
+  setOptimizer: [true],
+  readGradient: [],
+  step: [{ learningRate: 0.1, weightDecay: 0, maxGradNorm: 1, adamBeta1: 0.9, adamBeta2: 0.99, adamEpsilon: 1e-8 }],
+  commit: [],
+  rollBack: [],
+  stateNames: [],
+  read: ["parameters"],
+  write: ["parameters", floats(7 * 2 * 8)],
+};
 
 const entryPoints = [
   ...Object.entries(functions).map(([name, args]) => ({
@@ -83,6 +161,11 @@ const entryPoints = [
     name: `Trainer.${name}`,
     args,
     call: (given) => trainer[name](...given),
+  })),
+  ...Object.entries(transformerMethods).map(([name, args]) => ({
+    name: `Transformer.${name}`,
+    args,
+    call: (given) => ({ result: callTransformer(name, given) }),
   })),
 ];
 
@@ -125,15 +208,15 @@ function wrongFor(valid, inObject = false) {
       .map((Type) => new Type(valid.length));
     const otherLength = fc.integer({ min: 1, max: 50 }).map((extra) => new valid.constructor(valid.length + extra));
     const outOfRange = fc.constantFrom(Int32Array.of(0), Int32Array.of(-1), Int32Array.of(2 ** 31 - 1));
-    return fc.oneof(
-      neverValid,
-      otherType,
-      fc.constant([...valid]),
-      inObject ? outOfRange : fc.oneof(otherLength, fc.constant(detached(valid.constructor))),
-    );
+    // A detached array is empty, and a matrix may be given any number of rows at a time.
+    const otherSize =
+      valid === transformerMethods.appendRows[3]
+        ? otherLength
+        : fc.oneof(otherLength, fc.constant(detached(valid.constructor)));
+    return fc.oneof(neverValid, otherType, fc.constant([...valid]), inObject ? outOfRange : otherSize);
   }
   if (typeof valid === "object") {
-    const read = Object.keys(valid).filter((key) => valid === spec || !unread.includes(key));
+    const read = Object.keys(valid).filter((key) => valid !== config || !unread.includes(key));
     return fc.oneof(
       neverValid,
       fc.constantFrom(...read).chain((key) => wrongFor(valid[key], true).map((value) => ({ ...valid, [key]: value }))),
@@ -159,6 +242,7 @@ test("the tables above list every entry point", () => {
   expect(Object.keys(functions).sort()).toEqual(Object.keys(native).sort());
   expect(Object.keys(modelMethods).sort()).toEqual(methodsOf(native.Model).sort());
   expect(Object.keys(trainerMethods).sort()).toEqual(methodsOf(native.Trainer).sort());
+  expect(Object.keys(transformerMethods).sort()).toEqual(methodsOf(native.Transformer).sort());
 });
 
 describe.each(entryPoints)("$name", ({ args, call }) => {
@@ -183,22 +267,65 @@ describe.each(entryPoints)("$name", ({ args, call }) => {
   });
 
   if (!args.some(ArrayBuffer.isView)) return;
-  test("survives any contents of its arrays", () => {
+  test("survives any contents of its arrays", async () => {
     const scrambled = (valid) =>
       ArrayBuffer.isView(valid)
         ? fc
             .uint8Array({ minLength: valid.byteLength, maxLength: valid.byteLength })
             .map((raw) => new valid.constructor(raw.buffer))
         : fc.constant(valid);
-    const property = fc.property(replacing(scrambled), (given) => {
-      try {
-        call(given);
-      } catch (error) {
-        expect(error).toBeInstanceOf(WhorlError);
-      }
-    });
-    fc.assert(property, { seed: 4, numRuns: 200 });
+    const property = fc.asyncProperty(replacing(scrambled), (given) =>
+      settle(given).then(
+        () => true,
+        (error) => error instanceof WhorlError,
+      ),
+    );
+    await fc.assert(property, { seed: 4, numRuns: 200 });
   });
+});
+
+test.each(["extend", "score"])("Transformer.%s survives any small numbers in its arrays", (method) => {
+  const varied = (valid) => {
+    if (ArrayBuffer.isView(valid))
+      return fc.oneof(
+        { arbitrary: fc.constant(valid), weight: 3 },
+        { arbitrary: fc.int32Array({ min: -1, max: 5, maxLength: 5 }), weight: 1 },
+      );
+    if (typeof valid !== "object") return fc.constant(valid);
+    return fc.record(Object.fromEntries(Object.entries(valid).map(([key, value]) => [key, varied(value)])));
+  };
+  const property = fc.asyncProperty(fc.tuple(...transformerMethods[method].map(varied)), (given) =>
+    callTransformer(method, given).catch((error) => error instanceof WhorlError),
+  );
+  return fc.assert(property, { seed: 5, numRuns: 300 });
+});
+
+test("a transformer refuses calls out of turn, is guarded at work, and its work outlives disposal", async () => {
+  const empty = transformerFor("appendRows");
+  for (const name of [
+    "readAdapter",
+    "bytesPerToken",
+    "beginGeneration",
+    "extend",
+    "score",
+    "backward",
+    "setOptimizer",
+    "step",
+    "commit",
+    "read",
+  ])
+    await expectError(() => empty[name](...transformerMethods[name]), "INVALID_ARGUMENT", /This call needs/);
+
+  const busy = transformerFor("score");
+  const job = busy.score(tree, 1, true, "everything");
+  for (const [name, args] of Object.entries(transformerMethods)) {
+    if (name !== "read" && name !== "stateNames") expect(() => busy[name](...args), name).toThrow(/at work/);
+  }
+  expect(busy.read("parameters")).toEqual(adapter[3]);
+  busy.dispose();
+  expect((await job.result).logprobs).toHaveLength(2);
+  for (const [name, args] of Object.entries(transformerMethods))
+    await expectError(() => busy[name](...args), "DISPOSED");
 });
 
 test("a method refuses a receiver of another class", () => {

@@ -1,17 +1,31 @@
 // Compiled by types.test.ts against dist/, and never run.
 import {
+  autosave,
   batchedEnv,
   box,
   computeGae,
   DeviceArray,
   defineEnv,
   discrete,
+  evaluateEvery,
   multiDiscrete,
   openEnv,
   PpoTrainer,
   presets,
   tokenEntropy,
 } from "whorl";
+import {
+  batched as batchedReward,
+  exactMatch,
+  GrpoTrainer,
+  hasTags,
+  LanguageModel,
+  matchesPattern,
+  multipleChoice,
+  numericAnswer,
+  type Reward,
+  readDataset,
+} from "whorl/llm";
 
 const inline = new PpoTrainer({
   env: () => ({
@@ -68,3 +82,63 @@ computeGae({ ...gae, rewards: onHost, values: onGpu });
 // @ts-expect-error Rewards are floats.
 computeGae({ ...gae, rewards: new DeviceArray(new Int32Array(1)) });
 tokenEntropy({ logits: onGpu, vocab: 1, tokenIds: new Int32Array(1) }).logprob satisfies DeviceArray;
+
+const model = await LanguageModel.load("folder", { threads: 2 });
+const [group] = await model.generate({
+  prompts: ["text", [{ role: "user", content: "Hi" }], [1, 2], new Int32Array(1)],
+});
+group[0].finishReason satisfies "stop" | "length";
+(await model.logprobs(group[0].tokenIds)) satisfies Float32Array;
+
+const dataset = [{ prompt: "1 + 1", answer: 2 }];
+const grpo = new GrpoTrainer({
+  model,
+  dataset,
+  rewards: {
+    inline: ({ completion, row }) => completion.length - row.answer,
+    late: async ({ row, signal }) => (signal.aborted ? null : row.answer),
+    together: batchedReward(({ rows }) => rows.map((row) => row.answer)),
+    numeric: numericAnswer(),
+    exact: exactMatch(),
+    choice: multipleChoice(),
+    tags: hasTags(["answer"]),
+    pattern: matchesPattern(/\d/),
+    // @ts-expect-error The rows have no such column.
+    misspelt: ({ row }) => row.anser,
+    // @ts-expect-error Nor have they in a batch.
+    misspeltTogether: batchedReward(({ rows }) => rows.map((row) => row.anser)),
+  },
+});
+await grpo.train({
+  listeners: [autosave("path"), evaluateEvery({ steps: 1 })],
+  onUpdate: (metrics) => metrics.phase === "policy" && (metrics.tiedFraction satisfies number),
+});
+(await grpo.evaluate()).rewards.inline satisfies number | null;
+await GrpoTrainer.load("path", {
+  model,
+  dataset,
+  rewards: { inline: ({ row }) => row.answer },
+  overrides: { beta: 0.1 },
+});
+// @ts-expect-error A row needs a prompt.
+new GrpoTrainer({ model, dataset: [{ question: "1 + 1" }], rewards: { numeric: numericAnswer() } });
+// @ts-expect-error There is no such loss.
+new GrpoTrainer({ model, dataset, rewards: { numeric: numericAnswer() }, lossType: "ppo" });
+
+const anyRow: Reward = ({ completion }) => completion.length;
+new GrpoTrainer({ model, dataset, rewards: { anyRow } });
+new GrpoTrainer({
+  model,
+  dataset: await readDataset("rows.jsonl"),
+  rewards: { anyRow, numeric: numericAnswer(), inline: ({ row, completion }) => Number(row.answer === completion) },
+});
+
+interface Sum {
+  prompt: string;
+  answer: number;
+}
+new GrpoTrainer({
+  model,
+  dataset: await readDataset<Sum>("rows.jsonl"),
+  rewards: { numeric: numericAnswer(), tags: hasTags(["answer"]), inline: ({ row }) => row.answer },
+});

@@ -1,0 +1,193 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { LanguageModel } from "../../src/llm.js";
+import { expectClose, expectError } from "../support/helpers.js";
+import { bigramFolder, giveAdapter, openModel, recitingFolder, tinyFolder } from "../support/language.js";
+import { tinyTokens } from "../support/tiny-model.js";
+
+const bytesOf = (text) => [...Buffer.from(text)];
+const first = async (model, options) => (await model.generate({ prompts: ["?"], ...options }))[0][0];
+
+async function expectScoredAlike(model, prompts, groups) {
+  for (const [index, group] of groups.entries()) {
+    const prompt = model.encode(prompts[index]);
+    for (const { tokenIds, logprobs } of group)
+      expectClose(logprobs, (await model.logprobs([...prompt, ...tokenIds])).slice(prompt.length - 1), 1e-5);
+  }
+}
+
+test.each([
+  ["llama", "BF16"],
+  ["qwen2", "F16"],
+  ["qwen3", "F32"],
+])("%s in %s generates the logprobs that it scores, with an adapter too", async (family, dtype) => {
+  const model = await openModel(tinyFolder({ family, dtype }));
+  const prompts = ["Hello there", "Hello", [7], [{ role: "user", content: "Hi" }]];
+  const generate = () => model.generate({ prompts, samples: 2, maxTokens: 9 });
+  const plain = await generate();
+  await expectScoredAlike(model, prompts, plain);
+  giveAdapter(model);
+  const adapted = await generate();
+  await expectScoredAlike(model, prompts, adapted);
+  expect(adapted).not.toEqual(plain);
+});
+
+describe("a completion does not depend on", () => {
+  // A twelfth of the tokens stop, so sequences leave at different times.
+  const options = { maxTokens: 12, samples: 3, seed: 5, stopTokenIds: Array.from({ length: 22 }, (_, id) => id) };
+  const prompts = ["shared start, one", "shared start, two", "shared", "other", "shared start, one", [3]];
+
+  test("the other prompts, or the number of samples", async () => {
+    const model = await openModel();
+    const together = await model.generate({ ...options, prompts });
+    expect(new Set(together.flat().map(({ tokenIds }) => tokenIds.length)).size).toBeGreaterThan(3);
+    for (const [index, prompt] of prompts.entries()) {
+      const others = [...new Array(index).fill("x"), prompt];
+      expect((await model.generate({ ...options, prompts: others, samples: 1 }))[index]).toEqual([together[index][0]]);
+    }
+  });
+
+  test("how many may run at once", async () => {
+    const model = await openModel();
+    const many = await model.generate({ ...options, prompts, samples: 40 });
+    expect(many.map((group) => group.slice(0, 3))).toEqual(await model.generate({ ...options, prompts }));
+  });
+
+  test("the memory budget, down to room for one sequence, or on threads", async () => {
+    const folder = tinyFolder();
+    const model = await openModel(folder);
+    const expected = await model.generate({ ...options, prompts });
+    const { cached } = LanguageModel.engineOf(model).native.bytesPerToken();
+    const withSlots = (slots) => openModel(folder, { memoryBudgetMb: ((slots + 0.5) * cached) / 1e6 });
+    for (const other of [
+      await withSlots(29),
+      await withSlots(45),
+      await withSlots(80),
+      await openModel(folder, { threads: 3 }),
+    ])
+      expect(await other.generate({ ...options, prompts })).toEqual(expected);
+    const cramped = await withSlots(28);
+    await expectError(() => cramped.generate({ ...options, prompts }), "OUT_OF_MEMORY", /29 tokens.*memoryBudgetMb/);
+  });
+
+  test("the steps that a long prompt is read in", async () => {
+    const model = await openModel();
+    const long = Array.from({ length: 900 }, (_, place) => (place * place) % 251);
+    const given = ["short", long, [...long.slice(0, 800), 1, 2], long.slice(0, 769)];
+    await expectScoredAlike(model, given, await model.generate({ prompts: given, samples: 2, maxTokens: 3 }));
+  });
+});
+
+test("a seed repeats, and other seeds, samples and copies of a prompt differ", async () => {
+  const model = await openModel();
+  const draw = async (seed) =>
+    (await model.generate({ prompts: ["a", "a"], samples: 2, maxTokens: 8, seed }))
+      .flat()
+      .map(({ tokenIds }) => tokenIds.join());
+  expect(await draw(1)).toEqual(await draw(1));
+  expect(new Set([...(await draw(0)), ...(await draw(1)), ...(await draw(2 ** 32))]).size).toBe(12);
+});
+
+describe("sampling", () => {
+  const probabilities = [0.5, 0.25, 0.15, 0.1];
+  const ids = [200, 3, 260, 97];
+  const weighted = async () =>
+    openModel(await bigramFolder(Object.fromEntries(ids.map((id, rank) => [id, Math.log(probabilities[rank])]))));
+  const normalized = (weights) => weights.map((weight) => weight / weights.reduce((a, b) => a + b));
+
+  test.each([
+    [{}, 4],
+    [{ temperature: 0.5 }, 4],
+    [{ topK: 2 }, 2],
+    [{ topK: 1000 }, 4],
+    [{ topP: 0.8 }, 3],
+    [{ topP: 0 }, 1],
+    [{ topP: 0.8, temperature: 0.5 }, 2],
+    [{ topP: 0.6, topK: 3 }, 2],
+    [{ temperature: 0 }, 1],
+  ])("%j draws among the likeliest %i, and scores over all", async (options, kept) => {
+    const [group] = await (await weighted()).generate({ prompts: ["?"], samples: 80, maxTokens: 25, ...options });
+    const all = normalized(probabilities.map((share) => share ** (1 / (options.temperature || 1))));
+    const drawn = group.flatMap(({ tokenIds }) => [...tokenIds]);
+    expect(new Set(drawn)).toEqual(new Set(ids.slice(0, kept)));
+    const shares = ids.slice(0, kept).map((id) => drawn.filter((token) => token === id).length / drawn.length);
+    expectClose(shares, normalized(all.slice(0, kept)), 0.035);
+
+    const [{ tokenIds, logprobs, entropies }] = group;
+    expectClose(
+      logprobs,
+      Array.from(tokenIds, (id) => Math.log(all[ids.indexOf(id)])),
+      1e-4,
+    );
+    expectClose(entropies, new Array(25).fill(-all.reduce((total, share) => total + share * Math.log(share), 0)), 1e-4);
+  });
+
+  test("logits of 2 and 0 at a temperature of 0.5 give -0.0181", async () => {
+    const { logprobs } = await first(await openModel(await bigramFolder({ 0: 2, 1: 0 })), {
+      temperature: 0.5,
+      topK: 1,
+      maxTokens: 1,
+    });
+    expect(logprobs[0]).toBeCloseTo(-0.01815, 4);
+  });
+});
+
+describe("stopping", () => {
+  test("every end-of-sequence id of the model ends a completion, as does the tokenizer's", async () => {
+    for (const stop of [106, 1, tinyTokens.eos]) {
+      const folder = await recitingFolder([9, stop, 10]);
+      writeFileSync(join(folder, "generation_config.json"), JSON.stringify({ eos_token_id: [1, 106] }));
+      const model = await openModel(folder);
+      // Even as the last token allowed, it counts as finished.
+      for (const maxTokens of [2, 5])
+        expect(await first(model, { maxTokens })).toMatchObject({
+          tokenIds: Int32Array.of(9, stop),
+          text: "\t",
+          finishReason: "stop",
+        });
+    }
+  });
+
+  test("stopTokenIds replaces the model's own", async () => {
+    const model = await openModel(await recitingFolder([97, tinyTokens.eos, 98, 99]));
+    expect(await first(model, { stopTokenIds: [5, 99] })).toMatchObject({ text: "ab", finishReason: "stop" });
+    expect(await first(model, { stopTokenIds: [], maxTokens: 4 })).toMatchObject({
+      text: "abc",
+      finishReason: "length",
+    });
+  });
+
+  test.each([
+    [["cd"], "ab", 4],
+    [["d", "bcd"], "a", 4],
+    [["é"], "abcd", 6],
+    [["zz", "é😀x"], "abcd", 11],
+    [["a"], "", 1],
+  ])("the stop strings %j leave %j, of %i tokens", async (stopStrings, text, length) => {
+    const said = bytesOf("abcdé😀xy");
+    expect(await first(await openModel(await recitingFolder(said)), { stopStrings })).toMatchObject({
+      text,
+      tokenIds: Int32Array.from(said.slice(0, length)),
+      finishReason: "stop",
+    });
+  });
+
+  test("a stop string does not begin in the prompt", async () => {
+    const model = await openModel(await recitingFolder(bytesOf("abc")));
+    expect(await first(model, { stopStrings: ["?a"], maxTokens: 3 })).toMatchObject({
+      text: "abc",
+      finishReason: "length",
+    });
+  });
+
+  test("a stop string is found though special tokens lie within it", async () => {
+    const said = [120, 97, tinyTokens.user, tinyTokens.system, tinyTokens.bos, 98];
+    const model = await openModel(await recitingFolder([...said, 99]));
+    expect(await first(model, { stopStrings: ["ab"], maxTokens: 7 })).toMatchObject({
+      text: "x",
+      tokenIds: Int32Array.from(said),
+      finishReason: "stop",
+    });
+  });
+});
