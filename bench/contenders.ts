@@ -1,6 +1,6 @@
 // Each contender measures its own rate on request, so that rivals can take turns.
 import { spawn } from "node:child_process";
-import { existsSync, mkdirSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -14,6 +14,8 @@ import { measureSpeed } from "../src/ppo/workloads.js";
 export interface Contender {
   /** Units of work a second, measured over about this long. */
   rate(seconds: number): Promise<number>;
+  /** Of a contender with a process of its own, on Linux. */
+  peakBytes?(): number;
   close?(): unknown;
 }
 
@@ -66,21 +68,28 @@ export function calling(call: () => unknown): Contender {
 
 const python = () => join(pythonEnvironment("bench/peers/requirements.txt"), "python");
 
-/** A script of bench/peers that follows `serve` in common.py. */
-export async function pythonPeer(
+/** A script of bench/peers. */
+export function pythonPeer(
   script: string,
   args: string[],
   env: Record<string, string> = {},
   interpreter = python(),
 ): Promise<Contender> {
-  const child = spawn(interpreter, [join(root, "bench/peers", script), ...args], {
-    stdio: ["pipe", "pipe", "inherit"],
-    env: { ...process.env, OPENBLAS_CORETYPE: undefined, OPENBLAS_L2_SIZE: undefined, JAX_PLATFORMS: "cpu", ...env },
-  });
+  const settings = { OPENBLAS_CORETYPE: undefined, OPENBLAS_L2_SIZE: undefined, JAX_PLATFORMS: "cpu", ...env };
+  return inProcess(script, [interpreter, join(root, "bench/peers", script), ...args], settings);
+}
+
+/** A program that follows `serve` in bench/peers/common.py. */
+export async function inProcess(
+  name: string,
+  [program = "", ...args]: string[],
+  env: NodeJS.ProcessEnv = {},
+): Promise<Contender> {
+  const child = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"], env: { ...process.env, ...env } });
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   const nextLine = async () => {
     const { value, done } = await lines.next();
-    if (done) throw new Error(`${script} ended early`);
+    if (done) throw new Error(`${name} ended early`);
     return value;
   };
   await nextLine();
@@ -89,12 +98,13 @@ export async function pythonPeer(
       child.stdin.write(`${seconds}\n`);
       return Number(await nextLine());
     },
+    peakBytes: () => 1024 * Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))?.[1]),
     close: () => child.stdin.end(),
   };
 }
 
 /** Tries each way to run a peer, and keeps the fastest. */
-export async function bestOf(ways: (() => Promise<Contender>)[]): Promise<Contender> {
+export async function bestOf(ways: (() => Promise<Contender>)[], rounds = 3): Promise<Contender> {
   const entries = [];
   let failure: unknown;
   for (const start of ways) {
@@ -106,7 +116,7 @@ export async function bestOf(ways: (() => Promise<Contender>)[]): Promise<Conten
     }
   }
   if (entries.length === 0) throw failure;
-  for (let round = 0; round < 3; round++) {
+  for (let round = 0; round < rounds; round++) {
     for (const { contender, rates } of entries) rates.push(await contender.rate(1));
   }
   const [best, ...others] = entries.sort((a, b) => median(b.rates) - median(a.rates));

@@ -4,33 +4,12 @@ import { table } from "../src/cli/output.js";
 import { ActorCritic, box, computeGae, discrete, presets, tokenEntropy } from "../src/index.js";
 import { measureCeiling } from "../src/native/diagnostics.js";
 import { workloadFlopsPerStep, workloads } from "../src/ppo/workloads.js";
-import { formatNumber } from "../src/tracking/format.js";
 import { cartPole } from "./cartpole.js";
 import { runTrain } from "./cli.js";
-import {
-  bestOf,
-  type Contender,
-  calling,
-  median,
-  onnxPeer,
-  pythonPeer,
-  takeTurns,
-  training,
-  uniform,
-} from "./contenders.js";
+import { type Comparison, compare } from "./comparison.js";
+import { bestOf, calling, median, onnxPeer, pythonPeer, training, uniform } from "./contenders.js";
+import { languageComparisons } from "./language.js";
 import { measureResponsiveness } from "./responsiveness.js";
-
-interface Comparison {
-  name: string;
-  unit: "steps/s" | "ms";
-  /** The least ratio of our rate to the peer's. */
-  target: number;
-  ours(): Contender;
-  peer(): Contender | Promise<Contender>;
-}
-
-const turns = 15;
-const secondsPerTurn = 0.6;
 
 function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[] {
   const workload = JSON.stringify(workloads[name]);
@@ -142,28 +121,8 @@ const comparisons: Comparison[] = [
   forwardComparison(1, 15),
   forwardComparison(64, 2),
   forwardComparison(4096, 1),
+  ...languageComparisons,
 ];
-
-async function compare(comparison: Comparison): Promise<string[]> {
-  console.error(`${comparison.name}...`);
-  const [ours, peer] = [comparison.ours(), await comparison.peer()];
-  const { ratio, least, most, ...rates } = await takeTurns(ours, peer, turns, secondsPerTurn);
-  await Promise.all([ours.close?.(), peer.close?.()]);
-
-  const figure = (side: "ours" | "peer") =>
-    `${formatNumber(comparison.unit === "ms" ? 1000 / rates[side] : rates[side])} ${comparison.unit}`;
-  const verdict = ratio >= comparison.target ? "met" : "MISSED";
-  const range = `${least.toFixed(2)} to ${most.toFixed(2)}`;
-  return [
-    comparison.name,
-    figure("ours"),
-    figure("peer"),
-    ratio.toFixed(2),
-    range,
-    comparison.target.toFixed(2),
-    verdict,
-  ];
-}
 
 function describeMemory(): string {
   const { totalSteps } = presets["CartPole-v1"];
@@ -174,7 +133,8 @@ function describeMemory(): string {
 
 const filter = process.argv[2] ?? "";
 const rows = [["Work / peer", "whorl", "Peer", "Speed ratio", "Range", "Target", ""]];
-for (const comparison of comparisons.filter(({ name }) => name.includes(filter))) rows.push(await compare(comparison));
+for (const comparison of comparisons.filter(({ name }) => name.includes(filter)))
+  rows.push(...(await compare(comparison)));
 console.log(table(rows).join("\n"));
 if ("Memory".includes(filter)) console.log(describeMemory());
 if ("Responsiveness".includes(filter)) {

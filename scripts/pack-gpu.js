@@ -24,6 +24,7 @@ for (const path of [
   "build/Release/whorl.node",
   "build/cuda/whorl-cuda.node",
   "bench/peers",
+  "test/interop/transformers_model.py",
   ...packages,
 ]) {
   cpSync(join(root, path), join(stage, path), { recursive: true, dereference: true });

@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { isInstalled } from "../../scripts/lib/run.js";
 import { table } from "../../src/cli/output.js";
+import { findCublas } from "./python.js";
 import { type Outcome, runStep, type Step } from "./step.js";
 
 const totalSeconds = 470;
@@ -32,6 +33,7 @@ function sanitized(tool: string, seconds: number): Step {
 const steps: Step[] = [
   { name: "self-test", seconds: 120, command: whorl("doctor", "--self-test") },
   { name: "agreement with the CPU", seconds: 60, command: task("agreement") },
+  { name: "language models", seconds: 120, command: task("language") },
   sanitized("memcheck", 150),
   { name: "presets", seconds: 120, command: task("presets") },
   { name: "speed of PPO", seconds: 180, command: task("ppo") },
@@ -41,6 +43,8 @@ const steps: Step[] = [
 ];
 const chosen = steps.filter(({ name }) => name.includes(only));
 if (chosen.length === 0) throw new Error(`--only must be part of one of: ${steps.map(({ name }) => name).join(", ")}`);
+
+if (!rehearsal) process.env.WHORL_CUBLAS ||= findCublas() ?? "";
 
 const started = performance.now();
 const elapsed = () => (performance.now() - started) / 1000;

@@ -1,22 +1,17 @@
-import { spawnSync } from "node:child_process";
 import { messageOf } from "../../src/errors.js";
 import { ActorCritic, box, computeGae, DeviceArray, discrete, tokenEntropy } from "../../src/index.js";
 import { measureGpuCeiling } from "../../src/native/diagnostics.js";
 import { massiveWorkload } from "../../src/ppo/workloads.js";
 import { formatNumber } from "../../src/tracking/format.js";
 import { bestOf, type Contender, calling, pythonPeer, takeTurns, training, uniform } from "../contenders.js";
+import { missingModule, python } from "./python.js";
 import type { Finding } from "./task.js";
-
-/** The machine's own, since it may have no network to install another. */
-const python = process.env.PYTHON ?? "python3";
 
 class NotInstalled extends Error {}
 
 function requireInstalled(...modules: string[]): void {
-  for (const name of modules) {
-    const probe = `import importlib.util, sys; sys.exit(not importlib.util.find_spec("${name}"))`;
-    if (spawnSync(python, ["-c", probe]).status !== 0) throw new NotInstalled(`${python} has no ${name}`);
-  }
+  const missing = missingModule(...modules);
+  if (missing) throw new NotInstalled(missing);
 }
 
 interface Race {

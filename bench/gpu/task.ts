@@ -1,4 +1,5 @@
 // One of the GPU archive's tasks. It prints its findings as JSON after each, and for people as it goes.
+import { checkLanguageModels } from "./language.js";
 import { checkAgreement, checkPresets } from "./learning.js";
 import { measureKernels, measurePpo } from "./speed.js";
 
@@ -13,6 +14,7 @@ export interface Finding {
 const tasks: Record<string, (rehearsal: boolean) => AsyncIterable<Finding>> = {
   agreement: checkAgreement,
   presets: checkPresets,
+  language: checkLanguageModels,
   ppo: measurePpo,
   kernels: measureKernels,
 };

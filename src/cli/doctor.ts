@@ -1,6 +1,6 @@
 import { cpus } from "node:os";
 import { Command } from "commander";
-import { type CudaStatus, cudaStatus } from "../native/cuda.js";
+import { type CudaStatus, cublasProblem, cudaStatus } from "../native/cuda.js";
 import { checkDevice, chooseDevice, type Device } from "../native/device.js";
 import { instructionSets, type SelfTest, selfTest } from "../native/diagnostics.js";
 import { availableCores, memoryLimit } from "../native/machine.js";
@@ -32,6 +32,7 @@ function describeSelfTest({ device, cases, failures }: SelfTest): string[] {
 function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }): void {
   const { device: tested } = chooseDevice(checkDevice(flags.device ?? "cpu", "--device"), undefined);
   const cuda = cudaStatus();
+  const noCublas = cuda.available ? cublasProblem() : undefined;
   const { active: isa, supported } = instructionSets();
   const report = {
     version: version(),
@@ -44,7 +45,7 @@ function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }):
       threads: availableCores(),
       memoryBytes: memoryLimit(),
     },
-    cuda,
+    cuda: { ...cuda, cublas: cuda.available && noCublas === undefined },
     selfTest: flags.selfTest ? selfTest(tested, availableCores()) : undefined,
   };
   printResult(flags.json, report, [
@@ -52,6 +53,9 @@ function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }):
     `CPU: ${report.cpu.model}, ${report.cpu.threads} threads, ${Math.round(report.cpu.memoryBytes / 2 ** 30)} GiB`,
     `Instruction set: ${isa} (WHORL_ISA may be ${supported.join(", ")})`,
     `CUDA: ${describeCuda(cuda)}`,
+    ...(noCublas === undefined
+      ? []
+      : [`Language models stay on the CPU, and out of the GPU's self-test, since ${noCublas}`]),
     ...(report.selfTest ? describeSelfTest(report.selfTest) : []),
   ]);
   if (report.selfTest?.passed === false) process.exitCode = 1;

@@ -5,6 +5,7 @@ import { plainText } from "../tracking/format.js";
 import { benchCommand } from "./bench.js";
 import { doctorCommand } from "./doctor.js";
 import { evalCommand } from "./eval.js";
+import { grpoCommand } from "./grpo-command.js";
 import { tell, version } from "./output.js";
 import { trainCommand } from "./train.js";
 
@@ -24,7 +25,8 @@ function report(error: unknown): void {
     tell((error instanceof Error && error.stack) || messageOf(error));
   } else if (error.code !== "ABORTED") {
     tell(`error: ${error.message}`);
-    if (error.code === "ENV_FAILED" && error.cause instanceof Error) tell(error.cause.stack ?? "");
+    if (["ENV_FAILED", "REWARD_FAILED"].includes(error.code) && error.cause instanceof Error)
+      tell(error.cause.stack ?? "");
   }
   if (process.argv.includes("--json")) {
     const code =
@@ -39,7 +41,7 @@ const program = new Command("whorl")
   .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
   .addHelpText("after", "\nExample:\n  whorl train CartPole-v1")
   .exitOverride();
-for (const command of [trainCommand(), evalCommand(), benchCommand(), doctorCommand()]) {
+for (const command of [trainCommand(), evalCommand(), grpoCommand(), benchCommand(), doctorCommand()]) {
   program.addCommand(command.copyInheritedSettings(program));
 }
 

@@ -1,31 +1,11 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
 import { filePath } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
+import { importModule } from "../import-module.js";
 import { type BuiltinId, builtinIds } from "./builtin.js";
 import { checkEnvSource, type EnvSource } from "./source.js";
-
-type Exports = Record<string, unknown>;
-
-/** The errors of a Node that cannot run this TypeScript by itself. */
-const needsCompiler = ["ERR_UNKNOWN_FILE_EXTENSION", "ERR_UNSUPPORTED_TYPESCRIPT_SYNTAX", "ERR_MODULE_NOT_FOUND"];
-
-async function importModule(path: string): Promise<Exports> {
-  const url = pathToFileURL(path).href;
-  try {
-    return await import(url);
-  } catch (error) {
-    if (!/\.[cm]?ts$/.test(path) || !needsCompiler.includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
-    const tsx = await import("tsx/esm/api").catch(() => {
-      throw new Error(`${messageOf(error)}. To load TypeScript on this Node, run: npm install tsx`);
-    });
-    const loaded: Exports = await tsx.tsImport(url, import.meta.url);
-    // Outside an ES module package, tsx compiles to CommonJS, whose exports arrive as the default.
-    const wrapped = loaded.default as Exports | undefined;
-    return wrapped?.__esModule ? wrapped : loaded;
-  }
-}
 
 /** The environment that a source names, and the trainer options that its module exports, if any. */
 export async function openSource(source: string | URL): Promise<{ env: EnvSource; options?: unknown }> {

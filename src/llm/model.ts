@@ -6,14 +6,21 @@ import {
   integer,
   listOf,
   number,
-  oneOf,
   optional,
   satisfying,
   withDefault,
 } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
-import { addon } from "../native/addon.js";
-import { type ChosenDevice, chooseDevice, chooseThreads, type Device, devices } from "../native/device.js";
+import { cublasProblem, cudaStatus } from "../native/cuda.js";
+import {
+  addonFor,
+  type ChosenDevice,
+  checkDevice,
+  chooseDevice,
+  chooseThreads,
+  type Device,
+  type DeviceChoice,
+} from "../native/device.js";
 import { memoryLimit } from "../native/machine.js";
 import { deriveSeed } from "../seeds.js";
 import { flattenAdapter } from "./adapter-layout.js";
@@ -34,7 +41,7 @@ import type { Prompt, TokenIds } from "./types.js";
 export const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 export interface LoadModelOptions {
-  /** Default "auto". */
+  /** Default "auto": the GPU, if it and cuBLAS are usable. */
   device?: Device;
   /** Default: the cores available. It never changes the result. */
   threads?: number;
@@ -71,7 +78,7 @@ export interface GenerateOptions {
 }
 
 const loadChecks = {
-  device: withDefault("auto", oneOf(devices)),
+  device: checkDevice,
   threads: chooseThreads,
   adapter: optional(filePath),
   revision: optional(satisfying<string>("a branch, a tag or a commit", (value) => typeof value === "string")),
@@ -85,7 +92,21 @@ export const checkTopK = withDefault(0, integer(0, 2 ** 31 - 1));
 export const checkTopP = withDefault(1, number(0, 1));
 
 const mostCompletions = 2 ** 20;
-const onlyCpu = "language models have no CUDA kernels";
+
+/** Any model is big enough to gain from a GPU. */
+function placeModel(request: Device, weightBytes: number): DeviceChoice & { memoryBytes: number } {
+  const onCpu = (reason: string) => ({ device: "cpu" as const, reason, memoryBytes: memoryLimit() });
+  const choice = chooseDevice(request, undefined);
+  if (choice.device === "cpu") return onCpu(choice.reason);
+  const memoryBytes = cudaStatus().gpu?.memoryBytes ?? 0;
+  const problem = cublasProblem();
+  if (request === "cuda") {
+    if (problem !== undefined) throw new WhorlError("DEVICE_UNAVAILABLE", `device is "cuda", but ${problem}`);
+  } else if (problem !== undefined || weightBytes > 0.8 * memoryBytes) {
+    return onCpu(problem ?? "the weights would leave the GPU too little memory");
+  }
+  return { ...choice, memoryBytes };
+}
 
 /** A Llama, Qwen2 or Qwen3 model, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
 export class LanguageModel {
@@ -94,32 +115,33 @@ export class LanguageModel {
   readonly deviceReason: string;
   readonly #engine: Engine;
 
-  private constructor(engine: Engine, request: Device) {
+  private constructor(engine: Engine, choice: DeviceChoice) {
     if (!(engine instanceof Engine)) throw new WhorlError("INVALID_ARGUMENT", "Use LanguageModel.load to make a model");
     this.#engine = engine;
-    ({ device: this.device, reason: this.deviceReason } = chooseDevice(request, onlyCpu));
+    this.device = choice.device;
+    this.deviceReason = choice.reason;
   }
 
   /** Opens a Hugging Face folder, or a hub id, which is downloaded to the standard cache. */
   static async load(folderOrHubId: string = defaultModel, options: LoadModelOptions = {}): Promise<LanguageModel> {
     const source = filePath(folderOrHubId, "The model's folder or hub id");
     const { device, threads, adapter, memoryBudgetMb, ...download } = checkOptions(options, loadChecks);
-    if (device === "cuda") throw new WhorlError("DEVICE_UNAVAILABLE", `device is "cuda", but ${onlyCpu}`);
     const folder = await findModelFolder(source, download);
     const { architecture, stopTokenIds } = await readModelConfig(folder);
     const tensors = await listWeights(folder, architecture);
     const lora = adapter === undefined ? undefined : flattenAdapter(await readAdapter(adapter, architecture));
     const tokenizer = await Tokenizer.load(folder);
     const weightBytes = [...tensors.values()].reduce((sum, { bytes }) => sum + bytes, 0);
-    if (weightBytes > memoryLimit()) {
+    const { memoryBytes, ...choice } = placeModel(device, weightBytes);
+    if (weightBytes > memoryBytes) {
       throw new WhorlError(
         "OUT_OF_MEMORY",
         `The weights of ${source} take ${Math.ceil(weightBytes / 1e6)} MB, which is more than this process can have`,
       );
     }
-    const affordable = Math.min(Math.max(512e6, weightBytes), (memoryLimit() - weightBytes) / 2);
+    const affordable = Math.min(Math.max(512e6, weightBytes), (memoryBytes - weightBytes) / 2);
 
-    const native = new (addon().Transformer)(architecture, threads);
+    const native = new (addonFor(choice.device).Transformer)(architecture, threads);
     try {
       const stops = new Set([...stopTokenIds, tokenizer.eosTokenId ?? -1]);
       const engine = new Engine(native, {
@@ -132,7 +154,7 @@ export class LanguageModel {
         budgetBytes: memoryBudgetMb === undefined ? affordable : 1e6 * memoryBudgetMb,
       });
       if (lora) engine.setAdapter(lora.shape, lora.parameters);
-      return new LanguageModel(engine, device);
+      return new LanguageModel(engine, choice);
     } catch (error) {
       native.dispose();
       throw error;

@@ -50,3 +50,13 @@ export function cudaAddon(demand = "This needs a GPU"): CudaAddon {
   }
   return usable;
 }
+
+/** Why cuBLAS, which only language models need, cannot be used beside a GPU that works; or undefined. */
+export function cublasProblem(): string | undefined {
+  try {
+    cudaAddon().requireCublas();
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}

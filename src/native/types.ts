@@ -198,6 +198,7 @@ export interface Gpu {
 export interface CudaAddon extends SharedCalls<NativeArray> {
   Array: new () => NativeArray;
   findGpu(): Gpu;
+  requireCublas(): void;
   measureCeiling(ceiling: "flops" | "copyBytes", seconds: number): number;
   stopWork(): void;
 }

@@ -19,6 +19,21 @@ const redrawMs = 50;
 const longestSilenceMs = 30_000;
 const clearLine = "\r\u001b[K";
 
+function formatPace(stepsPerSecond: number): string {
+  return stepsPerSecond < 1 ? `${formatNumber(1 / stepsPerSecond)} s each` : `${formatCount(stepsPerSecond)}/s`;
+}
+
+/** The figure that says most of how a run is going. PPO has none until an episode has ended. */
+function headlineOf(metrics: UpdateMetrics): string | undefined {
+  const shown = (label: string, name: string) => {
+    const value: unknown = Reflect.get(metrics, name);
+    return typeof value === "number" ? `${label} ${formatNumber(value)}` : undefined;
+  };
+  return "episodeReturn" in metrics
+    ? shown("return", "episodeReturn")
+    : (shown("reward", "rewardMean") ?? shown("loss", "loss"));
+}
+
 /** A progress bar: redrawn in place on a terminal, and elsewhere printed at each tenth of the run. */
 export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
   const writable = satisfying<Output>(
@@ -28,7 +43,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
   const { stream } = checkOptions(options, { stream: withDefault<Output>(process.stderr, writable) });
   let targetSteps = 0;
   let latest: UpdateMetrics | undefined;
-  let episodeReturn: number | undefined;
+  let headline: string | undefined;
   let drawn = { metrics: latest, time: 0, tenth: 0 };
 
   const shareDone = ({ steps }: UpdateMetrics) => Math.min(steps / targetSteps, 1);
@@ -38,8 +53,8 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
     const line = [
       `${bar} ${String(Math.floor(100 * share)).padStart(3)}%`,
       `${formatCount(metrics.steps)} steps`,
-      `${formatCount(metrics.stepsPerSecond)}/s`,
-      ...(episodeReturn === undefined ? [] : [`return ${formatNumber(episodeReturn)}`]),
+      formatPace(metrics.stepsPerSecond),
+      ...(headline === undefined ? [] : [headline]),
     ].join("  ");
     stream.write(stream.isTTY ? clearLine + line.slice(0, (stream.columns || 80) - 1) : `${line}\n`);
     drawn = { metrics, time: performance.now(), tenth: Math.floor(10 * share) };
@@ -56,8 +71,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
     },
     logTraining(metrics) {
       latest = metrics;
-      if ("episodeReturn" in metrics && typeof metrics.episodeReturn === "number")
-        episodeReturn = metrics.episodeReturn;
+      headline = headlineOf(metrics) ?? headline;
       const quiet = performance.now() - drawn.time;
       if (quiet > (stream.isTTY ? redrawMs : longestSilenceMs) || Math.floor(10 * shareDone(metrics)) > drawn.tenth)
         draw(metrics);

@@ -130,7 +130,7 @@ test.each([
   expect(existsSync(join(cwd, "runs"))).toBe(false);
 });
 
-test.each(["train", "eval", "bench", "doctor"])("%s --help has an example", async (command) => {
+test.each(["train", "eval", "grpo", "bench", "doctor"])("%s --help has an example", async (command) => {
   expect(await whorl(`${command} --help`)).toMatchObject({
     status: 0,
     stdout: expect.stringContaining(`Example:\n  whorl ${command}`),

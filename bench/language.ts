@@ -1,0 +1,143 @@
+// Language models beside TRL, transformers and llama.cpp.
+import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { pythonEnvironment } from "../scripts/lib/python.js";
+import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { LanguageModel } from "../src/llm.js";
+import { measureCeiling } from "../src/native/diagnostics.js";
+import type { Comparison } from "./comparison.js";
+import { bestOf, type Contender, inProcess, pythonPeer } from "./contenders.js";
+import {
+  newTokens,
+  numGenerations,
+  promptsPerStep,
+  randomModel,
+  randomPrompts,
+  rank,
+  stepFlops,
+  threads,
+} from "./language-workload.js";
+
+const promptTokens = 64;
+const python = () => join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
+
+function huggingFacePeer(script: string, workload: object): Promise<Contender> {
+  const settings = JSON.stringify({ model: randomModel(), threads, newTokens, ...workload });
+  return pythonPeer(script, [settings], { HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" }, python());
+}
+
+function ourSteps(tokens: number): Promise<Contender> {
+  return inProcess("whorl", [
+    process.execPath,
+    ...process.execArgv,
+    join(root, "bench/grpo-runner.ts"),
+    String(tokens),
+  ]);
+}
+
+function stepComparison(tokens: number, target: number, memoryTarget?: number): Comparison {
+  return {
+    name: `GRPO step, ${tokens}-token prompts / TRL`,
+    unit: "ms",
+    turns: 3,
+    target,
+    memoryTarget,
+    ours: () => ourSteps(tokens),
+    peer: () =>
+      huggingFacePeer("trl_grpo.py", { prompts: randomPrompts(promptsPerStep, tokens), numGenerations, rank }),
+  };
+}
+
+/** New tokens a second: over the whole call, or from the first step on that reads no prompt. */
+async function generating(batch: number, counted: "whole" | "decoding"): Promise<Contender> {
+  const model = await LanguageModel.load(randomModel(), { threads, device: "cpu" });
+  const { native } = LanguageModel.engineOf(model);
+  const extend = native.extend.bind(native);
+  let [started, drawn] = [0, 0];
+  native.extend = (step, draws) => {
+    if (counted === "decoding" && step.tokens.length === draws.rows.length) started ||= performance.now();
+    if (started) drawn += draws.rows.length;
+    return extend(step, draws);
+  };
+  return {
+    async rate() {
+      [started, drawn] = [counted === "whole" ? performance.now() : 0, 0];
+      await model.generate({ prompts: randomPrompts(batch, promptTokens), maxTokens: newTokens, stopTokenIds: [] });
+      return (1000 * drawn) / (performance.now() - started);
+    },
+    close: () => model.dispose(),
+  };
+}
+
+async function llamaCpp(batch: number, precision: string): Promise<Contender> {
+  const [prefix, file] = [join(cacheFolder, "llama.cpp"), join(cacheFolder, `random-135m-${precision}.gguf`)];
+  const program = join(prefix, "bin/llama-batched-bench");
+  if (!existsSync(program))
+    run("micromamba", [
+      "create",
+      "--yes",
+      "--quiet",
+      "--prefix",
+      prefix,
+      "--channel",
+      "conda-forge",
+      "llama.cpp=*=cpu*",
+    ]);
+  if (!existsSync(file)) run(python(), [join(root, "bench/peers/make_gguf.py"), randomModel(), precision, file]);
+  const sizes = {
+    "-npp": promptTokens,
+    "-ntg": newTokens,
+    "-npl": batch,
+    "-c": 256 * batch,
+    "-t": threads,
+    "-tb": threads,
+  };
+  const args = ["-m", file, ...Object.entries(sizes).flat().map(String), "--output-format", "jsonl"];
+  return {
+    rate: async () =>
+      Number(/"speed_tg": ([\d.]+)/.exec(execFileSync(program, args, { encoding: "utf8", stdio: "pipe" }))?.[1]),
+  };
+}
+
+function batchComparisons(batch: number, overTransformers: number, overLlamaCpp: number): Comparison[] {
+  const prompts = randomPrompts(batch, promptTokens);
+  return [
+    {
+      name: `Generation, batch ${batch} / transformers`,
+      unit: "tokens/s",
+      turns: 5,
+      target: overTransformers,
+      ours: () => generating(batch, "whole"),
+      peer: () => huggingFacePeer("transformers_generate.py", { prompts }),
+    },
+    {
+      name: `Decoding, batch ${batch} / llama.cpp`,
+      unit: "tokens/s",
+      turns: 5,
+      target: overLlamaCpp,
+      ours: () => generating(batch, "decoding"),
+      peer: () =>
+        bestOf(
+          ["f16", "bf16"].map((precision) => () => llamaCpp(batch, precision)),
+          1,
+        ),
+    },
+  ];
+}
+
+export const languageComparisons: Comparison[] = [
+  stepComparison(promptTokens, 3),
+  {
+    name: `GRPO step, ${promptTokens}-token prompts / FMA peak`,
+    unit: "ms",
+    turns: 5,
+    target: 0.55,
+    ours: () => ourSteps(promptTokens),
+    peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / stepFlops(promptTokens) }),
+  },
+  stepComparison(256, 5, 3),
+  ...batchComparisons(1, 3.5, 1),
+  ...batchComparisons(8, 2.5, 3),
+  ...batchComparisons(32, 2, 2.5),
+];

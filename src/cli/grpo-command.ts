@@ -1,0 +1,49 @@
+import { Command, InvalidArgumentError, Option } from "commander";
+import { wholeNumber } from "./flags.js";
+import { type RunFlags, withRunFlags } from "./run.js";
+
+export interface GrpoFlags extends RunFlags {
+  model?: string;
+  adapter?: string;
+  task?: string;
+  data?: string;
+  evalData?: string;
+  evalRows?: number;
+  column?: Record<string, string>;
+  rewards?: string;
+}
+
+function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
+  if (ours === undefined || theirs === undefined)
+    throw new InvalidArgumentError("It must have the form prompt=question.");
+  return { ...earlier, [ours]: theirs };
+}
+
+export function grpoCommand(): Command {
+  const command = new Command("grpo")
+    .description("Fine-tune a language model with GRPO, and score it on held-out prompts before and after")
+    .option("--model <folder or hub id>", "default: HuggingFaceTB/SmolLM2-135M-Instruct")
+    .option("--adapter <dir>", "a PEFT adapter to start from")
+    .addOption(
+      new Option("--task <name>", "largest (the default), sum or last-word").conflicts(["data", "evalData", "column"]),
+    )
+    .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
+    .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
+    .option("--eval-rows <n>", "the most held-out rows to score (default: 200)", wholeNumber(1))
+    .option("--column <ours=theirs>", "takes one of the file's columns for another; may be repeated", addColumn)
+    .option(
+      "--rewards <module or name>",
+      "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice",
+    );
+  return withRunFlags(command, "the task's, or 100")
+    .addHelpText(
+      "after",
+      "\nExample:\n  whorl grpo --data questions.jsonl --rewards rewards.ts --steps 200 --out runs/tutor",
+    )
+    .action(async (flags: GrpoFlags) => {
+      // Only now, so that other commands load no tokenizer.
+      const { grpo } = await import("./grpo.js");
+      await grpo(flags);
+    });
+}
