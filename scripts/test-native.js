@@ -10,14 +10,14 @@ const configurations = {
     cmake: ["-DWHORL_SANITIZE=thread"],
     // ThreadSanitizer cannot start under the address randomisation of recent Linux kernels.
     launcher: process.platform === "linux" ? ["setarch", "--addr-no-randomize"] : [],
-    only: ["thread pool:", "ppo:"],
+    only: ["thread pool:", "ppo:", "transformer:"],
   },
   clang: { cmake: ["-DCMAKE_CXX_COMPILER=clang++", "-DCMAKE_BUILD_TYPE=Release"] },
   // NEON, with Debian's g++-aarch64-linux-gnu and qemu-user.
   arm64: {
     cmake: ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++", "-DCMAKE_BUILD_TYPE=Release"],
     launcher: ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
-    only: ["operations:", "ppo:", "numbers:"],
+    only: ["operations:", "ppo:", "transformer:", "numbers:"],
   },
 };
 

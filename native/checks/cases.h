@@ -59,13 +59,25 @@ void addNetworkCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
+void addProductCases(std::vector<Case>& cases);
+void addRowCases(std::vector<Case>& cases);
+void addAttentionCases(std::vector<Case>& cases);
+void addLogitCases(std::vector<Case>& cases);
 
-inline std::vector<Case> allCases() {
+// Not every backend has transformerOps().
+enum class Transformers { without, with };
+
+inline std::vector<Case> allCases(Transformers transformers = Transformers::without) {
   std::vector<Case> cases;
   addNetworkCases(cases);
   addRolloutCases(cases);
   addUpdateCases(cases);
   addTokenCases(cases);
+  if (transformers == Transformers::without) return cases;
+  addProductCases(cases);
+  addRowCases(cases);
+  addAttentionCases(cases);
+  addLogitCases(cases);
   return cases;
 }
 

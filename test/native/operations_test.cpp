@@ -15,7 +15,7 @@ namespace {
 // The names of the self-test's cases that fail with these kernels, among those that begin with `prefix`.
 std::string failures(const cpu::Kernels& kernels, const std::string& prefix) {
   std::string names;
-  for (const checks::Case& entry : checks::allCases()) {
+  for (const checks::Case& entry : checks::allCases(checks::Transformers::with)) {
     if (entry.use != checks::Use::selfTest || !entry.name.starts_with(prefix)) continue;
     cpu::CpuBackend backend({&kernels, 3});
     const double error = entry.prepare(backend)->check();
@@ -46,6 +46,58 @@ const Register faults("checks: the cases notice faulty kernels", [] {
   };
   faulty.adam = [](const Adam& op, const AdamFactors&, int begin, int) { op.parameters[begin] = NAN; };
   for (const char* family : {"gae", "gradient 4-64-64", "entropy", "adam"}) EXPECT(!failures(faulty, family).empty());
+});
+
+const Register transformerFaults("checks: the cases notice faulty kernels of a transformer", [] {
+  using namespace cpu;
+  static const Kernels& sound = kernelsFor("");
+  // One fault at a time, so that none can stand in for another.
+  const auto expectNoticed = [](const char* family, auto Kernels::* kernel, auto fault) {
+    Kernels faulty = sound;
+    faulty.*kernel = fault;
+    if (failures(faulty, family).empty()) throw std::runtime_error(text("no case of ", family, " failed"));
+  };
+  expectNoticed("embed", &Kernels::embed, [](const Matrix& table, int token, float* target) {
+    sound.embed(table, token, target);
+    for (int input = 0; table.precision == Precision::f16 && input < table.inputs; ++input) {
+      if (std::abs(target[input]) < 0x1p-14f) target[input] = 0;
+    }
+  });
+  expectNoticed("project", &Kernels::project, [](const Project& op, const Block& block) {
+    Project forgetful = op;
+    forgetful.accumulate = op.accumulate && !op.bias;
+    sound.project(forgetful, block);
+  });
+  expectNoticed("multiply", &Kernels::multiplyNarrow, [](const Multiply& op, int first, int end, int left, int right) {
+    sound.multiplyNarrow(op, first, end, left > 0 ? left + kPanelWidth : 0, right);
+  });
+  expectNoticed("rms norm", &Kernels::rmsNorm, [](const RmsNorm& op, size_t first, size_t end) {
+    sound.rmsNorm(op, first, end);
+    if (op.shape.size < op.shape.groupWidth()) op.outputs[end * op.shape.width() - 1] = 1e-12f;
+  });
+  expectNoticed("rms gradient", &Kernels::rmsNormGradient, [](const RmsNormGradient& op, size_t first, size_t end) {
+    sound.rmsNormGradient({op.norm, op.gradient, false}, first, end);
+  });
+  expectNoticed("rotate", &Kernels::rotate, [](const Rotate& op, size_t first, size_t end) {
+    sound.rotate({op.rows, op.heads, op.turns, false, op.values}, first, end);
+  });
+  expectNoticed("gate gradient", &Kernels::gateGradient,
+                [](const Gate& op, size_t first, size_t end) { sound.gateGradient(op, first + (first > 0), end); });
+  expectNoticed("attention values", &Kernels::attend, [](const Attend& op, const QueryBlock& block) {
+    Attend padded = op;
+    padded.heads.size = op.heads.groupWidth();
+    sound.attend(padded, block);
+  });
+  expectNoticed("attention gradient", &Kernels::attendGradient, [](const AttendGradient& op, const QueryBlock& block) {
+    sound.attendGradient(op, block);
+    if (block.firstRow > 512) op.keys[block.kvHead * op.attend.heads.groupWidth()] = 0;
+  });
+  for (const char* family : {"score logits", "sample logits"}) {
+    expectNoticed(family, &Kernels::toProbabilities,
+                  [](float* logits, int vocab, double temperature, const RowEntropy& row, float factor) {
+                    sound.toProbabilities(logits, vocab, temperature * 1.02, row, factor);
+                  });
+  }
 });
 
 }  // namespace
