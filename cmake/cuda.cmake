@@ -24,3 +24,4 @@ target_compile_options(whorl-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_fla
 target_include_directories(whorl-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # Node would unload it, and the runtime with it, when a worker thread that was its only user ends.
 target_link_options(whorl-cuda PRIVATE -Wl,-z,nodelete)
+target_link_libraries(whorl-cuda PRIVATE ${CMAKE_DL_LIBS})

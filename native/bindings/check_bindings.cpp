@@ -5,9 +5,13 @@
 namespace whorl::bindings {
 namespace {
 
+std::vector<checks::Case> platformCases() {
+  return checks::allCases(platform::runsTransformers() ? checks::Transformers::with : checks::Transformers::without);
+}
+
 Napi::Value listCases(Call call) {
   auto list = Napi::Array::New(call.Env());
-  for (const checks::Case& entry : checks::allCases()) {
+  for (const checks::Case& entry : platformCases()) {
     auto item = Napi::Object::New(call.Env());
     item["name"] = entry.name;
     item["benchmark"] = entry.use == checks::Use::benchmark;
@@ -18,7 +22,7 @@ Napi::Value listCases(Call call) {
 
 // Checks a case against its reference, and then times it for `seconds`, if any.
 Napi::Value runCase(Call call) {
-  const std::vector<checks::Case> cases = checks::allCases();
+  const std::vector<checks::Case> cases = platformCases();
   const checks::Case& chosen = cases[Argument(call[0], "index").integer(0, static_cast<int>(cases.size()) - 1)];
   const auto backend = platform::makeBackend({Argument(call[1], "isa").string(), threadCount(call[2]), SIZE_MAX});
   const double seconds = Argument(call[3], "seconds").number(0, 60);

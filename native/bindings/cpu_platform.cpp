@@ -33,6 +33,8 @@ std::shared_ptr<Backend> makeBackend(const BackendOptions& options) {
 
 const bool kOnHost = true;
 
+bool runsTransformers() { return true; }
+
 // Typed arrays are used in place.
 std::optional<ArrayView> findOperand(Napi::Value value) { return findTypedArray(value); }
 

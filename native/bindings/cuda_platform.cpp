@@ -72,6 +72,8 @@ Napi::Value findGpu(Call call) {
   return result;
 }
 
+Napi::Value requireCublas(Call) { return cuda::Cublas::requireLibrary(), Napi::Value(); }
+
 Napi::Value measureCeiling(Call call) {
   constexpr const char* kNames[] = {"flops", "copyBytes"};
   const auto measure = Argument(call[0], "ceiling").oneOf(kNames) == 0 ? cuda::measureFlops : cuda::measureBandwidth;
@@ -89,6 +91,14 @@ std::shared_ptr<Backend> makeBackend(const BackendOptions&) { return std::make_s
 
 const bool kOnHost = false;
 
+bool runsTransformers() {
+  try {
+    return cuda::Cublas::requireLibrary(), true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::optional<ArrayView> findOperand(Napi::Value value) {
   if (!value.IsObject() || !value.As<Napi::Object>().CheckTypeTag(&Array::kTag)) return {};
   return Array::Unwrap(value.As<Napi::Object>())->view();
@@ -97,6 +107,7 @@ std::optional<ArrayView> findOperand(Napi::Value value) {
 void exportOwn(Napi::Object exports) {
   exports["Array"] = Array::define(exports.Env());
   exportFunction<findGpu>(exports, "findGpu");
+  exportFunction<requireCublas>(exports, "requireCublas");
   exportFunction<measureCeiling>(exports, "measureCeiling");
   exportFunction<stopWork>(exports, "stopWork");
 }

@@ -21,6 +21,7 @@ void requireIsa(const std::string& isa);
 std::shared_ptr<Backend> makeBackend(const BackendOptions& options);
 // Whether the backends work in the host's memory, on the host's threads.
 extern const bool kOnHost;
+bool runsTransformers();
 
 // The array in the backends' memory that the value stands for, if any.
 std::optional<ArrayView> findOperand(Napi::Value value);

@@ -59,7 +59,7 @@ class Backend {
   virtual void enqueue(const TokenEntropy&) = 0;
   virtual void enqueue(const TopK&) = 0;
 
-  virtual TransformerOps& transformerOps() { throw Error("DEVICE_UNAVAILABLE", "Language models run only on the CPU"); }
+  virtual TransformerOps& transformerOps() { throw Error("INTERNAL", "This backend runs no transformers"); }
 
   // The backend must outlive it.
   virtual std::unique_ptr<Routine> newRoutine() { return std::make_unique<Routine>(); }

@@ -33,6 +33,11 @@ void CudaBackend::copy(void* target, const void* source, size_t bytes) {
   stream_.copy(target, source, bytes, cudaMemcpyDeviceToDevice);
 }
 
+TransformerOps& CudaBackend::transformerOps() {
+  if (!cublas_) cublas_.emplace(stream_);
+  return *this;
+}
+
 std::unique_ptr<Routine> CudaBackend::newRoutine() { return std::make_unique<GraphRoutine>(*this); }
 
 void CudaBackend::setInterrupted(bool value) noexcept {

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <tuple>
 
 #include "core/buffer.h"
+#include "core/transformer_ops.h"
 #include "cuda/allocator.h"
+#include "cuda/cublas.h"
 #include "cuda/stream.h"
 #include "cuda/transfers.h"
 
@@ -12,7 +15,7 @@ namespace whorl::cuda {
 
 // Runs operations on one stream. No sum uses atomics, and how each is split depends on shapes alone,
 // never on the GPU's size or on which block runs first.
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public TransformerOps {
  public:
   CudaBackend();
   ~CudaBackend() override;
@@ -46,6 +49,29 @@ class CudaBackend final : public Backend {
   void enqueue(const TokenEntropy&) override;
   void enqueue(const TopK&) override;
 
+  // Loads cuBLAS.
+  TransformerOps& transformerOps() override;
+  // product_ops.cu
+  void enqueue(const StoreRows&) override;
+  void enqueue(const Embed&) override;
+  void enqueue(const Project&) override;
+  void enqueue(const Multiply&) override;
+  // row_ops.cu
+  void enqueue(const RmsNorm&) override;
+  void enqueue(const RmsNormGradient&) override;
+  void enqueue(const Rotate&) override;
+  void enqueue(const Gate&) override;
+  void enqueue(const GateGradient&) override;
+  void enqueue(const CopyRows&) override;
+  void enqueue(const SumRows&) override;
+  void enqueue(const MeasureGradient&) override;
+  // attention_ops.cu
+  void enqueue(const Attend&) override;
+  void enqueue(const AttendGradient&) override;
+  // logit_ops.cu
+  void enqueue(const ScoreLogits&) override;
+  void enqueue(const SampleLogits&) override;
+
   std::unique_ptr<Routine> newRoutine() override;
 
   Stream& stream() { return stream_; }
@@ -75,6 +101,7 @@ class CudaBackend final : public Backend {
   Allocator allocator_;
   std::array<Buffer<std::byte>, 4> scratch_;
   int64_t scratchMoves_ = 0;
+  std::optional<Cublas> cublas_;
 };
 
 }  // namespace whorl::cuda

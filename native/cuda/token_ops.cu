@@ -1,94 +1,20 @@
 #include <algorithm>
-#include <cfloat>
 #include <utility>
 
 #include "cuda/cuda_backend.h"
-#include "cuda/device/quad.cuh"
+#include "cuda/device/softmax.cuh"
 
 namespace whorl::cuda {
 namespace {
 
-// ---- Entropy, in one pass over memory. With x = (logit - largest) / temperature, it is
-// log(sum e^x) - sum(x e^x) / sum(e^x). Both sums are rescaled whenever the largest logit rises.
-
-constexpr int kEntropyThreads = 256;
-// Loads that a thread has in flight at once. It takes several to keep the memory busy.
-constexpr int kQuadsPerBatch = 4;
-
-struct SoftmaxSums {
-  double total;
-  double weighted;  // by distance below the largest
-
-  __device__ void add(const SoftmaxSums& other) {
-    total += other.total;
-    weighted += other.weighted;
-  }
-};
-
-struct RunningSoftmax {
-  float scale;               // turns a distance into an exponent of two
-  float largest = -FLT_MAX;  // finite, so that -Infinity adds zero and not NaN
-  SoftmaxSums sums{};
-
-  __device__ void raiseTo(float logit) {
-    if (!(logit > largest)) return;
-    const double shift = static_cast<double>(largest) - logit;
-    const double factor = exp2f(static_cast<float>(shift * scale));
-    sums = {sums.total * factor, (sums.weighted + shift * sums.total) * factor};
-    largest = logit;
-  }
-
-  template <int Count>
-  __device__ void add(const Quad (&logits)[Count]) {
-    float most = largest, total = 0, weighted = 0;
-    WHORL_UNROLL
-    for (int index = 0; index < Count * kQuad; ++index) most = fmaxf(most, logits[index / kQuad][index % kQuad]);
-    raiseTo(most);
-    const float furthest = -200 / scale;  // where a weight is exactly zero
-    WHORL_UNROLL
-    for (int index = 0; index < Count * kQuad; ++index) {
-      float distance = logits[index / kQuad][index % kQuad] - largest;
-      if (distance < furthest) distance = furthest;  // which leaves a NaN as it is
-      const float weight = exp2f(distance * scale);
-      total += weight;
-      weighted = fmaf(distance, weight, weighted);
-    }
-    sums.add({total, weighted});
-  }
-};
-
 // A block for each row.
-__global__ void __launch_bounds__(kEntropyThreads) entropyKernel(const __grid_constant__ TokenEntropy op, float scale) {
-  const int row = blockIndex(), threads = threadsPerBlock();
+__global__ void __launch_bounds__(kSoftmaxThreads) entropyKernel(const __grid_constant__ TokenEntropy op, float scale) {
+  const int row = blockIndex();
   const float* logits = op.logits + static_cast<size_t>(row) * op.vocab;
-  // Whole quads start at a multiple of 16 bytes. The few logits before and after them go one to a thread.
-  const int lead = min(op.vocab, static_cast<int>(-(reinterpret_cast<uintptr_t>(logits) / sizeof(float)) % kQuad));
-  const int quads = (op.vocab - lead) / kQuad;
-
-  RunningSoftmax softmax{scale};
-  if (threadIndex() < op.vocab - quads * kQuad) {
-    Quad stray[1] = {splat(-INFINITY)};
-    stray[0][0] = logits[threadIndex() < lead ? threadIndex() : quads * kQuad + threadIndex()];
-    softmax.add(stray);
-  }
-  for (int first = threadIndex(); first < quads; first += kQuadsPerBatch * threads) {
-    Quad batch[kQuadsPerBatch];
-    WHORL_UNROLL
-    for (int index = 0; index < kQuadsPerBatch; ++index) {
-      const int quad = first + index * threads;
-      batch[index] = quad < quads ? readQuad(logits + lead + quad * kQuad) : splat(-INFINITY);
-    }
-    softmax.add(batch);
-  }
-
-  softmax.raiseTo(reduceBlock(softmax.largest, [](float a, float b) { return fmaxf(a, b); }));
-  const SoftmaxSums sums = reduceBlock(softmax.sums, Sum());
+  const RowSoftmax softmax(logits, op.vocab, op.temperature, scale);
   if (threadIndex() > 0) return;
-  const double logTotal = log(sums.total);
-  op.entropy[row] = static_cast<float>(logTotal - sums.weighted / sums.total / op.temperature);
-  if (!op.tokenIds) return;
-  op.logprob[row] =
-      static_cast<float>((static_cast<double>(logits[op.tokenIds[row]]) - softmax.largest) / op.temperature - logTotal);
+  op.entropy[row] = softmax.entropy();
+  if (op.tokenIds) op.logprob[row] = softmax.logprobOf(logits[op.tokenIds[row]]);
 }
 
 // ---- Top k. Blocks sort chunks of the scores into runs, and runs are merged in pairs. None keeps more than k.
@@ -103,8 +29,7 @@ __device__ Rank rankOf(const TopK& op, int index) {
   if (index >= op.size || (op.mask && !op.mask[index])) return 0;
   const float score = op.scores[index];
   if (score != score) raiseAlarm(op.alarm);
-  const auto bits = sameBits<uint32_t>(score == 0 ? 0 : score);  // the two zeros tie
-  return Rank{bits >> 31 ? ~bits : bits | 0x80000000u} << 32 | ~static_cast<uint32_t>(index);
+  return Rank{orderedBits(score)} << 32 | ~static_cast<uint32_t>(index);
 }
 
 struct Runs {
@@ -167,9 +92,7 @@ __global__ void storeIndicesKernel(const Rank* ranks, int length, int count, int
 }  // namespace
 
 void CudaBackend::enqueue(const TokenEntropy& op) {
-  if (op.rows == 0) return;
-  const int threads = std::min(roundUp(divideUp(op.vocab, kQuadsPerBatch * kQuad), kWarpSize), kEntropyThreads);
-  stream_.launch(entropyKernel, {dim3(op.rows), threads}, op, static_cast<float>(1 / std::log(2.0) / op.temperature));
+  if (op.rows > 0) stream_.launch(entropyKernel, softmaxLaunch(op.rows, op.vocab), op, softmaxScale(op.temperature));
 }
 
 void CudaBackend::enqueue(const TopK& op) {

@@ -123,6 +123,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t built);
 
 namespace emulator {
 
+// For a library's work.
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 cudaError_t allowShared(const void* kernel, int bytes);
 cudaError_t launch(const void* kernel, const cudaLaunchConfig_t& config, std::function<void()> thread);
 

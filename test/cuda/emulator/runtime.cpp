@@ -282,6 +282,11 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t built, cudaStream_t stream) {
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return delete graph, cudaSuccess; }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t built) { return delete built, cudaSuccess; }
 
+cudaError_t emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
+  COUNT_CALL();
+  return stream->enqueue(std::move(work));
+}
+
 cudaError_t emulator::allowShared(const void* kernel, int bytes) {
   COUNT_CALL();
   if (static_cast<size_t>(bytes) > kMostSharedBytes) return cudaErrorInvalidValue;
