@@ -36,16 +36,22 @@ function ourSteps(tokens: number): Promise<Contender> {
   ]);
 }
 
-function stepComparison(tokens: number, target: number, memoryTarget?: number): Comparison {
+/** TRL's default of gradient checkpointing takes less memory and more time. */
+function stepComparison(tokens: number, target: number, checkpointing: boolean, memoryTarget?: number): Comparison {
   return {
-    name: `GRPO step, ${tokens}-token prompts / TRL`,
+    name: `GRPO step, ${tokens}-token prompts / TRL ${checkpointing ? "at its leanest" : "at its fastest"}`,
     unit: "ms",
-    turns: 3,
+    turns: checkpointing ? 1 : 3,
     target,
     memoryTarget,
     ours: () => ourSteps(tokens),
     peer: () =>
-      huggingFacePeer("trl_grpo.py", { prompts: randomPrompts(promptsPerStep, tokens), numGenerations, rank }),
+      huggingFacePeer("trl_grpo.py", {
+        prompts: randomPrompts(promptsPerStep, tokens),
+        numGenerations,
+        rank,
+        checkpointing,
+      }),
   };
 }
 
@@ -55,11 +61,12 @@ async function generating(batch: number, counted: "whole" | "decoding"): Promise
   const { native } = LanguageModel.engineOf(model);
   const extend = native.extend.bind(native);
   let [started, drawn] = [0, 0];
-  native.extend = (step, draws) => {
+  const counting: typeof extend = (step, draws) => {
     if (counted === "decoding" && step.tokens.length === draws.rows.length) started ||= performance.now();
     if (started) drawn += draws.rows.length;
     return extend(step, draws);
   };
+  Object.defineProperty(native, "extend", { value: counting });
   return {
     async rate() {
       [started, drawn] = [counted === "whole" ? performance.now() : 0, 0];
@@ -70,7 +77,7 @@ async function generating(batch: number, counted: "whole" | "decoding"): Promise
   };
 }
 
-async function llamaCpp(batch: number, precision: string): Promise<Contender> {
+async function llamaCpp(batch: number, precision: string, rowsAtOnce: number): Promise<Contender> {
   const [prefix, file] = [join(cacheFolder, "llama.cpp"), join(cacheFolder, `random-135m-${precision}.gguf`)];
   const program = join(prefix, "bin/llama-batched-bench");
   if (!existsSync(program))
@@ -82,7 +89,7 @@ async function llamaCpp(batch: number, precision: string): Promise<Contender> {
       prefix,
       "--channel",
       "conda-forge",
-      "llama.cpp=*=cpu*",
+      "llama.cpp=9222=cpu*",
     ]);
   if (!existsSync(file)) run(python(), [join(root, "bench/peers/make_gguf.py"), randomModel(), precision, file]);
   const sizes = {
@@ -92,6 +99,7 @@ async function llamaCpp(batch: number, precision: string): Promise<Contender> {
     "-c": 256 * batch,
     "-t": threads,
     "-tb": threads,
+    "-ub": rowsAtOnce,
   };
   const args = ["-m", file, ...Object.entries(sizes).flat().map(String), "--output-format", "jsonl"];
   return {
@@ -106,7 +114,7 @@ function batchComparisons(batch: number, overTransformers: number, overLlamaCpp:
     {
       name: `Generation, batch ${batch} / transformers`,
       unit: "tokens/s",
-      turns: 5,
+      turns: 3,
       target: overTransformers,
       ours: () => generating(batch, "whole"),
       peer: () => huggingFacePeer("transformers_generate.py", { prompts }),
@@ -114,20 +122,22 @@ function batchComparisons(batch: number, overTransformers: number, overLlamaCpp:
     {
       name: `Decoding, batch ${batch} / llama.cpp`,
       unit: "tokens/s",
-      turns: 5,
+      turns: 3,
       target: overLlamaCpp,
       ours: () => generating(batch, "decoding"),
-      peer: () =>
-        bestOf(
-          ["f16", "bf16"].map((precision) => () => llamaCpp(batch, precision)),
-          1,
-        ),
+      peer() {
+        // From 32 rows on it may turn to BLAS, which widens the weights for every product.
+        const ways = ["f16", "bf16"].flatMap((precision) =>
+          (batch < 32 ? [512] : [512, 16]).map((rows) => () => llamaCpp(batch, precision, rows)),
+        );
+        return bestOf(ways, 1);
+      },
     },
   ];
 }
 
 export const languageComparisons: Comparison[] = [
-  stepComparison(promptTokens, 3),
+  stepComparison(promptTokens, 3, false),
   {
     name: `GRPO step, ${promptTokens}-token prompts / FMA peak`,
     unit: "ms",
@@ -136,7 +146,8 @@ export const languageComparisons: Comparison[] = [
     ours: () => ourSteps(promptTokens),
     peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / stepFlops(promptTokens) }),
   },
-  stepComparison(256, 5, 3),
+  stepComparison(256, 5, false, 3),
+  stepComparison(256, 5, true, 3),
   ...batchComparisons(1, 3.5, 1),
   ...batchComparisons(8, 2.5, 3),
   ...batchComparisons(32, 2, 2.5),

@@ -32,12 +32,13 @@ async function* compareModels(work: string, rehearsal: boolean): AsyncIterable<F
   }
   const noPeer = missingModule("torch", "transformers", "peft");
   if (noPeer) {
-    yield {
-      name: "Random models",
-      summary: `ran, but were not compared, since ${noPeer}`,
-      passed: true,
-      figures: { noPeer },
-    };
+    for (const { name, answers, question } of runs) {
+      const cpu = await askWhorl(join(question.scratch, "model"), question.scratch, "cpu");
+      // Each device has trained an adapter of its own, so only the frozen model compares.
+      const error = errorsOf({ ...answers, adapted: [] }, { ...cpu.answers, adapted: [] }).typicalLogprob;
+      const summary = `typicalLogprob error ${error.toExponential(1)} against the CPU's, since ${noPeer}`;
+      yield { name, summary, passed: error < 0.1, figures: { error, noPeer } };
+    }
     return;
   }
   const asked = runs.flatMap(({ question }) => ["float32", "bfloat16"].map((dtype) => ({ ...question, dtype })));

@@ -10,10 +10,10 @@ export function missingModule(...modules: string[]): string | undefined {
   return missing && `${python} has no ${missing}`;
 }
 
-/** A cuBLAS that the system's loader may not know of: PyTorch's, or the toolkit's. */
+/** A cuBLAS for CUDA 13 that the system's loader may not know of: PyTorch's, or the toolkit's. */
 export function findCublas(): string | undefined {
   const script = `import glob, sys
 folders = [path + "/nvidia/*/lib" for path in sys.path] + ["/usr/local/cuda/lib64"]
-print(*[file for folder in folders for file in glob.glob(folder + "/libcublas.so.1?")][:1])`;
+print(*[file for folder in folders for file in glob.glob(folder + "/libcublas.so.13")][:1])`;
   return spawnSync(python, ["-c", script], { encoding: "utf8" }).stdout?.trim() || undefined;
 }

@@ -13,14 +13,18 @@ tokenizer = AutoTokenizer.from_pretrained(workload["model"], padding_side="left"
 tokenizer.pad_token = tokenizer.eos_token
 
 
-def load_fastest(batch: int, prompt_tokens: int) -> PreTrainedModel:
-    """In float32 or bfloat16, whichever this processor is faster in on a small share of the work."""
+def load_fastest(batch: int, tokens_in_bulk: int) -> PreTrainedModel:
+    """In float32 or bfloat16, whichever would be faster at the decoding steps plus this many tokens' forward
+    passes. That is estimated from a sample of each, since the wrong one can take many times as long."""
 
+    @torch.inference_mode()
     def seconds(model: PreTrainedModel) -> float:
-        prompts = torch.randint(256, (batch, max(1, prompt_tokens // 16)))
-        start = time.perf_counter()
-        model.generate(prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=3, pad_token_id=0)
-        return time.perf_counter() - start
+        def forward(rows: int, length: int) -> float:
+            start = time.perf_counter()
+            model(torch.randint(256, (rows, length)), logits_to_keep=1)
+            return time.perf_counter() - start
+
+        return forward(1, 64) / 64 * tokens_in_bulk + forward(batch, 1) * workload["newTokens"]
 
     def load(dtype: torch.dtype) -> PreTrainedModel:
         return AutoModelForCausalLM.from_pretrained(workload["model"], dtype=dtype)

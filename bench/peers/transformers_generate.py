@@ -5,7 +5,7 @@ from hugging_face import load_fastest, tokenizer, workload
 
 prompts = tokenizer(workload["prompts"], return_tensors="pt", return_token_type_ids=False)
 batch, length = prompts["input_ids"].shape
-model = load_fastest(batch, length)
+model = load_fastest(batch, batch * length)
 new_tokens = workload["newTokens"]
 
 

@@ -11,6 +11,7 @@ from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
 
 prompts, group = workload["prompts"], workload["numGenerations"]
+batch = len(prompts) * group
 
 
 def reward(completion_ids: list[list[int]], **_: object) -> list[float]:
@@ -18,12 +19,12 @@ def reward(completion_ids: list[list[int]], **_: object) -> list[float]:
 
 
 with tempfile.TemporaryDirectory() as folder:
-    # Gradient checkpointing, its default, would be slower. One group at a time is as fast as all, in less memory.
+    # A group at a time, which takes a quarter of the memory.
     config = GRPOConfig(
         output_dir=folder,
         use_cpu=True,
         bf16=False,
-        gradient_checkpointing=False,
+        gradient_checkpointing=workload["checkpointing"],
         per_device_train_batch_size=group,
         gradient_accumulation_steps=len(prompts),
         num_generations=group,
@@ -35,7 +36,7 @@ with tempfile.TemporaryDirectory() as folder:
         disable_tqdm=True,
     )
     trainer = GRPOTrainer(
-        model=load_fastest(len(prompts) * group, len(prompts[0])),
+        model=load_fastest(batch, batch * (3 * len(prompts[0]) + 2 * workload["newTokens"])),
         processing_class=tokenizer,
         reward_funcs=reward,
         args=config,

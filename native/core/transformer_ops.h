@@ -171,7 +171,7 @@ struct Attend {
   float* outputs;
 };
 
-// For slots that are the rows themselves. `attend.outputs` holds the gradient by the outputs.
+// For slots that are the rows themselves, each after its ancestors. `attend.outputs` holds the gradient by the outputs.
 struct AttendGradient {
   Attend attend;
   float* queries;

@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const bool forValue = blockIdx.y == 1;
 
   const auto termAt = [&](int item) {
-    const int row = item / heads.share();
+    const int row = slot + item / heads.share();
     const Place place = op.places[row];
     if (place.position < position || op.paths[place.path + position] != slot) return Term{0, nullptr};
     const size_t query = static_cast<size_t>(row) * op.heads.count + firstHead + item % heads.share();
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     return Term{softmaxes[query].pullOf(score, heads.slope(query, key)) * heads.scale(),
                 op.queries + query * heads.width()};
   };
-  sumTerms(op.rows * heads.share(), heads.width(), termAt,
+  sumTerms((op.rows - slot) * heads.share(), heads.width(), termAt,
            (forValue ? gradient.values : gradient.keys) + key * heads.width());
 }
 

@@ -1,15 +1,19 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { isObject } from "../checks.js";
+import { object } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
+import { readGrpoState } from "../grpo/checkpoint.js";
 import type { GrpoEvaluation } from "../grpo/learner.js";
 import { GrpoTrainer } from "../grpo/trainer.js";
+import { splitAdapter } from "../llm/adapter-layout.js";
 import type { DownloadProgress } from "../llm/files/hub.js";
+import { writeAdapter } from "../llm/files/peft.js";
 import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
-import { writeAtomically } from "../storage/atomic-write.js";
 import { formatCount, formatNumber, plainText } from "../tracking/format.js";
+import type { Config } from "./config.js";
 import type { GrpoFlags } from "./grpo-command.js";
 import { openProblem } from "./grpo-problem.js";
+import { digestOf, type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
@@ -30,62 +34,96 @@ function downloadBar(): (progress: DownloadProgress) => void {
   };
 }
 
-async function prepare(flags: GrpoFlags) {
-  const { source, options: own, ...problem } = await openProblem(flags);
-  const requested = await requestedOptions(flags);
+/** Sorts the options that the command takes by who needs them. */
+function partsOf(options: Config) {
+  const {
+    device,
+    threads,
+    memoryBudgetMb,
+    rewardWeights = {},
+    rewardConcurrency,
+    rewardTimeoutSeconds,
+    ...settings
+  } = options;
   for (const name of ["model", "dataset", "evalDataset", "rewards"]) {
-    if (name in requested) throw refuse(name, "given by its flag, and not as an option", requested[name]);
+    if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
-  const earlier = flags.resume ? findRunFolder(source, flags.out) : undefined;
-  // A checkpoint has its own settings, and only what is asked for now changes them.
-  const partsOf = (options: Record<string, unknown>) => {
-    const {
-      device,
-      threads,
-      memoryBudgetMb,
-      rewardWeights = problem.rewardWeights,
-      rewardConcurrency,
-      rewardTimeoutSeconds,
-      ...settings
-    } = options;
-    return {
-      loading: { device, threads, memoryBudgetMb },
-      scoring: { rewardWeights, rewardConcurrency, rewardTimeoutSeconds },
-      settings,
-    };
+  return {
+    loading: { device, threads, memoryBudgetMb } as LoadModelOptions,
+    calling: { rewardConcurrency, rewardTimeoutSeconds } as object,
+    weights: object(rewardWeights, "rewardWeights"),
+    settings,
   };
-  const { loading, scoring, settings } = partsOf({ ...own, ...requested });
+}
+
+async function prepare(flags: GrpoFlags) {
+  const { source, description, options: own, ...problem } = await openProblem(flags);
+  const requested = await requestedOptions(flags);
+  const [asked, { loading, calling, settings }] = [partsOf(requested), partsOf({ ...own, ...requested })];
+  const earlier = flags.resume ? findRunFolder(source, flags.out) : undefined;
+  const stored: RunRecord =
+    earlier === undefined ? { problem: description, rewardWeights: {} } : readRecord(earlier, description);
+  const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...asked.weights } };
+  const rewardWeights = {
+    ...object(problem.rewardWeights ?? {}, "rewardWeights"),
+    ...partsOf({ ...own }).weights,
+    ...record.rewardWeights,
+  } as Record<string, number>;
 
   const model = await LanguageModel.load(flags.model, {
-    ...(loading as LoadModelOptions),
+    ...loading,
     adapter: flags.adapter,
     onProgress: downloadBar(),
   });
-  const resources = { ...problem, ...(scoring as object), model };
+  const resources = { ...problem, ...calling, rewardWeights, model };
   if (earlier !== undefined) {
-    tell(`Resuming ${earlier}`);
-    const { lora: _stored, ...overrides } = partsOf(requested).settings;
-    return {
-      model,
-      folder: earlier,
-      trainer: await GrpoTrainer.load(join(earlier, runFiles.checkpoint), { ...resources, overrides }),
-    };
+    // The checkpoint has its own settings and its adapter, and only what is asked for now changes them.
+    const { lora, ...overrides } = asked.settings;
+    tell(`Resuming ${earlier}${lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
+    const trainer = await GrpoTrainer.load(join(earlier, runFiles.checkpoint), { ...resources, overrides });
+    return { resources, record, trainer, folder: earlier };
   }
   const chat = LanguageModel.engineOf(model).facts.tokenizer.hasChatTemplate;
   const trainer = new GrpoTrainer({ totalSteps: defaultSteps, chat, ...settings, ...resources });
-  return { model, trainer, folder: createRunFolder(source, flags.out) };
+  await trainer.train({ steps: 0 }); // checks every row, before there is a folder to leave behind
+  return { resources, record, trainer, folder: createRunFolder(source, flags.out) };
 }
 
-/** A resumed run still reports the score from before its first step. */
-function storedEvaluation(path: string): GrpoEvaluation | undefined {
-  try {
-    const stored: unknown = JSON.parse(readFileSync(path, "utf8"));
-    return isObject(stored) && typeof stored.meanReturn === "number" && isObject(stored.rewards)
-      ? (stored as never)
-      : undefined;
-  } catch {
-    return undefined;
-  }
+type Run = Awaited<ReturnType<typeof prepare>>;
+
+/** A resumed run reports the score from before its first step, as long as that can be compared with its last. */
+async function scoreBefore({ resources, record, trainer, folder }: Run, signal: AbortSignal): Promise<GrpoEvaluation> {
+  const { chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings } = trainer.options;
+  const { evalDataset, rewards, rewardWeights } = resources;
+  const beforeDigest = digestOf(
+    evalDataset,
+    Object.keys(rewards),
+    rewardWeights,
+    chat,
+    systemPrompt,
+    maxPromptLength,
+    maxCompletionLength,
+    stopStrings,
+  );
+  const stored = record.beforeDigest === beforeDigest ? record.before : undefined;
+  if (record.before && !stored)
+    tell("Warning: The evaluation has changed, so the score before is taken again, from here");
+  const before = stored ?? (await trainer.evaluate({ signal }));
+  await writeRecord(folder, { ...record, beforeDigest, before });
+  return before;
+}
+
+async function saveBestAdapter({ resources, folder }: Run): Promise<void> {
+  const path = join(folder, runFiles.best);
+  if (!existsSync(path)) return;
+  const { architecture, source } = LanguageModel.engineOf(resources.model).facts;
+  const { adapter, arrays } = await readGrpoState(path);
+  await writeAdapter(
+    join(folder, "best-adapter"),
+    splitAdapter(adapter, arrays.get("parameters") as Float32Array, architecture),
+    architecture,
+    source,
+  );
 }
 
 function describeScores({ meanReturn, rewards, episodes, steps }: GrpoEvaluation): string {
@@ -98,21 +136,20 @@ function describeScores({ meanReturn, rewards, episodes, steps }: GrpoEvaluation
 export async function grpo(flags: GrpoFlags): Promise<void> {
   if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
-  const { model, trainer, folder } = await prepare(flags);
-  const [checkpoint, adapter, beforeFile] = [
-    join(folder, runFiles.checkpoint),
-    join(folder, "adapter"),
-    join(folder, "before.json"),
-  ];
+  const run = await prepare(flags);
+  const { trainer, folder } = run;
+  const { model } = run.resources;
+  const [checkpoint, adapter] = [join(folder, runFiles.checkpoint), join(folder, "adapter")];
+  const say = logNames.includes("console") ? tell : () => {};
+  say(`Training ${run.record.problem} on the ${model.device === "cuda" ? "GPU" : "CPU"}, since ${model.deviceReason}`);
   const listeners = runListeners(folder, logNames, flags.evalEvery, flags.evalRows ?? 200);
 
   const trainAndReport = async (signal: AbortSignal) => {
-    const stored = flags.resume ? storedEvaluation(beforeFile) : undefined;
-    const before = stored ?? (await trainer.evaluate({ signal }));
-    if (!stored) await writeAtomically(beforeFile, Buffer.from(JSON.stringify(before)));
-    if (logNames.includes("console")) tell(`Before: ${describeScores(before)}`);
+    const before = await scoreBefore(run, signal);
+    say(`Before: ${describeScores(before)}`);
     const { steps, seconds } = await trainer.train({ signal, listeners });
     await model.saveAdapter(adapter);
+    await saveBestAdapter(run);
     const after = await trainer.evaluate({ signal });
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
     printResult(flags.json, { ...scores, device: model.device, steps, seconds, checkpoint, adapter }, [

@@ -80,7 +80,11 @@ export async function reinforce(
       known ??= await scoreSequences(engine, sequences, { ...pass, adapted: true });
       loss.keepHighEntropy(known.map(({ entropies }) => entropies));
     }
-    const add = (index: number, { logprobs, entropies }: Scores) => loss.add(index, logprobs, entropies);
+    const add = (index: number, { logprobs, entropies }: Scores) => {
+      // On policy the ratio is exactly 1, even on a GPU, where a pass rounds otherwise than generation did.
+      if (iteration === 0) at(traces, index).old = logprobs;
+      return loss.add(index, logprobs, entropies);
+    };
 
     // A trace without a gradient, as in a tied group, needs no pass if its scores are known.
     const learning: number[] = [];

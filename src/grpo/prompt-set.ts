@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
-import { refuse, WhorlError } from "../errors.js";
+import { describe, refuse, WhorlError } from "../errors.js";
 import type { ModelFacts } from "../llm/engine.js";
 import { encodePrompt, joinTokens } from "../llm/prompts.js";
 import type { Sequence } from "../llm/token-tree.js";
@@ -62,7 +62,10 @@ export class PromptSet<Row extends PromptRow> {
         set.skipped++;
       } else {
         const problem = `${name}.prompt has ${prompt.length} tokens, and ${limit} ${Math.max(0, longest)}`;
-        throw new WhorlError("INVALID_DATA", `${problem}. Set longPrompts to "skip" to leave such rows out`);
+        throw new WhorlError(
+          "INVALID_DATA",
+          `${problem}. Set longPrompts to "skip" to leave such rows out. It begins ${describe(facts.tokenizer.decode(encodePrompt(row.prompt, name, facts).subarray(0, 100)))}`,
+        );
       }
     }
     if (set.examples.length === 0) {

@@ -50,7 +50,7 @@ const tasks = {
 export type TaskName = keyof typeof tasks;
 export const taskNames = Object.keys(tasks) as TaskName[];
 
-const options: GrpoHyperparameters = { totalSteps: 60, promptsPerStep: 8, maxCompletionLength: 16, learningRate: 2e-4 };
+const options: GrpoHyperparameters = { totalSteps: 30, promptsPerStep: 8, maxCompletionLength: 16, learningRate: 2e-4 };
 const [heldOut, inAll] = [200, 4000];
 
 /** The same problems for every seed, with no held-out one among those to train on. */

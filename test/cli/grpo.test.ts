@@ -8,8 +8,8 @@ import { writeTinyModel } from "../support/tiny-model.js";
 
 let cwd = "";
 const write = (name, text) => writeFileSync(join(cwd, name), text);
-const start = (line) =>
-  startProcess(process.execPath, [join(root, "dist/cli/main.js"), "grpo", ...line.split(" ")], { cwd });
+const start = (line, env = process.env) =>
+  startProcess(process.execPath, [join(root, "dist/cli/main.js"), "grpo", ...line.split(" ")], { cwd, env });
 const small = "--model tiny --set maxCompletionLength=4";
 const own = `${small} --data rows.csv --column prompt=text --rewards rewards.mjs`;
 
@@ -26,7 +26,11 @@ beforeEach(() => {
   write(
     "rewards.mjs",
     `export const low = ({ completionIds }) => completionIds.filter((id) => id < 64).length / 4;
-     export const watched = ({ row }) => (console.log("noise"), Number(row.answer));
+     export async function watched({ row }) {
+       console.log("noise");
+       if (process.env.SLOW) await new Promise((done) => setTimeout(done, 30));
+       return Number(row.answer);
+     }
      export const rewardWeights = { watched: 0 };
      export const options = { learningRate: 0.01 };`,
   );
@@ -37,7 +41,7 @@ test("a file and a reward module give an adapter that scores better on held-out 
   expect(result.after).toBeGreaterThan(result.before + 0.3);
   expect(result).toMatchObject({ steps: 25, adapter: join("runs", "rows-1", "adapter") });
   expect(result.evaluations.after).toMatchObject({ episodes: 4, rewards: { low: result.after } });
-  expect(existsSync(join(cwd, "runs/rows-1/best.safetensors"))).toBe(true);
+  expect(existsSync(join(cwd, "runs/rows-1/best-adapter/adapter_model.safetensors"))).toBe(true);
   const log = readFileSync(join(cwd, "runs/rows-1/metrics.jsonl"), "utf8").trim().split("\n").map(JSON.parse);
   expect(log.filter(({ type }) => type === "train")).toHaveLength(25);
 
@@ -53,12 +57,7 @@ test("a file and a reward module give an adapter that scores better on held-out 
 test("after Ctrl-C, a resumed run ends with the adapter and the scores of an unbroken one", async () => {
   const line = `${own} --steps 40`;
   const unbroken = await json(`${line} --out whole`);
-  write(
-    "slow.mjs",
-    `export { rewardWeights, options, watched } from "./rewards.mjs"; import { low as quick } from "./rewards.mjs";
-    export const low = async (input) => (await new Promise((done) => setTimeout(done, 30)), quick(input));`,
-  );
-  const first = start(`${line.replace("rewards.mjs", "slow.mjs")} --out parts`);
+  const first = start(`${line} --out parts`, { ...process.env, SLOW: "1" });
   await first.printed(/ 4 steps/);
   first.child.kill("SIGINT");
   expect(await first.ended).toMatchObject({ status: 130, stderr: expect.stringMatching(/Add --resume/) });
@@ -67,6 +66,30 @@ test("after Ctrl-C, a resumed run ends with the adapter and the scores of an unb
     readFileSync(join(cwd, run, "adapter/adapter_model.safetensors")),
   );
   expect(parts.equals(whole)).toBe(true);
+});
+
+test("a resumed run keeps its problem, its weights and its split, and compares only like with like", async () => {
+  const weighted = await json(`${own} --steps 1 --out run --set rewardWeights={"low":2}`);
+  expect(weighted.after).toBe(2 * weighted.evaluations.after.rewards.low);
+  for (const other of [small, `${small} --data rows.csv --column prompt=text`]) {
+    expect(await start(`${other} --out run --resume`).ended).toMatchObject({
+      status: 2,
+      stderr: expect.stringMatching(/is a run of "rows.csv with rewards.mjs"/),
+    });
+  }
+  const resumed = await json(`${own} --steps 2 --out run --resume`);
+  expect([resumed.before, resumed.after]).toEqual([weighted.before, 2 * resumed.evaluations.after.rewards.low]);
+  const fewer = await start(`${own} --steps 3 --out run --resume --eval-rows 2`).ended;
+  expect(fewer.stdout).toMatch(/Before: .* on 2 held-out prompts at step 2/);
+  expect(fewer.stderr).not.toMatch(/not those of the checkpoint/);
+});
+
+test("a row that cannot be used is named before anything is written", async () => {
+  write("odd.csv", "prompt,answer\na,1\nb,3/4\nc,2\nd,\ne,5\n");
+  expect((await start(`${small} --data odd.csv`).ended).stderr).toMatch(/odd.csv, row 4, graded by numericAnswer/);
+  write("long.csv", `prompt,answer\na,1\nrambling${" on".repeat(700)},2\n`);
+  expect((await start(`${small} --data long.csv`).ended).stderr).toMatch(/tokens.*It begins "rambling on/);
+  expect(existsSync(join(cwd, "runs"))).toBe(false);
 });
 
 test("a built-in task is graded strictly and leniently, and rows with answers need no reward module", async () => {

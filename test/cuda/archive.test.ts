@@ -45,7 +45,9 @@ test("a rehearsal takes every step, and a sanitizer's findings fail it", async (
   expect(Object.values(others).filter((step) => step.status !== "passed")).toEqual([]);
   expect([status, racecheck.status, racecheck.log]).toEqual([1, "failed", "========= 1 hazard"]);
   expect(steps["self-test"].result.selfTest).toMatchObject({ device: "cuda", passed: true });
-  expect(steps["language models"].result.findings).toMatchObject([{ summary: expect.stringMatching(/not compared/) }]);
+  expect(steps["language models"].result.findings).toMatchObject([
+    { summary: expect.stringMatching(/against the CPU's/) },
+  ]);
   expect(steps.presets.result.findings).toHaveLength(5);
   expect(steps["whorl bench"].result.ceilings.copyBytesPerSecond).toBeGreaterThan(0);
   const speeds = ["speed of PPO", "speed of the kernels"].flatMap((name) => steps[name].result.findings);

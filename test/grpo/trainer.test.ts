@@ -134,6 +134,15 @@ describe("learning", () => {
   test("rounding between sampler and trainer is never clipped", async () => {
     const model = await openModel();
     giveAdapter(model);
+    // As on a GPU, whose sums depend on the batch.
+    const { native } = LanguageModel.engineOf(model);
+    const extend = native.extend.bind(native);
+    const rounded = (drawn) => ({ ...drawn, logprobs: drawn.logprobs.map((value) => value - 0.01) });
+    const value = (...step) => {
+      const job = extend(...step);
+      return { ...job, result: job.result.then(rounded) };
+    };
+    Object.defineProperty(native, "extend", { value });
     const { last } = await trained({ model, epsilon: 0, temperature: 0.7, maxCompletionLength: 40 });
     expect(last.clipFraction).toBe(0);
   });

@@ -1,0 +1,67 @@
+// What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { checkOptions, object, oneOf, optional, satisfying } from "../checks.js";
+import { describe, messageOf, WhorlError } from "../errors.js";
+import type { GrpoEvaluation } from "../grpo/learner.js";
+import { writeAtomically } from "../storage/atomic-write.js";
+
+export interface RunRecord {
+  /** The data's and the rewards' names, without their folders, which may move. */
+  problem: string;
+  /** Those that the command line gave. */
+  rewardWeights: Record<string, unknown>;
+  /** Of all that the score depends on, beside the adapter. */
+  beforeDigest?: string | undefined;
+  before?: GrpoEvaluation | undefined;
+}
+
+const pathIn = (folder: string) => join(folder, "run.json");
+const text = satisfying<string>("a string", (value) => typeof value === "string");
+
+function checkEvaluation(value: unknown, name: string): GrpoEvaluation {
+  const { meanReturn, rewards } = object(value, name);
+  const scores = [meanReturn, ...Object.values(object(rewards, `${name}.rewards`)).filter((score) => score !== null)];
+  return satisfying<GrpoEvaluation>("an evaluation", () => scores.every(Number.isFinite))(value, name);
+}
+
+/** Refuses a folder whose run is of another problem, since going on would overwrite its adapter. */
+export function readRecord(folder: string, problem: string): RunRecord {
+  const path = pathIn(folder);
+  if (!existsSync(path)) return { problem, rewardWeights: {} };
+  let record: RunRecord;
+  try {
+    const checks = {
+      format: oneOf(["whorl-grpo-run-1"]),
+      problem: text,
+      rewardWeights: object,
+      beforeDigest: optional(text),
+      before: optional(checkEvaluation),
+    };
+    record = checkOptions(JSON.parse(new TextDecoder().decode(readFileSync(path))), checks);
+  } catch (cause) {
+    throw new WhorlError(
+      "CHECKPOINT_CORRUPT",
+      `${path} cannot be read: ${messageOf(cause)}. Delete it to go on without it`,
+      { cause },
+    );
+  }
+  if (record.problem === problem) return record;
+  throw new WhorlError(
+    "INVALID_ARGUMENT",
+    `${folder} is a run of ${describe(record.problem)}, and this is ${describe(problem)}. Give the same flags again, or start a new run from its adapter with --adapter`,
+  );
+}
+
+export function writeRecord(folder: string, record: RunRecord): Promise<void> {
+  return writeAtomically(
+    pathIn(folder),
+    Buffer.from(`${JSON.stringify({ format: "whorl-grpo-run-1", ...record }, null, 2)}\n`),
+  );
+}
+
+export function digestOf(...parts: unknown[]): string {
+  const json = JSON.stringify(parts, (_, value) => (typeof value === "bigint" ? String(value) : value));
+  return createHash("sha256").update(json).digest("hex");
+}
