@@ -18,6 +18,7 @@ import {
   stepFlops,
   threads,
 } from "./language-workload.js";
+import { llamaBatchedBench } from "./llama-cpp.js";
 
 const promptTokens = 64;
 const python = () => join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
@@ -77,20 +78,8 @@ async function generating(batch: number, counted: "whole" | "decoding"): Promise
   };
 }
 
-async function llamaCpp(batch: number, precision: string, rowsAtOnce: number): Promise<Contender> {
-  const [prefix, file] = [join(cacheFolder, "llama.cpp"), join(cacheFolder, `random-135m-${precision}.gguf`)];
-  const program = join(prefix, "bin/llama-batched-bench");
-  if (!existsSync(program))
-    run("micromamba", [
-      "create",
-      "--yes",
-      "--quiet",
-      "--prefix",
-      prefix,
-      "--channel",
-      "conda-forge",
-      "llama.cpp=9222=cpu*",
-    ]);
+async function llamaCpp(batch: number, precision: string): Promise<Contender> {
+  const [program, file] = [llamaBatchedBench(python()), join(cacheFolder, `random-135m-${precision}.gguf`)];
   if (!existsSync(file)) run(python(), [join(root, "bench/peers/make_gguf.py"), randomModel(), precision, file]);
   const sizes = {
     "-npp": promptTokens,
@@ -99,7 +88,6 @@ async function llamaCpp(batch: number, precision: string, rowsAtOnce: number): P
     "-c": 256 * batch,
     "-t": threads,
     "-tb": threads,
-    "-ub": rowsAtOnce,
   };
   const args = ["-m", file, ...Object.entries(sizes).flat().map(String), "--output-format", "jsonl"];
   return {
@@ -125,13 +113,11 @@ function batchComparisons(batch: number, overTransformers: number, overLlamaCpp:
       turns: 3,
       target: overLlamaCpp,
       ours: () => generating(batch, "decoding"),
-      peer() {
-        // From 32 rows on it may turn to BLAS, which widens the weights for every product.
-        const ways = ["f16", "bf16"].flatMap((precision) =>
-          (batch < 32 ? [512] : [512, 16]).map((rows) => () => llamaCpp(batch, precision, rows)),
-        );
-        return bestOf(ways, 1);
-      },
+      peer: () =>
+        bestOf(
+          ["f16", "bf16"].map((precision) => () => llamaCpp(batch, precision)),
+          1,
+        ),
     },
   ];
 }

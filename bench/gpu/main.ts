@@ -54,7 +54,7 @@ mkdirSync(out, { recursive: true });
 
 async function record(step: Step): Promise<Outcome> {
   console.error(`${step.name}...`);
-  const outcome = await runStep(step, totalSeconds - elapsed());
+  const outcome = await runStep(rehearsal ? { ...step, seconds: totalSeconds } : step, totalSeconds - elapsed());
   outcomes.push(outcome);
   const report = { date: new Date().toISOString(), rehearsal: rehearsal ?? false, seconds: elapsed(), steps: outcomes };
   writeFileSync(path, `${JSON.stringify(report, null, 2)}\n`);
