@@ -159,6 +159,7 @@ struct Place {
   int32_t position;
 };
 
+// Scores are scaled by 1 / sqrt(size). Each run of heads.count / kvHeads heads shares one head of keys.
 struct Attend {
   int rows;
   Padding heads;
@@ -182,7 +183,7 @@ struct AttendGradient {
 // ---- Logits
 
 // Scores one token for each row, by the softmax of the whole vocabulary. It may overwrite the logits. A row
-// that is not finite gets a NaN entropy.
+// that holds NaN or +Infinity, or nothing finite, gets a NaN entropy.
 struct ScoreLogits {
   int rows;
   int vocab;
@@ -194,7 +195,9 @@ struct ScoreLogits {
   bool slopes = false;  // whether the logits become the log probability's derivatives by them
 };
 
-// Draws the tokens that it scores. The limits change what is drawn, and never the scores.
+// Draws the tokens that it scores. The limits change what is drawn, and never the scores. A draw is
+// Random(key).uniform(0, 1), along the vocabulary or, under a limit, likeliest first with ties to the lower token.
+// Even a row that is not finite gets a token in range.
 struct SampleLogits {
   ScoreLogits score;
   bool greedy;
@@ -203,7 +206,7 @@ struct SampleLogits {
   const uint64_t* keys;  // per row
 };
 
-// Gives Adam the gradient's norm, and halts it if that is not finite.
+// Gives Adam the gradient's norm, and halts it exactly when that is not finite.
 struct MeasureGradient {
   int count;  // a multiple of kPanelWidth
   float* gradient;
