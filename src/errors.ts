@@ -9,6 +9,7 @@ export type ErrorCode =
   | "INVALID_MODEL"
   | "INVALID_DATA"
   | "REWARD_FAILED"
+  | "SERVER_FAILED"
   | "ABORTED"
   | "BUSY"
   | "DISPOSED"

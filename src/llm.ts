@@ -1,8 +1,14 @@
+export * from "./calibration/index.js";
 export { readDataset } from "./data/dataset.js";
+export type { TextEnv, TextEnvFactory, TextObservation } from "./envs/text.js";
+export * from "./generators/index.js";
 export type { GrpoEvaluation, GrpoMetrics } from "./grpo/learner.js";
 export type { GrpoHyperparameters, GrpoOptions } from "./grpo/options.js";
 export { GrpoTrainer } from "./grpo/trainer.js";
+export * from "./judges/index.js";
 export type { Completion } from "./llm/generation.js";
 export { type GenerateOptions, LanguageModel } from "./llm/model.js";
 export type { ChatMessage, Prompt } from "./llm/types.js";
 export * from "./rewards/index.js";
+export * from "./rewards/library/index.js";
+export * from "./search/index.js";

@@ -7,6 +7,8 @@ import { doctorCommand } from "./doctor.js";
 import { evalCommand } from "./eval.js";
 import { grpoCommand } from "./grpo-command.js";
 import { tell, version } from "./output.js";
+import { searchCommand } from "./search-command.js";
+import { serveCommand } from "./serve-command.js";
 import { trainCommand } from "./train.js";
 
 const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
@@ -41,8 +43,12 @@ const program = new Command("whorl")
   .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
   .addHelpText("after", "\nExample:\n  whorl train CartPole-v1")
   .exitOverride();
-for (const command of [trainCommand(), evalCommand(), grpoCommand(), benchCommand(), doctorCommand()]) {
-  program.addCommand(command.copyInheritedSettings(program));
+function inherit(command: Command, parent: Command): Command {
+  for (const child of command.copyInheritedSettings(parent).commands) inherit(child, command);
+  return command;
+}
+for (const make of [trainCommand, evalCommand, grpoCommand, searchCommand, serveCommand, benchCommand, doctorCommand]) {
+  program.addCommand(inherit(make(), program));
 }
 
 // A reader that has gone, as in `whorl train ... | head`, must not cost the run its checkpoint.

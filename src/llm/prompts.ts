@@ -1,11 +1,11 @@
 import { isInt32Array } from "node:util/types";
 import { isObject } from "../checks.js";
 import { refuse } from "../errors.js";
-import type { ModelFacts } from "./engine.js";
+import type { TextFacts } from "./generator.js";
 import type { ChatMessage } from "./types.js";
 
 /** A copy, with every id in the model's vocabulary. */
-export function checkTokenIds(value: unknown, name: string, { architecture: { vocab } }: ModelFacts): Int32Array {
+export function checkTokenIds(value: unknown, name: string, { architecture: { vocab } }: TextFacts): Int32Array {
   if (!Array.isArray(value) && !isInt32Array(value)) throw refuse(name, "an array of token ids", value);
   return Int32Array.from(value, (id: unknown, index) => {
     if (Number.isInteger(id) && (id as number) >= 0 && (id as number) < vocab) return id as number;
@@ -22,7 +22,7 @@ function checkMessages(messages: unknown[], name: string): ChatMessage[] {
   });
 }
 
-export function encodePrompt(prompt: unknown, name: string, facts: ModelFacts): Int32Array {
+export function encodePrompt(prompt: unknown, name: string, facts: TextFacts): Int32Array {
   let ids = prompt;
   if (typeof prompt === "string") ids = facts.tokenizer.encode(prompt);
   else if (Array.isArray(prompt) && isObject(prompt[0])) ids = facts.tokenizer.encodeChat(checkMessages(prompt, name));

@@ -1,0 +1,5 @@
+import { Command } from "commander";
+
+export function searchCommand(): Command {
+  return new Command("search");
+}

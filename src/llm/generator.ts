@@ -1,0 +1,88 @@
+// What tree search and GRPO ask of whatever writes their completions: the native model, or servers.
+import type { Check } from "../checks.js";
+import { refuse } from "../errors.js";
+import type { Tokenizer } from "./files/tokenizer.js";
+import type { Architecture, FinishReason, LoraAdapter } from "./types.js";
+
+/** All that it takes to go between a model's text and its token ids. */
+export interface TextFacts {
+  tokenizer: Tokenizer;
+  architecture: Pick<Architecture, "vocab" | "positions">;
+  /** The model's own. */
+  stopTokenIds: readonly number[];
+}
+
+/** Which distribution a logprob belongs to. "afterSampling" is after temperature, top-k and top-p. */
+export type LogprobKind = "beforeTemperature" | "afterTemperature" | "afterSampling";
+
+export interface GeneratorInfo {
+  readonly kind: "native" | "vllm" | "llama.cpp";
+  readonly model: string;
+  readonly logprobs: LogprobKind;
+  /** Whether it gives the entropy of each token's whole distribution. */
+  readonly entropies: boolean;
+}
+
+export interface Request {
+  prompt: Int32Array;
+  /** 32 bits. */
+  seed: number;
+  /** At least 1. With the prompt, it is within the model's positions. */
+  maxTokens: number;
+}
+
+export interface Sampling {
+  /** Zero takes the likeliest token. */
+  temperature: number;
+  /** Zero is all. */
+  topK: number;
+  topP: number;
+  stopTokenIds: readonly number[];
+  stopStrings: readonly string[];
+}
+
+export interface Generated {
+  /** At least one. With the stop token, or the token that completed a stop string. */
+  tokenIds: Int32Array;
+  /** Of each token. NaN where a server left one out. */
+  logprobs: Float32Array;
+  /** In nats. Null unless the generator's `entropies` is true. */
+  entropies: Float32Array | null;
+  finishReason: FinishReason;
+}
+
+export interface Plan {
+  sampling: Sampling;
+  /** No request's prompt and `maxTokens` together are more. */
+  longest: number;
+  /** No more requests than this are made in all. */
+  requests: number;
+  signal: AbortSignal | undefined;
+}
+
+export type Complete<Result = Generated> = (request: Request) => Promise<Result>;
+
+export interface TokenGenerator {
+  readonly info: GeneratorInfo;
+  readonly facts: TextFacts;
+  /**
+   * Requests that are under way together run together, and a prompt that continues an earlier request reuses its cache.
+   * The first failure fails them all. The native model does nothing else meanwhile, so `work` must not wait for users' code.
+   */
+  generating<T>(plan: Plan, work: (complete: Complete) => Promise<T>): Promise<T>;
+  /** For servers that can take one: what is generated from now on comes from this adapter. */
+  useAdapter?(adapter: LoraAdapter, architecture: Architecture, signal: AbortSignal | undefined): Promise<void>;
+}
+
+const generators = new WeakMap<object, TokenGenerator>();
+
+/** Keeps the interface off the objects that users hold, where it would be a promise. */
+export function registerGenerator(handle: object, generator: TokenGenerator): void {
+  generators.set(handle, generator);
+}
+
+export const checkGenerator: Check<TokenGenerator> = (handle, name) => {
+  const generator = generators.get(handle as object);
+  if (!generator) throw refuse(name, "a LanguageModel, a VllmGenerator or a LlamaCppGenerator", handle);
+  return generator;
+};
