@@ -6,11 +6,11 @@ import { readGrpoState } from "../grpo/checkpoint.js";
 import type { GrpoEvaluation } from "../grpo/learner.js";
 import { GrpoTrainer } from "../grpo/trainer.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
-import type { DownloadProgress } from "../llm/files/hub.js";
 import { writeAdapter } from "../llm/files/peft.js";
 import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
-import { formatCount, formatNumber, plainText } from "../tracking/format.js";
+import { formatCount, formatNumber } from "../tracking/format.js";
 import type { Config } from "./config.js";
+import { downloadBar } from "./download-bar.js";
 import type { GrpoFlags } from "./grpo-command.js";
 import { openProblem } from "./grpo-problem.js";
 import { digestOf, type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
@@ -20,19 +20,6 @@ import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.
 import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
 
 const defaultSteps = 100;
-
-/** A bar that is redrawn on a terminal, and elsewhere a line for each file. */
-function downloadBar(): (progress: DownloadProgress) => void {
-  let last = "";
-  return ({ file, loadedBytes, totalBytes }) => {
-    const done = loadedBytes >= totalBytes;
-    const bar = "█".repeat(done ? 20 : (20 * loadedBytes) / totalBytes).padEnd(20, "░");
-    const size = `${plainText(file)} (${formatNumber(totalBytes / 1e6)} MB)`;
-    const text = process.stderr.isTTY ? `\r\u001b[K${bar} ${size}${done ? "\n" : ""}` : `Downloading ${size}\n`;
-    if (text !== last) process.stderr.write(text);
-    last = text;
-  };
-}
 
 /** Sorts the options that the command takes by who needs them. */
 function partsOf(options: Config) {

@@ -1,5 +1,7 @@
 import type { Engine } from "../llm/engine.js";
-import { type Completion, generate } from "../llm/generation.js";
+import { NativeGenerator } from "../llm/generation.js";
+import { completeAll } from "../llm/generator.js";
+import type { Completion } from "../llm/model.js";
 import type { RewardScorer } from "../rewards/scorer.js";
 import { deriveSeed } from "../seeds.js";
 import { totalRewards } from "./advantages.js";
@@ -29,10 +31,10 @@ export async function sampleGroups<Row extends PromptRow>(
   signal: AbortSignal,
 ): Promise<Sample[][]> {
   const requests = examples.flatMap(({ example, seed }) =>
-    Array.from({ length: size }, (_, member) => ({ ...example, seed: deriveSeed(seed, member) })),
+    Array.from({ length: size }, (_, member) => ({ ...example, maxTokens, seed: deriveSeed(seed, member) })),
   );
-  const sampling = { maxTokens, temperature, topK, topP, stopStrings, stopTokenIds: engine.facts.stopTokenIds };
-  const completions = await engine.exclusive(signal, () => generate(engine, requests, sampling, signal));
+  const sampling = { temperature, topK, topP, stopStrings, stopTokenIds: engine.facts.stopTokenIds };
+  const completions = await completeAll(new NativeGenerator(engine), requests, sampling, signal);
   const samples = requests.map((request, index) => ({ ...request, ...(completions[index] as Completion) }));
 
   // The ids are copies, since the step trains on the originals.

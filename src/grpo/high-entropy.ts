@@ -1,5 +1,5 @@
+import { at } from "../arrays.js";
 import { selectTokens } from "../kernels/select.js";
-import { at } from "./trace.js";
 
 /**
  * The least of the entropies that reach their linearly interpolated quantile at 1 - `share`. Nothing lies between that

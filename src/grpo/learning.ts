@@ -1,4 +1,6 @@
 // The two ways that a step changes the adapter. Each is a loss on the same passes. Call these in `exclusive`.
+
+import { at } from "../arrays.js";
 import { WhorlError } from "../errors.js";
 import type { Engine } from "../llm/engine.js";
 import { backpropagate, type Scores, scoreSequences } from "../llm/passes.js";
@@ -11,7 +13,7 @@ import { StepLoss } from "./loss.js";
 import type { LossMetrics } from "./metrics.js";
 import type { GrpoSettings } from "./options.js";
 import { statisticsOf, sum } from "./statistics.js";
-import { at, type Trace } from "./trace.js";
+import type { Trace } from "./trace.js";
 
 export interface Lesson {
   engine: Engine;

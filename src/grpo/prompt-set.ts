@@ -1,11 +1,9 @@
 import { createHash } from "node:crypto";
 import { Pacer } from "../abort.js";
-import { isObject } from "../checks.js";
 import { describe, refuse, WhorlError } from "../errors.js";
 import type { ModelFacts } from "../llm/engine.js";
-import { encodePrompt, joinTokens } from "../llm/prompts.js";
+import { asModelSeesIt, encodePrompt, joinTokens } from "../llm/prompts.js";
 import type { Sequence } from "../llm/token-tree.js";
-import type { ChatMessage, Prompt } from "../llm/types.js";
 import { deriveSeed, Stream, shuffled } from "../seeds.js";
 import type { GrpoSettings, PromptRow } from "./options.js";
 
@@ -14,16 +12,6 @@ export interface Example<Row> {
   /** For errors. */
   name: string;
   prompt: Int32Array;
-}
-
-function asModelSeesIt(prompt: Prompt, name: string, { chat, systemPrompt }: GrpoSettings): Prompt {
-  const messages = typeof prompt === "string" && chat ? [{ role: "user", content: prompt }] : prompt;
-  const [first] = Array.isArray(messages) ? messages : [];
-  if (systemPrompt === null) return messages;
-  if (!isObject(first))
-    throw refuse(name, "chat messages, or a string with chat set to true, since there is a systemPrompt", prompt);
-  if (first.role === "system") return messages;
-  return [{ role: "system", content: systemPrompt }, ...(messages as ChatMessage[])];
 }
 
 /** A dataset's usable rows, as the model reads them. */

@@ -25,8 +25,3 @@ export function perToken(values: ArrayLike<number> | undefined, trace: Trace, na
   if (values?.length !== trace.length) throw refuse(`A trace's ${name}`, `${trace.length} numbers`, values, "INTERNAL");
   return values;
 }
-
-/** For indices that are in range by construction. */
-export function at<T>(values: ArrayLike<T>, index: number): T {
-  return values[index] as T;
-}

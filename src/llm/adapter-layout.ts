@@ -1,4 +1,5 @@
 // The addon takes an adapter as one array: A and then B of each adapted map, layer by layer.
+import { concatenate } from "../arrays.js";
 import { linearShape } from "./files/weights.js";
 import { type Architecture, type LinearName, type LoraAdapter, linearNames } from "./types.js";
 
@@ -21,13 +22,10 @@ export function flattenAdapter({ rank, alpha, layers }: LoraAdapter): {
   parameters: Float32Array;
 } {
   const ordered = layers.toSorted((one, other) => mapOf(one.layer, one.linear) - mapOf(other.layer, other.linear));
-  const parts = ordered.flatMap(({ a, b }) => [a, b]);
-  const parameters = new Float32Array(parts.reduce((size, part) => size + part.length, 0));
-  let offset = 0;
-  for (const part of parts) {
-    parameters.set(part, offset);
-    offset += part.length;
-  }
+  const parameters = concatenate(
+    Float32Array,
+    ordered.flatMap(({ a, b }) => [a, b]),
+  );
   return { shape: { rank, alpha, maps: ordered.map(({ layer, linear }) => mapOf(layer, linear)) }, parameters };
 }
 

@@ -1,172 +1,67 @@
-// Continuous batching: sequences join as soon as there is room, and leave as soon as they end.
+import { setImmediate } from "node:timers/promises";
 import { finishJob } from "../native/jobs.js";
 import type { Engine } from "./engine.js";
-import { commonPrefix } from "./prompts.js";
-import { Slots } from "./slots.js";
-import { type StopRule, stopRule } from "./stopping.js";
-import type { FinishReason } from "./types.js";
+import type { Complete, GeneratorInfo, Plan, TextFacts, TokenGenerator } from "./generator.js";
+import { mostRunning, Scheduler, type Scored } from "./scheduler.js";
+import { stopRule } from "./stopping.js";
 
-export interface Completion {
-  /** With the stop token, or the token that completed a stop string. */
-  tokenIds: Int32Array;
-  /** Of each token, at the temperature and over the whole vocabulary, whatever `topK` and `topP` are. */
-  logprobs: Float32Array;
-  /** Of the same distributions, in nats. */
-  entropies: Float32Array;
-  /** Without special tokens, the stop token, or the stop string and what follows it. */
-  text: string;
-  finishReason: FinishReason;
-}
-
-export interface Request {
-  prompt: Int32Array;
-  /** 32 bits. The completion depends on it and on the prompt, and never on the other requests. */
-  seed: number;
-}
-
-export interface Sampling {
-  maxTokens: number;
-  temperature: number;
-  topK: number;
-  topP: number;
-  stopTokenIds: readonly number[];
-  stopStrings: readonly string[];
-}
-
-/** Past this many, a step is as efficient as it gets. */
-const mostRunning = 96;
 const mostRowsPerStep = 768;
 
-class Running {
-  readonly tokens: number[];
-  readonly logprobs: number[] = [];
-  readonly entropies: number[] = [];
+/** Generates with the model in this process. A completion depends on its prompt and seed, and never on other requests. */
+export class NativeGenerator implements TokenGenerator<Scored> {
+  readonly info: GeneratorInfo;
+  readonly facts: TextFacts;
+  readonly #engine: Engine;
 
-  /** `cached` of the tokens have their keys and values in `path`, or will have before they are read. */
-  constructor(
-    readonly index: number,
-    readonly request: Request,
-    readonly path: Int32Array,
-    public cached: number,
-  ) {
-    this.tokens = Array.from(request.prompt);
-  }
-}
-
-class Scheduler {
-  readonly completions: Completion[] = [];
-  running: Running[] = [];
-  readonly #requests: readonly Request[];
-  readonly #maxTokens: number;
-  readonly #slots: Slots;
-  readonly #stop: StopRule;
-  #admitted = 0;
-  /** The prompt that joined last and its slots, which the next may share even if that sequence has ended. */
-  #latest: { prompt: Int32Array; path: Int32Array } = { prompt: new Int32Array(), path: new Int32Array() };
-
-  constructor(requests: readonly Request[], maxTokens: number, capacity: number, stop: StopRule) {
-    this.#requests = requests;
-    this.#maxTokens = maxTokens;
-    this.#slots = new Slots(capacity);
-    this.#stop = stop;
+  constructor(engine: Engine) {
+    this.info = { kind: "native", model: engine.facts.source, logprobs: "afterTemperature", entropies: true };
+    this.facts = engine.facts;
+    this.#engine = engine;
   }
 
-  /** A sequence takes all the slots that it may need, so none ever has to be put back. */
-  admit(): void {
-    while (this.running.length < mostRunning && this.#admitted < this.#requests.length) {
-      const request = this.#requests[this.#admitted] as Request;
-      const { prompt } = request;
-      // Each sequence reads the prompt's last token itself, for the logits that follow it.
-      const shared = commonPrefix(prompt.subarray(0, -1), this.#latest.prompt);
-      this.#remember(prompt.subarray(0, shared), this.#latest.path);
-      const path = this.#slots.extend(this.#latest.path, prompt.length + this.#maxTokens - 1);
-      if (!path) return;
-      this.#remember(prompt.subarray(0, -1), path);
-      this.running.push(new Running(this.#admitted++, request, path, shared));
+  generating<T>(plan: Plan, work: (complete: Complete<Scored>) => Promise<T>): Promise<T> {
+    return this.#engine.exclusive(plan.signal, () => this.#serve(plan, work));
+  }
+
+  async #serve<T>({ sampling, longest, requests, signal }: Plan, work: (complete: Complete<Scored>) => Promise<T>) {
+    const { native } = this.#engine;
+    // The last token is drawn, and never read.
+    const longestPath = Math.max(1, longest - 1);
+    const together = Math.max(1, Math.min(requests, mostRunning));
+    const fitting = this.#engine.tokensWithin(native.bytesPerToken().cached, longestPath);
+    const capacity = Math.min(fitting, Math.max(1, requests) * longestPath);
+    const mostRows = Math.min(mostRowsPerStep, capacity);
+    native.beginGeneration(capacity, mostRows, together * longestPath, together);
+
+    const scheduler = new Scheduler(capacity, stopRule(sampling, this.facts.tokenizer));
+    let [ended, wake] = [false, () => {}];
+    const result = work((request) => {
+      wake();
+      return new Promise((resolve, reject) => scheduler.add({ request, resolve, reject }));
+    });
+    void Promise.allSettled([result]).then(() => {
+      ended = true;
+      wake();
+    });
+
+    try {
+      while (!ended) {
+        if (scheduler.idle) {
+          await new Promise<void>((resolve) => {
+            wake = resolve;
+          });
+          continue;
+        }
+        const step = scheduler.plan(mostRows);
+        const seeds = Int32Array.from(step.drawing, ({ order }) => order.request.seed);
+        const drawn = await finishJob(native.extend(step.batch, { ...sampling, rows: step.rows, seeds }), signal);
+        // Whatever follows from a finished sequence is asked for before its place is given away.
+        if (scheduler.append(step, drawn)) await setImmediate();
+      }
+    } catch (error) {
+      scheduler.rejectAll(error);
+      throw error;
     }
+    return result;
   }
-
-  #remember(prompt: Int32Array, path: Int32Array): void {
-    const kept = this.#slots.extend(path.subarray(0, prompt.length), prompt.length) as Int32Array;
-    this.#slots.release(this.#latest.path);
-    this.#latest = { prompt, path: kept };
-  }
-
-  /** Strictly in the order of joining, so that a shared slot is filled no later than it is read. */
-  nextBatch(mostRows: number) {
-    const [tokens, spanRows, drawRows]: [number[], number[], number[]] = [[], [], []];
-    const paths: Int32Array[] = [];
-    const drawing: Running[] = [];
-    for (const sequence of this.running) {
-      const rows = Math.min(sequence.tokens.length - sequence.cached, mostRows - tokens.length);
-      if (rows === 0) break;
-      tokens.push(...sequence.tokens.slice(sequence.cached, sequence.cached + rows));
-      sequence.cached += rows;
-      spanRows.push(rows);
-      paths.push(sequence.path.subarray(0, sequence.cached));
-      if (sequence.cached < sequence.tokens.length) break;
-      drawRows.push(tokens.length - 1);
-      drawing.push(sequence);
-    }
-    const joined = new Int32Array(paths.reduce((size, path) => size + path.length, 0));
-    let offset = 0;
-    for (const path of paths) {
-      joined.set(path, offset);
-      offset += path.length;
-    }
-    const pathLengths = Int32Array.from(paths, (path) => path.length);
-    const batch = { tokens: Int32Array.from(tokens), spanRows: Int32Array.from(spanRows), pathLengths, paths: joined };
-    return { batch, rows: Int32Array.from(drawRows), drawing };
-  }
-
-  append(sequence: Running, token: number, logprob: number, entropy: number): void {
-    const { tokens, logprobs, entropies } = sequence;
-    tokens.push(token);
-    logprobs.push(logprob);
-    entropies.push(entropy);
-    const stopped = this.#stop.hasStopped(tokens, logprobs.length);
-    if (!stopped && logprobs.length < this.#maxTokens) return;
-
-    const tokenIds = Int32Array.from(tokens.slice(-logprobs.length));
-    this.completions[sequence.index] = {
-      tokenIds,
-      logprobs: Float32Array.from(logprobs),
-      entropies: Float32Array.from(entropies),
-      text: this.#stop.textOf(tokenIds),
-      finishReason: stopped ? "stop" : "length",
-    };
-    this.#slots.release(sequence.path);
-    this.running = this.running.filter((other) => other !== sequence);
-  }
-}
-
-/** Call it in `exclusive`. Neighbouring requests share the cache of whatever their prompts begin with. */
-export async function generate(
-  engine: Engine,
-  requests: readonly Request[],
-  sampling: Sampling,
-  signal: AbortSignal | undefined,
-): Promise<Completion[]> {
-  if (requests.length === 0) return [];
-  const { native } = engine;
-  const { maxTokens, temperature, topK, topP } = sampling;
-  const longest = requests.reduce((most, { prompt }) => Math.max(most, prompt.length), 0) + maxTokens - 1;
-  const together = Math.min(requests.length, mostRunning);
-  const capacity = Math.min(engine.tokensWithin(native.bytesPerToken().cached, longest), together * longest);
-  const mostRows = Math.min(mostRowsPerStep, capacity);
-  native.beginGeneration(capacity, mostRows, together * longest, together);
-
-  const scheduler = new Scheduler(requests, maxTokens, capacity, stopRule(sampling, engine.facts.tokenizer));
-  for (scheduler.admit(); scheduler.running.length > 0; scheduler.admit()) {
-    const { batch, rows, drawing } = scheduler.nextBatch(mostRows);
-    const seeds = Int32Array.from(drawing, ({ request }) => request.seed);
-    const { tokens, logprobs, entropies } = await finishJob(
-      native.extend(batch, { rows, seeds, temperature, topK, topP }),
-      signal,
-    );
-    for (const [draw, sequence] of drawing.entries()) {
-      scheduler.append(sequence, tokens[draw] as number, logprobs[draw] as number, entropies[draw] as number);
-    }
-  }
-  return scheduler.completions;
 }

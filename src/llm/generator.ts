@@ -2,6 +2,7 @@
 import type { Check } from "../checks.js";
 import { refuse } from "../errors.js";
 import type { Tokenizer } from "./files/tokenizer.js";
+import { stopRule } from "./stopping.js";
 import type { Architecture, FinishReason, LoraAdapter } from "./types.js";
 
 /** All that it takes to go between a model's text and its token ids. */
@@ -62,16 +63,31 @@ export interface Plan {
 
 export type Complete<Result = Generated> = (request: Request) => Promise<Result>;
 
-export interface TokenGenerator {
+export interface TokenGenerator<Result extends Generated = Generated> {
   readonly info: GeneratorInfo;
   readonly facts: TextFacts;
   /**
    * Requests that are under way together run together, and a prompt that continues an earlier request reuses its cache.
    * The first failure fails them all. The native model does nothing else meanwhile, so `work` must not wait for users' code.
    */
-  generating<T>(plan: Plan, work: (complete: Complete) => Promise<T>): Promise<T>;
+  generating<T>(plan: Plan, work: (complete: Complete<Result>) => Promise<T>): Promise<T>;
   /** For servers that can take one: what is generated from now on comes from this adapter. */
   useAdapter?(adapter: LoraAdapter, architecture: Architecture, signal: AbortSignal | undefined): Promise<void>;
+}
+
+/** Each request's completion, with its text. */
+export function completeAll<Result extends Generated>(
+  generator: TokenGenerator<Result>,
+  requests: readonly Request[],
+  sampling: Sampling,
+  signal: AbortSignal | undefined,
+): Promise<(Result & { text: string })[]> {
+  const longest = requests.reduce((most, { prompt, maxTokens }) => Math.max(most, prompt.length + maxTokens), 0);
+  const { textOf } = stopRule(sampling, generator.facts.tokenizer);
+  const withText = (result: Result) => ({ ...result, text: textOf(result.tokenIds) });
+  return generator.generating({ sampling, longest, requests: requests.length, signal }, (complete) =>
+    Promise.all(requests.map((request) => complete(request).then(withText))),
+  );
 }
 
 const generators = new WeakMap<object, TokenGenerator>();

@@ -31,12 +31,13 @@ import { writeMergedModel } from "./files/merge.js";
 import { readAdapter, writeAdapter } from "./files/peft.js";
 import { Tokenizer } from "./files/tokenizer.js";
 import { listWeights } from "./files/weights.js";
-import { type Completion, generate } from "./generation.js";
+import { NativeGenerator } from "./generation.js";
+import { completeAll, registerGenerator } from "./generator.js";
 import { loadWeights } from "./load-weights.js";
 import { scoreSequences } from "./passes.js";
 import { checkTokenIds, encodePrompt } from "./prompts.js";
 import { checkStopStrings } from "./stopping.js";
-import type { Prompt, TokenIds } from "./types.js";
+import type { FinishReason, Prompt, TokenIds } from "./types.js";
 
 export const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -77,6 +78,18 @@ export interface GenerateOptions {
   signal?: AbortSignal;
 }
 
+export interface Completion {
+  /** With the stop token, or the token that completed a stop string. */
+  tokenIds: Int32Array;
+  /** Of each token, at the temperature and over the whole vocabulary, whatever `topK` and `topP` are. */
+  logprobs: Float32Array;
+  /** Of the same distributions, in nats. */
+  entropies: Float32Array;
+  /** Without special tokens, the stop token, or the stop string and what follows it. */
+  text: string;
+  finishReason: FinishReason;
+}
+
 const loadChecks = {
   device: checkDevice,
   threads: chooseThreads,
@@ -114,10 +127,13 @@ export class LanguageModel {
   /** Why, for people to read. */
   readonly deviceReason: string;
   readonly #engine: Engine;
+  readonly #generator: NativeGenerator;
 
   private constructor(engine: Engine, choice: DeviceChoice) {
     if (!(engine instanceof Engine)) throw new WhorlError("INVALID_ARGUMENT", "Use LanguageModel.load to make a model");
     this.#engine = engine;
+    this.#generator = new NativeGenerator(engine);
+    registerGenerator(this, this.#generator);
     this.device = choice.device;
     this.deviceReason = choice.reason;
   }
@@ -196,9 +212,8 @@ export class LanguageModel {
 
   /** For each prompt, its completions. */
   async generate(options: GenerateOptions): Promise<Completion[][]> {
-    const engine = this.#engine;
-    const { facts } = engine;
-    const { prompts, samples, seed, signal, ...sampling } = checkOptions(options, {
+    const { facts } = this.#engine;
+    const { prompts, samples, maxTokens, seed, signal, ...sampling } = checkOptions(options, {
       prompts: listOf((prompt, name) => encodePrompt(prompt, name, facts), mostCompletions),
       samples: withDefault(1, integer(1, mostCompletions)),
       maxTokens: withDefault(256, integer(1, 2 ** 20)),
@@ -213,13 +228,17 @@ export class LanguageModel {
     integer(0, mostCompletions)(prompts.length * samples, "The number of prompts times samples");
     const { positions } = facts.architecture;
     const requests = prompts.flatMap((prompt, index) => {
-      if (prompt.length + sampling.maxTokens > positions) {
-        const problem = `prompts[${index}] has ${prompt.length} tokens and maxTokens is ${sampling.maxTokens}`;
+      if (prompt.length + maxTokens > positions) {
+        const problem = `prompts[${index}] has ${prompt.length} tokens and maxTokens is ${maxTokens}`;
         throw new WhorlError("INVALID_ARGUMENT", `${problem}, which together pass the model's limit of ${positions}`);
       }
-      return Array.from({ length: samples }, (_, sample) => ({ prompt, seed: deriveSeed(seed, index, sample) }));
+      return Array.from({ length: samples }, (_, sample) => ({
+        prompt,
+        maxTokens,
+        seed: deriveSeed(seed, index, sample),
+      }));
     });
-    const completions = await engine.exclusive(signal, () => generate(engine, requests, sampling, signal));
+    const completions = await completeAll(this.#generator, requests, sampling, signal);
     return prompts.map((_, index) => completions.slice(index * samples, (index + 1) * samples));
   }
 

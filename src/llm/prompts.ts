@@ -1,8 +1,9 @@
 import { isInt32Array } from "node:util/types";
+import { concatenate } from "../arrays.js";
 import { isObject } from "../checks.js";
 import { refuse } from "../errors.js";
 import type { TextFacts } from "./generator.js";
-import type { ChatMessage } from "./types.js";
+import type { ChatMessage, Prompt } from "./types.js";
 
 /** A copy, with every id in the model's vocabulary. */
 export function checkTokenIds(value: unknown, name: string, { architecture: { vocab } }: TextFacts): Int32Array {
@@ -20,6 +21,21 @@ function checkMessages(messages: unknown[], name: string): ChatMessage[] {
     }
     throw refuse(`${name}[${index}]`, "a message whose role and content are strings", message);
   });
+}
+
+/** With `chat`, a string is a user's message. The system prompt goes before a conversation that has none. */
+export function asModelSeesIt(
+  prompt: Prompt,
+  name: string,
+  { chat, systemPrompt }: { chat: boolean; systemPrompt: string | null },
+): Prompt {
+  const messages = typeof prompt === "string" && chat ? [{ role: "user", content: prompt }] : prompt;
+  const [first] = Array.isArray(messages) ? messages : [];
+  if (systemPrompt === null) return messages;
+  if (!isObject(first))
+    throw refuse(name, "chat messages, or a string with chat set to true, since there is a systemPrompt", prompt);
+  if (first.role === "system") return messages;
+  return [{ role: "system", content: systemPrompt }, ...(messages as ChatMessage[])];
 }
 
 export function encodePrompt(prompt: unknown, name: string, facts: TextFacts): Int32Array {
@@ -40,8 +56,5 @@ export function commonPrefix(one: Int32Array, other: Int32Array): number {
 }
 
 export function joinTokens(first: Int32Array, second: ArrayLike<number>): Int32Array {
-  const joined = new Int32Array(first.length + second.length);
-  joined.set(first);
-  joined.set(second, first.length);
-  return joined;
+  return concatenate(Int32Array, [first, second]);
 }

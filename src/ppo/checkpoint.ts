@@ -1,4 +1,5 @@
 // What a PPO checkpoint holds. docs/checkpoints.md describes it for other readers.
+import { concatenate } from "../arrays.js";
 import { type Check, checkOptions, integer, isObject, nullable, object, oneOf } from "../checks.js";
 import { type BuiltinId, builtinIds } from "../envs/builtin.js";
 import { checkSpace, type Space, type Spaces } from "../envs/spaces.js";
@@ -98,13 +99,7 @@ function fromCheckpoint({ run: stored, tensors }: Checkpoint): PpoState {
   const shapes = [...parameterShapes(modelSpec(run, run.settings))];
   for (const [name, prefix] of perParameter) {
     const parts = shapes.map(([tensor, shape]) => take(prefix + tensor, Float32Array, shape));
-    const joined = new Float32Array(parts.reduce((size, part) => size + part.length, 0));
-    let offset = 0;
-    for (const part of parts) {
-      joined.set(part, offset);
-      offset += part.length;
-    }
-    arrays.set(name, joined);
+    arrays.set(name, concatenate(Float32Array, parts));
   }
   const saved = tensors.has("host.saved") ? new TextDecoder().decode(take("host.saved", Uint8Array)) : undefined;
   const host = run.env === null ? { resets: take("host.resets", Float64Array), saved } : undefined;

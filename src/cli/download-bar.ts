@@ -1,0 +1,15 @@
+import type { DownloadProgress } from "../llm/files/hub.js";
+import { formatNumber, plainText } from "../tracking/format.js";
+
+/** A bar that is redrawn on a terminal, and elsewhere a line for each file. */
+export function downloadBar(): (progress: DownloadProgress) => void {
+  let last = "";
+  return ({ file, loadedBytes, totalBytes }) => {
+    const done = loadedBytes >= totalBytes;
+    const bar = "█".repeat(done ? 20 : (20 * loadedBytes) / totalBytes).padEnd(20, "░");
+    const size = `${plainText(file)} (${formatNumber(totalBytes / 1e6)} MB)`;
+    const text = process.stderr.isTTY ? `\r\u001b[K${bar} ${size}${done ? "\n" : ""}` : `Downloading ${size}\n`;
+    if (text !== last) process.stderr.write(text);
+    last = text;
+  };
+}
