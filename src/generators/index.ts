@@ -1,1 +1,2 @@
-export {};
+export { LlamaCppGenerator, type LlamaCppOptions } from "./llama-cpp.js";
+export { VllmGenerator, type VllmOptions } from "./vllm.js";

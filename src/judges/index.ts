@@ -1,1 +1,3 @@
-export {};
+export { type LlmExtractorOptions, llmExtractor } from "./extractor.js";
+export { type LlmJudgeOptions, llmJudge } from "./judge.js";
+export { type RewardModelOptions, rewardModel } from "./reward-model.js";

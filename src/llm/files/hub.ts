@@ -41,12 +41,61 @@ async function isComplete(snapshot: string): Promise<boolean> {
   return haveAll(["config.json", "tokenizer.json", ...(sharded ? await readShardNames(snapshot) : [weightsFile])]);
 }
 
-async function findCached(cache: CachedRepository, revision: string): Promise<string | undefined> {
+async function hasTokenizer(snapshot: string): Promise<boolean> {
+  return (await exists(join(snapshot, "config.json"))) && exists(join(snapshot, "tokenizer.json"));
+}
+
+/** A commit that is being downloaded. */
+interface Download {
+  id: string;
+  /** What the hub has. */
+  files: string[];
+  snapshot: string;
+  obtain(...names: string[]): Promise<void>;
+  /** Notes which of these the hub lacks. */
+  markAbsent(names: string[]): Promise<void>;
+}
+
+/** The part of a repository that a caller needs. */
+interface Part {
+  isIn(snapshot: string): Promise<boolean>;
+  download(download: Download): Promise<void>;
+}
+
+const settingsAmong = (files: string[]) =>
+  descriptionFiles.filter((name) => name !== "tokenizer.json" && files.includes(name));
+
+const wholeModel: Part = {
+  isIn: isComplete,
+  async download({ id, files, snapshot, obtain, markAbsent }) {
+    if (isAdapter(files)) return obtain(adapterConfigFile, adapterWeightsFile);
+    if (!holdsWeights(files)) throw noWeights(id, files);
+    // The weights come last: a model that we refuse costs little, and a snapshot that has them lacks nothing.
+    await obtain("config.json", ...settingsAmong(files));
+    await readModelConfig(snapshot);
+    if (!files.includes("tokenizer.json")) throw unsupported(id, "it has no tokenizer.json");
+    const sharded = !files.includes(weightsFile);
+    await obtain("tokenizer.json", sharded ? indexFile : weightsFile);
+    if (sharded) await obtain(...(await readShardNames(snapshot)));
+    await markAbsent([...descriptionFiles, weightsFile]);
+  },
+};
+
+const tokenizerAlone: Part = {
+  isIn: hasTokenizer,
+  async download({ files, obtain, markAbsent }) {
+    await obtain("config.json", ...settingsAmong(files), "tokenizer.json");
+    await markAbsent(descriptionFiles);
+  },
+};
+
+async function findCached(part: Part, cache: CachedRepository, revision: string): Promise<string | undefined> {
   const commit = await cache.commitOf(revision);
-  return commit && (await isComplete(cache.snapshot(commit))) ? cache.snapshot(commit) : undefined;
+  return commit && (await part.isIn(cache.snapshot(commit))) ? cache.snapshot(commit) : undefined;
 }
 
 async function download(
+  part: Part,
   id: string,
   revision: string,
   client: HubClient,
@@ -66,33 +115,19 @@ async function download(
       await cache.addToSnapshot(commit, name, file.etag);
     }
   };
-
-  if (isAdapter(files)) {
-    await obtain(adapterConfigFile, adapterWeightsFile);
-  } else {
-    if (!holdsWeights(files)) throw noWeights(id, files);
-    // The weights come last: a model that we refuse costs little, and a snapshot that has them lacks nothing.
-    await obtain(
-      "config.json",
-      ...descriptionFiles.filter((name) => name !== "tokenizer.json" && files.includes(name)),
-    );
-    await readModelConfig(snapshot);
-    if (!files.includes("tokenizer.json")) throw unsupported(id, "it has no tokenizer.json");
-    const sharded = !files.includes(weightsFile);
-    await obtain("tokenizer.json", sharded ? indexFile : weightsFile);
-    if (sharded) await obtain(...(await readShardNames(snapshot)));
-    await cache.markAbsent(
+  const markAbsent = (names: string[]) =>
+    cache.markAbsent(
       commit,
-      [...descriptionFiles, weightsFile].filter((name) => !files.includes(name)),
+      names.filter((name) => !files.includes(name)),
     );
-  }
-  // Only now, so that the revision cached before stays usable if this one fails half-way.
-  await cache.setCommit(revision, commit);
+
+  await part.download({ id, files, snapshot, obtain, markAbsent });
+  // Only now, so that the revision cached before stays usable if this one fails half-way, or comes without weights.
+  if (part === wholeModel || !(await findCached(wholeModel, cache, revision))) await cache.setCommit(revision, commit);
   return snapshot;
 }
 
-/** The hub may also hold a PEFT adapter under the id, in which case the folder is the adapter's. */
-export async function findModelFolder(folderOrId: string, options: HubOptions = {}): Promise<string> {
+async function findFolder(part: Part, folderOrId: string, options: HubOptions): Promise<string> {
   const id = filePath(folderOrId, "the model");
   const revision = revisionName(options.revision ?? "main", "revision");
   throwIfAborted(options.signal);
@@ -104,18 +139,28 @@ export async function findModelFolder(folderOrId: string, options: HubOptions = 
 
   const settings = await readHubSettings();
   const cache = new CachedRepository(settings.cache, id);
-  const cached = await findCached(cache, revision);
+  const cached = await findCached(part, cache, revision);
   if (cached && (settings.offline || isCommit(revision))) return cached;
   if (settings.offline) {
     const message = `${describe(id)} is not a folder, the cache at ${settings.cache} has no complete copy of its revision ${describe(revision)}, and HF_HUB_OFFLINE forbids a download`;
     throw new WhorlError("IO_FAILED", message);
   }
   try {
-    return await download(id, revision, new HubClient(settings, id, options.signal), cache, options);
+    return await download(part, id, revision, new HubClient(settings, id, options.signal), cache, options);
   } catch (error) {
     // Like Python, use the copy at hand whenever the hub cannot or will not answer.
     const unavailable = error instanceof WhorlError && ["IO_FAILED", "INVALID_ARGUMENT"].includes(error.code);
     if (cached && unavailable) return cached;
     throw error;
   }
+}
+
+/** The hub may also hold a PEFT adapter under the id, in which case the folder is the adapter's. */
+export function findModelFolder(folderOrId: string, options: HubOptions = {}): Promise<string> {
+  return findFolder(wholeModel, folderOrId, options);
+}
+
+/** A folder with the tokenizer and config.json of a model of any architecture. No weights are downloaded. */
+export function findTokenizerFolder(folderOrId: string, options: HubOptions = {}): Promise<string> {
+  return findFolder(tokenizerAlone, folderOrId, options);
 }

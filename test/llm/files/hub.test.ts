@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, utimesSync
 import type { ServerResponse } from "node:http";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { findModelFolder } from "../../../src/llm/files/hub.js";
+import { findModelFolder, findTokenizerFolder } from "../../../src/llm/files/hub.js";
 import { writeAdapter } from "../../../src/llm/files/peft.js";
 import { expectError, scratchFolder } from "../../support/helpers.js";
 import type { TinyModelOptions } from "../../support/tiny-model.js";
@@ -265,4 +265,26 @@ test("an abort leaves nothing either, and a later download clears what a killed 
 test("downloads of one model at the same time all succeed", async () => {
   const { hub } = await setUp();
   for (const folder of await Promise.all([1, 2, 3].map(() => findModelFolder(hub.id, {})))) expectWeights(folder, hub);
+});
+
+test("a tokenizer comes without weights, for any architecture, and is then found offline", async () => {
+  const { folder, hub } = await setUp();
+  editJson(folder, "config.json", { model_type: "mamba" });
+  hub.publish(folder);
+  const snapshot = await findTokenizerFolder(hub.id);
+  const wanted = ["config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json"];
+  expect(hub.downloads).toEqual(wanted);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect(await findTokenizerFolder(hub.id)).toBe(snapshot);
+  await expectError(() => findModelFolder(hub.id), "IO_FAILED", /no complete copy/);
+});
+
+test("a newer revision's tokenizer leaves the whole model that was cached usable offline", async () => {
+  const { folder, hub } = await setUp();
+  const whole = await findModelFolder(hub.id);
+  editJson(folder, "config.json", { use_cache: false });
+  hub.publish(folder);
+  expect(await findTokenizerFolder(hub.id)).not.toBe(whole);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect(await findModelFolder(hub.id)).toBe(whole);
 });

@@ -1,0 +1,121 @@
+import { throwIfAborted } from "../abort.js";
+import { isObject } from "../checks.js";
+import { messageOf, WhorlError } from "../errors.js";
+import { plainText } from "../tracking/format.js";
+import { exchange, longestReply, type Reply } from "./exchange.js";
+import type { ServerSettings } from "./options.js";
+import type { Server } from "./server.js";
+
+interface FailureDetails {
+  /** Whether another try, or another server, may do better. */
+  transient?: boolean;
+  status?: number;
+  retryAfterMs?: number;
+}
+
+export class ServerFailure extends WhorlError {
+  constructor(
+    message: string,
+    readonly details: FailureDetails = {},
+  ) {
+    super("SERVER_FAILED", message);
+  }
+}
+
+export const isTransient = (error: unknown): error is ServerFailure =>
+  error instanceof ServerFailure && error.details.transient === true;
+
+/** What lies at this path in parsed JSON, if anything does. */
+export function dig(value: unknown, ...path: (string | number)[]): unknown {
+  return path.reduce((found: unknown, step) => {
+    if (typeof step === "number") return Array.isArray(found) ? found.at(step) : undefined;
+    return isObject(found) ? found[step] : undefined;
+  }, value);
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The header holds seconds or a date. */
+function waitOf(retryAfter = ""): number {
+  return (/^[\d.]+$/.test(retryAfter) ? 1000 * Number(retryAfter) : Date.parse(retryAfter) - Date.now()) || 0;
+}
+
+const longestQuote = 400;
+/** A GET only asks what a server is, which takes no work. */
+const longestGetSeconds = 30;
+
+/** A task's turn on one server. */
+export class Link {
+  readonly #settings: ServerSettings;
+
+  constructor(
+    readonly server: Server,
+    readonly signal: AbortSignal | undefined,
+    settings: ServerSettings,
+  ) {
+    this.#settings = settings;
+  }
+
+  /** Posts the body as JSON, or gets the path if there is none. Returns the text of a successful reply. */
+  async send(path: string, body?: unknown): Promise<string> {
+    const { status, retryAfter, text } = await this.#exchange(path, body);
+    if (text === undefined) throw this.failure(`answered ${path} with more than ${longestReply} bytes`);
+    if (status >= 200 && status < 300) return text;
+    const transient = status === 408 || status === 429 || (status >= 500 && status !== 501);
+    const details = { status, transient, retryAfterMs: waitOf(retryAfter) };
+    const problem = `answered ${path} with HTTP ${status}`;
+    // Some servers show a part of the key that they refuse.
+    if (status === 401) throw this.failure(`${problem}. Check apiKey`, details);
+    const reply = parseJson(text);
+    const reason = dig(reply, "error", "message") ?? dig(reply, "message") ?? reply ?? text;
+    throw this.failure(reason === "" ? problem : `${problem}: ${this.quote(reason)}`, details);
+  }
+
+  async json(path: string, body?: unknown): Promise<unknown> {
+    const text = await this.send(path, body);
+    const reply = parseJson(text);
+    if (reply === undefined) throw this.failure(`answered ${path} with what is not JSON: ${this.quote(text)}`);
+    return reply;
+  }
+
+  /** The problem follows the server's name. Whatever it holds of a reply must have gone through `quote`. */
+  failure(problem: string, details?: FailureDetails): ServerFailure {
+    return new ServerFailure(`${this.server.name} ${problem}`, details);
+  }
+
+  /** A server's words, fit for an error: short, on one line, and without the key. */
+  quote(said: unknown): string {
+    const { apiKey } = this.#settings;
+    let text = typeof said === "string" ? said : String(JSON.stringify(said));
+    if (apiKey) text = text.replaceAll(JSON.stringify(apiKey).slice(1, -1), apiKey).replaceAll(apiKey, "[apiKey]");
+    const line = plainText(text.slice(0, longestQuote).replace(/\s+/g, " ").trim());
+    return text.length > longestQuote ? `${line}...` : line;
+  }
+
+  async #exchange(path: string, body: unknown): Promise<Reply> {
+    const { apiKey } = this.#settings;
+    const timeoutSeconds = Math.min(this.#settings.timeoutSeconds, body === undefined ? longestGetSeconds : Infinity);
+    const { server, signal } = this;
+    const headers = {
+      "user-agent": "whorl",
+      ...(body !== undefined && { "content-type": "application/json" }),
+      ...(apiKey && { authorization: `Bearer ${apiKey}` }),
+    };
+    const outgoing = { url: server.urlOf(path), headers, body: JSON.stringify(body), timeoutSeconds, signal };
+    throwIfAborted(signal);
+    try {
+      return await exchange(outgoing);
+    } catch (cause) {
+      throwIfAborted(signal);
+      // A host with several addresses fails with an error that has a code and no message.
+      const reason = messageOf(cause) || dig(cause, "code");
+      throw this.failure(`did not answer ${path}: ${this.quote(reason)}`, { transient: true });
+    }
+  }
+}
