@@ -15,3 +15,10 @@ export const deviceFlag = (meaning = "where to run (default: auto)") =>
   new Option("--device <name>", meaning).choices(devices);
 export const threadsFlag = () =>
   new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
+
+export function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
+  if (ours === undefined || theirs === undefined)
+    throw new InvalidArgumentError("It must have the form prompt=question.");
+  return { ...earlier, [ours]: theirs };
+}

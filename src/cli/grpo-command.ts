@@ -1,5 +1,5 @@
-import { Command, InvalidArgumentError, Option } from "commander";
-import { wholeNumber } from "./flags.js";
+import { Command, Option } from "commander";
+import { addColumn, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface GrpoFlags extends RunFlags {
@@ -11,13 +11,6 @@ export interface GrpoFlags extends RunFlags {
   evalRows?: number;
   column?: Record<string, string>;
   rewards?: string;
-}
-
-function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
-  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
-  if (ours === undefined || theirs === undefined)
-    throw new InvalidArgumentError("It must have the form prompt=question.");
-  return { ...earlier, [ours]: theirs };
 }
 
 export function grpoCommand(): Command {

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkOptions, object, oneOf, optional, satisfying } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
-import type { GrpoEvaluation } from "../grpo/learner.js";
+import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import { writeAtomically } from "../storage/atomic-write.js";
 
 export interface RunRecord {

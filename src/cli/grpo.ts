@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { object } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
-import type { GrpoEvaluation } from "../grpo/learner.js";
+import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import { GrpoTrainer } from "../grpo/trainer.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
 import { writeAdapter } from "../llm/files/peft.js";
@@ -84,7 +84,7 @@ async function scoreBefore({ resources, record, trainer, folder }: Run, signal: 
   const { evalDataset, rewards, rewardWeights } = resources;
   const beforeDigest = digestOf(
     evalDataset,
-    Object.keys(rewards),
+    Object.keys(rewards ?? {}),
     rewardWeights,
     chat,
     systemPrompt,

@@ -1,5 +1,5 @@
 // What a GRPO checkpoint holds. docs/grpo.md describes it for other readers.
-import { type Check, checkOptions, integer, listOf, nullable, number, satisfying } from "../checks.js";
+import { type Check, checkOptions, integer, listOf, nullable, number, satisfying, withDefault } from "../checks.js";
 import { type AdapterShape, parameterCount } from "../llm/adapter-layout.js";
 import { type Architecture, linearNames } from "../llm/types.js";
 import type { StateArray } from "../native/types.js";
@@ -61,7 +61,16 @@ export async function readGrpoState(path: string): Promise<GrpoState> {
         checkOptions(value, { rank: integer(1, 1024), alpha: number(-1e9, 1e9), maps: rising }, name),
       settings: checkSettings,
       progress: (value, name) =>
-        checkOptions(value, { steps: integer(0), prompts: integer(0), tokens: integer(0) }, name),
+        checkOptions(
+          value,
+          {
+            steps: integer(0),
+            prompts: integer(0),
+            tokens: integer(0),
+            envStates: withDefault(null, nullable(listOf(text, 2 ** 20))),
+          },
+          name,
+        ),
     }),
   );
   return { ...stored, arrays: new Map([...tensors].map(([name, { data }]) => [name, data as StateArray])) };

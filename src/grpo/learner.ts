@@ -1,25 +1,35 @@
-import { Pacer } from "../abort.js";
-import { abortSignal, boolean, checkOptions, integer, optional, withDefault } from "../checks.js";
+import { abortSignal, boolean, callable, checkOptions, integer, optional, withDefault } from "../checks.js";
 import { checkRows } from "../data/dataset.js";
+import type { TextEnvFactory } from "../envs/text.js";
 import { refuse } from "../errors.js";
 import type { Engine } from "../llm/engine.js";
-import { checkRewardConcurrency, checkRewardTimeout, RewardScorer } from "../rewards/scorer.js";
+import { NativeGenerator } from "../llm/generation.js";
+import type { TokenGenerator } from "../llm/generator.js";
+import type { LoraAdapter } from "../llm/types.js";
+import { RewardScorer } from "../rewards/scorer.js";
 import { valueAt } from "../schedule.js";
+import { requireRanking } from "../search/grow.js";
 import { deriveSeed, Stream } from "../seeds.js";
-import type { EvaluateOptions, Evaluation, UpdateMetrics } from "../tracking/events.js";
+import type { UpdateMetrics } from "../tracking/events.js";
 import { isTied, shapedRewards, type Totals } from "./advantages.js";
-import { type Sample, sampleGroups } from "./groups.js";
+import { DatasetSource } from "./dataset-source.js";
+import { Datasets } from "./datasets.js";
+import { EnvSource } from "./env-source.js";
+import { type GrpoEvaluation, summarize } from "./evaluation.js";
 import { imitate, type Lesson, reinforce } from "./learning.js";
 import {
   type CompletionMetrics,
   completionMetrics,
+  infoMeans,
   type LossMetrics,
   type RewardMetrics,
   rewardMetrics,
 } from "./metrics.js";
-import type { GrpoResources, GrpoSettings, PromptRow } from "./options.js";
-import { demonstration, PromptSet } from "./prompt-set.js";
-import { statisticsOf, sum } from "./statistics.js";
+import { datasetResources, type GrpoResources, type GrpoSettings, type PromptRow } from "./options.js";
+import { demonstration } from "./prompt-set.js";
+import { checkServers, type GapMetrics, logprobGap } from "./servers.js";
+import { type Group, type Source, samplingOf, writtenTokens } from "./source.js";
+import { sum } from "./statistics.js";
 
 interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy"> {
   readonly learningRate: number;
@@ -29,60 +39,67 @@ interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy
   readonly tokens: number;
 }
 
-/** Those of rewards and completions cover every group that was sampled, replaced ties too. */
-export type GrpoMetrics =
-  | (StepMetrics & LossMetrics & RewardMetrics & CompletionMetrics & { readonly phase: "policy" })
-  | (StepMetrics & { readonly phase: "supervised" });
-
-export type GrpoEvaluateOptions = Omit<EvaluateOptions, "maxEpisodeSteps">;
-
-/** An episode is one held-out prompt, its return the weighted total of its rewards, and its length in tokens. */
-export interface GrpoEvaluation extends Evaluation {
-  /** Each reward function's mean, without its weight; null if it scored nothing. */
-  readonly rewards: Readonly<Record<string, number | null>>;
-  /** The rows of `evalDataset` that are left out, since their prompts are too long. */
-  readonly skipped: number;
+interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, GapMetrics {
+  readonly phase: "policy";
+  /** In this step. A tree's prefixes count once. */
+  readonly generatedTokens: number;
+  /** The mean of each number and boolean in an environment's `info`. */
+  readonly info: Readonly<Record<string, number>>;
 }
+
+/** Those of rewards and completions cover every group that was sampled, replaced ties too. */
+export type GrpoMetrics = (StepMetrics & PolicyMetrics) | (StepMetrics & { readonly phase: "supervised" });
 
 /** Where a run stands between two steps. */
 export interface Progress {
   steps: number;
-  /** Drawn from the dataset so far. */
+  /** Drawn from the dataset or the environment so far. */
   prompts: number;
   tokens: number;
+  /** Of each instance of the environment, as JSON. Null before they have played, or if they cannot be saved. */
+  envStates: string[] | null;
+}
+
+function sourceOf<Row extends PromptRow>(
+  resources: GrpoResources<Row>,
+  datasets: Datasets<Row>,
+  settings: GrpoSettings,
+  { facts }: Engine,
+): Source {
+  const { env, dataset, rewards, rewardWeights, rewardConcurrency = 16, rewardTimeoutSeconds = 60 } = resources;
+  if (env === undefined) {
+    checkRows(dataset, "dataset");
+    const limits = { concurrency: rewardConcurrency, timeoutSeconds: rewardTimeoutSeconds };
+    return new DatasetSource(datasets, new RewardScorer({ rewards, rewardWeights, ...limits }), settings);
+  }
+  const needless = "left out, since an env gives its own prompts and rewards";
+  for (const name of datasetResources) if (resources[name] !== undefined) throw refuse(name, needless, resources[name]);
+  if (dataset !== undefined && settings.supervisedSteps === 0)
+    throw refuse("dataset", `${needless}, unless it is for supervisedSteps`, dataset);
+  if (settings.tree) throw refuse("tree", "left out with an env, whose episodes cannot fork", settings.tree);
+  return new EnvSource(callable<TextEnvFactory>()(env, "env, which makes an instance at each call,"), settings, facts);
 }
 
 /** The state of a run, and the step that advances it whole or not at all. */
 export class Learner<Row extends PromptRow> {
-  progress: Progress = { steps: 0, prompts: 0, tokens: 0 };
+  progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
   readonly engine: Engine;
   readonly settings: GrpoSettings;
-  readonly #scorer: RewardScorer<Row>;
-  readonly #rows: { dataset: readonly Row[]; evalDataset: readonly Row[] | undefined };
-  readonly #sets: { dataset?: PromptSet<Row>; evalDataset?: PromptSet<Row> } = {};
+  readonly datasets: Datasets<Row>;
+  readonly #source: Source;
+  readonly #native: TokenGenerator;
+  readonly #servers: TokenGenerator | undefined;
+  /** The progress that the environment's instances stand at. After a load or a failed step, it is not the run's. */
+  #envAt: Progress | undefined;
 
   constructor(engine: Engine, settings: GrpoSettings, resources: GrpoResources<Row>) {
-    const {
-      dataset,
-      evalDataset,
-      rewards,
-      rewardWeights,
-      rewardConcurrency = 16,
-      rewardTimeoutSeconds = 60,
-    } = resources;
-    const copyOf = (rows: unknown, name: string) => [...checkRows(rows, name)] as unknown as Row[];
     this.engine = engine;
     this.settings = settings;
-    this.#rows = {
-      dataset: copyOf(dataset, "dataset"),
-      evalDataset: evalDataset === undefined ? undefined : copyOf(evalDataset, "evalDataset"),
-    };
-    this.#scorer = new RewardScorer({
-      rewards,
-      rewardWeights,
-      concurrency: checkRewardConcurrency(rewardConcurrency, "rewardConcurrency"),
-      timeoutSeconds: checkRewardTimeout(rewardTimeoutSeconds, "rewardTimeoutSeconds"),
-    });
+    this.datasets = new Datasets(engine, settings, resources, () => this.steps < settings.supervisedSteps);
+    this.#source = sourceOf(resources, this.datasets, settings, engine);
+    this.#native = new NativeGenerator(engine);
+    this.#servers = resources.generator === undefined ? undefined : checkServers(resources.generator, engine);
+    if (settings.tree) requireRanking(settings.tree, (this.#servers ?? this.#native).info);
   }
 
   get steps(): number {
@@ -91,41 +108,6 @@ export class Learner<Row extends PromptRow> {
 
   get updates(): number {
     return this.progress.steps;
-  }
-
-  /** Undefined until training has begun. */
-  get datasetDigest(): string | undefined {
-    return this.#sets.dataset?.digest;
-  }
-
-  get hasEvalDataset(): boolean {
-    return this.#rows.evalDataset !== undefined;
-  }
-
-  async promptSet(name: "dataset" | "evalDataset", signal: AbortSignal | undefined): Promise<PromptSet<Row>> {
-    const rows = this.#rows[name];
-    if (!rows) throw refuse(name, "given to the trainer, for it to evaluate", rows);
-    if (!this.#sets[name]) {
-      const set = await PromptSet.prepare(rows, name, this.engine.facts, this.settings, signal);
-      await this.#checkAhead(set, name === "dataset", signal);
-      this.#sets[name] = set;
-    }
-    return this.#sets[name];
-  }
-
-  /** Fails now for a row that would fail in its turn: it has nothing to imitate, or outgrows the memory budget. */
-  async #checkAhead({ examples }: PromptSet<Row>, trained: boolean, signal: AbortSignal | undefined): Promise<void> {
-    const { engine, settings } = this;
-    const imitated = trained && this.steps < settings.supervisedSteps;
-    const pacer = new Pacer(signal);
-    let longest = 0;
-    for (const example of examples) {
-      if (pacer.due) await pacer.pause();
-      const shown = imitated ? demonstration(example, engine.facts).tokens.length : 0;
-      longest = Math.max(longest, shown, example.prompt.length + settings.maxCompletionLength);
-    }
-    const { cached, layerInputs } = await engine.exclusive(signal, () => engine.native.bytesPerToken());
-    engine.tokensWithin(trained ? Math.max(cached, layerInputs) : cached, longest - 1);
   }
 
   async step(signal: AbortSignal): Promise<GrpoMetrics> {
@@ -138,17 +120,17 @@ export class Learner<Row extends PromptRow> {
     );
     const learningRate = scheduled * Math.min(1, next.steps / (settings.warmupSteps + 1));
     const lesson = { engine, settings, learningRate, signal };
-    const prompts = await this.promptSet("dataset", signal);
     const measured = await (this.steps < settings.supervisedSteps
-      ? this.#supervise(lesson, prompts, next)
-      : this.#explore(lesson, prompts, next));
+      ? this.#supervise(lesson, next)
+      : this.#explore(lesson, next));
     const stepsPerSecond = 1000 / (performance.now() - started);
     return { steps: next.steps, updates: next.steps, stepsPerSecond, tokens: next.tokens, learningRate, ...measured };
   }
 
   /** As many rows as a later step has completions. */
-  async #supervise(lesson: Lesson, prompts: PromptSet<Row>, next: Progress) {
+  async #supervise(lesson: Lesson, next: Progress) {
     const { promptsPerStep, numGenerations, seed } = this.settings;
+    const prompts = await this.datasets.open("dataset", lesson.signal);
     const sequences = Array.from({ length: promptsPerStep * numGenerations }, () =>
       demonstration(prompts.at(next.prompts++, seed), this.engine.facts),
     );
@@ -156,47 +138,73 @@ export class Learner<Row extends PromptRow> {
     return { phase: "supervised" as const, ...(await this.#commit(lesson, next, () => imitate(lesson, sequences))) };
   }
 
-  async #explore(lesson: Lesson, prompts: PromptSet<Row>, next: Progress) {
-    const { promptsPerStep, numGenerations: size, resampleTies, temperature, seed } = this.settings;
-    const sampled: Sample[] = [];
-    let groups: Sample[][] = [];
-    for (let round = 0; groups.length < promptsPerStep; round++) {
-      const examples = Array.from({ length: promptsPerStep - groups.length }, () => {
-        const place = next.prompts++;
-        return { example: prompts.at(place, seed), seed: deriveSeed(seed, Stream.training, place) };
-      });
-      const fresh = await sampleGroups(
-        this.engine,
-        this.#scorer,
-        this.settings,
-        { examples, size, temperature },
-        lesson.signal,
+  async #explore(lesson: Lesson, next: Progress) {
+    const { sampled, kept } = await this.#keepingEnvState(next, lesson.signal, () => this.#sample(next, lesson.signal));
+    const samples = sampled.flatMap((group) => group.samples);
+    next.tokens += sum(samples.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
+    const learn = async () => {
+      const probes = kept.flatMap((group) => group.samples.slice(0, 1));
+      const gap = this.#servers && (await logprobGap(lesson, this.#servers, probes));
+      const learned = await reinforce(
+        lesson,
+        kept.flatMap(({ traces }) => traces),
       );
-      for (const sample of fresh.flat()) sampled.push(sample);
-      groups = groups.concat(fresh.filter((group) => round === resampleTies || !isTied(this.#compared(group))));
-    }
-    next.tokens += sum(sampled.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
+      return { ...learned, logprobGapMean: null, logprobGapMax: null, ...gap };
+    };
     return {
       phase: "policy" as const,
       ...rewardMetrics(
-        this.#scorer.names,
-        sampled.map(({ scores }) => scores),
-        sampled.map(({ total }) => total),
-        size,
-        this.#compared(sampled),
+        this.#source.rewardNames,
+        samples.map(({ scores }) => scores),
+        samples.map(({ total }) => total),
+        sampled.map((group) => this.#compared(group)),
       ),
       ...completionMetrics(
-        sampled.map(({ tokenIds, finishReason }) => ({
-          length: tokenIds.length,
-          truncated: finishReason === "length",
-        })),
+        samples.map((sample) => ({ length: writtenTokens(sample), truncated: sample.finishReason === "length" })),
       ),
-      ...(await this.#commit(lesson, next, () => reinforce(lesson, groups.flat()))),
+      generatedTokens: sum(sampled.map(({ generatedTokens }) => generatedTokens)),
+      info: infoMeans(samples.flatMap(({ infos = [] }) => infos)),
+      ...(await this.#commit(lesson, next, learn)),
     };
   }
 
+  /** Draws groups until the step has enough. */
+  async #sample(next: Progress, signal: AbortSignal): Promise<{ sampled: Group[]; kept: Group[] }> {
+    const { engine, settings } = this;
+    await this.#servers?.useAdapter?.(
+      (await engine.readAdapter(signal)) as LoraAdapter,
+      engine.facts.architecture,
+      signal,
+    );
+    let [sampled, kept]: [Group[], Group[]] = [[], []];
+    for (let round = 0; kept.length < settings.promptsPerStep; round++) {
+      const draws = Array.from({ length: settings.promptsPerStep - kept.length }, () => {
+        const place = next.prompts++;
+        return { place, seed: deriveSeed(settings.seed, Stream.training, place) };
+      });
+      const fresh = await this.#source.sampleGroups(draws, this.#servers ?? this.#native, signal);
+      sampled = sampled.concat(fresh);
+      kept = kept.concat(fresh.filter((group) => round >= settings.resampleTies || !isTied(this.#compared(group))));
+    }
+    return { sampled, kept };
+  }
+
+  /** Starts an environment from the last completed step, and notes in `next` where it ends. */
+  async #keepingEnvState<T>(next: Progress, signal: AbortSignal, play: () => Promise<T>): Promise<T> {
+    const source = this.#source;
+    if (!(source instanceof EnvSource)) return play();
+    const stale = this.#envAt !== this.progress;
+    this.#envAt = undefined;
+    this.progress.envStates ??= await source.saveStates(signal);
+    if (stale && this.progress.envStates) await source.loadStates(this.progress.envStates, signal);
+    const result = await play();
+    next.envStates = await source.saveStates(signal);
+    this.#envAt = next;
+    return result;
+  }
+
   /** What ties are judged on: after RLOO's clamp, but before its KL penalty, which would hide every tie. */
-  #compared(samples: readonly Sample[]): Totals {
+  #compared({ samples }: Group): Totals {
     return shapedRewards(
       samples.map(({ total }) => total),
       [],
@@ -219,39 +227,38 @@ export class Learner<Row extends PromptRow> {
     });
   }
 
+  /** Always with the model itself, since servers hold the adapter of the step before. */
   async evaluate(options: unknown, signal: AbortSignal): Promise<GrpoEvaluation> {
+    const { engine, settings } = this;
     const { episodes, seed, deterministic } = checkOptions(options, {
-      episodes: optional(integer(1)),
-      seed: withDefault(this.settings.seed, integer(0)),
+      episodes: optional(integer(1, 2 ** 20)),
+      seed: withDefault(settings.seed, integer(0)),
       deterministic: withDefault(true, boolean),
       signal: optional(abortSignal),
     });
-    const set = await this.promptSet("evalDataset", signal);
-    const chosen = set.examples.slice(0, episodes);
-    const examples = chosen.map((example, index) => ({ example, seed: deriveSeed(seed, Stream.evaluation, index) }));
-    const plan = { examples, size: 1, temperature: deterministic ? 0 : this.settings.temperature };
-    // A step may end while this waits for the model, so the count is read in the turn just before its own.
-    const [steps, groups] = await Promise.all([
-      this.engine.exclusive(signal, () => this.steps),
-      sampleGroups(this.engine, this.#scorer, this.settings, plan, signal),
-    ]);
-    const samples = groups.flat();
-
-    const returns = samples.flatMap(({ total }) => (total === null ? [] : [total]));
-    const { mean, min, max } = statisticsOf(returns);
-    if (mean === null)
-      throw refuse("The rewards of evalDataset", "numbers for at least one row", null, "REWARD_FAILED");
-    const meanScore = (index: number) => statisticsOf(samples.map(({ scores }) => scores[index] ?? null)).mean;
-    return {
-      steps,
-      episodes: returns.length,
-      meanReturn: mean,
-      stdReturn: Math.sqrt(sum(returns.map((value) => (value - mean) ** 2)) / returns.length),
-      minReturn: min as number,
-      maxReturn: max as number,
-      meanLength: sum(samples.map(({ tokenIds }) => tokenIds.length)) / samples.length,
-      rewards: Object.fromEntries(this.#scorer.names.map((name, index) => [name, meanScore(index)])),
-      skipped: set.skipped,
+    const sampling = { ...samplingOf(settings, engine.facts.stopTokenIds), ...(deterministic && { temperature: 0 }) };
+    const plan = { episodes, sampling, seedOf: (episode: number) => deriveSeed(seed, Stream.evaluation, episode) };
+    // A step may end while this waits for the model, so the count is read when it has it.
+    let steps: number | undefined;
+    const counting: TokenGenerator = {
+      ...this.#native,
+      generating: (sizes, work) =>
+        this.#native.generating(sizes, (complete) => {
+          steps ??= this.steps;
+          return work(complete);
+        }),
     };
+    const { samples, skipped } = await engine.keepingMemory(() => this.#source.sampleHeldOut(plan, counting, signal));
+    return { steps: steps ?? this.steps, ...summarize(samples, this.#source.rewardNames), skipped };
+  }
+
+  /** Whether a checkpoint holds all that a resumed run needs to equal an unbroken one. */
+  get resumesExactly(): boolean {
+    const played = this.#source instanceof EnvSource && this.steps > this.settings.supervisedSteps;
+    return !played || this.progress.envStates !== null;
+  }
+
+  async close(): Promise<void> {
+    if (this.#source instanceof EnvSource) await this.#source.close();
   }
 }

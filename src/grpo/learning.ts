@@ -8,10 +8,10 @@ import { joinTokens } from "../llm/prompts.js";
 import type { Sequence } from "../llm/token-tree.js";
 import { finishJob } from "../native/jobs.js";
 import { advantagesOf } from "./advantages.js";
-import type { Sample } from "./groups.js";
 import { StepLoss } from "./loss.js";
 import type { LossMetrics } from "./metrics.js";
 import type { GrpoSettings } from "./options.js";
+import type { Sample } from "./source.js";
 import { statisticsOf, sum } from "./statistics.js";
 import type { Trace } from "./trace.js";
 
@@ -48,36 +48,42 @@ export async function imitate(lesson: Lesson, sequences: readonly Sequence[]) {
   return { ...totals, gradientNorm: await descend(lesson) };
 }
 
-/** GRPO or RLOO on whole groups. The metrics are means over the iterations. */
+export function sequenceOf({ prompt, tokenIds }: Sample): Sequence {
+  return { tokens: joinTokens(prompt, tokenIds), firstScored: prompt.length };
+}
+
+/** GRPO or RLOO on whole groups, or on trees' traces. The metrics are means over the iterations. */
 export async function reinforce(
   lesson: Lesson,
   samples: readonly Sample[],
 ): Promise<LossMetrics & { gradientNorm: number }> {
   const { engine, settings, signal } = lesson;
   const pass = { temperature: settings.temperature, signal };
-  const sequences = samples.map(({ prompt, tokenIds }) => ({
-    tokens: joinTokens(prompt, tokenIds),
-    firstScored: prompt.length,
-  }));
+  const sequences = samples.map(sequenceOf);
   const references = settings.beta === 0 ? [] : await scoreSequences(engine, sequences, { ...pass, adapted: false });
-  const traces: Trace[] = samples.map(({ tokenIds, finishReason, logprobs }, index) => ({
+  // Only the model's own generation gives entropies. A server's logprobs are never trained on.
+  let first: readonly Scores[] | undefined = samples.every((sample): sample is Sample & Scores => !!sample.entropies)
+    ? samples
+    : undefined;
+  if (settings.algorithm === "rloo" && settings.beta !== 0)
+    first ??= await scoreSequences(engine, sequences, { ...pass, adapted: true });
+  const traces: Trace[] = samples.map(({ tokenIds, finishReason, mask }, index) => ({
     length: tokenIds.length,
     truncated: finishReason === "length",
-    old: logprobs,
+    mask,
+    old: first?.[index]?.logprobs,
     reference: references[index]?.logprobs,
   }));
-  const advantages = advantagesOf(
-    samples.map(({ total }) => total),
-    settings.numGenerations,
-    traces,
-    settings,
-  );
+  const totals = samples.map(({ total }) => total);
+  const advantages = settings.tree
+    ? samples.map((sample) => sample.advantages as Float64Array)
+    : advantagesOf(totals, settings.numGenerations, traces, settings);
 
   const iterations = [];
   for (let iteration = 0; iteration < settings.numIterations; iteration++) {
     const loss = new StepLoss(settings, settings.maxCompletionLength, traces, advantages);
     // Until the weights move, generation's scores are the current ones.
-    let known: readonly Scores[] | undefined = iteration === 0 ? samples : undefined;
+    let known = iteration === 0 ? first : undefined;
     if (loss.needsEntropies) {
       known ??= await scoreSequences(engine, sequences, { ...pass, adapted: true });
       loss.keepHighEntropy(known.map(({ entropies }) => entropies));

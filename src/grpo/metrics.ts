@@ -1,5 +1,6 @@
+import { isObject } from "../checks.js";
 import { isTied, type Totals } from "./advantages.js";
-import { chunksOf, type Statistics, statisticsOf, sum } from "./statistics.js";
+import { type Statistics, statisticsOf, sum } from "./statistics.js";
 import type { Trace } from "./trace.js";
 
 /** What a step's loss measured. Means are over the tokens that the loss counts, and 0 if there are none. */
@@ -83,13 +84,12 @@ export function lossMetrics(tallies: readonly Tally[], kind: { sharesRatio: bool
   };
 }
 
-/** `scores` is indexed [completion][function]. Ties are judged on `shaped`, for which RLOO passes `shapedRewards`. */
+/** `scores` is indexed [completion][function]. Ties are judged on `groups`, for which RLOO passes `shapedRewards`. */
 export function rewardMetrics(
   names: readonly string[],
   scores: readonly (readonly (number | null)[])[],
   totals: Totals,
-  groupSize: number,
-  shaped: Totals = totals,
+  groups: readonly Totals[],
 ): RewardMetrics {
   const { mean, std, min, max } = statisticsOf(totals);
   return {
@@ -97,7 +97,7 @@ export function rewardMetrics(
     rewardStd: std,
     rewardMin: min,
     rewardMax: max,
-    tiedFraction: shareOf(chunksOf(shaped, groupSize), isTied),
+    tiedFraction: shareOf(groups, isTied),
     rewards: Object.fromEntries(
       names.map((name, index) => [name, statisticsOf(scores.map((row) => row[index] ?? null))]),
     ),
@@ -116,4 +116,17 @@ export function completionMetrics(traces: readonly Pick<Trace, "length" | "trunc
     terminatedLengthMax: terminated.max,
     truncatedFraction: shareOf(traces, ({ truncated }) => truncated),
   };
+}
+
+const mostInfoKeys = 256;
+
+/** The mean of each number and boolean, over the `info` objects that have it. */
+export function infoMeans(infos: readonly unknown[]): Record<string, number> {
+  const values = new Map<string, number[]>();
+  for (const [key, value] of infos.filter(isObject).flatMap(Object.entries)) {
+    if (typeof value !== "boolean" && !Number.isFinite(value)) continue;
+    if (!values.has(key) && values.size < mostInfoKeys) values.set(key, []);
+    values.get(key)?.push(Number(value));
+  }
+  return Object.fromEntries([...values].map(([key, numbers]) => [key, sum(numbers) / numbers.length]));
 }

@@ -11,13 +11,17 @@ import {
   satisfying,
   withDefault,
 } from "../checks.js";
-import { refuse } from "../errors.js";
+import type { TextEnvFactory } from "../envs/text.js";
+import { describe, refuse } from "../errors.js";
+import type { VllmGenerator } from "../generators/index.js";
 import { checkTemperature, checkTopK, checkTopP, type LanguageModel } from "../llm/model.js";
 import { checkStopStrings } from "../llm/stopping.js";
 import { type LinearName, linearNames, type Prompt } from "../llm/types.js";
 import type { Reward } from "../rewards/types.js";
 import { type Schedule, scheduled } from "../schedule.js";
+import { mostLeaves } from "../search/options.js";
 import { type LossOptions, type LossSettings, lossChecks, settleLoss } from "./loss-options.js";
+import { checkTree, type TreeOptions, type TreeSettings } from "./tree.js";
 
 export interface LoraOptions {
   /** Default 16. */
@@ -33,7 +37,9 @@ interface RunOptions {
   seed?: number;
   /** Default 4. */
   promptsPerStep?: number;
-  /** Completions of each prompt: a group. Default 8, and 2 for RLOO. */
+  /** Grows each prompt's completions by tree search, and trains on its segments' advantages. Default null: no trees. */
+  tree?: TreeOptions | boolean | null;
+  /** Completions of each prompt: a group. Default 8, and 2 for RLOO. With `tree`, it is the leaves that those have. */
   numGenerations?: number;
   /** Optimiser steps on each step's completions. Default 1. */
   numIterations?: number;
@@ -51,8 +57,10 @@ interface RunOptions {
   maxPromptLength?: number | null;
   /** What becomes of a row whose prompt is too long; it is never cut. Default "error". */
   longPrompts?: "error" | "skip";
-  /** In tokens. Default 256. */
+  /** In tokens. With `env`, of all that follows an episode's first prompt. Default 256. */
   maxCompletionLength?: number;
+  /** With `env`, the most tokens of one turn's reply. Default null: whatever the episode has left. */
+  maxReplyLength?: number | null;
   /** Default 1. */
   temperature?: number;
   /** Default 0: all tokens. */
@@ -80,19 +88,26 @@ interface RunOptions {
 /** The options that decide what is learned. Checkpoints store them. */
 export interface GrpoHyperparameters extends RunOptions, LossOptions {}
 
-export type GrpoSettings = Required<RunOptions> & LossSettings;
+type RunSettings = Omit<Required<RunOptions>, "tree"> & { tree: TreeSettings | null };
+
+export type GrpoSettings = RunSettings & LossSettings;
 
 export interface PromptRow {
   prompt: Prompt;
 }
 
-/** What a checkpoint cannot hold. */
+/** What a checkpoint cannot hold. A trainer needs `dataset` and `rewards`, or else `env`. */
 export interface GrpoResources<Row extends PromptRow> {
   model: LanguageModel;
-  dataset: readonly Row[];
+  /** Servers that generate in place of the model, and get each new adapter. Default: none. */
+  generator?: VllmGenerator;
+  /** Makes an instance of an environment to play. */
+  env?: TextEnvFactory;
+  /** With `env`, it is only for `supervisedSteps`. */
+  dataset?: readonly Row[];
   /** Held-out rows, for `evaluate`. */
   evalDataset?: readonly Row[];
-  rewards: Record<string, Reward<Row>>;
+  rewards?: Record<string, Reward<Row>>;
   /** By the rewards' names. Default: 1 each. */
   rewardWeights?: Record<string, number>;
   /** How many calls of reward functions may be under way at once. Default 16. */
@@ -106,9 +121,8 @@ export interface GrpoOptions<Row extends PromptRow> extends GrpoHyperparameters,
   lora?: LoraOptions;
 }
 
-export const resourceNames = [
-  "model",
-  "dataset",
+/** Those that mean nothing beside an `env`. */
+export const datasetResources = [
   "evalDataset",
   "rewards",
   "rewardWeights",
@@ -116,9 +130,12 @@ export const resourceNames = [
   "rewardTimeoutSeconds",
 ] satisfies (keyof GrpoResources<PromptRow>)[];
 
-const runChecks: Checks<Omit<Required<RunOptions>, "numGenerations"> & Pick<RunOptions, "numGenerations">> = {
+export const resourceNames = ["model", "generator", "env", "dataset", ...datasetResources];
+
+const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "numGenerations">> = {
   seed: withDefault(0, integer(0)),
   promptsPerStep: withDefault(4, integer(1, 2 ** 16)),
+  tree: checkTree,
   numGenerations: optional(integer(2, 2 ** 12)),
   numIterations: withDefault(1, integer(1, 1000)),
   resampleTies: withDefault(0, integer(0, 1000)),
@@ -129,6 +146,7 @@ const runChecks: Checks<Omit<Required<RunOptions>, "numGenerations"> & Pick<RunO
   maxPromptLength: withDefault(null, nullable(integer(1))),
   longPrompts: withDefault("error", oneOf(["error", "skip"])),
   maxCompletionLength: withDefault(256, integer(1, 2 ** 20)),
+  maxReplyLength: withDefault(null, nullable(integer(1))),
   temperature: withDefault(1, checkTemperature),
   topK: checkTopK,
   topP: checkTopP,
@@ -146,16 +164,28 @@ const settingChecks = { ...runChecks, ...lossChecks };
 
 export const settingNames = Object.keys(settingChecks);
 
+/** The loss that TreeRL's authors train with. An option that a tree would override is refused. */
+function withTreeDefaults(given: GrpoHyperparameters, tree: TreeSettings): GrpoHyperparameters {
+  const numGenerations = integer(2, 2 ** 12)(mostLeaves(tree), "The number of a prompt's leaves");
+  const decided = { algorithm: "grpo", scaleRewards: "none", numGenerations } as const;
+  for (const name of Object.keys(decided) as (keyof typeof decided)[]) {
+    if ((given[name] ?? decided[name]) !== decided[name])
+      throw refuse(name, `left out or ${describe(decided[name])}, since tree decides it`, given[name]);
+  }
+  const { lossType = "grpo", epsilon, epsilonHigh = epsilon ?? 0.26 } = given;
+  return { ...given, ...decided, lossType, epsilonHigh };
+}
+
 export function checkSettings(options: unknown): GrpoSettings {
-  const checked = checkOptions<Omit<GrpoSettings, "numGenerations" | keyof LossOptions> & GrpoHyperparameters>(
-    options,
-    settingChecks as never,
-  );
-  const loss = settleLoss(checked);
+  const checked = checkOptions<
+    Omit<GrpoSettings, "numGenerations" | keyof LossOptions> & Omit<GrpoHyperparameters, "tree">
+  >(options, settingChecks as never);
+  const given = checked.tree ? withTreeDefaults(checked, checked.tree) : checked;
+  const loss = settleLoss(given);
   const settings = {
     ...checked,
     ...loss,
-    numGenerations: checked.numGenerations ?? (loss.algorithm === "rloo" ? 2 : 8),
+    numGenerations: given.numGenerations ?? (loss.algorithm === "rloo" ? 2 : 8),
   };
   integer(2, 2 ** 20)(settings.promptsPerStep * settings.numGenerations, "promptsPerStep x numGenerations");
   if (typeof settings.learningRate === "object" && settings.totalSteps === null) {
@@ -174,9 +204,12 @@ const algorithmsOwn = [
   "normalizeAdvantages",
 ] satisfies (keyof LossOptions)[];
 
-/** A checkpoint's settings, changed. Another algorithm starts from its own defaults for the options that only it has. */
+/** A checkpoint's settings, changed. Another algorithm starts from its own defaults for the options that only it has, and so do trees. */
 export function overridden(stored: GrpoSettings, overrides: GrpoHyperparameters): GrpoHyperparameters {
-  const dropped: string[] = (overrides.algorithm ?? stored.algorithm) === stored.algorithm ? [] : algorithmsOwn;
+  const dropped = [
+    ...((overrides.algorithm ?? stored.algorithm) === stored.algorithm ? [] : algorithmsOwn),
+    ...(overrides.tree === undefined || !(overrides.tree || stored.tree) ? [] : ["numGenerations", "scaleRewards"]),
+  ];
   return Object.fromEntries([
     ...Object.entries(stored).filter(([name]) => !dropped.includes(name)),
     ...Object.entries(overrides).filter(([, value]) => value !== undefined),

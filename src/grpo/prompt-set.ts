@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { Pacer } from "../abort.js";
 import { describe, refuse, WhorlError } from "../errors.js";
 import type { ModelFacts } from "../llm/engine.js";
+import type { TextFacts } from "../llm/generator.js";
 import { asModelSeesIt, encodePrompt, joinTokens } from "../llm/prompts.js";
 import type { Sequence } from "../llm/token-tree.js";
 import { deriveSeed, Stream, shuffled } from "../seeds.js";
@@ -12,6 +13,14 @@ export interface Example<Row> {
   /** For errors. */
   name: string;
   prompt: Int32Array;
+}
+
+/** The most tokens of a prompt, and the words that say why. */
+export function promptLimit({ maxPromptLength, maxCompletionLength }: GrpoSettings, { architecture }: TextFacts) {
+  const longest = Math.min(maxPromptLength ?? Infinity, architecture.positions - maxCompletionLength);
+  const limit =
+    longest === maxPromptLength ? "maxPromptLength allows" : "the model's limit and maxCompletionLength allow";
+  return { longest, allows: `${limit} ${Math.max(0, longest)}` };
 }
 
 /** A dataset's usable rows, as the model reads them. */
@@ -32,12 +41,7 @@ export class PromptSet<Row extends PromptRow> {
     signal: AbortSignal | undefined,
   ): Promise<PromptSet<Row>> {
     const set = new PromptSet<Row>();
-    const { positions } = facts.architecture;
-    const longest = Math.min(settings.maxPromptLength ?? positions, positions - settings.maxCompletionLength);
-    const limit =
-      longest === settings.maxPromptLength
-        ? "maxPromptLength allows"
-        : "the model's limit and maxCompletionLength allow";
+    const { longest, allows } = promptLimit(settings, facts);
     const [pacer, digest] = [new Pacer(signal), createHash("sha256")];
     for (const [index, row] of rows.entries()) {
       if (pacer.due) await pacer.pause();
@@ -49,7 +53,7 @@ export class PromptSet<Row extends PromptRow> {
       } else if (settings.longPrompts === "skip") {
         set.skipped++;
       } else {
-        const problem = `${name}.prompt has ${prompt.length} tokens, and ${limit} ${Math.max(0, longest)}`;
+        const problem = `${name}.prompt has ${prompt.length} tokens, and ${allows}`;
         throw new WhorlError(
           "INVALID_DATA",
           `${problem}. Set longPrompts to "skip" to leave such rows out. It begins ${describe(facts.tokenizer.decode(encodePrompt(row.prompt, name, facts).subarray(0, 100)))}`,
@@ -57,10 +61,7 @@ export class PromptSet<Row extends PromptRow> {
       }
     }
     if (set.examples.length === 0) {
-      throw new WhorlError(
-        "INVALID_DATA",
-        `Every prompt of ${setName} is too long: ${limit} ${Math.max(0, longest)} tokens`,
-      );
+      throw new WhorlError("INVALID_DATA", `Every prompt of ${setName} is too long: ${allows} tokens`);
     }
     set.digest = digest.digest("hex");
     return set;

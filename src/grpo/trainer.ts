@@ -7,7 +7,8 @@ import type { TrainingSummary } from "../tracking/events.js";
 import { Lifetime } from "../tracking/lifetime.js";
 import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
 import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
-import { type GrpoEvaluateOptions, type GrpoEvaluation, type GrpoMetrics, Learner } from "./learner.js";
+import type { GrpoEvaluateOptions, GrpoEvaluation } from "./evaluation.js";
+import { type GrpoMetrics, Learner } from "./learner.js";
 import {
   checkLora,
   checkSettings,
@@ -133,7 +134,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     }
   }
 
-  /** Scores one completion of each row of `evalDataset`, or of its first `episodes`. It never changes what training does next. */
+  /** Scores one completion of each row of `evalDataset`, or of its first `episodes`; or plays so many episodes. It never changes what training does next. */
   async evaluate(options: GrpoEvaluateOptions = {}): Promise<GrpoEvaluation> {
     const learner = this.#alive();
     const signal = optional(abortSignal)(object(options, "options").signal, "signal");
@@ -147,9 +148,10 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     await this.#save(path, undefined);
   }
 
-  /** Stops training and frees the optimizer. The model keeps the adapter, and may be given to another trainer. */
+  /** Stops training, frees the optimizer and closes any environment. The model keeps the adapter, and may be given to another trainer. */
   dispose(): void {
-    void this[Symbol.asyncDispose]();
+    // Nobody is left to hear of an environment that fails to close.
+    this[Symbol.asyncDispose]().then(undefined, () => {});
   }
 
   [Symbol.dispose](): void {
@@ -172,6 +174,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       // A disposed model has freed the optimizer with all else.
       if (!(error instanceof WhorlError) || error.code !== "DISPOSED") throw error;
     }
+    await this.#learner.close();
   }
 
   #alive(): Learner<Row> {
@@ -189,17 +192,10 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     this.#earlierDigest = datasetDigest;
   }
 
-  /** The held-out rows too, so that a bad one does not end the run at its first evaluation. */
   async #checkDatasets(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<void> {
     const learner = this.#learner;
-    for (const name of learner.hasEvalDataset ? (["dataset", "evalDataset"] as const) : (["dataset"] as const)) {
-      const { skipped, examples } = await learner.promptSet(name, signal);
-      if (skipped === 0) continue;
-      loop.warn(
-        `${skipped} of ${skipped + examples.length} rows of ${name} are skipped, since their prompts are too long`,
-      );
-    }
-    if (this.#earlierDigest !== null && this.#earlierDigest !== learner.datasetDigest) {
+    for (const warning of await learner.datasets.checkAll(signal)) loop.warn(warning);
+    if (this.#earlierDigest !== null && this.#earlierDigest !== learner.datasets.digest) {
       loop.warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
     }
     this.#earlierDigest = null;
@@ -214,17 +210,17 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
 
   async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
     filePath(path, "path");
-    const { engine, settings, progress, datasetDigest } = this.#alive();
+    const { engine, settings, progress, datasets, resumesExactly } = this.#alive();
     const { native, facts } = engine;
     const checkpoint = toCheckpoint({
       model: { source: facts.source, fingerprint: facts.fingerprint },
-      datasetDigest: this.#earlierDigest ?? datasetDigest ?? null,
+      datasetDigest: this.#earlierDigest ?? datasets.digest ?? null,
       adapter: engine.adapter as AdapterShape,
       settings,
       progress,
       arrays: new Map(native.stateNames().map((name) => [name, native.read(name)])),
     });
     await this.#writer.write(path, grpoFormat, { ...checkpoint, score });
-    return { exactResume: true };
+    return { exactResume: resumesExactly };
   }
 }

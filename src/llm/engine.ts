@@ -25,6 +25,8 @@ export class Engine {
   adapter: AdapterShape | undefined;
   /** The trainer that has the adapter's optimizer. */
   owner: object | undefined;
+  /** What the last turn left in the native memory for the next, which alone may use it. */
+  leftover: object | undefined;
   #last: Promise<unknown> = Promise.resolve();
   #holders = 0;
   #turns = 0;
@@ -50,12 +52,15 @@ export class Engine {
     try {
       return await work();
     } finally {
-      if (--this.#holders === 0 && !this.#disposed) this.native.releaseMemory();
+      if (--this.#holders === 0 && !this.#disposed) {
+        this.leftover = undefined;
+        this.native.releaseMemory();
+      }
     }
   }
 
   /** Runs the work once all that was asked for earlier has ended. Nothing else uses the model meanwhile. */
-  exclusive<T>(signal: AbortSignal | undefined, work: () => Promise<T> | T): Promise<T> {
+  exclusive<T>(signal: AbortSignal | undefined, work: (leftover: unknown) => Promise<T> | T): Promise<T> {
     const earlier = this.#last;
     const turn = this.keepingMemory(async () => {
       this.#turns++;
@@ -63,7 +68,9 @@ export class Engine {
         await unlessAborted(earlier, signal);
         throwIfAborted(signal);
         this.requireAlive();
-        return await work();
+        const { leftover } = this;
+        this.leftover = undefined;
+        return await work(leftover);
       } finally {
         this.#turns--;
       }
@@ -79,6 +86,7 @@ export class Engine {
     for (const map of shape.maps) adapted[map] = 1;
     this.native.setAdapter(shape.rank, shape.alpha / shape.rank, adapted, parameters, seed);
     this.adapter = shape;
+    this.leftover = undefined;
   }
 
   readAdapter(signal?: AbortSignal): Promise<LoraAdapter | undefined> {

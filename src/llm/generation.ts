@@ -7,6 +7,12 @@ import { stopRule } from "./stopping.js";
 
 const mostRowsPerStep = 768;
 
+interface Session {
+  plan: Plan;
+  mostRows: number;
+  scheduler: Scheduler;
+}
+
 /** Generates with the model in this process. A completion depends on its prompt and seed, and never on other requests. */
 export class NativeGenerator implements TokenGenerator<Scored> {
   readonly info: GeneratorInfo;
@@ -20,20 +26,28 @@ export class NativeGenerator implements TokenGenerator<Scored> {
   }
 
   generating<T>(plan: Plan, work: (complete: Complete<Scored>) => Promise<T>): Promise<T> {
-    return this.#engine.exclusive(plan.signal, () => this.#serve(plan, work));
+    return this.#engine.exclusive(plan.signal, async (leftover) => {
+      const session = (leftover as Session | undefined)?.plan === plan ? (leftover as Session) : this.#begin(plan);
+      const result = await this.#serve(session, work);
+      if (session.scheduler.idle) this.#engine.leftover = session;
+      return result;
+    });
   }
 
-  async #serve<T>({ sampling, longest, requests, signal }: Plan, work: (complete: Complete<Scored>) => Promise<T>) {
+  #begin(plan: Plan): Session {
     const { native } = this.#engine;
     // The last token is drawn, and never read.
-    const longestPath = Math.max(1, longest - 1);
-    const together = Math.max(1, Math.min(requests, mostRunning));
-    const fitting = this.#engine.tokensWithin(native.bytesPerToken().cached, longestPath);
-    const capacity = Math.min(fitting, Math.max(1, requests) * longestPath);
+    const [longest, requests] = [Math.max(1, plan.longest - 1), Math.max(1, plan.requests)];
+    const together = Math.min(requests, mostRunning);
+    const capacity = Math.min(this.#engine.tokensWithin(native.bytesPerToken().cached, longest), requests * longest);
     const mostRows = Math.min(mostRowsPerStep, capacity);
-    native.beginGeneration(capacity, mostRows, together * longestPath, together);
+    native.beginGeneration(capacity, mostRows, together * longest, together);
+    return { plan, mostRows, scheduler: new Scheduler(capacity, stopRule(plan.sampling, this.facts.tokenizer)) };
+  }
 
-    const scheduler = new Scheduler(capacity, stopRule(sampling, this.facts.tokenizer));
+  async #serve<T>({ plan, mostRows, scheduler }: Session, work: (complete: Complete<Scored>) => Promise<T>) {
+    const { native } = this.#engine;
+    const { sampling, signal } = plan;
     let [ended, wake] = [false, () => {}];
     const result = work((request) => {
       wake();

@@ -56,7 +56,7 @@ export interface Plan {
   sampling: Sampling;
   /** No request's prompt and `maxTokens` together are more. */
   longest: number;
-  /** No more requests than this are made in all. */
+  /** No more requests than this are made in one call. */
   requests: number;
   signal: AbortSignal | undefined;
 }
@@ -68,6 +68,7 @@ export interface TokenGenerator<Result extends Generated = Generated> {
   readonly facts: TextFacts;
   /**
    * Requests that are under way together run together, and a prompt that continues an earlier request reuses its cache.
+   * So does a later call with the very same plan, if the model did nothing in between.
    * The first failure fails them all. The native model does nothing else meanwhile, so `work` must not wait for users' code.
    */
   generating<T>(plan: Plan, work: (complete: Complete<Result>) => Promise<T>): Promise<T>;

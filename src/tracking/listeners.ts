@@ -28,7 +28,7 @@ export function autosave(path: string, options: AutosaveOptions = {}): Listener 
     const { exactResume } = await run.save(path);
     if (!exactResume && !warned)
       run.warn("The environment has no saveState and loadState, so a resumed run will start new episodes");
-    warned = true;
+    warned ||= !exactResume;
     mark(run);
   };
   return {

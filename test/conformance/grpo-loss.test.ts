@@ -4,6 +4,7 @@ import { advantagesOf, shapedRewards, totalRewards } from "../../src/grpo/advant
 import { StepLoss } from "../../src/grpo/loss.js";
 import { lossChecks, settleLoss } from "../../src/grpo/loss-options.js";
 import { completionMetrics, rewardMetrics } from "../../src/grpo/metrics.js";
+import { chunksOf } from "../../src/grpo/statistics.js";
 import { tokenEntropy } from "../../src/index.js";
 import { expectClose, loadFixture } from "../support/helpers.js";
 
@@ -79,7 +80,12 @@ test.each(titled)("the loss agrees with TRL: %s", (_, vector) => {
 
   const metrics = underTrlNames({
     ...loss.metrics(),
-    ...rewardMetrics(names, batch.rewards, totals, batch.numGenerations, shapedRewards(totals, traces, settings)),
+    ...rewardMetrics(
+      names,
+      batch.rewards,
+      totals,
+      chunksOf(shapedRewards(totals, traces, settings), batch.numGenerations),
+    ),
     ...completionMetrics(traces),
   });
   for (const [name, expected] of Object.entries(vector.metrics)) {

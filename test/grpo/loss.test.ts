@@ -79,7 +79,7 @@ describe("advantages", () => {
   test("groups that all tie show as such, though the step's rewards vary", () => {
     const totals = [1, 1, 1, 1, 0, 0, 0, 0];
     const scores = totals.map((total) => [total, null]);
-    expect(rewardMetrics(["correct", "unused"], scores, totals, 4)).toEqual({
+    expect(rewardMetrics(["correct", "unused"], scores, totals, [totals.slice(0, 4), totals.slice(4)])).toEqual({
       rewardMean: 0.5,
       rewardStd: Math.sqrt(2 / 7),
       rewardMin: 0,

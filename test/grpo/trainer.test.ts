@@ -400,6 +400,7 @@ describe("evaluation", () => {
     const { model, trainer } = await toyTrainer({ rewards, rewardWeights: { size: 2 } });
     expect(await trainer.evaluate({ episodes: 2 })).toEqual({
       steps: 0,
+      info: {},
       episodes: 2,
       skipped: 0,
       meanReturn: 8,

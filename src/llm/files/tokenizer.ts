@@ -54,9 +54,25 @@ export class Tokenizer {
 
   /** A conversation up to where the assistant speaks. The template alone places BOS, so it is never doubled. */
   encodeChat(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): Int32Array {
-    if (!this.#template)
-      throw new WhorlError("INVALID_ARGUMENT", "This model has no chat template, so its prompts must be plain text");
-    return this.#encode(this.#template.render(messages, { ...this.#namedTokens, ...variables }), false);
+    return this.#encode(this.#render(messages, variables), false);
+  }
+
+  /**
+   * What the template puts between a reply that ended with `lastToken` and the assistant's next, around the user's text.
+   * The history is not rendered, since templates may rewrite it.
+   */
+  encodeNextTurn(text: string, lastToken: number): Int32Array {
+    const reply = "whorl-reply";
+    const rendered = this.#render([
+      { role: "user", content: "?" },
+      { role: "assistant", content: reply },
+      { role: "user", content: text },
+    ]);
+    if (!rendered.includes(reply))
+      throw new WhorlError("UNSUPPORTED_MODEL", "This model's chat template drops the assistant's earlier turns");
+    const ids = this.#encode(rendered.slice(rendered.indexOf(reply) + reply.length), false);
+    // The reply may have closed its own turn.
+    return ids[0] === lastToken && this.#specialIds.has(lastToken) ? ids.subarray(1) : ids;
   }
 
   /** Text that follows other tokens: no special token is added. */
@@ -70,6 +86,12 @@ export class Tokenizer {
       (id) => this.#engine.id_to_token(id) !== undefined && (special || !this.#specialIds.has(id)),
     );
     return shown.length === 0 ? "" : this.#engine.decode(shown, { clean_up_tokenization_spaces: false });
+  }
+
+  #render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): string {
+    if (!this.#template)
+      throw new WhorlError("INVALID_ARGUMENT", "This model has no chat template, so its prompts must be plain text");
+    return this.#template.render(messages, { ...this.#namedTokens, ...variables });
   }
 
   #encode(text: string, addSpecialTokens: boolean): Int32Array {

@@ -1,0 +1,88 @@
+import { at } from "../arrays.js";
+import { completeAll, type Generated, type Sampling, type TokenGenerator } from "../llm/generator.js";
+import { stopRule } from "../llm/stopping.js";
+import type { RewardScorer } from "../rewards/scorer.js";
+import { growForests, responseOf } from "../search/grow.js";
+import { deriveSeed } from "../seeds.js";
+import { totalRewards } from "./advantages.js";
+import type { Datasets } from "./datasets.js";
+import type { GrpoSettings, PromptRow } from "./options.js";
+import type { Example } from "./prompt-set.js";
+import { type Draw, type HeldOutPlan, plainGroup, type Sample, type Source, samplingOf } from "./source.js";
+import { treeGroup } from "./tree.js";
+
+type Seeded<Row> = Example<Row> & { seed: number };
+type Written = Generated & { text: string };
+
+/** Completes a dataset's prompts, independently or as trees, and has reward functions score them. */
+export class DatasetSource<Row extends PromptRow> implements Source {
+  readonly rewardNames: readonly string[];
+  readonly #datasets: Datasets<Row>;
+  readonly #scorer: RewardScorer<Row>;
+  readonly #settings: GrpoSettings;
+
+  constructor(datasets: Datasets<Row>, scorer: RewardScorer<Row>, settings: GrpoSettings) {
+    this.rewardNames = scorer.names;
+    this.#datasets = datasets;
+    this.#scorer = scorer;
+    this.#settings = settings;
+  }
+
+  async sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal) {
+    const { tree, numGenerations, maxCompletionLength, seed: runSeed } = this.#settings;
+    const prompts = await this.#datasets.open("dataset", signal);
+    const examples = draws.map(({ place, seed }) => ({ ...prompts.at(place, runSeed), seed }));
+    const sampling = samplingOf(this.#settings, generator.facts.stopTokenIds);
+    if (!tree) return (await this.#independent(examples, numGenerations, generator, sampling, signal)).map(plainGroup);
+
+    const roots = examples.map(({ prompt, seed }) => ({ prompt, seed, maxCompletionLength }));
+    const forests = await growForests(generator, roots, tree, sampling, signal);
+    const { textOf } = stopRule(sampling, generator.facts.tokenizer);
+    const responses = forests.map((nodes) =>
+      nodes.map((_, node) => responseOf(nodes, node)).map((leaf) => ({ ...leaf, text: textOf(leaf.tokenIds) })),
+    );
+    const leaves = await this.#score(examples, responses, signal);
+    return forests.map((nodes, index) => treeGroup(nodes, at(leaves, index), tree, at(examples, index).seed));
+  }
+
+  async sampleHeldOut({ episodes, seedOf, sampling }: HeldOutPlan, generator: TokenGenerator, signal: AbortSignal) {
+    const { examples, skipped } = await this.#datasets.open("evalDataset", signal);
+    const chosen = examples.slice(0, episodes).map((example, index) => ({ ...example, seed: seedOf(index) }));
+    return { samples: (await this.#independent(chosen, 1, generator, sampling, signal)).flat(), skipped };
+  }
+
+  async #independent(
+    examples: readonly Seeded<Row>[],
+    size: number,
+    generator: TokenGenerator,
+    sampling: Sampling,
+    signal: AbortSignal,
+  ): Promise<Sample[][]> {
+    const maxTokens = this.#settings.maxCompletionLength;
+    const requests = examples.flatMap(({ prompt, seed }) =>
+      Array.from({ length: size }, (_, member) => ({ prompt, maxTokens, seed: deriveSeed(seed, member) })),
+    );
+    const completions = await completeAll(generator, requests, sampling, signal);
+    const groups = examples.map((_, index) => completions.slice(index * size, (index + 1) * size));
+    return this.#score(examples, groups, signal);
+  }
+
+  /** All groups in one batch. */
+  async #score(examples: readonly Example<Row>[], groups: Written[][], signal: AbortSignal): Promise<Sample[][]> {
+    const inputs = examples.flatMap(({ row }, index) =>
+      at(groups, index).map(({ text, tokenIds, finishReason }) => ({
+        prompt: row.prompt,
+        completion: text,
+        completionIds: tokenIds,
+        finishReason,
+        row,
+      })),
+    );
+    const scores = await this.#scorer.score(inputs, signal);
+    const totals = totalRewards(scores, this.#scorer.weights);
+    let next = 0;
+    return examples.map(({ prompt }, index) =>
+      at(groups, index).map((written) => ({ ...written, prompt, scores: at(scores, next), total: at(totals, next++) })),
+    );
+  }
+}

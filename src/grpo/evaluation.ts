@@ -1,0 +1,37 @@
+import { refuse } from "../errors.js";
+import type { EvaluateOptions, Evaluation } from "../tracking/events.js";
+import { infoMeans } from "./metrics.js";
+import { type Sample, writtenTokens } from "./source.js";
+import { statisticsOf, sum } from "./statistics.js";
+
+export type GrpoEvaluateOptions = Omit<EvaluateOptions, "maxEpisodeSteps">;
+
+/** An episode is one held-out prompt, its return the weighted total of its rewards, and its length in tokens. */
+export interface GrpoEvaluation extends Evaluation {
+  /** Each reward function's mean, without its weight; null if it scored nothing. */
+  readonly rewards: Readonly<Record<string, number | null>>;
+  /** The mean of each number and boolean in an environment's `info`. */
+  readonly info: Readonly<Record<string, number>>;
+  /** The prompts that are left out, since they are too long. */
+  readonly skipped: number;
+}
+
+export function summarize(
+  samples: readonly Sample[],
+  names: readonly string[],
+): Omit<GrpoEvaluation, "steps" | "skipped"> {
+  const returns = samples.flatMap(({ total }) => (total === null ? [] : [total]));
+  const { mean, min, max } = statisticsOf(returns);
+  if (mean === null) throw refuse("The held-out rewards", "numbers for at least one prompt", null, "REWARD_FAILED");
+  const meanScore = (index: number) => statisticsOf(samples.map(({ scores }) => scores[index] ?? null)).mean;
+  return {
+    episodes: returns.length,
+    meanReturn: mean,
+    stdReturn: Math.sqrt(sum(returns.map((value) => (value - mean) ** 2)) / returns.length),
+    minReturn: min as number,
+    maxReturn: max as number,
+    meanLength: sum(samples.map(writtenTokens)) / samples.length,
+    rewards: Object.fromEntries(names.map((name, index) => [name, meanScore(index)])),
+    info: infoMeans(samples.flatMap(({ infos = [] }) => infos)),
+  };
+}
