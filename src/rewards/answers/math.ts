@@ -1,5 +1,5 @@
 import { afterHashes, boxContents, findAnswer, longestAnswer, withoutExplanation } from "./find.js";
-import { plainNotation } from "./notation.js";
+import { plainExpression, plainNotation } from "./notation.js";
 import { isClose, parseRational, type Rational, unsignedNumber } from "./rational.js";
 
 /** A number, or else an expression without its spaces, which is compared as text. */
@@ -8,7 +8,7 @@ export type MathAnswer = Rational | string;
 const numbers = new RegExp(String.raw`(?:(?<![\w)}])-)?${unsignedNumber}`, "g");
 /** Words after a number that do not change it or offer another. */
 const unit =
-  /(?<=[\d}])(?: (?!(?:or|pi|squared|cubed|hundred|thousand|[mb]illion)\b)\p{L}{2,}(?:\/\p{L}+)?)+ ?(?:\^\d)?$/u;
+  /(?<=[\d}])(?: (?!(?:or|not|pi|plus|minus|squared|cubed|factorial|(?:hundred|thousand|[mb]illion|trillion)s?)\b)\p{L}{2,}(?:\/\p{L}+)?)+ ?(?:\^\d)?$/u;
 /** What stands between two numbers of a list or an unfinished sum. */
 const joiner = /^[ ,;(]*(?:or(?: maybe)?|and|to|[-+*/x×÷|]|\\times|\\cdot|\\pm)? *$/i;
 
@@ -16,7 +16,7 @@ function read(text: string, withUnit: boolean): MathAnswer | undefined {
   if (text.length > longestAnswer) return undefined;
   const plain = plainNotation(text);
   const value = plain.replace(/^[a-z] ?= ?/i, "");
-  return parseRational(withUnit ? value.replace(unit, "") : value) ?? (plain.replace(/\s/g, "") || undefined);
+  return parseRational(withUnit ? value.replace(unit, "") : value) ?? (plainExpression(plain) || undefined);
 }
 
 /** A dataset's answer: bare, or at the end of a worked solution after #### or in a \boxed{}. */
@@ -24,13 +24,22 @@ export function referenceMath(reference: string): MathAnswer | undefined {
   return read(boxContents(reference).at(-1) ?? afterHashes(reference) ?? reference.trim(), true);
 }
 
-/** The reply as an answer and nothing else, bare or in one \boxed{}. */
-export function wholeMath(reply: string): MathAnswer | undefined {
+function alone(reply: string, withUnit: boolean): MathAnswer | undefined {
   const text = reply.trim();
   if (text.length > longestAnswer) return undefined;
   const [box] = boxContents(text);
   const isOnlyBox = box !== undefined && /^\\(?:boxed|fbox) ?\{\}$/.test(plainNotation(text.replace(`{${box}}`, "{}")));
-  return isOnlyBox ? read(box, true) : read(text, false);
+  return isOnlyBox ? read(box, true) : read(text, withUnit);
+}
+
+/** The reply as an answer and nothing else, bare or in one \boxed{}. */
+export const wholeMath = (reply: string) => alone(reply, false);
+
+/** The same, but for a unit in words that may follow a number. */
+export const loneMath = (reply: string) => alone(reply, true);
+
+export function firstNumber(text: string): Rational | undefined {
+  return parseRational(plainNotation(text.slice(0, longestAnswer)).match(numbers)?.[0] ?? "");
 }
 
 /** The last number, unless it is one of a list or a part of an expression. */

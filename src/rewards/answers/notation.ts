@@ -17,8 +17,33 @@ const rewrites: [RegExp, string][] = [
   [/[^\S\n]+/g, " "],
 ];
 
+function rewritten(text: string, rules: [RegExp, string][]): string {
+  return rules.reduce((result, [pattern, replacement]) => result.replace(pattern, replacement), text);
+}
+
 /** One spelling for the many of a mathematical answer, without currency, percent and degree signs. For short texts. */
 export function plainNotation(text: string): string {
-  const plain = rewrites.reduce((result, [pattern, replacement]) => result.replace(pattern, replacement), text);
-  return plain.trim().replace(/ ?\.$/, "");
+  return rewritten(text, rewrites).trim().replace(/ ?\.$/, "");
+}
+
+const expressionRewrites: [RegExp, string][] = [
+  [/^[a-z] ?(?:\\in\b|∈)/, ""],
+  [/π|(?<![\\a-z])pi(?![a-z])/g, "\\pi"],
+  [/∞|(?<![\\a-z])inf(?:inity)?(?![a-z])/g, "\\infty"],
+  [/±/g, "\\pm"],
+  [/∪/g, "\\cup"],
+  [/(?:√|\\?sqrt) ?(?:\(([^()]*)\)|(\d+|[a-z]))/g, "\\sqrt{$1$2}"],
+  // Multiplying by a letter or a root needs no sign.
+  [/(?<=[\w})]) ?(?:\*|\\cdot|\\times) ?(?=[a-z(]|\\sqrt|\\pi)/gi, ""],
+  [/\s/g, ""],
+  // A fraction of single terms means the same with a slash, where nothing else is multiplied by it.
+  [
+    /(?<=^|[-+=,([&]|\\\\)\\frac\{((?:[\w.^]|\\pi|\\sqrt\{\w+\})+)\}\{(\d+|[a-z]|\\pi|\\sqrt\{\w+\})\}(?=$|[-+=,)\]&]|\\\\|\\end)/g,
+    "$1/$2",
+  ],
+];
+
+/** One spelling for an expression in plain notation, whether it was typed as LaTeX, Unicode or ASCII. No algebra. */
+export function plainExpression(plain: string): string {
+  return rewritten(plain, expressionRewrites);
 }

@@ -1,0 +1,98 @@
+import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
+import { abortSignal, callable, checkOptions, integer, optional, satisfying, withDefault } from "../checks.js";
+import type { Awaitable } from "../envs/types.js";
+import { deriveSeed } from "../seeds.js";
+import { type CalibrationMetrics, type CalibrationSummary, calibrationMetrics, meanOf, summarize } from "./metrics.js";
+import type { Settings } from "./options.js";
+import { byDomain } from "./pool.js";
+import type { Item } from "./question.js";
+import { type Reply, roundHalfToEven } from "./reply.js";
+import { readReply, rewardRules } from "./reward.js";
+import { checkTaskId, judgeTask, type TaskId, taskRules } from "./tasks.js";
+import type { CalibrationObservation } from "./types.js";
+
+/** Returns a reply. Each call gets a `seed` of its own, to sample with. */
+export type CalibrationPolicy = (
+  observation: CalibrationObservation,
+  context: { seed: number; signal: AbortSignal | undefined },
+) => Awaitable<string>;
+
+export interface CalibrationEvaluateOptions {
+  /** Default "task_easy". */
+  taskId?: TaskId;
+  /** Default: the task's own number. */
+  episodes?: number;
+  /** Self-consistency: this many replies to each question vote on its answer. Default 1. */
+  samples?: number;
+  /** Decides the questions. Default 0. */
+  seed?: number;
+  signal?: AbortSignal;
+}
+
+export interface CalibrationEvaluation {
+  taskId: TaskId;
+  metrics: CalibrationMetrics;
+  domains: Record<string, CalibrationSummary>;
+  meanReward: number;
+  /** From 0 to 1. */
+  score: number;
+  threshold: number;
+  /** The score reached the threshold, the accuracy is above the task's floor, and the task's conditions hold. */
+  passed: boolean;
+}
+
+const evaluateChecks = {
+  taskId: withDefault<TaskId>("task_easy", checkTaskId),
+  episodes: optional(integer(1, 1_000_000)),
+  samples: withDefault(1, integer(1, 1000)),
+  seed: withDefault(0, integer(0)),
+  signal: optional(abortSignal),
+};
+
+export const checkReply = satisfying<string>("a string", (value) => typeof value === "string");
+
+/** The commonest answer, or the first of those that tie, at the mean confidence. Dissent takes 15% off that. */
+function consensus(replies: Reply[]): Reply {
+  const wellFormed = replies.filter((reply) => reply.wellFormed);
+  const voters = wellFormed.length > 0 ? wellFormed : replies;
+  const answers = voters.map(({ answer }) => answer.toLowerCase());
+  const votes = answers.map((answer) => answers.filter((other) => other === answer).length);
+  const most = Math.max(...votes);
+  const winner = voters[votes.indexOf(most)] as Reply;
+  const mean = roundHalfToEven(meanOf(voters, ({ confidence }) => Math.round(100 * confidence)));
+  const confidence = (most === replies.length ? mean : roundHalfToEven((85 * mean) / 100)) / 100;
+  return { ...winner, confidence: winner.abstained ? Math.min(confidence, winner.confidence) : confidence };
+}
+
+export async function evaluatePolicy(
+  policy: CalibrationPolicy,
+  options: CalibrationEvaluateOptions,
+  { pool, reward: rule }: Settings,
+  observe: (item: Item, taskId: TaskId) => CalibrationObservation,
+): Promise<CalibrationEvaluation> {
+  callable()(policy, "policy");
+  const { taskId, episodes, samples, seed, signal } = checkOptions(options, evaluateChecks);
+  const task = taskRules[taskId];
+  const pacer = new Pacer(signal);
+  const outcomes = [];
+  for (const item of pool.deal(task.level, seed, episodes ?? task.episodes(pool.domains.length))) {
+    const replies: Reply[] = [];
+    for (let sample = 0; sample < samples; sample++) {
+      throwIfAborted(signal);
+      const pending = policy(observe(item, taskId), { seed: deriveSeed(seed, outcomes.length, sample), signal });
+      const text = await unlessAborted(Promise.resolve(pending), signal);
+      replies.push(readReply(checkReply(text, "The policy's reply"), item));
+      if (pacer.due) await pacer.pause();
+    }
+    const { correct, confidence, wellFormed, abstained, reward } = rewardRules[rule](consensus(replies), item);
+    outcomes.push({ domain: item.domain, correct, confidence, wellFormed, abstained, reward });
+  }
+
+  const metrics = calibrationMetrics(outcomes);
+  const domains = Object.fromEntries(Array.from(byDomain(outcomes), ([domain, own]) => [domain, summarize(own)]));
+  const confidences = Object.values(domains).map(({ meanConfidence }) => meanConfidence);
+  const centre = meanOf(confidences, (confidence) => confidence);
+  const spread = Math.sqrt(meanOf(confidences, (confidence) => (confidence - centre) ** 2));
+  const meanReward = meanOf(outcomes, ({ reward }) => reward);
+  return { taskId, metrics, domains, meanReward, ...judgeTask(taskId, metrics, spread) };
+}
