@@ -1,5 +1,73 @@
-import { Command } from "commander";
+import { Command, InvalidArgumentError, Option } from "commander";
+import type { Device } from "../native/device.js";
+import { addSetting, type Config } from "./config.js";
+import { deviceFlag, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+
+export interface SearchFlags {
+  answer?: string;
+  data?: string;
+  column?: Record<string, string>;
+  model?: string;
+  adapter?: string;
+  vllm?: string[];
+  llamaCpp?: string[];
+  tokenizer?: string;
+  check?: string;
+  judge?: string[];
+  judgeModel?: string;
+  rewardModel?: string[];
+  preset?: string;
+  seed?: number;
+  out?: string;
+  device?: Device;
+  threads?: number;
+  config?: string;
+  set?: Config;
+  json?: boolean;
+}
+
+function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
+  if (ours && theirs) return { ...earlier, [ours]: theirs };
+  throw new InvalidArgumentError("It must have the form prompt=question.");
+}
+
+const urlFlag = (flag: string, meaning: string) =>
+  new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser((url, earlier: string[] = []) => [
+    ...earlier,
+    url,
+  ]);
+
+const onlyHere = ["adapter", "device", "threads"];
 
 export function searchCommand(): Command {
-  return new Command("search");
+  return new Command("search")
+    .description("Sample responses, fork them at the tokens that the model was least sure of, and draw the trees")
+    .argument("[prompt]", "one prompt, in place of --data")
+    .addOption(new Option("--answer <text>", "the prompt's right answer, for --check or --judge").conflicts("data"))
+    .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
+    .option("--column <ours=theirs>", "takes one of the file's columns for another; may be repeated", addColumn)
+    .option("--model <folder or hub id>", "or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)")
+    .option("--adapter <dir>", "a PEFT adapter")
+    .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
+    .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
+    .option("--tokenizer <folder or hub id>", "the tokenizer of the servers' model")
+    .option("--check <module or name>", "a module that exports `check`, or exactMatch, numericAnswer or multipleChoice")
+    .addOption(urlFlag("--judge", "an OpenAI-compatible server that checks the responses").conflicts("check"))
+    .option("--judge-model <name>", "the model that --judge asks")
+    .addOption(urlFlag("--reward-model", "a server that scores the responses"))
+    .addOption(new Option("--preset <name>", "default: small, or large with servers").choices(["small", "large"]))
+    .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
+    .option("--out <file>", "JSON Lines, a result for each prompt; a second run continues it")
+    .addOption(deviceFlag())
+    .addOption(threadsFlag())
+    .option("--config <file>", "a JSON object of search options")
+    .option("--set <key=value>", "one search option; may be repeated, and wins over --config", addSetting)
+    .addOption(jsonFlag())
+    .addHelpText("after", '\nExample:\n  whorl search "What is 17 + 25?" --answer 42 --check numericAnswer')
+    .action(async (prompt: string | undefined, flags: SearchFlags) => {
+      // Only now, so that other commands load no tokenizer.
+      const { search } = await import("./search.js");
+      await search(prompt, flags);
+    });
 }

@@ -1,0 +1,105 @@
+// The JSON Lines of `whorl search --out`: a result for each prompt, in the prompts' order.
+import { type FileHandle, mkdir, open } from "node:fs/promises";
+import { dirname } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { isObject } from "../checks.js";
+import { ioFailure, messageOf, refuse, WhorlError } from "../errors.js";
+import { parseSearchResult } from "../search/parse-result.js";
+import { resultFormat, type SearchResult } from "../search/result.js";
+
+/** All that a line must agree with the command on, to be kept. `inputs` is what the result itself does not record. */
+export type Expected = Pick<SearchResult, "prompt" | "promptIds" | "generator" | "settings"> & { inputs: object };
+
+const lineOpening = JSON.stringify(resultFormat).slice(0, -1);
+
+function isTorn(line: string): boolean {
+  if (!lineOpening.startsWith(line.slice(0, lineOpening.length))) return false;
+  try {
+    JSON.parse(line);
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+function differenceOf(stored: unknown, expected: unknown, name = ""): string | undefined {
+  if (isObject(stored) && isObject(expected))
+    return Object.entries(expected)
+      .map(([key, value]) => differenceOf(stored[key], value, key))
+      .find(Boolean);
+  if (isDeepStrictEqual(stored, expected)) return undefined;
+  if (name === "row") return "its row had other columns or values";
+  const brief = (value: unknown) => String(JSON.stringify(value)).replace(/(?<=^.{60}).+/s, "...");
+  return `its ${name} is ${brief(stored)}, and now it is ${brief(expected)}`;
+}
+
+export class ResultFile {
+  readonly #path: string;
+  readonly #file: FileHandle;
+
+  private constructor(path: string, file: FileHandle) {
+    this.#path = path;
+    this.#file = file;
+  }
+
+  static async open(path: string): Promise<ResultFile> {
+    const file = await mkdir(dirname(path), { recursive: true })
+      .then(() => open(path, "a+"))
+      .catch((cause) => {
+        throw ioFailure("open", path, cause);
+      });
+    if ((await file.stat()).isFile()) return new ResultFile(path, file);
+    await file.close();
+    throw refuse("--out", "an ordinary file, which a second run can read", path);
+  }
+
+  /** The results so far. Once they have all been accepted, a last line that was cut short is removed. */
+  async *earlier(expectedAt: (index: number) => Expected | undefined): AsyncGenerator<SearchResult> {
+    const { size } = await this.#file.stat();
+    if (size === 0) return;
+    const { buffer: lastByte } = await this.#file.read(Buffer.alloc(1), 0, 1, size - 1);
+    let [index, lineNumber, held] = [0, 0, ""];
+    const accept = (bytes: string) =>
+      this.#accept(Buffer.from(bytes, "latin1").toString(), lineNumber, expectedAt(index++));
+    // A character for each byte, so that a line torn inside a character still has its length.
+    for await (const line of this.#file.readLines({ start: 0, encoding: "latin1", autoClose: false })) {
+      if (held.trim()) yield accept(held);
+      [held, lineNumber] = [line, lineNumber + 1];
+    }
+    const unended = lastByte.toString() !== "\n";
+    if (unended && isTorn(held)) return await this.#changing(this.#file.truncate(size - held.length));
+    if (held.trim()) yield accept(held);
+    if (unended) await this.#changing(this.#file.appendFile("\n"));
+  }
+
+  append(result: SearchResult, inputs: object): Promise<void> {
+    return this.#changing(this.#file.appendFile(`${JSON.stringify({ ...result, inputs })}\n`));
+  }
+
+  close(): Promise<void> {
+    return this.#file.close();
+  }
+
+  #accept(line: string, lineNumber: number, expected: Expected | undefined): SearchResult {
+    const place = `${this.#path}, line ${lineNumber}`;
+    let result: SearchResult;
+    try {
+      result = parseSearchResult(line);
+    } catch (cause) {
+      throw new WhorlError("INVALID_DATA", `${place}: ${messageOf(cause)}`, { cause });
+    }
+    const stored = { ...result, inputs: JSON.parse(line.trim()).inputs };
+    const difference = expected ? differenceOf(stored, expected) : "there are not that many prompts now";
+    if (difference === undefined) return result;
+    throw new WhorlError(
+      "INVALID_ARGUMENT",
+      `${place}, is of another search: ${difference}. Give the same flags and prompts again, or another --out`,
+    );
+  }
+
+  #changing(change: Promise<void>): Promise<void> {
+    return change.catch((cause) => {
+      throw ioFailure("write", this.#path, cause);
+    });
+  }
+}

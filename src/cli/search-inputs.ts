@@ -1,0 +1,91 @@
+// What the flags of `whorl search` name: its rows, its judges and its generator.
+import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { basename, join, resolve } from "node:path";
+import { callable, oneOf } from "../checks.js";
+import { readDataset } from "../data/dataset.js";
+import { messageOf, refuse, WhorlError } from "../errors.js";
+import { LlamaCppGenerator, VllmGenerator } from "../generators/index.js";
+import { importModule } from "../import-module.js";
+import { llmJudge, rewardModel } from "../judges/index.js";
+import { adapterWeightsFile } from "../llm/files/file-names.js";
+import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
+import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
+import type { Reward } from "../rewards/types.js";
+import { downloadBar } from "./download-bar.js";
+import type { SearchFlags } from "./search-command.js";
+
+type Row = Record<string, unknown>;
+
+const builtIn = { exactMatch: () => exactMatch({ strict: false }), numericAnswer, multipleChoice };
+
+export async function openRows(prompt: string | undefined, flags: SearchFlags): Promise<Row[]> {
+  const { data, column: columns, answer, check, judge } = flags;
+  if ((prompt === undefined) === (data === undefined))
+    throw new WhorlError("INVALID_ARGUMENT", "Give either a prompt or --data");
+  if (data !== undefined) return readDataset(data, { columns });
+  if (columns) throw refuse("--data", "given with --column", data);
+  if (answer === undefined) return [{ prompt }];
+  if (!check && !judge) throw refuse("--check or --judge", "given with --answer", check);
+  return [{ prompt, answer }];
+}
+
+async function openCheck(source: string, rows: Row[], data: string | undefined): Promise<Reward> {
+  if (/[./\\]/.test(source)) {
+    if (!existsSync(source)) throw refuse("--check", "a built-in check or the path of a module that exists", source);
+    const exports = await importModule(resolve(source)).catch((cause) => {
+      throw new WhorlError("REWARD_FAILED", `Could not load ${source}: ${messageOf(cause)}`, { cause });
+    });
+    return callable<Reward>()(exports.check ?? exports.default, `The export "check" of ${source}`);
+  }
+  const check = builtIn[oneOf(Object.keys(builtIn) as (keyof typeof builtIn)[])(source, "--check")]();
+  if (data === undefined && !rows.every((row) => "answer" in row))
+    throw refuse("--answer", `given with --check ${source}`, undefined);
+  // An answer that cannot be read is found now, and not after hours of searching.
+  for (const [index, row] of rows.entries()) {
+    try {
+      check({ completion: "", row });
+    } catch (cause) {
+      const place = data === undefined ? "--answer" : `${data}, row ${index + 1}`;
+      throw new WhorlError("INVALID_DATA", `${place}, checked by ${source}: ${messageOf(cause)}`, { cause });
+    }
+  }
+  return check;
+}
+
+export async function openJudges(flags: SearchFlags, rows: Row[]) {
+  const { check, data, judge, judgeModel } = flags;
+  if ((judge === undefined) !== (judgeModel === undefined))
+    throw new WhorlError("INVALID_ARGUMENT", "Give --judge and --judge-model together");
+  const asked = judge && judgeModel !== undefined ? llmJudge({ urls: judge, model: judgeModel }) : undefined;
+  return {
+    check: check === undefined ? asked : await openCheck(check, rows, data),
+    rewardModel: flags.rewardModel && rewardModel({ urls: flags.rewardModel }),
+  };
+}
+
+export function openGenerator(flags: SearchFlags, loading: LoadModelOptions): Promise<object> {
+  const { model, adapter, vllm, llamaCpp, tokenizer } = flags;
+  const urls = vllm ?? llamaCpp;
+  if (!urls) {
+    if (tokenizer !== undefined) throw refuse("--vllm or --llama-cpp", "given with --tokenizer", urls);
+    return LanguageModel.load(model, { ...loading, adapter, onProgress: downloadBar() });
+  }
+  if (vllm) {
+    if (model === undefined) throw refuse("--model", "given with --vllm: the name that it serves", model);
+    return VllmGenerator.connect({ urls, model, tokenizer });
+  }
+  if (tokenizer === undefined) throw refuse("--tokenizer", "given with --llama-cpp", tokenizer);
+  return LlamaCppGenerator.connect({ urls, tokenizer });
+}
+
+/** What decides the results and is not in them. It has no URL, which may change or hold a secret. */
+export async function identify({ check, judgeModel, adapter }: SearchFlags) {
+  const weights = adapter === undefined ? undefined : await readFile(join(adapter, adapterWeightsFile));
+  return {
+    check: check === undefined ? null : basename(check),
+    judgeModel: judgeModel ?? null,
+    adapter: weights ? createHash("sha256").update(weights).digest("hex") : null,
+  };
+}

@@ -1,0 +1,105 @@
+// Checks a search's options and every prompt, before anything is generated.
+import { Pacer } from "../abort.js";
+import {
+  abortSignal,
+  callable,
+  checkOptions,
+  isObject,
+  listOf,
+  object,
+  oneOf,
+  optional,
+  withDefault,
+} from "../checks.js";
+import { refuse, WhorlError } from "../errors.js";
+import { checkGenerator, type TokenGenerator } from "../llm/generator.js";
+import { asModelSeesIt, checkTokenIds, encodePrompt } from "../llm/prompts.js";
+import type { Prompt } from "../llm/types.js";
+import { checkRewardConcurrency, checkRewardTimeout } from "../rewards/scorer.js";
+import { deriveSeed } from "../seeds.js";
+import { type Root, requireRanking } from "./grow.js";
+import type { Judging } from "./judge.js";
+import { mostLeaves } from "./options.js";
+import { type PresetName, presets, type SearchSettings, settingChecks } from "./settings.js";
+
+/** One prompt's search. */
+export interface Job extends Root {
+  /** For errors. */
+  name: string;
+  row: Record<string, unknown> & { prompt: Prompt };
+}
+
+export interface Search {
+  generator: TokenGenerator;
+  jobs: Job[];
+  /** Each job has a `maxCompletionLength` of its own. */
+  settings: Omit<SearchSettings, "maxCompletionLength">;
+  judging: Judging;
+  signal: AbortSignal | undefined;
+}
+
+const mostPrompts = 2 ** 20;
+
+function requireJudges({ check, rewardModel }: Judging, scoring: SearchSettings["scoring"]): void {
+  if (scoring !== "binary" && !rewardModel)
+    throw refuse("rewardModel", `given, since scoring is "${scoring}"`, rewardModel);
+  if (scoring !== "rewardModel" && rewardModel && !check)
+    throw refuse("scoring", '"rewardModel", since there is a rewardModel and no check', scoring);
+}
+
+export async function prepareSearch(options: unknown): Promise<Search> {
+  const given = object(options, "options");
+  const generator = checkGenerator(given.generator, "generator");
+  const { facts } = generator;
+  const checkPreset = withDefault("large", oneOf(Object.keys(presets) as PresetName[]));
+  const preset = presets[checkPreset(given.preset, "preset")];
+  const checked = checkOptions(options, {
+    ...settingChecks,
+    generator: checkGenerator,
+    preset: checkPreset,
+    prompts: listOf((entry) => (isObject(entry) ? entry : { prompt: entry }) as Job["row"], mostPrompts),
+    temperature: withDefault(preset.temperature, settingChecks.temperature),
+    maxCompletionLength: optional(settingChecks.maxCompletionLength),
+    stopTokenIds: (ids = facts.stopTokenIds, name) => [...checkTokenIds(ids, name, facts)],
+    check: optional(callable<Judging["check"]>()),
+    rewardModel: optional(callable<Judging["rewardModel"]>()),
+    scoringConcurrency: withDefault(8, checkRewardConcurrency),
+    scoringTimeoutSeconds: withDefault(600, checkRewardTimeout),
+    judgeFailure: withDefault("throw", oneOf(["throw", "drop"])),
+    signal: optional(abortSignal),
+  });
+  const { generator: _, preset: __, prompts, maxCompletionLength, signal, ...rest } = checked;
+  const { check, rewardModel, scoringConcurrency, scoringTimeoutSeconds, judgeFailure, ...settings } = rest;
+  const limits = { concurrency: scoringConcurrency, timeoutSeconds: scoringTimeoutSeconds };
+  const judging = { check, rewardModel, limits, dropsFailures: judgeFailure === "drop" };
+  mostLeaves(settings);
+  requireRanking(settings, generator.info);
+  requireJudges(judging, settings.scoring);
+
+  const { positions } = facts.architecture;
+  const [jobs, repeats, pacer] = [[] as Job[], new Map<number, number>(), new Pacer(signal)];
+  for (const [index, row] of prompts.entries()) {
+    if (pacer.due) await pacer.pause();
+    const name = `prompts[${index}]`;
+    const promptName = row === (given.prompts as unknown[])[index] ? `${name}.prompt` : name;
+    const prompt = encodePrompt(asModelSeesIt(row.prompt, promptName, settings), promptName, facts);
+    const room = positions - prompt.length;
+    if (room < (maxCompletionLength ?? 1)) {
+      const wanted = maxCompletionLength ? `the ${maxCompletionLength} of maxCompletionLength` : "a response";
+      const problem = `${promptName} has ${prompt.length} tokens, so the model's limit of ${positions} leaves no room`;
+      throw new WhorlError("INVALID_ARGUMENT", `${problem} for ${wanted}`);
+    }
+    // By its tokens and not its place, so that other prompts change nothing. Only a repeat must differ.
+    const identity = prompt.reduce((hash, token) => deriveSeed(hash, token), 0);
+    const repeat = repeats.get(identity) ?? 0;
+    repeats.set(identity, repeat + 1);
+    jobs.push({
+      name,
+      row,
+      prompt,
+      seed: deriveSeed(settings.seed, identity, repeat),
+      maxCompletionLength: maxCompletionLength ?? Math.min(room, preset.maxCompletionLength),
+    });
+  }
+  return { generator, jobs, settings, judging, signal };
+}
