@@ -44,6 +44,12 @@ const plainSampling = {
   stop: [],
 };
 
+/**
+ * Some builds parse every completion as a chat message, and fail one that is not valid UTF-8, as a fork inside a character
+ * never is. This parser reads nothing. Other builds ignore it.
+ */
+const emptyParser = JSON.stringify({ parsers: [{ type: "epsilon" }], rules: {}, root: 0 });
+
 /** The server takes this one to mean "any". */
 const randomSeed = 0xffffffff;
 const shortestPiece = 32;
@@ -63,6 +69,7 @@ function extender(vocabulary: Vocabulary): Extend {
       top_k: topK,
       top_p: topP,
       cache_prompt: true,
+      chat_parser: emptyParser,
       return_tokens: true,
       n_probs: 1,
       post_sampling_probs: false,

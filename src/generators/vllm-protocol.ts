@@ -43,7 +43,7 @@ export function readPiece(link: Link, reply: unknown, request: Request, vocab: n
   if (reason === "abort" || reason === "error")
     throw link.failure(`ended a completion with "${reason}"`, { transient: true });
   const ids = dig(choice, "token_ids");
-  if (!ids) throw link.failure("returned no token ids. It must be vLLM 0.10.2 or later");
+  if (!ids) throw link.failure("returned no token ids. It must be a vLLM that knows return_token_ids");
   const tokens = checkTokens(link, ids, request, vocab);
   const logprobs = dig(choice, "logprobs", "token_logprobs");
   if (!Array.isArray(logprobs) || logprobs.length !== tokens.length)

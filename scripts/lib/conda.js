@@ -1,0 +1,19 @@
+import { existsSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { cacheFolder, run } from "./run.js";
+
+/**
+ * Installs a package of conda-forge with micromamba, or finds it in the cache.
+ * @param {string} specification Such as "name=version=build".
+ * @returns {string} The folder of its programs.
+ */
+export function condaPackage(specification) {
+  const folder = join(cacheFolder, "conda", specification.replace(/[^\w.]+/g, "-"));
+  const finished = join(folder, "installed");
+  if (!existsSync(finished)) {
+    const channel = ["--override-channels", "--channel", "conda-forge"];
+    run("micromamba", ["create", "--yes", "--quiet", "--prefix", folder, ...channel, specification]);
+    writeFileSync(finished, "");
+  }
+  return join(folder, "bin");
+}
