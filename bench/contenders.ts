@@ -1,12 +1,13 @@
 // Each contender measures its own rate on request, so that rivals can take turns.
 import { spawn } from "node:child_process";
-import { existsSync, mkdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Bench } from "tinybench";
+import { npmEnvironment } from "../scripts/lib/npm.js";
 import { pythonEnvironment } from "../scripts/lib/python.js";
-import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { root, run } from "../scripts/lib/run.js";
 import { messageOf } from "../src/errors.js";
 import { type PpoOptions, PpoTrainer } from "../src/index.js";
 import { measureSpeed } from "../src/ppo/workloads.js";
@@ -135,11 +136,7 @@ const onnxVersion = "1.31.1";
 
 /** The forward benchmark's networks in onnxruntime-node, on one thread. */
 export async function onnxPeer(observations: Float32Array, rows: number): Promise<Contender> {
-  const folder = join(cacheFolder, `onnxruntime-${onnxVersion}`);
-  if (!existsSync(join(folder, "node_modules/onnxruntime-node"))) {
-    mkdirSync(folder, { recursive: true });
-    run("npm", ["install", "--ignore-scripts", "--prefix", folder, `onnxruntime-node@${onnxVersion}`]);
-  }
+  const folder = npmEnvironment("onnxruntime-node", onnxVersion);
   const model = join(folder, "actor-critic.onnx");
   run(python(), [join(root, "bench/peers/make_onnx.py"), model]);
   process.env.ORT_DISABLE_TELEMETRY = "1";

@@ -1,0 +1,15 @@
+import { messageOf, WhorlError } from "./errors.js";
+
+/** Loads an optional peer. `purpose` is the subject of the error's sentence, such as "Saving to S3". */
+export async function importOptional<Exports>(name: string, purpose: string): Promise<Exports> {
+  try {
+    return await import(name);
+  } catch (cause) {
+    const isAbsent =
+      (cause as NodeJS.ErrnoException | undefined)?.code === "ERR_MODULE_NOT_FOUND" &&
+      messageOf(cause).includes(`'${name}'`);
+    const problem = isAbsent ? "is not installed" : `did not load (${messageOf(cause)})`;
+    const message = `${purpose} needs the package ${name}, which ${problem}. Run: npm install ${name}`;
+    throw new WhorlError("IO_FAILED", message, { cause });
+  }
+}
