@@ -58,10 +58,13 @@ export async function openJudges(flags: SearchFlags, rows: Row[]) {
   const { check, data, judge, judgeModel } = flags;
   if ((judge === undefined) !== (judgeModel === undefined))
     throw new WhorlError("INVALID_ARGUMENT", "Give --judge and --judge-model together");
-  const asked = judge && judgeModel !== undefined ? llmJudge({ urls: judge, model: judgeModel }) : undefined;
+  const apiKey = process.env.WHORL_JUDGE_API_KEY || undefined;
+  const asked = judge && judgeModel !== undefined ? llmJudge({ urls: judge, model: judgeModel, apiKey }) : undefined;
   return {
     check: check === undefined ? asked : await openCheck(check, rows, data),
-    rewardModel: flags.rewardModel && rewardModel({ urls: flags.rewardModel }),
+    rewardModel:
+      flags.rewardModel &&
+      rewardModel({ urls: flags.rewardModel, apiKey: process.env.WHORL_REWARD_API_KEY || undefined }),
   };
 }
 
@@ -72,12 +75,13 @@ export function openGenerator(flags: SearchFlags, loading: LoadModelOptions): Pr
     if (tokenizer !== undefined) throw refuse("--vllm or --llama-cpp", "given with --tokenizer", urls);
     return LanguageModel.load(model, { ...loading, adapter, onProgress: downloadBar() });
   }
+  const apiKey = process.env.WHORL_GENERATOR_API_KEY || undefined;
   if (vllm) {
     if (model === undefined) throw refuse("--model", "given with --vllm: the name that it serves", model);
-    return VllmGenerator.connect({ urls, model, tokenizer });
+    return VllmGenerator.connect({ urls, model, tokenizer, apiKey });
   }
   if (tokenizer === undefined) throw refuse("--tokenizer", "given with --llama-cpp", tokenizer);
-  return LlamaCppGenerator.connect({ urls, tokenizer });
+  return LlamaCppGenerator.connect({ urls, tokenizer, apiKey });
 }
 
 /** What decides the results and is not in them. It has no URL, which may change or hold a secret. */

@@ -7,7 +7,9 @@ import { ResultFile } from "../../src/cli/search-file.js";
 import { parseSearchResult, treeSearch } from "../../src/llm.js";
 import { scripted, untimed } from "../search/scripted.js";
 import { expectClose, expectError, root, scratchFolder, startProcess } from "../support/helpers.js";
+import { serve } from "../support/http.js";
 import { writeTinyModel } from "../support/tiny-model.js";
+import { startVllm } from "../support/vllm.js";
 
 let cwd = "";
 const write = (name, text) => writeFileSync(join(cwd, name), text);
@@ -71,6 +73,25 @@ test("Ctrl-C keeps the finished prompts, and a second run ends as an unbroken on
     expect(refused).toMatchObject({ status: 2, stderr: expect.stringMatching(message) });
   }
   expect(read("whole.jsonl")).toBe(before);
+});
+
+test("servers generate, judge and score, and each gets only its own key", async () => {
+  const servers = {
+    GENERATOR: await startVllm(join(cwd, "tiny")),
+    JUDGE: await serve(() => ({ choices: [{ message: { content: "VERDICT: correct" }, finish_reason: "stop" }] })),
+    REWARD: await serve(() => ({ data: [{ data: [0] }] })),
+  };
+  const keys = Object.fromEntries(Object.keys(servers).map((name) => [`WHORL_${name}_API_KEY`, `dummy-${name}`]));
+  const judges = `--answer 1 --judge ${servers.JUDGE.url} --judge-model any --reward-model ${servers.REWARD.url}`;
+  const line = `hello --vllm ${servers.GENERATOR.url} --model tiny --set maxCompletionLength=3 ${judges} --out out.jsonl`;
+  const { status, stderr } = await start(line, keys).ended;
+  expect(status, stderr).toBe(0);
+  const [{ generator, nodes }] = resultsIn("out.jsonl");
+  expect(generator).toMatchObject({ kind: "vllm", logprobs: "beforeTemperature" });
+  expect(nodes.map(({ score }) => score)).toEqual(nodes.map((node) => (node.finishReason === "stop" ? 1.25 : 0.25)));
+  for (const [name, { requests }] of Object.entries(servers))
+    expect(new Set(requests.map(({ headers }) => headers.authorization))).toEqual(new Set([`Bearer dummy-${name}`]));
+  expect(read("out.jsonl")).not.toContain("dummy");
 });
 
 test.each([
