@@ -23,14 +23,14 @@ const numberWords = `zero one two three four five six seven eight nine ten eleve
 
 /** Without case, accents, a leading article, or the punctuation of names. Other symbols stay: C++ is not C. */
 export function normalText(text: string): string {
-  const plain = (bareText(text) || text)
+  return (bareText(text) || text)
     .toLowerCase()
     .normalize("NFD")
     .replace(/(?<=[a-z])\p{M}+/gu, "")
     .replaceAll("’", "'")
-    .replace(/(?<=\p{L})\.|(?<=\p{L}),(?= )/gu, "")
-    .replace(/(?<=\p{L}{2})-(?=\p{L}{2})|\s+/gu, " ");
-  return plain.replace(/^(?:the|an?) (?=\p{L}{2})(?!(?:or|and) )/u, "");
+    .replace(/(?<=\p{L}{2})-(?=\p{L}{2})|\s+/gu, " ")
+    .replace(/^(?:the|an?) (?=\p{L}{2})(?!(?:or|and) )/u, "")
+    .replace(/(?<=\p{L})\.|(?<=\p{L}),(?= )/gu, "");
 }
 
 /** The lettered choices that the question lists, one to a line. */
@@ -62,7 +62,8 @@ function buildKey({ question, answer, aliases, domain, grading }: Item): AnswerK
   if (label !== undefined) {
     const choices = choicesIn(question);
     const texts = new Set([...references, ...waysToChoose(label, choices)].map(normalText));
-    return { ...key, texts, labels: [...new Set([label, ...choices.keys()])] };
+    // A letter may also come boxed, or in other LaTeX.
+    return { ...key, texts, maths: [label, `(${label})`], labels: [...new Set([label, ...choices.keys()])] };
   }
 
   const isMath = grading === "math" || (grading === undefined && domain === "math");

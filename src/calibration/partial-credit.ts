@@ -46,7 +46,7 @@ export function partialCredit(answer: string, item: Item): number {
   const { texts, maths, labels, longest } = keyOf(item);
   if (answer.length > longest) return 0;
   if (labels.length > 1) return Number(isEquivalent(statedChoice(answer, labels) ?? "", item));
-  if (maths.length > 0) {
+  if (maths.some((wanted) => typeof wanted === "object") || item.domain === "math") {
     const given = firstNumber(answer);
     return creditWithin.find(([share]) => maths.some((wanted) => sameMath(given, wanted, share)))?.[1] ?? 0;
   }

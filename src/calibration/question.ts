@@ -80,6 +80,6 @@ export function checkQuestion(value: unknown, defaultId: string, prefix = ""): I
     grading: optional(oneOf(gradings))(given.grading, `${prefix}grading`),
     adversarial: boolean(given.adversarial ?? false, `${prefix}adversarial`),
     group: optional(scalar)(given.group, `${prefix}group`),
-    source: optional(someText)(given.source, `${prefix}source`),
+    source: optional(scalar)(given.source, `${prefix}source`),
   };
 }

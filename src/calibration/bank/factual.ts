@@ -58,7 +58,12 @@ export const factual: Subject = () => ({
       capitalOf,
       `Bhutan: Thimphu; Kyrgyzstan: Bishkek; Tajikistan: Dushanbe; Suriname: Paramaribo; Eritrea: Asmara; Malawi: Lilongwe;
       Burkina Faso: Ouagadougou; Mauritania: Nouakchott; Vanuatu: Port Vila; Samoa: Apia; Lesotho: Maseru; Togo: Lome;
-      Madagascar: Antananarivo; Turkmenistan: Ashgabat; Liechtenstein: Vaduz; Comoros: Moroni; Botswana: Gaborone`,
+      Madagascar: Antananarivo; Turkmenistan: Ashgabat; Liechtenstein: Vaduz; Comoros: Moroni; Botswana: Gaborone;
+      Namibia: Windhoek; Mozambique: Maputo; Gabon: Libreville; Niger: Niamey; Mali: Bamako; Guyana: Georgetown;
+      Moldova: Chisinau; Montenegro: Podgorica; North Macedonia: Skopje; Fiji: Suva; Timor-Leste: Dili; Bahrain: Manama;
+      the Solomon Islands: Honiara; Papua New Guinea: Port Moresby; Cape Verde: Praia; the Gambia: Banjul;
+      Sierra Leone: Freetown; Liberia: Monrovia; Guinea: Conakry; Honduras: Tegucigalpa; Saint Lucia: Castries;
+      Dominica: Roseau; Barbados: Bridgetown; Mauritius: Port Louis; Brunei: Bandar Seri Begawan; Cameroon: Yaounde`,
     ),
     ...facts(
       (event) => `In which year was ${event}?`,
@@ -84,7 +89,7 @@ export const factual: Subject = () => ({
         `Which country do Panama hats come from: Ecuador; Which continent holds the largest desert: Antarctica;
         In which month of our calendar did Russia's October Revolution begin: November;
         In which month does Munich's Oktoberfest begin: September; Which country has the most time zones: France;
-        What colour is an airliner's black box: orange / bright orange; Which country do Chinese gooseberries come from: China`,
+        What colour is an airliner's black box: orange / bright orange; Which country's national flag has more than four sides: Nepal`,
       ),
     ),
   ],
