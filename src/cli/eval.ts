@@ -21,7 +21,7 @@ export function evalCommand(): Command {
   return new Command("eval")
     .description("Play episodes with a checkpoint's policy, taking the likeliest actions")
     .argument("<checkpoint>", "a checkpoint, or a run's folder")
-    .option("--env <id or module>", "needed when the checkpoint was trained on a module")
+    .option("--env <id, module or URL>", "needed when the checkpoint was trained on a module or a server")
     .option("--episodes <n>", "how many to play", wholeNumber(1), 100)
     .option("--seed <n>", "decides the episodes (default: the run's seed)", wholeNumber(0))
     .addOption(threadsFlag())

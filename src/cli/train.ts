@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { Command } from "commander";
 import { object } from "../checks.js";
-import { openSource } from "../envs/open.js";
+import { isRemote, openSource } from "../envs/open.js";
 import { refuse } from "../errors.js";
 import { presets } from "../ppo/presets.js";
 import { PpoTrainer } from "../ppo/trainer.js";
@@ -16,9 +16,17 @@ const defaultSteps = 100_000;
 export function trainCommand(): Command {
   return withRunFlags(new Command("train"), `the preset's, or ${defaultSteps}`)
     .description("Train a policy with PPO, save it and evaluate it")
-    .argument("<env>", "a built-in id, or a module that exports `env` and perhaps `options`")
+    .argument(
+      "<env>",
+      "a built-in id, a module that exports `env` and perhaps `options`, or OpenEnv URLs with commas between",
+    )
     .addHelpText("after", "\nExample:\n  whorl train Pendulum-v1 --seed 1 --set hidden=[32,32] --out runs/swing")
     .action(train);
+}
+
+/** What a run's folder is named after. A URL is no file name. */
+function runName(source: string): string {
+  return isRemote(source) ? source.replace(/\W+/g, "-").slice(0, 100) : source;
 }
 
 async function prepare(source: string, flags: RunFlags) {
@@ -26,14 +34,14 @@ async function prepare(source: string, flags: RunFlags) {
   if ("env" in requested) throw refuse("env", "the command's argument, and not an option", requested.env);
   const { env, options: exported = {} } = await openSource(source);
   if (flags.resume) {
-    const folder = findRunFolder(source, flags.out);
+    const folder = findRunFolder(runName(source), flags.out);
     tell(`Resuming ${folder}`);
     return { folder, trainer: await PpoTrainer.load(join(folder, runFiles.checkpoint), { env, overrides: requested }) };
   }
   const defaults = typeof env === "string" ? presets[env] : object(exported, `The export "options" of ${source}`);
   const trainer = new PpoTrainer({ totalSteps: defaultSteps, ...defaults, ...requested, env });
   try {
-    return { folder: createRunFolder(source, flags.out), trainer };
+    return { folder: createRunFolder(runName(source), flags.out), trainer };
   } catch (error) {
     trainer.dispose();
     throw error;

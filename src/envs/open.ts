@@ -7,15 +7,30 @@ import { importModule } from "../import-module.js";
 import { type BuiltinId, builtinIds } from "./builtin.js";
 import { checkEnvSource, type EnvSource } from "./source.js";
 
+/** Whether a source is the URL of an OpenEnv server, or several with commas between. */
+export function isRemote(source: string): boolean {
+  return /^(http|ws)s?:\/\//i.test(source);
+}
+
+/** The token of OpenEnv servers, where there is no option to give it in. */
+export function ambientToken(): string | undefined {
+  return process.env.WHORL_ENV_TOKEN || undefined;
+}
+
 /** The environment that a source names, and the trainer options that its module exports, if any. */
 export async function openSource(source: string | URL): Promise<{ env: EnvSource; options?: unknown }> {
   if (builtinIds.includes(source as BuiltinId)) return { env: source as BuiltinId };
   const text = filePath(source instanceof URL ? source.href : source, "source");
+  if (isRemote(text)) {
+    // Only now, so that `import "whorl"` loads no network client.
+    const { remoteEnv } = await import("../openenv/client.js");
+    return { env: await remoteEnv(text.split(","), { token: ambientToken() }) };
+  }
   const path = text.startsWith("file:") ? fileURLToPath(text) : resolve(text);
   if (!existsSync(path)) {
     // Without a dot or a slash it was meant as an id, and the check suggests the nearest.
     if (!/[./\\]/.test(text)) checkEnvSource(text, "env");
-    throw refuse("env", "a built-in id or the path of a module that exists", text);
+    throw refuse("env", "a built-in id, a URL or the path of a module that exists", text);
   }
   const exports = await importModule(path).catch((cause) => {
     throw new WhorlError("ENV_FAILED", `Could not load ${text}: ${messageOf(cause)}`, { cause });
@@ -26,7 +41,7 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
   };
 }
 
-/** Makes an `env` of a built-in id, or of a module that exports one as `env` or as its default. */
+/** Makes an `env` of a built-in id, an OpenEnv server's URL, or a module that exports one as `env` or by default. */
 export async function openEnv(source: string | URL): Promise<EnvSource> {
   return (await openSource(source)).env;
 }

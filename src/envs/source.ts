@@ -31,7 +31,25 @@ export const checkEnvSource: Check<EnvSource> = (value, name) => {
   throw refuse(name, "a built-in id, a function that makes an environment, or a batchedEnv()", value);
 };
 
-/** Makes copies of a user's environment, and sees that no two are the same object. */
+/** Calls a user's factory, and sees that it returns none of the objects `made` before. */
+export function makeDistinct<T extends object>(factory: () => T, made: WeakSet<object>): T {
+  let member: T;
+  try {
+    member = factory();
+  } catch (cause) {
+    throw envFailure("The environment's factory", cause);
+  }
+  if (made.has(member)) {
+    throw new WhorlError(
+      "INVALID_ENV",
+      "env must make a new environment at each call; it returned the same object twice",
+    );
+  }
+  if (isObject(member)) made.add(member);
+  return member;
+}
+
+/** Makes copies of a user's environment. */
 export class EnvMaker {
   readonly #source: HostEnv;
   readonly #made = new WeakSet<object>();
@@ -44,22 +62,8 @@ export class EnvMaker {
     const source = this.#source;
     const members: Pick<Env, "close">[] = [];
     const create = <T extends object>(factory: () => T): T => {
-      let member: T;
-      try {
-        member = factory();
-      } catch (cause) {
-        throw envFailure("The environment's factory", cause);
-      }
-      if (this.#made.has(member)) {
-        throw new WhorlError(
-          "INVALID_ENV",
-          "env must make a new environment at each call; it returned the same object twice",
-        );
-      }
-      if (isObject(member)) {
-        this.#made.add(member);
-        members.push(member);
-      }
+      const member = makeDistinct(factory, this.#made);
+      if (isObject(member)) members.push(member);
       return member;
     };
     try {

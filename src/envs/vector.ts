@@ -38,7 +38,7 @@ export function badResult(call: string, problem: unknown): WhorlError {
 type Member = Env | BatchedEnv;
 
 /** Checks what a factory returned, and gives its spaces. */
-function inspect(member: unknown, name: string): Spaces {
+export function inspectEnv(member: unknown, name: string): Spaces {
   try {
     if (isThenable(member))
       throw refuse("the environment", "ready at once (await its set-up first, or in reset)", member);
@@ -90,9 +90,9 @@ export abstract class VectorEnv<M extends Member = Member> {
   readonly #info = new Map<string, { sum: number; count: number }>();
 
   protected constructor(members: readonly M[], size: number, seed: number) {
-    const spaces = inspect(members[0], this.nameOf(0));
+    const spaces = inspectEnv(members[0], this.nameOf(0));
     for (let index = 1; index < members.length; index++) {
-      const other = inspect(members[index], this.nameOf(index));
+      const other = inspectEnv(members[index], this.nameOf(index));
       requireSameSpaces(other, spaces, this.nameOf(index), this.nameOf(0));
       if (!isDeepStrictEqual(other.actionSpace, spaces.actionSpace)) {
         throw new WhorlError(

@@ -1,0 +1,65 @@
+// What the server and the client agree on.
+import { isObject } from "../checks.js";
+import { checkSpace, type Space } from "../envs/spaces.js";
+import type { TextObservation } from "../envs/text.js";
+
+export type Json = Record<string, unknown>;
+
+/** What an OpenEnv server answers to a reset or a step. */
+export interface Result<Observation = Json> {
+  observation: Observation;
+  reward: number | null;
+  done: boolean;
+  /** whorl's server puts `truncated`, `info` and `curriculum` here. */
+  metadata?: Json;
+}
+
+export type ProtocolCode =
+  | "INVALID_JSON"
+  | "UNKNOWN_TYPE"
+  | "VALIDATION_ERROR"
+  | "EXECUTION_ERROR"
+  | "CAPACITY_REACHED"
+  | "FACTORY_ERROR"
+  | "SESSION_ERROR";
+
+/** After these, the server closes the connection. */
+export const fatalCodes: readonly unknown[] = ["CAPACITY_REACHED", "FACTORY_ERROR", "SESSION_ERROR"];
+
+/** An error that the server sends to its client. */
+export class ProtocolError extends Error {
+  readonly code: ProtocolCode;
+  readonly details: Json;
+
+  constructor(code: ProtocolCode, message: string, details: Json = {}) {
+    super(message);
+    this.code = code;
+    this.details = details;
+  }
+}
+
+/** The protocol has no place for spaces, but a JSON Schema may hold any keyword. */
+export const spaceKeyword = "x-whorl-space";
+
+/** The space that a schema of whorl's server holds. JSON has turned its infinite bounds into null. */
+export function spaceIn(schema: unknown): Space | undefined {
+  const space = isObject(schema) ? schema[spaceKeyword] : undefined;
+  if (!isObject(space)) return undefined;
+  const restore = (bounds: unknown, infinity: number) =>
+    Array.isArray(bounds) ? bounds.map((bound) => bound ?? infinity) : bounds;
+  const [low, high] = [restore(space.low, Number.NEGATIVE_INFINITY), restore(space.high, Number.POSITIVE_INFINITY)];
+  return checkSpace({ ...space, low, high }, spaceKeyword);
+}
+
+/** Numbers as JSON can hold them: typed arrays become plain ones. */
+export function plainNumbers(values: number | ArrayLike<number>): number | number[] {
+  if (typeof values === "number") return values;
+  // Array.from takes many times as long over a typed array.
+  const plain = new Array<number>(values.length);
+  for (let index = 0; index < plain.length; index++) plain[index] = values[index] as number;
+  return plain;
+}
+
+export function hasPrompt(observation: unknown): observation is TextObservation {
+  return isObject(observation) && (typeof observation.prompt === "string" || Array.isArray(observation.prompt));
+}
