@@ -23,9 +23,7 @@ struct Immediate {
   // A copy of an operand that the host may read.
   template <class T>
   std::vector<std::remove_const_t<T>> download(std::span<T> operand) const {
-    std::vector<std::remove_const_t<T>> values(operand.size());
-    if (!values.empty()) backend->download(values.data(), operand.data(), operand.size_bytes());
-    return values;
+    return whorl::download<std::remove_const_t<T>>(*backend, operand.data(), operand.size());
   }
 
   std::shared_ptr<Backend> backend;

@@ -118,7 +118,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
                                         : weights.head;
     const auto precision = static_cast<Precision>(Argument(call[2], "dtype").oneOf(kPrecisions));
     self.endPasses();
-    matrix.append(*self.backend, precision, as_bytes(Argument(call[3], "rows").array<const uint8_t>()));
+    matrix.append(*self.backend, weights.memory, precision, as_bytes(Argument(call[3], "rows").array<const uint8_t>()));
     return resized(call);
   }
 

@@ -1,3 +1,5 @@
+#include <bit>
+#include <cmath>
 #include <span>
 
 #include "cpu/cpu_backend.h"
@@ -9,48 +11,88 @@ float logprobOf(float logit, const RowEntropy& row, double temperature) {
   return static_cast<float>((logit - row.largest) / temperature - row.logTotal);
 }
 
-// The tokens that top-k and then top-p leave, likeliest first. `room` holds the whole vocabulary.
-std::span<int32_t> likeliest(const SampleLogits& op, const float* probabilities, int32_t* room) {
-  const int vocab = op.score.vocab;
-  // Together, the tokens below this hold less than top-p cuts off.
-  const double least = op.topK > 0 ? 0 : (1 - op.topP) / vocab / 2;
-  size_t found = 0;
-  for (int token = 0; token < vocab; ++token) {
-    if (probabilities[token] > least) room[found++] = token;
-  }
-  const std::span<int32_t> best(room, op.topK > 0 ? std::min<size_t>(op.topK, found) : found);
-  std::partial_sort(room, room + best.size(), room + found, [&](int32_t a, int32_t b) {
-    return probabilities[a] > probabilities[b] || (probabilities[a] == probabilities[b] && a < b);
-  });
+// The tokens, likeliest first and with ties to the lower. Sorting a vocabulary takes longer than a small model takes
+// for the token, so they are counted into bands of probability, and only a band that a limit falls in is sorted.
+class Ranking {
+ public:
+  // The first `count` tokens, which hold `mass` and end with `last`.
+  struct Head {
+    int count = 0;
+    double mass = 0;
+    int32_t last = 0;
+  };
 
-  double total = op.topK > 0 ? 0 : 1, held = 0;
-  for (const int32_t token : best) total += op.topK > 0 ? probabilities[token] : 0;
-  size_t kept = 0;
-  while (kept < best.size() && (kept == 0 || held < op.topP * total)) held += probabilities[best[kept++]];
-  return best.first(kept);
-}
+  // `room` holds the whole vocabulary.
+  Ranking(const float* probabilities, int vocab, int32_t* room)
+      : probabilities_(probabilities), vocab_(vocab), room_(room) {
+    for (int token = 0; token < vocab; ++token) {
+      Band& band = bands_[bandOf(probabilities[token])];
+      ++band.count;
+      band.mass += probabilities[token];
+    }
+  }
+
+  // The shortest head with this mass, but of at most `count` tokens, and of none that is impossible.
+  Head head(int count, double mass) const {
+    Head head;
+    int band = kBands - 1;
+    for (; band > 0; --band) {
+      const Band& next = bands_[band];
+      if (next.count > 0 && (head.count + next.count >= count || head.mass + next.mass >= mass)) break;
+      head = {head.count + next.count, head.mass + next.mass, 0};
+    }
+    for (const int32_t token : sorted(band)) {
+      if (probabilities_[token] == 0) break;
+      head = {head.count + 1, head.mass + probabilities_[token], token};
+      if (head.count >= count || head.mass >= mass) break;
+    }
+    return head;
+  }
+
+ private:
+  // A float's leading bits rise with it: 16 bands to a doubling, up to 2.
+  static constexpr int kShift = 19, kBands = 1 << 11;
+  static int bandOf(float probability) { return std::bit_cast<uint32_t>(probability) >> kShift & (kBands - 1); }
+
+  std::span<int32_t> sorted(int band) const {
+    int32_t* end = room_;
+    for (int token = 0; token < vocab_; ++token) {
+      if (bandOf(probabilities_[token]) == band) *end++ = token;
+    }
+    std::sort(room_, end, [&](int32_t a, int32_t b) {
+      return probabilities_[a] > probabilities_[b] || (probabilities_[a] == probabilities_[b] && a < b);
+    });
+    return {room_, end};
+  }
+
+  struct Band {
+    int count = 0;
+    double mass = 0;
+  };
+  const float* probabilities_;
+  int vocab_;
+  int32_t* room_;
+  Band bands_[kBands];
+};
 
 // Where the running sum of the probabilities passes `remaining`; if rounding leaves it short, the last that is
 // possible.
-template <class TokenAt>
-int32_t walk(const float* probabilities, size_t count, const TokenAt& tokenAt, double remaining) {
-  int32_t token = 0;
-  for (size_t index = 0; index < count && remaining >= 0; ++index) {
-    const float probability = probabilities[tokenAt(index)];
-    if (probability > 0) token = tokenAt(index);
-    remaining -= probability;
+int32_t walk(const float* probabilities, int vocab, double remaining) {
+  int32_t found = 0;
+  for (int token = 0; token < vocab && remaining >= 0; ++token) {
+    if (probabilities[token] > 0) found = token;
+    remaining -= probabilities[token];
   }
-  return token;
+  return found;
 }
 
 int32_t draw(const SampleLogits& op, const float* probabilities, int32_t* room, double uniform) {
-  if (op.topK == 0 && op.topP == 1) {
-    return walk(probabilities, op.score.vocab, [](size_t index) { return static_cast<int32_t>(index); }, uniform);
-  }
-  const std::span<int32_t> allowed = likeliest(op, probabilities, room);
-  double total = 0;
-  for (const int32_t token : allowed) total += probabilities[token];
-  return walk(probabilities, allowed.size(), [&](size_t index) { return allowed[index]; }, uniform * total);
+  const int vocab = op.score.vocab;
+  if (op.topK == 0 && op.topP == 1) return walk(probabilities, vocab, uniform);
+  const Ranking ranking(probabilities, vocab, room);
+  Ranking::Head allowed = op.topK > 0 ? ranking.head(op.topK, INFINITY) : Ranking::Head{vocab, 1};
+  if (op.topP < 1) allowed = ranking.head(allowed.count, op.topP * allowed.mass);
+  return ranking.head(allowed.count, uniform * allowed.mass).last;
 }
 
 }  // namespace

@@ -49,16 +49,4 @@ class Arena {
   Buffer<std::byte> block_;
 };
 
-template <class T>
-void upload(Backend& backend, T* target, const std::vector<T>& values) {
-  if (!values.empty()) backend.upload(target, values.data(), values.size() * sizeof(T));
-}
-
-template <class T>
-std::vector<T> download(Backend& backend, const T* source, size_t count) {
-  std::vector<T> values(count);
-  if (count > 0) backend.download(values.data(), source, count * sizeof(T));
-  return values;
-}
-
 }  // namespace whorl::language

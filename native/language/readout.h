@@ -18,6 +18,7 @@ class Readout {
   void carve(Carver& carver, size_t count) {
     const Matrix matrix = weights_.unembedding();
     rows_ = carver.take<int32_t>(count);
+    copied_ = carver.take<int32_t>(kTileRows);
     hidden_ = carver.take(count, matrix.inputs);
     tokens_ = carver.take<int32_t>(count);
     logprobs_ = carver.take(count);
@@ -28,8 +29,10 @@ class Readout {
   }
 
   // Calls use(score, first) for each tile, with its logits in place, to enqueue what becomes of them.
+  // If all fit one tile, each of the last rows may be `copied` from an earlier one, by its place, and not computed.
   template <class Use>
-  TokenScores read(const Decoder& decoder, const std::vector<int32_t>& rows, double temperature, const Use& use) {
+  TokenScores read(const Decoder& decoder, const std::vector<int32_t>& rows, const std::vector<int32_t>& copied,
+                   double temperature, const Use& use) {
     TransformerOps& ops = backend_.transformerOps();
     const Matrix matrix = weights_.unembedding();
     const int count = static_cast<int>(rows.size());
@@ -38,7 +41,14 @@ class Readout {
     ops.enqueue(decoder.norm(weights_.finalNorm, weights_.architecture.hiddenShape(), count, hidden_, hidden_));
     for (int first = 0, tiles = divideUp(count, kTileRows); tiles > 0 && !backend_.interrupted(); --tiles) {
       const int height = divideUp(count - first, tiles);
-      ops.enqueue(Project{.matrix = matrix, .rows = height, .from = {hidden()[first], hidden().stride}, .to = logits_});
+      const int computed = height - static_cast<int>(copied.size());
+      ops.enqueue(
+          Project{.matrix = matrix, .rows = computed, .from = {hidden()[first], hidden().stride}, .to = logits_});
+      if (computed < height) {
+        upload(backend_, copied_, copied);
+        ops.enqueue(CopyRows{height - computed, static_cast<int>(logits_.stride), logits_.data, copied_,
+                             logits_[computed], nullptr});
+      }
       use(ScoreLogits{height, weights_.architecture.vocab, logits_, temperature, tokens_ + first, logprobs_ + first,
                       entropies_ + first},
           first);
@@ -57,7 +67,7 @@ class Readout {
  private:
   Backend& backend_;
   const Weights& weights_;
-  int32_t *rows_, *tokens_;
+  int32_t *rows_, *copied_, *tokens_;
   float *hidden_, *logprobs_, *entropies_;
   Strided<float> logits_;
 };

@@ -73,7 +73,7 @@ TokenScores TreePass::forward(Arena& arena, const TokenTree& tree, double temper
   // A log probability's derivative by its hidden state does not depend on the loss. Taken while the tile's
   // logits exist, it spares the backward pass from making them again.
   upload(backend_, readout_.tokens(), tree.targetTokens);
-  return readout_.read(decoder_, tree.targetRows, temperature, [&](ScoreLogits score, int first) {
+  return readout_.read(decoder_, tree.targetRows, {}, temperature, [&](ScoreLogits score, int first) {
     score.slopes = keep_ != Keep::nothing;
     backend_.transformerOps().enqueue(score);
     if (!score.slopes) return;

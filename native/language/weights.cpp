@@ -27,14 +27,29 @@ void requireFinite(Precision precision, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-void FrozenMatrix::append(Backend& backend, Precision precision, std::span<const std::byte> rows) {
+std::byte* MatrixMemory::take(Backend& backend, size_t bytes) {
+  constexpr size_t kLargestShared = 8 << 20, kLargestBlock = 64 << 20;
+  if (bytes >= kLargestShared) return blocks_.emplace_back(backend, bytes).address();
+  if (bytes > spare_.size()) {
+    // Blocks double, so that a small model wastes little.
+    const size_t size = std::clamp(shared_, bytes, kLargestBlock);
+    spare_ = {blocks_.emplace_back(backend, size).address(), size};
+    shared_ += size;
+  }
+  std::byte* const taken = spare_.data();
+  spare_ = spare_.subspan(bytes);
+  return taken;
+}
+
+void FrozenMatrix::append(Backend& backend, MatrixMemory& memory, Precision precision,
+                          std::span<const std::byte> rows) {
   const size_t rowBytes = inputs_.unpadded() * bytesOf(precision), count = rows.size() / rowBytes;
   if (count * rowBytes != rows.size() || count > static_cast<size_t>(outputs_.unpadded() - stored_) ||
       (!empty() && precision != precision_)) {
     throw invalidArgument("rows", "the matrix's next whole rows", text(rows.size(), " bytes"));
   }
   requireFinite(precision, rows);
-  if (empty()) data_ = Buffer<std::byte>(backend, bytesOf(precision) * outputs_.width() * inputs_.width());
+  if (empty()) data_ = memory.take(backend, bytesOf(precision) * outputs_.width() * inputs_.width());
   precision_ = precision;
   Buffer<std::byte> staged(backend, rows.size(), Fill::none);
   staged.upload(rows);

@@ -39,6 +39,17 @@ struct Architecture {
   }
 };
 
+// The matrices' memory, zeroed. Small ones share blocks, so that they too can lie in huge pages.
+class MatrixMemory {
+ public:
+  std::byte* take(Backend& backend, size_t bytes);
+
+ private:
+  std::vector<Buffer<std::byte>> blocks_;
+  std::span<std::byte> spare_;
+  size_t shared_ = 0;  // the bytes of all shared blocks
+};
+
 // It takes no memory until its first rows are stored.
 class FrozenMatrix {
  public:
@@ -46,16 +57,16 @@ class FrozenMatrix {
   FrozenMatrix(Padding outputs, Padding inputs) : outputs_(outputs), inputs_(inputs) {}
 
   // The next whole rows, in the precision of the earlier ones.
-  void append(Backend& backend, Precision precision, std::span<const std::byte> rows);
+  void append(Backend& backend, MatrixMemory& memory, Precision precision, std::span<const std::byte> rows);
   bool complete() const { return stored_ == outputs_.unpadded(); }
   bool empty() const { return stored_ == 0; }
-  Matrix view() const { return {data_.address(), precision_, outputs_.width(), inputs_.width()}; }
+  Matrix view() const { return {data_, precision_, outputs_.width(), inputs_.width()}; }
 
  private:
   Padding outputs_{}, inputs_{};
   Precision precision_ = Precision::f32;
   int stored_ = 0;
-  Buffer<std::byte> data_;
+  std::byte* data_ = nullptr;
 };
 
 // A norm's weights or a bias.
@@ -79,6 +90,7 @@ struct Weights {
   Matrix unembedding() const { return (head.empty() ? embedding : head).view(); }
 
   const Architecture architecture;
+  MatrixMemory memory;
   FrozenMatrix embedding;
   FrozenMatrix head;  // stays empty when it is tied to the embedding
   FrozenVector finalNorm;

@@ -32,7 +32,7 @@ Weights randomWeights(Backend& backend) {
   checks::Inputs inputs;
   const auto fillMatrix = [&](FrozenMatrix& matrix, int size) {
     const auto values = inputs.uniform(size, -0.3f, 0.3f);
-    matrix.append(backend, Precision::f32, std::as_bytes(std::span(values)));
+    matrix.append(backend, weights.memory, Precision::f32, std::as_bytes(std::span(values)));
   };
   const auto fillVector = [&](FrozenVector& vector) {
     vector.store(backend, inputs.uniform(vector.shape.unpadded(), 0.5f, 1.5f));
