@@ -1,9 +1,7 @@
 // The load on a server of the tally environment. It writes ready-made frames to bare sockets, since a
 // WebSocket library would take as much of the machine as the server does.
 import { randomBytes } from "node:crypto";
-import { once } from "node:events";
-import { get } from "node:http";
-import type { Socket } from "node:net";
+import { connect, type Socket } from "node:net";
 
 /** A short text frame, masked with zeros. */
 function frame(message: object): Buffer {
@@ -13,37 +11,47 @@ function frame(message: object): Buffer {
 
 const stepFrames = [0, 1].map((action) => frame({ type: "step", data: { action } }));
 
-/** The text of the one frame that these bytes hold, once all of it has come. */
-function textOf(bytes: Buffer): string | undefined {
-  if (bytes.length < 4) return undefined;
-  const [start, length] = bytes[1] === 126 ? [4, bytes.readUInt16BE(2)] : [2, bytes[1] as number];
-  return bytes.length < start + length ? undefined : bytes.toString("utf8", start);
-}
+/** Every socket reads into this in turn. */
+const readBuffer = Buffer.alloc(2 ** 16);
+const totals = /"observation": ?\[([\d.]+), ?([\d.]+), ?([\d.]+)\]/;
 
 /** One session, with one request in flight. It checks every reply against its own count. */
 class Player {
   steps = 0;
   #total = 0;
-  #partial: Buffer | undefined;
+  #received = "";
   #run: { until: number; resolve(): void; reject(error: Error): void } | undefined;
+  #upgraded = false;
   readonly #socket: Socket;
   readonly #seed: number;
 
-  constructor(socket: Socket, seed: number) {
-    this.#socket = socket;
-    this.#seed = seed;
+  constructor(url: string, seed: number) {
+    const { host, hostname, port } = new URL(url);
+    const callback = (length: number) => {
+      this.#received += readBuffer.toString("latin1", 0, length);
+      if (this.#upgraded) this.#checkReply();
+      else this.#checkHandshake();
+      return true;
+    };
     const lost = () => this.#run?.reject(new Error(`Session ${seed} was closed`));
-    socket.setNoDelay().on("error", lost).on("close", lost);
-    socket.on("data", (bytes: Buffer) => this.#receive(bytes));
+    this.#seed = seed;
+    this.#socket = connect({
+      host: hostname,
+      port: Number(port),
+      noDelay: true,
+      onread: { buffer: readBuffer, callback },
+    });
+    this.#socket.on("error", lost).on("close", lost);
+    const key = `Sec-WebSocket-Key: ${randomBytes(16).toString("base64")}`;
+    const upgrade = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", key];
+    this.#socket.write(["GET /ws HTTP/1.1", `Host: ${host}`, ...upgrade, "", ""].join("\r\n"));
   }
 
-  /** Steps until this time; the first call only resets. */
+  /** Steps until this time. The first call only waits for the reset. */
   play(until: number): Promise<void> {
-    const started = this.#run !== undefined;
     return new Promise((resolve, reject) => {
       this.#run = { until, resolve, reject };
-      if (started) this.#step();
-      else this.#socket.write(frame({ type: "reset", data: { seed: this.#seed } }));
+      if (this.#upgraded) this.#step();
     });
   }
 
@@ -57,38 +65,36 @@ class Player {
     this.#socket.write(stepFrames[action] as Buffer);
   }
 
-  #receive(chunk: Buffer): void {
-    const bytes = this.#partial ? Buffer.concat([this.#partial, chunk]) : chunk;
-    const text = textOf(bytes);
-    this.#partial = text === undefined ? bytes : undefined;
-    if (text === undefined || !this.#run) return;
-    const [seed, steps, total] = (text.startsWith("{") && JSON.parse(text).data.observation?.observation) || [];
-    if (seed !== this.#seed || steps !== this.steps || total !== this.#total)
-      this.#run.reject(new Error(`Session ${this.#seed}, at step ${this.steps}, was sent ${text}`));
+  #checkHandshake(): void {
+    if (!this.#received.includes("\r\n\r\n")) return;
+    if (!/^HTTP\/1.1 101.*\r\n\r\n$/s.test(this.#received)) this.#fail();
+    this.#received = "";
+    this.#upgraded = true;
+    this.#socket.write(frame({ type: "reset", data: { seed: this.#seed } }));
+  }
+
+  #checkReply(): void {
+    const text = this.#received;
+    const short = text.charCodeAt(1);
+    const length = short === 126 ? 4 + 256 * text.charCodeAt(2) + text.charCodeAt(3) : 2 + short;
+    if (!(text.length >= length) || !this.#run) return;
+    const [, seed, steps, total] = totals.exec(text) ?? [];
+    const right = Number(seed) === this.#seed && Number(steps) === this.steps && Number(total) === this.#total;
+    if (!right || text.length > length) this.#fail();
     else if (performance.now() < this.#run.until) this.#step();
     else this.#run.resolve();
+    this.#received = "";
   }
-}
 
-async function join(url: string, seed: number): Promise<Player> {
-  const key = randomBytes(16).toString("base64");
-  const headers = {
-    connection: "Upgrade",
-    upgrade: "websocket",
-    "sec-websocket-version": "13",
-    "sec-websocket-key": key,
-  };
-  const [, socket] = await once(get(`${url}/ws`, { headers, agent: false }), "upgrade");
-  const player = new Player(socket, seed);
-  await player.play(0);
-  return player;
+  #fail(): void {
+    this.#run?.reject(new Error(`Session ${this.#seed}, at step ${this.steps}, was sent ${this.#received}`));
+  }
 }
 
 /** Opens sessions, spread over the servers. `rate` is their steps a second, and fails at any wrong reply. */
 export async function openSessions(urls: readonly string[], count: number) {
-  const players = await Promise.all(
-    Array.from({ length: count }, (_, seed) => join(urls[seed % urls.length] as string, seed)),
-  );
+  const players = Array.from({ length: count }, (_, seed) => new Player(urls[seed % urls.length] as string, seed));
+  await Promise.all(players.map((player) => player.play(0)));
   const steps = () => players.reduce((sum, player) => sum + player.steps, 0);
   return {
     steps,

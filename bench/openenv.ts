@@ -9,12 +9,18 @@ import { pythonEnvironment } from "../scripts/lib/python.js";
 import { root } from "../scripts/lib/run.js";
 import { table } from "../src/cli/output.js";
 import { formatCount } from "../src/tracking/format.js";
-import { compare } from "./comparison.js";
+import { type Comparison, compare } from "./comparison.js";
 import { bestOf, type Contender } from "./contenders.js";
 import { openSessions } from "./openenv-load.js";
 
-const [mostSessions = 1000, turns = 15] = process.argv.slice(2).map(Number);
-const env = { ...process.env, WHORL_ENV_TOKEN: "", HF_HUB_DISABLE_TELEMETRY: "1", GRADIO_ANALYTICS_ENABLED: "False" };
+const [sessionCount = 1000, turns = 15] = process.argv.slice(2).map(Number);
+const env = {
+  ...process.env,
+  WHORL_ENV_TOKEN: "",
+  HF_HUB_DISABLE_TELEMETRY: "1",
+  GRADIO_ANALYTICS_ENABLED: "False",
+  PYTHONWARNINGS: "ignore",
+};
 
 /** Starts a server whose first line holds its URLs. */
 async function start(program: string, args: string[]) {
@@ -52,11 +58,32 @@ function python(backend: string, processes: number) {
   return start(interpreter, [join(root, "bench/peers/openenv_tally.py"), backend, String(processes)]);
 }
 
-async function loaded(starting: ReturnType<typeof start>, count: number): Promise<Contender> {
-  const server = await starting;
-  const { rate, close } = await openSessions(server.urls, count);
-  await rate(1);
-  return { rate, close: () => [close(), server.stop()] };
+async function loaded(starting: ReturnType<typeof start>[]): Promise<Contender> {
+  const servers = await Promise.all(starting);
+  const sessions = await openSessions(
+    servers.flatMap(({ urls }) => urls),
+    sessionCount,
+  );
+  await sessions.rate(1);
+  return {
+    rate: sessions.rate,
+    close() {
+      sessions.close();
+      for (const server of servers) server.stop();
+    },
+  };
+}
+
+function comparison(processes: number): Comparison {
+  return {
+    name: `OpenEnv, ${formatCount(sessionCount)} sessions, ${processes === 1 ? "1 process" : `${processes} processes`} / Python's server`,
+    unit: "steps/s",
+    target: 3,
+    turns,
+    ours: () => loaded(Array.from({ length: processes }, whorl)),
+    peer: () =>
+      bestOf(["websockets", "websockets-sansio"].map((backend) => () => loaded([python(backend, processes)]))),
+  };
 }
 
 /** Each round opens new sessions, so that what a session leaves behind shows as well as what a step does. */
@@ -65,33 +92,18 @@ async function describeMemory(): Promise<string> {
   const sizes = [];
   let steps = 0;
   for (let round = 0; round < turns; round++) {
-    const sessions = await openSessions(server.urls, mostSessions);
+    const sessions = await openSessions(server.urls, sessionCount);
     await sessions.rate(2);
     sizes.push(server.megabytes().toFixed(0));
     steps += sessions.steps();
     sessions.close();
   }
   server.stop();
-  return `${turns} rounds of ${formatCount(mostSessions)} sessions at once: ${formatCount(steps)} steps, every reply checked. MB after each round: ${sizes.join(", ")}`;
+  return `${turns} rounds of ${formatCount(sessionCount)} sessions at once: ${formatCount(steps)} steps, every reply checked. MB after each round: ${sizes.join(", ")}`;
 }
 
 process.on("SIGINT", () => process.exit(130));
 const rows = [["Work / peer", "whorl", "Peer", "Speed ratio", "Range", "Target", ""]];
-for (const count of [16, mostSessions]) {
-  const ways = ["websockets", "websockets-sansio"].flatMap((backend) =>
-    [1, 2].map((processes) => () => loaded(python(backend, processes), count)),
-  );
-  const name = `OpenEnv server, ${formatCount(count)} sessions / Python's`;
-  rows.push(
-    ...(await compare({
-      name,
-      unit: "steps/s",
-      target: 3,
-      turns,
-      ours: () => loaded(whorl(), count),
-      peer: () => bestOf(ways),
-    })),
-  );
-}
+for (const processes of [1, 2]) rows.push(...(await compare(comparison(processes))));
 console.log(table(rows).join("\n"));
 console.log(await describeMemory());

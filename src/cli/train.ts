@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { Command } from "commander";
 import { object } from "../checks.js";
-import { isRemote, openSource } from "../envs/open.js";
+import { openSource } from "../envs/open.js";
 import { refuse } from "../errors.js";
 import { presets } from "../ppo/presets.js";
 import { PpoTrainer } from "../ppo/trainer.js";
@@ -9,7 +9,7 @@ import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.
 import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, type RunFlags, requestedOptions, resumable, runListeners, withRunFlags } from "./run.js";
-import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
+import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
 
 const defaultSteps = 100_000;
 
@@ -22,11 +22,6 @@ export function trainCommand(): Command {
     )
     .addHelpText("after", "\nExample:\n  whorl train Pendulum-v1 --seed 1 --set hidden=[32,32] --out runs/swing")
     .action(train);
-}
-
-/** What a run's folder is named after. A URL is no file name. */
-function runName(source: string): string {
-  return isRemote(source) ? source.replace(/\W+/g, "-").slice(0, 100) : source;
 }
 
 async function prepare(source: string, flags: RunFlags) {

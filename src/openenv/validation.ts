@@ -35,9 +35,10 @@ const types: Record<string, { holds(value: unknown): boolean; fault: Fault }> = 
 };
 
 function faultOf(schema: Schema, value: unknown): Fault | undefined {
-  const { type = [] } = schema;
-  const allowed = typeof type === "string" ? [type] : type;
-  if (allowed.length > 0 && !allowed.some((name) => types[name]?.holds(value))) return types[allowed[0] ?? ""]?.fault;
+  const { type } = schema;
+  if (typeof type === "string") {
+    if (!types[type]?.holds(value)) return types[type]?.fault;
+  } else if (type && !type.some((name) => types[name]?.holds(value))) return types[type[0] ?? ""]?.fault;
   if (typeof value === "number") {
     const { minimum = value, maximum = value, exclusiveMinimum: floor } = schema;
     if (value < minimum) return ["greater_than_equal", `Input should be greater than or equal to ${minimum}`];
@@ -54,26 +55,33 @@ function faultOf(schema: Schema, value: unknown): Fault | undefined {
   return undefined;
 }
 
-function inspect(schema: Schema, value: unknown, loc: Location, findings: Json[]): void {
-  const note = ([type, msg]: Fault, at: Location, input: unknown) => {
-    if (findings.length < mostFindings) findings.push({ type, loc: at, msg, input });
-  };
+function note(findings: Json[], [type, msg]: Fault, loc: Location, input: unknown): void {
+  if (findings.length < mostFindings) findings.push({ type, loc: [...loc], msg, input });
+}
+
+/** `loc` grows and shrinks as it goes, so that a valid message allocates next to nothing. */
+function inspect(schema: Schema, value: unknown, loc: (string | number)[], findings: Json[]): void {
   const fault = faultOf(schema, value);
   if (fault) {
-    note(fault, loc, value);
+    note(findings, fault, loc, value);
   } else if (Array.isArray(value) && (schema.items || schema.prefixItems)) {
-    for (const [index, item] of value.entries())
-      inspect(schema.prefixItems?.[index] ?? schema.items ?? {}, item, [...loc, index], findings);
-  } else if (isObject(value) && schema.properties) {
+    for (const [index, item] of value.entries()) {
+      loc.push(index);
+      inspect(schema.prefixItems?.[index] ?? schema.items ?? {}, item, loc, findings);
+      loc.pop();
+    }
+  } else if (schema.properties && isObject(value)) {
     const { properties, required } = schema;
     for (const key in properties) {
-      if (Object.hasOwn(value, key)) inspect(properties[key] as Schema, value[key], [...loc, key], findings);
-      else if (required?.includes(key)) note(["missing", "Field required"], [...loc, key], value);
+      loc.push(key);
+      if (Object.hasOwn(value, key)) inspect(properties[key] as Schema, value[key], loc, findings);
+      else if (required?.includes(key)) note(findings, ["missing", "Field required"], loc, value);
+      loc.pop();
     }
     if (schema.additionalProperties !== false) return;
     for (const key in value) {
       if (!Object.hasOwn(properties, key))
-        note(["extra_forbidden", "Extra inputs are not permitted"], [...loc, key], value[key]);
+        note(findings, ["extra_forbidden", "Extra inputs are not permitted"], [...loc, key], value[key]);
     }
   }
 }
@@ -88,7 +96,7 @@ function refusal(errors: Json[]): ProtocolError {
 /** Returns the value if the schema allows it. `loc` is where it stands in the request. */
 export function validate<T = Json>(schema: Schema, value: unknown, loc: Location = []): T {
   const findings: Json[] = [];
-  inspect(schema, value, loc, findings);
+  inspect(schema, value, [...loc], findings);
   if (findings.length > 0) throw refusal(findings);
   return value as T;
 }
