@@ -10,6 +10,7 @@ import { type Comparison, compare } from "./comparison.js";
 import { bestOf, calling, median, onnxPeer, pythonPeer, training, uniform } from "./contenders.js";
 import { languageComparisons } from "./language.js";
 import { measureResponsiveness } from "./responsiveness.js";
+import { searchComparisons } from "./search.js";
 
 function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[] {
   const workload = JSON.stringify(workloads[name]);
@@ -122,6 +123,7 @@ const comparisons: Comparison[] = [
   forwardComparison(64, 2),
   forwardComparison(4096, 1),
   ...languageComparisons,
+  ...searchComparisons,
 ];
 
 function describeMemory(): string {

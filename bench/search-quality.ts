@@ -3,11 +3,11 @@ import { Command } from "commander";
 import { oneOf } from "../src/checks.js";
 import { wholeNumber } from "../src/cli/flags.js";
 import { table } from "../src/cli/output.js";
-import { sum } from "../src/grpo/statistics.js";
 import { makeTask, taskNames } from "../src/grpo/tasks.js";
 import { LanguageModel, numericAnswer, readDataset, type SearchNode, treeSearch } from "../src/llm.js";
 import { statedMath } from "../src/rewards/answers/math.js";
 import { deriveSeed } from "../src/seeds.js";
+import { sum } from "../src/statistics.js";
 
 const flags = new Command("search-quality")
   .option("--task <name>", "largest or sum", "sum")

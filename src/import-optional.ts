@@ -10,6 +10,6 @@ export async function importOptional<Exports>(name: string, purpose: string): Pr
       messageOf(cause).includes(`'${name}'`);
     const problem = isAbsent ? "is not installed" : `did not load (${messageOf(cause)})`;
     const message = `${purpose} needs the package ${name}, which ${problem}. Run: npm install ${name}`;
-    throw new WhorlError("IO_FAILED", message, { cause });
+    throw new WhorlError("PACKAGE_UNAVAILABLE", message, { cause });
   }
 }

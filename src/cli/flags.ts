@@ -22,3 +22,9 @@ export function addColumn(assignment: string, earlier: Record<string, string> = 
     throw new InvalidArgumentError("It must have the form prompt=question.");
   return { ...earlier, [ours]: theirs };
 }
+
+export const urlFlag = (flag: string, meaning: string) =>
+  new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser((url, earlier: string[] = []) => [
+    ...earlier,
+    url,
+  ]);

@@ -1,5 +1,5 @@
 import { Command, Option } from "commander";
-import { addColumn, wholeNumber } from "./flags.js";
+import { addColumn, urlFlag, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface GrpoFlags extends RunFlags {
@@ -11,6 +11,10 @@ export interface GrpoFlags extends RunFlags {
   evalRows?: number;
   column?: Record<string, string>;
   rewards?: string;
+  env?: string;
+  tree?: boolean;
+  vllm?: string[];
+  adapterFolder?: string;
 }
 
 export function grpoCommand(): Command {
@@ -18,16 +22,26 @@ export function grpoCommand(): Command {
     .description("Fine-tune a language model with GRPO, and score it on held-out prompts before and after")
     .option("--model <folder or hub id>", "default: HuggingFaceTB/SmolLM2-135M-Instruct")
     .option("--adapter <dir>", "a PEFT adapter to start from")
-    .addOption(
-      new Option("--task <name>", "largest (the default), sum or last-word").conflicts(["data", "evalData", "column"]),
-    )
+    .option("--task <name>", "largest (the default), sum, last-word or calibration")
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
-    .option("--eval-rows <n>", "the most held-out rows to score (default: 200)", wholeNumber(1))
+    .option("--eval-rows <n>", "the most held-out prompts to score (default: 200, or the task's)", wholeNumber(1))
     .option("--column <ours=theirs>", "takes one of the file's columns for another; may be repeated", addColumn)
     .option(
       "--rewards <module or name>",
       "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice",
+    )
+    .addOption(
+      new Option(
+        "--env <module or url>",
+        "a module that exports a text environment as `env`, or OpenEnv URLs with commas between",
+      ).conflicts(["task", "data", "evalData", "column", "rewards"]),
+    )
+    .option("--tree", "grow each prompt's completions by tree search; --set tree={...} shapes it")
+    .addOption(urlFlag("--vllm", "a vLLM server of the same model to generate with"))
+    .option(
+      "--adapter-folder <dir>",
+      "where --vllm's servers read each step's adapter (default: the temporary folder)",
     );
   return withRunFlags(command, "the task's, or 100")
     .addHelpText(

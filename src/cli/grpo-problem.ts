@@ -1,49 +1,44 @@
-// What `whorl grpo` trains on: a built-in task, or the user's rows and rewards.
-import { existsSync } from "node:fs";
-import { basename, resolve } from "node:path";
-import { object, oneOf } from "../checks.js";
+// What `whorl grpo` trains on: a built-in task, the user's rows and rewards, or a text environment.
+import { basename } from "node:path";
+import type { CalibrationMetrics } from "../calibration/metrics.js";
+import { callable, object, oneOf } from "../checks.js";
 import { readDataset } from "../data/dataset.js";
-import { messageOf, refuse, WhorlError } from "../errors.js";
+import { ambientToken, isRemote } from "../envs/open.js";
+import type { TextEnvFactory } from "../envs/text.js";
+import { refuse, WhorlError } from "../errors.js";
+import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import type { GrpoResources, PromptRow } from "../grpo/options.js";
-import { makeTask, taskNames } from "../grpo/tasks.js";
-import { importModule } from "../import-module.js";
-import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
+import { makeTask, type TaskName, taskNames } from "../grpo/tasks.js";
+import type { LanguageModel } from "../llm/model.js";
+import { remoteTextEnv } from "../openenv/client.js";
 import { shuffled } from "../seeds.js";
+import { builtInGrader, checkAnswers, isModule, openModule } from "./graders.js";
+import { openCalibration } from "./grpo-calibration.js";
 import type { GrpoFlags } from "./grpo-command.js";
+import { runName } from "./run-folder.js";
 
-type Grading = Pick<GrpoResources<PromptRow>, "rewards" | "rewardWeights"> & { options: object };
+export type Report = GrpoEvaluation & { calibration?: CalibrationMetrics };
 
-export interface Problem extends Grading {
+export interface Problem {
   /** Names the run's folder. */
   source: string;
   description: string;
-  dataset: PromptRow[];
-  evalDataset: PromptRow[];
+  options: object;
+  resources: Omit<GrpoResources<PromptRow>, "model">;
+  /** How many are held out, at most. */
+  episodes: number;
+  /** Rows for a warm-up that teaches only a format. The score before training is then taken after it. */
+  warmUp?(model: LanguageModel): Promise<PromptRow[]>;
+  /** Adds to the first and the last evaluation. */
+  examine?(evaluate: () => Promise<GrpoEvaluation>, when: "before" | "after", folder: string): Promise<Report>;
 }
 
-const builtIn = { exactMatch: () => exactMatch({ strict: false }), numericAnswer, multipleChoice };
-
-type BuiltInName = keyof typeof builtIn;
-
-/** Grading nothing against each row finds an answer that cannot be read now, and not in the middle of the run. */
-function gradeWith(name: BuiltInName, files: Map<string, PromptRow[]>): Grading {
-  const correct = builtIn[name]();
-  for (const [path, rows] of files) {
-    for (const [index, row] of rows.entries()) {
-      try {
-        correct({ completion: "", row });
-      } catch (cause) {
-        throw new WhorlError("INVALID_DATA", `${path}, row ${index + 1}, graded by ${name}: ${messageOf(cause)}`, {
-          cause,
-        });
-      }
-    }
-  }
-  return { rewards: { correct }, options: {} };
-}
+type Grading = Pick<GrpoResources<PromptRow>, "rewards" | "rewardWeights"> & { options: object };
+type Rows = { dataset: PromptRow[]; evalDataset: PromptRow[] };
+type RowProblem = Pick<Problem, "source" | "description"> & Grading & Rows;
 
 /** For rows that come with no rewards. */
-function graderOf(rows: readonly Record<string, unknown>[]): BuiltInName {
+function graderOf(rows: readonly Record<string, unknown>[]): string {
   if (!rows.some((row) => "answer" in row))
     throw refuse("--rewards", "given, since the rows have no answer column", undefined);
   const numbers = rows.filter(({ answer }) =>
@@ -53,14 +48,12 @@ function graderOf(rows: readonly Record<string, unknown>[]): BuiltInName {
 }
 
 async function openRewards(source: string, files: Map<string, PromptRow[]>): Promise<Grading> {
-  if (!existsSync(source)) {
-    if (/[./\\]/.test(source))
-      throw refuse("--rewards", "a built-in reward or the path of a module that exists", source);
-    return gradeWith(oneOf(Object.keys(builtIn) as BuiltInName[])(source, "--rewards"), files);
+  if (!isModule(source)) {
+    const correct = builtInGrader(source, "--rewards");
+    for (const [path, rows] of files) checkAnswers(correct, rows, (row) => `${path}, row ${row}, graded by ${source}`);
+    return { rewards: { correct }, options: {} };
   }
-  const exports = await importModule(resolve(source)).catch((cause) => {
-    throw new WhorlError("REWARD_FAILED", `Could not load ${source}: ${messageOf(cause)}`, { cause });
-  });
+  const exports = await openModule(source, "--rewards", "REWARD_FAILED");
   const { rewardWeights, options = {}, default: fallback, rewards = fallback, ...others } = exports;
   // Without `rewards`, each function that the module exports is one.
   const functions = Object.fromEntries(Object.entries(others).filter(([, value]) => typeof value === "function"));
@@ -69,7 +62,7 @@ async function openRewards(source: string, files: Map<string, PromptRow[]>): Pro
 }
 
 /** By prompt, so that a repeated one is never on both sides. The split depends on the rows alone. */
-function holdOut(rows: PromptRow[], path: string): Pick<Problem, "dataset" | "evalDataset"> {
+function holdOut(rows: PromptRow[], path: string): Rows {
   const keyOf = (row: PromptRow) => JSON.stringify(row.prompt);
   const prompts = [...new Set(rows.map(keyOf))];
   if (prompts.length < 2)
@@ -81,8 +74,8 @@ function holdOut(rows: PromptRow[], path: string): Pick<Problem, "dataset" | "ev
   };
 }
 
-async function openTask({ task: name = taskNames[0], rewards }: GrpoFlags): Promise<Problem> {
-  const source = oneOf(taskNames)(name, "--task");
+async function openTask({ task: name = taskNames[0], rewards }: GrpoFlags): Promise<RowProblem> {
+  const source = oneOf([...taskNames, "calibration"])(name, "--task") as TaskName;
   const task = makeTask(source);
   if (rewards === undefined) return { ...task, source, description: source };
   const grading = await openRewards(rewards, new Map([[source, task.dataset]]));
@@ -96,7 +89,7 @@ async function openTask({ task: name = taskNames[0], rewards }: GrpoFlags): Prom
   };
 }
 
-async function openData(data: string, { evalData, column: columns, rewards }: GrpoFlags): Promise<Problem> {
+async function openData(data: string, { evalData, column: columns, rewards }: GrpoFlags): Promise<RowProblem> {
   const rows = await readDataset(data, { columns });
   const files = new Map<string, PromptRow[]>([[data, rows]]);
   if (evalData !== undefined) files.set(evalData, await readDataset(evalData, { columns }));
@@ -111,10 +104,39 @@ async function openData(data: string, { evalData, column: columns, rewards }: Gr
   };
 }
 
+async function openTextEnv(source: string, episodes: number): Promise<Problem> {
+  const named = { source: runName(source), description: basename(runName(source)), episodes };
+  if (isRemote(source)) {
+    return {
+      ...named,
+      options: {},
+      resources: { env: await remoteTextEnv(source.split(","), { token: ambientToken() }) },
+    };
+  }
+  const { default: fallback, env = fallback, dataset, options = {} } = await openModule(source, "--env", "ENV_FAILED");
+  return {
+    ...named,
+    options: object(options, `The export "options" of ${source}`),
+    resources: {
+      env: callable<TextEnvFactory>()(env, `The export "env" of ${source}`),
+      dataset: dataset as PromptRow[],
+    },
+  };
+}
+
 export async function openProblem(flags: GrpoFlags): Promise<Problem> {
-  const { data, evalData, column, evalRows = 200 } = flags;
+  const { task, env, data, evalData, column, rewards, evalRows: episodes = 200 } = flags;
+  if (env !== undefined) return openTextEnv(env, episodes);
   if (data === undefined && (evalData ?? column) !== undefined)
     throw refuse("--data", "given with --eval-data or --column", data);
-  const problem = await (data === undefined ? openTask(flags) : openData(data, flags));
-  return { ...problem, evalDataset: problem.evalDataset.slice(0, evalRows) };
+  if (task === "calibration") {
+    if ((evalData ?? rewards) === undefined) return openCalibration(flags);
+    throw refuse("--eval-data and --rewards", "left out of calibration, which has its own", evalData ?? rewards);
+  }
+  if (task !== undefined && data !== undefined) throw refuse("--task", "calibration or left out, beside --data", task);
+  const { source, description, options, ...resources } = await (data === undefined
+    ? openTask(flags)
+    : openData(data, flags));
+  const evalDataset = resources.evalDataset.slice(0, episodes);
+  return { source, description, options, episodes, resources: { ...resources, evalDataset } };
 }

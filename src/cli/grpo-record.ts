@@ -1,11 +1,10 @@
 // What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
-import { createHash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkOptions, object, oneOf, optional, satisfying } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
-import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import { writeAtomically } from "../storage/atomic-write.js";
+import type { Report } from "./grpo-problem.js";
 
 export interface RunRecord {
   /** The data's and the rewards' names, without their folders, which may move. */
@@ -14,16 +13,16 @@ export interface RunRecord {
   rewardWeights: Record<string, unknown>;
   /** Of all that the score depends on, beside the adapter. */
   beforeDigest?: string | undefined;
-  before?: GrpoEvaluation | undefined;
+  before?: Report | undefined;
 }
 
 const pathIn = (folder: string) => join(folder, "run.json");
 const text = satisfying<string>("a string", (value) => typeof value === "string");
 
-function checkEvaluation(value: unknown, name: string): GrpoEvaluation {
+function checkEvaluation(value: unknown, name: string): Report {
   const { meanReturn, rewards } = object(value, name);
   const scores = [meanReturn, ...Object.values(object(rewards, `${name}.rewards`)).filter((score) => score !== null)];
-  return satisfying<GrpoEvaluation>("an evaluation", () => scores.every(Number.isFinite))(value, name);
+  return satisfying<Report>("an evaluation", () => scores.every(Number.isFinite))(value, name);
 }
 
 /** Refuses a folder whose run is of another problem, since going on would overwrite its adapter. */
@@ -59,9 +58,4 @@ export function writeRecord(folder: string, record: RunRecord): Promise<void> {
     pathIn(folder),
     Buffer.from(`${JSON.stringify({ format: "whorl-grpo-run-1", ...record }, null, 2)}\n`),
   );
-}
-
-export function digestOf(...parts: unknown[]): string {
-  const json = JSON.stringify(parts, (_, value) => (typeof value === "bigint" ? String(value) : value));
-  return createHash("sha256").update(json).digest("hex");
 }

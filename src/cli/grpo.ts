@@ -2,18 +2,19 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { object } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
+import { VllmGenerator } from "../generators/index.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
-import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import { GrpoTrainer } from "../grpo/trainer.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
 import { writeAdapter } from "../llm/files/peft.js";
-import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
+import { defaultModel, LanguageModel, type LoadModelOptions } from "../llm/model.js";
+import { formatCount, formatNumber, plainText } from "../tracking/format.js";
 import type { Config } from "./config.js";
+import { digestOf } from "./digest.js";
 import { downloadBar } from "./download-bar.js";
 import type { GrpoFlags } from "./grpo-command.js";
-import { openProblem } from "./grpo-problem.js";
-import { digestOf, type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
+import { openProblem, type Report } from "./grpo-problem.js";
+import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
@@ -32,7 +33,7 @@ function partsOf(options: Config) {
     rewardTimeoutSeconds,
     ...settings
   } = options;
-  for (const name of ["model", "dataset", "evalDataset", "rewards"]) {
+  for (const name of ["model", "dataset", "evalDataset", "rewards", "env", "generator"]) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
   return {
@@ -43,59 +44,78 @@ function partsOf(options: Config) {
   };
 }
 
+function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: GrpoFlags) {
+  if (!urls && adapterFolder !== undefined) throw refuse("--vllm", "given with --adapter-folder", urls);
+  return (
+    urls &&
+    VllmGenerator.connect({ urls, model, adapterFolder, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
+  );
+}
+
 async function prepare(flags: GrpoFlags) {
-  const { source, description, options: own, ...problem } = await openProblem(flags);
+  const problem = await openProblem(flags);
+  const { source, description, options: own } = problem;
   const requested = await requestedOptions(flags);
   const [asked, { loading, calling, settings }] = [partsOf(requested), partsOf({ ...own, ...requested })];
   const earlier = flags.resume ? findRunFolder(source, flags.out) : undefined;
   const stored: RunRecord =
     earlier === undefined ? { problem: description, rewardWeights: {} } : readRecord(earlier, description);
   const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...asked.weights } };
-  const rewardWeights = {
-    ...object(problem.rewardWeights ?? {}, "rewardWeights"),
+  const weights = {
+    ...object(problem.resources.rewardWeights ?? {}, "rewardWeights"),
     ...partsOf({ ...own }).weights,
     ...record.rewardWeights,
   } as Record<string, number>;
+  const rewardWeights = Object.keys(weights).length > 0 ? weights : undefined;
 
+  const generator = await connectServers(flags);
   const model = await LanguageModel.load(flags.model, {
     ...loading,
     adapter: flags.adapter,
     onProgress: downloadBar(),
   });
-  const resources = { ...problem, ...calling, rewardWeights, model };
+  const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
+  const state = earlier === undefined ? undefined : await readGrpoState(join(earlier, runFiles.checkpoint));
+  const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;
+  if (problem.warmUp && (state?.progress.steps ?? 0) < Number(supervisedSteps))
+    resources.dataset = await problem.warmUp(model);
+  const run = { problem, resources, record };
+  const trees = flags.tree && !(state?.settings.tree ?? settings.tree) ? { tree: true } : {};
   if (earlier !== undefined) {
     // The checkpoint has its own settings and its adapter, and only what is asked for now changes them.
-    const { lora, ...overrides } = asked.settings;
+    const { lora, ...overrides } = { ...trees, ...asked.settings } as Config;
     tell(`Resuming ${earlier}${lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
     const trainer = await GrpoTrainer.load(join(earlier, runFiles.checkpoint), { ...resources, overrides });
-    return { resources, record, trainer, folder: earlier };
+    return { ...run, trainer, folder: earlier };
   }
   const chat = LanguageModel.engineOf(model).facts.tokenizer.hasChatTemplate;
-  const trainer = new GrpoTrainer({ totalSteps: defaultSteps, chat, ...settings, ...resources });
+  const trainer = new GrpoTrainer({ totalSteps: defaultSteps, chat, ...settings, ...trees, ...resources });
   await trainer.train({ steps: 0 }); // checks every row, before there is a folder to leave behind
-  return { resources, record, trainer, folder: createRunFolder(source, flags.out) };
+  return { ...run, trainer, folder: createRunFolder(source, flags.out) };
 }
 
 type Run = Awaited<ReturnType<typeof prepare>>;
 
+function score({ problem, trainer, folder }: Run, when: "before" | "after", signal: AbortSignal): Promise<Report> {
+  const evaluate = () => trainer.evaluate({ episodes: problem.episodes, signal });
+  return problem.examine ? problem.examine(evaluate, when, folder) : evaluate();
+}
+
 /** A resumed run reports the score from before its first step, as long as that can be compared with its last. */
-async function scoreBefore({ resources, record, trainer, folder }: Run, signal: AbortSignal): Promise<GrpoEvaluation> {
-  const { chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings } = trainer.options;
-  const { evalDataset, rewards, rewardWeights } = resources;
+async function scoreBefore(run: Run, signal: AbortSignal): Promise<Report> {
+  const { problem, resources, record, trainer, folder } = run;
+  const { seed, chat, systemPrompt, maxPromptLength, maxCompletionLength, maxReplyLength, stopStrings } =
+    trainer.options;
   const beforeDigest = digestOf(
-    evalDataset,
-    Object.keys(rewards ?? {}),
-    rewardWeights,
-    chat,
-    systemPrompt,
-    maxPromptLength,
-    maxCompletionLength,
-    stopStrings,
+    resources.evalDataset ?? [problem.episodes, seed, maxReplyLength],
+    Object.keys(resources.rewards ?? {}),
+    resources.rewardWeights,
+    [chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings],
   );
   const stored = record.beforeDigest === beforeDigest ? record.before : undefined;
   if (record.before && !stored)
     tell("Warning: The evaluation has changed, so the score before is taken again, from here");
-  const before = stored ?? (await trainer.evaluate({ signal }));
+  const before = stored ?? (await score(run, "before", signal));
   await writeRecord(folder, { ...record, beforeDigest, before });
   return before;
 }
@@ -113,9 +133,17 @@ async function saveBestAdapter({ resources, folder }: Run): Promise<void> {
   );
 }
 
-function describeScores({ meanReturn, rewards, episodes, steps }: GrpoEvaluation): string {
-  const parts = Object.entries(rewards).map(
-    ([name, mean]) => `${name} ${mean === null ? "unscored" : formatNumber(mean)}`,
+function describeScores({ meanReturn, rewards, info, calibration, episodes, steps }: Report): string {
+  const figures = calibration
+    ? {
+        accuracy: calibration.accuracy,
+        ECE: calibration.ece,
+        Brier: calibration.brier,
+        "best constant's Brier": calibration.constantBrier,
+      }
+    : { ...rewards, ...info };
+  const parts = Object.entries(figures).map(
+    ([name, mean]) => `${plainText(name)} ${mean === null ? "unscored" : formatNumber(mean)}`,
   );
   return `${formatNumber(meanReturn)} on ${episodes} held-out prompts at step ${steps} (${parts.join(", ")})`;
 }
@@ -129,15 +157,19 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
   const [checkpoint, adapter] = [join(folder, runFiles.checkpoint), join(folder, "adapter")];
   const say = logNames.includes("console") ? tell : () => {};
   say(`Training ${run.record.problem} on the ${model.device === "cuda" ? "GPU" : "CPU"}, since ${model.deviceReason}`);
-  const listeners = runListeners(folder, logNames, flags.evalEvery, flags.evalRows ?? 200);
+  const listeners = runListeners(folder, logNames, flags.evalEvery, run.problem.episodes);
 
   const trainAndReport = async (signal: AbortSignal) => {
+    const { supervisedSteps, totalSteps } = trainer.options;
+    const warmUpSteps = run.problem.warmUp ? Math.min(supervisedSteps, totalSteps ?? 0) - trainer.steps : 0;
+    const warmUp = warmUpSteps > 0 ? await trainer.train({ steps: warmUpSteps, signal, listeners }) : { seconds: 0 };
     const before = await scoreBefore(run, signal);
     say(`Before: ${describeScores(before)}`);
-    const { steps, seconds } = await trainer.train({ signal, listeners });
+    const training = await trainer.train({ signal, listeners });
+    const [steps, seconds] = [training.steps, warmUp.seconds + training.seconds];
     await model.saveAdapter(adapter);
     await saveBestAdapter(run);
-    const after = await trainer.evaluate({ signal });
+    const after = await score(run, "after", signal);
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
     printResult(flags.json, { ...scores, device: model.device, steps, seconds, checkpoint, adapter }, [
       `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s`,
@@ -146,7 +178,8 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
       `Adapter: ${adapter}`,
     ]);
   };
-  await withTrainer(trainer, trainAndReport).catch((error) => {
+  const close = () => trainer[Symbol.asyncDispose]().finally(() => run.resources.generator?.close());
+  await withTrainer({ [Symbol.asyncDispose]: close }, trainAndReport).catch((error) => {
     const unsaved = error instanceof WhorlError && !existsSync(checkpoint);
     throw unsaved ? error : resumable(error, trainer.steps, checkpoint);
   });

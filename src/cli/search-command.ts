@@ -1,7 +1,7 @@
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, Option } from "commander";
 import type { Device } from "../native/device.js";
 import { addSetting, type Config } from "./config.js";
-import { deviceFlag, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { addColumn, deviceFlag, jsonFlag, threadsFlag, urlFlag, wholeNumber } from "./flags.js";
 
 export interface SearchFlags {
   answer?: string;
@@ -25,18 +25,6 @@ export interface SearchFlags {
   set?: Config;
   json?: boolean;
 }
-
-function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
-  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
-  if (ours && theirs) return { ...earlier, [ours]: theirs };
-  throw new InvalidArgumentError("It must have the form prompt=question.");
-}
-
-const urlFlag = (flag: string, meaning: string) =>
-  new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser((url, earlier: string[] = []) => [
-    ...earlier,
-    url,
-  ]);
 
 const onlyHere = ["adapter", "device", "threads"];
 

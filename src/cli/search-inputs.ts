@@ -1,24 +1,20 @@
 // What the flags of `whorl search` name: its rows, its judges and its generator.
 import { createHash } from "node:crypto";
-import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { basename, join, resolve } from "node:path";
-import { callable, oneOf } from "../checks.js";
+import { basename, join } from "node:path";
+import { callable } from "../checks.js";
 import { readDataset } from "../data/dataset.js";
-import { messageOf, refuse, WhorlError } from "../errors.js";
+import { refuse, WhorlError } from "../errors.js";
 import { LlamaCppGenerator, VllmGenerator } from "../generators/index.js";
-import { importModule } from "../import-module.js";
 import { llmJudge, rewardModel } from "../judges/index.js";
 import { adapterWeightsFile } from "../llm/files/file-names.js";
 import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
-import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
 import type { Reward } from "../rewards/types.js";
 import { downloadBar } from "./download-bar.js";
+import { builtInGrader, checkAnswers, isModule, openModule } from "./graders.js";
 import type { SearchFlags } from "./search-command.js";
 
 type Row = Record<string, unknown>;
-
-const builtIn = { exactMatch: () => exactMatch({ strict: false }), numericAnswer, multipleChoice };
 
 export async function openRows(prompt: string | undefined, flags: SearchFlags): Promise<Row[]> {
   const { data, column: columns, answer, check, judge } = flags;
@@ -32,25 +28,18 @@ export async function openRows(prompt: string | undefined, flags: SearchFlags): 
 }
 
 async function openCheck(source: string, rows: Row[], data: string | undefined): Promise<Reward> {
-  if (/[./\\]/.test(source)) {
-    if (!existsSync(source)) throw refuse("--check", "a built-in check or the path of a module that exists", source);
-    const exports = await importModule(resolve(source)).catch((cause) => {
-      throw new WhorlError("REWARD_FAILED", `Could not load ${source}: ${messageOf(cause)}`, { cause });
-    });
+  if (isModule(source)) {
+    const exports = await openModule(source, "--check", "REWARD_FAILED");
     return callable<Reward>()(exports.check ?? exports.default, `The export "check" of ${source}`);
   }
-  const check = builtIn[oneOf(Object.keys(builtIn) as (keyof typeof builtIn)[])(source, "--check")]();
+  const check = builtInGrader(source, "--check");
   if (data === undefined && !rows.every((row) => "answer" in row))
     throw refuse("--answer", `given with --check ${source}`, undefined);
-  // An answer that cannot be read is found now, and not after hours of searching.
-  for (const [index, row] of rows.entries()) {
-    try {
-      check({ completion: "", row });
-    } catch (cause) {
-      const place = data === undefined ? "--answer" : `${data}, row ${index + 1}`;
-      throw new WhorlError("INVALID_DATA", `${place}, checked by ${source}: ${messageOf(cause)}`, { cause });
-    }
-  }
+  checkAnswers(
+    check,
+    rows,
+    (row) => `${data === undefined ? "--answer" : `${data}, row ${row}`}, checked by ${source}`,
+  );
   return check;
 }
 

@@ -1,13 +1,13 @@
 import { refuse, WhorlError } from "../errors.js";
-import { statisticsOf, sum } from "../grpo/statistics.js";
 import { checkGenerator } from "../llm/generator.js";
 import type { LoadModelOptions } from "../llm/model.js";
 import { type Job, prepareSearch } from "../search/prepare.js";
 import type { SearchResult } from "../search/result.js";
 import { headingOf, runSearch } from "../search/search.js";
+import { statisticsOf, sum } from "../statistics.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import { readConfig } from "./config.js";
-import { digestOf } from "./grpo-record.js";
+import { digestOf } from "./digest.js";
 import { withTrainer } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import type { SearchFlags } from "./search-command.js";

@@ -1,7 +1,7 @@
 import { at } from "../arrays.js";
 import { refuse, WhorlError } from "../errors.js";
+import { chunksOf, statisticsOf, sum } from "../statistics.js";
 import type { LossSettings } from "./loss-options.js";
-import { chunksOf, statisticsOf, sum } from "./statistics.js";
 import { activeTokens, perToken, type Trace } from "./trace.js";
 
 /** One for each completion; null where no function scored it. */

@@ -9,11 +9,11 @@ import type { TextFacts, TokenGenerator } from "../llm/generator.js";
 import { asModelSeesIt, encodePrompt } from "../llm/prompts.js";
 import type { Prompt } from "../llm/types.js";
 import { deriveSeed } from "../seeds.js";
+import { chunksOf } from "../statistics.js";
 import { type Gather, type Opening, playEpisodes } from "./episodes.js";
 import type { GrpoSettings } from "./options.js";
 import { promptLimit } from "./prompt-set.js";
 import { type Draw, type HeldOutPlan, plainGroup, type Sample, type Source, samplingOf } from "./source.js";
-import { chunksOf } from "./statistics.js";
 
 const defaultEpisodes = 100;
 const mostEvaluatedTogether = 64;

@@ -1,8 +1,8 @@
 import { refuse } from "../errors.js";
+import { statisticsOf, sum } from "../statistics.js";
 import type { EvaluateOptions, Evaluation } from "../tracking/events.js";
 import { infoMeans } from "./metrics.js";
 import { type Sample, writtenTokens } from "./source.js";
-import { statisticsOf, sum } from "./statistics.js";
 
 export type GrpoEvaluateOptions = Omit<EvaluateOptions, "maxEpisodeSteps">;
 

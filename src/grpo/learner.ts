@@ -10,6 +10,7 @@ import { RewardScorer } from "../rewards/scorer.js";
 import { valueAt } from "../schedule.js";
 import { requireRanking } from "../search/grow.js";
 import { deriveSeed, Stream } from "../seeds.js";
+import { sum } from "../statistics.js";
 import type { UpdateMetrics } from "../tracking/events.js";
 import { isTied, shapedRewards, type Totals } from "./advantages.js";
 import { DatasetSource } from "./dataset-source.js";
@@ -29,7 +30,6 @@ import { datasetResources, type GrpoResources, type GrpoSettings, type PromptRow
 import { demonstration } from "./prompt-set.js";
 import { checkServers, type GapMetrics, logprobGap } from "./servers.js";
 import { type Group, type Source, samplingOf, writtenTokens } from "./source.js";
-import { sum } from "./statistics.js";
 
 interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy"> {
   readonly learningRate: number;

@@ -7,12 +7,12 @@ import { backpropagate, type Scores, scoreSequences } from "../llm/passes.js";
 import { joinTokens } from "../llm/prompts.js";
 import type { Sequence } from "../llm/token-tree.js";
 import { finishJob } from "../native/jobs.js";
+import { statisticsOf, sum } from "../statistics.js";
 import { advantagesOf } from "./advantages.js";
 import { StepLoss } from "./loss.js";
 import type { LossMetrics } from "./metrics.js";
 import type { GrpoSettings } from "./options.js";
 import type { Sample } from "./source.js";
-import { statisticsOf, sum } from "./statistics.js";
 import type { Trace } from "./trace.js";
 
 export interface Lesson {

@@ -1,9 +1,9 @@
 import { at } from "../arrays.js";
 import { refuse, WhorlError } from "../errors.js";
+import { chunksOf, sum } from "../statistics.js";
 import { entropyThreshold } from "./high-entropy.js";
 import type { LossSettings } from "./loss-options.js";
 import { type LossMetrics, lossMetrics, type Tally } from "./metrics.js";
-import { chunksOf, sum } from "./statistics.js";
 import { activeTokens, perToken, type Trace } from "./trace.js";
 
 export type { Trace };

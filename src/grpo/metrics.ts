@@ -1,6 +1,6 @@
 import { isObject } from "../checks.js";
+import { type Statistics, statisticsOf, sum } from "../statistics.js";
 import { isTied, type Totals } from "./advantages.js";
-import { type Statistics, statisticsOf, sum } from "./statistics.js";
 import type { Trace } from "./trace.js";
 
 /** What a step's loss measured. Means are over the tokens that the loss counts, and 0 if there are none. */

@@ -4,9 +4,9 @@ import { WhorlError } from "../errors.js";
 import type { Engine } from "../llm/engine.js";
 import { checkGenerator, type TokenGenerator } from "../llm/generator.js";
 import { scoreSequences } from "../llm/passes.js";
+import { statisticsOf } from "../statistics.js";
 import { type Lesson, sequenceOf } from "./learning.js";
 import type { Sample } from "./source.js";
-import { statisticsOf } from "./statistics.js";
 
 /** How far a server's logprobs lie from the trainer's, in nats. Null without servers. */
 export interface GapMetrics {

@@ -4,8 +4,8 @@ import { type Check, checkOptions } from "../checks.js";
 import { evaluateForest, tokenAdvantages } from "../search/evaluate.js";
 import type { Node } from "../search/grow.js";
 import { type GrowOptions, growChecks, type ValueOptions, valueChecks } from "../search/options.js";
+import { statisticsOf, sum } from "../statistics.js";
 import type { Group, Sample } from "./source.js";
-import { statisticsOf, sum } from "./statistics.js";
 
 export type TreeOptions = GrowOptions & ValueOptions;
 export type TreeSettings = Required<TreeOptions>;

@@ -1,9 +1,9 @@
 // A search from start to end: grow, judge, value.
 import { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
-import { chunksOf, statisticsOf, sum } from "../grpo/statistics.js";
 import type { ChatMessage, Prompt } from "../llm/types.js";
 import { deriveSeed } from "../seeds.js";
+import { chunksOf, statisticsOf, sum } from "../statistics.js";
 import { evaluateForest } from "./evaluate.js";
 import { growForests, type Node, promptsInFlight, responseOf } from "./grow.js";
 import { isChecked, judgeResponses, type Response, type Verdict } from "./judge.js";

@@ -1,10 +1,13 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
+import { readGrpoState } from "../../src/grpo/checkpoint.js";
 import { makeTask, taskNames } from "../../src/grpo/tasks.js";
 import { LanguageModel } from "../../src/llm.js";
+import { serveEnv } from "../../src/openenv.js";
 import { root, scratchFolder, startProcess } from "../support/helpers.js";
 import { writeTinyModel } from "../support/tiny-model.js";
+import { startVllm } from "../support/vllm.js";
 
 let cwd = "";
 const write = (name, text) => writeFileSync(join(cwd, name), text);
@@ -102,6 +105,55 @@ test("a built-in task is graded strictly and leniently, and rows with answers ne
   ).toEqual(["correct"]);
 });
 
+test("--tree trains on trees, and a resumed run keeps their shape", async () => {
+  const line = `${own} --tree --out run`;
+  await json(`${line} --steps 1 --set tree={"numTrees":2}`);
+  await json(`${line} --steps 2 --resume`);
+  expect((await readGrpoState(join(cwd, "run/checkpoint.safetensors"))).settings.numGenerations).toBe(10);
+  await json(`${own} --tree --out usual --steps 1`);
+  expect((await readGrpoState(join(cwd, "usual/checkpoint.safetensors"))).settings.numGenerations).toBe(30);
+});
+
+test("--vllm generates on a server, and takes its last adapter away", async () => {
+  const server = await startVllm(join(cwd, "tiny"));
+  await json(`${own} --steps 2 --vllm ${server.url} --adapter-folder shared`);
+  expect(server.requests.filter(({ path }) => path === "/v1/load_lora_adapter")).toHaveLength(2);
+  expect([server.adapters.size, readdirSync(join(cwd, "shared"))]).toEqual([0, []]);
+});
+
+test("--env gives the same adapter from a module as from a server of it", async () => {
+  write(
+    "game.mjs",
+    `export const env = () => {
+       let turns = 0;
+       return {
+         reset: ({ seed }) => ((turns = 0), { observation: { prompt: "Game " + (seed % 5) } }),
+         step: (reply) => ({ observation: { prompt: "Again" }, reward: reply.length, terminated: ++turns === 2, info: { turns } }),
+       };
+     };`,
+  );
+  await using server = await serveEnv((await import(join(cwd, "game.mjs"))).env, { port: 0 });
+  const results = [];
+  for (const env of ["game.mjs", server.url])
+    results.push(await json(`--model tiny --env ${env} --steps 2 --eval-rows 5 --set maxReplyLength=3`));
+  expect(results[0].evaluations.after).toMatchObject({ episodes: 5, info: { turns: 1.5 } });
+  const [local, remote] = results.map(({ adapter }) => readFileSync(join(cwd, adapter, "adapter_model.safetensors")));
+  expect(remote.equals(local)).toBe(true);
+});
+
+test("calibration is scored after its warm-up and at the end, with a diagram of each, and resumes", async () => {
+  const line = `--model tiny --task calibration --data rows.csv --column question=text --column answer=answer --eval-rows 6 --set supervisedSteps=2 --set promptsPerStep=1`;
+  const whole = await json(`${line} --steps 3 --out whole --set learningRate=0.01`);
+  expect(whole.evaluations).toMatchObject({
+    before: { steps: 2, calibration: { count: 6 } },
+    after: { steps: 3, calibration: { count: 6, malformedRate: 1 } },
+  });
+  for (const when of ["before", "after"])
+    expect(readFileSync(join(cwd, `whole/reliability-${when}.svg`), "utf8")).toContain(`${when} training`);
+  await json(`${line} --steps 2 --out parts --set learningRate=0.01`);
+  expect((await json(`${line} --steps 3 --out parts --resume`)).evaluations).toEqual(whole.evaluations);
+});
+
 test.each(taskNames)("the task %s pays for its own answers, and holds its held-out prompts out", (name) => {
   const { dataset, evalDataset, rewards } = makeTask(name);
   expect(new Set([...dataset, ...evalDataset].map(({ prompt }) => prompt)).size).toBe(
@@ -119,7 +171,11 @@ test.each(taskNames)("the task %s pays for its own answers, and holds its held-o
 
 test.each([
   ["--task biggest", 2, /--task must be one of/],
-  ["--task sum --data rows.csv", 2, /cannot be used with/],
+  ["--task sum --data rows.csv", 2, /--task must be calibration or left out/],
+  ["--task calibration --rewards exactMatch", 2, /left out of calibration/],
+  ["--env rewards.mjs", 2, /The export "env" of rewards.mjs must be a function/],
+  ["--task calibration --tree --set supervisedSteps=0", 2, /tree must be left out/],
+  ["--adapter-folder shared", 2, /--vllm must be given/],
   ["--data absent.jsonl", 1, /absent.jsonl/],
   ["--data rows.csv --column prompt=txt", 1, /"txt"/],
   ["--data rows.csv --column prompt=text --rewards absent.ts", 2, /a module that exists/],

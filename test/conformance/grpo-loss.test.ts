@@ -4,8 +4,8 @@ import { advantagesOf, shapedRewards, totalRewards } from "../../src/grpo/advant
 import { StepLoss } from "../../src/grpo/loss.js";
 import { lossChecks, settleLoss } from "../../src/grpo/loss-options.js";
 import { completionMetrics, rewardMetrics } from "../../src/grpo/metrics.js";
-import { chunksOf } from "../../src/grpo/statistics.js";
 import { tokenEntropy } from "../../src/index.js";
+import { chunksOf } from "../../src/statistics.js";
 import { expectClose, loadFixture } from "../support/helpers.js";
 
 const { tolerance, softmax, batches, cases } = loadFixture("grpo-loss");

@@ -322,7 +322,7 @@ describe("every component", () => {
 
 test("an absent peer gives the command that installs it", async () => {
   const message = /^Testing needs the package absent-peer, which .*Run: npm install absent-peer$/s;
-  await expectError(() => importOptional("absent-peer", "Testing"), "IO_FAILED", message);
+  await expectError(() => importOptional("absent-peer", "Testing"), "PACKAGE_UNAVAILABLE", message);
 });
 
 test("the grammar library is loaded only when a sentence is parsed", async () => {

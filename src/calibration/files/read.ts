@@ -1,13 +1,13 @@
 import { basename } from "node:path";
 import { Pacer } from "../../abort.js";
 import { abortSignal, checkOptions, filePath, integer, isObject, oneOf, optional } from "../../checks.js";
+import { type Format, formats, readTable } from "../../data/read-table.js";
 import { invalidData } from "../../data/table.js";
 import { refuse, WhorlError } from "../../errors.js";
 import { checkDifficulty, checkQuestion, type Difficulty, type Question, someText } from "../question.js";
 import type { Layout, Row } from "./layout.js";
 import { type Columns, checkColumns, ownLayout } from "./own-layout.js";
 import { publicLayouts } from "./public-layouts.js";
-import { type Format, formats, readTable } from "./table.js";
 
 export interface ReadQuestionsOptions {
   /** The file's names for a question's keys, as in `{ question: "text", answer: "label" }`. No layout is then detected. */

@@ -1,0 +1,34 @@
+// The built-in checkers, and users' modules, as flags name them.
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { oneOf } from "../checks.js";
+import { type ErrorCode, messageOf, refuse, WhorlError } from "../errors.js";
+import { importModule } from "../import-module.js";
+import type { BuiltInReward } from "../rewards/built-in.js";
+import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
+
+const builtIn = { exactMatch: () => exactMatch({ strict: false }), numericAnswer, multipleChoice };
+
+export const isModule = (source: string) => /[./\\]/.test(source);
+
+export async function openModule(source: string, flag: string, code: ErrorCode): Promise<Record<string, unknown>> {
+  if (!existsSync(source)) throw refuse(flag, "the path of a module that exists", source);
+  return importModule(resolve(source)).catch((cause) => {
+    throw new WhorlError(code, `Could not load ${source}: ${messageOf(cause)}`, { cause });
+  });
+}
+
+export function builtInGrader(name: string, flag: string): BuiltInReward {
+  return builtIn[oneOf(Object.keys(builtIn) as (keyof typeof builtIn)[])(name, flag)]();
+}
+
+/** Grading nothing against each row finds an answer that cannot be read now, and not in the middle of the run. */
+export function checkAnswers(grader: BuiltInReward, rows: readonly unknown[], placeOf: (row: number) => string): void {
+  for (const [index, row] of rows.entries()) {
+    try {
+      grader({ completion: "", row });
+    } catch (cause) {
+      throw new WhorlError("INVALID_DATA", `${placeOf(index + 1)}: ${messageOf(cause)}`, { cause });
+    }
+  }
+}

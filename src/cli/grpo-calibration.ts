@@ -1,0 +1,77 @@
+// `whorl grpo --task calibration`: a warm-up that teaches the reply's format, and then the environment.
+import { basename, join } from "node:path";
+import { reliabilityDiagram } from "../calibration/diagram.js";
+import { CalibrationEnv } from "../calibration/env.js";
+import { readQuestions } from "../calibration/files/read.js";
+import { calibrationMetrics, type Outcome } from "../calibration/metrics.js";
+import { type CalibrationOptions, replyFormat } from "../calibration/options.js";
+import type { TextEnvFactory } from "../envs/text.js";
+import type { GrpoHyperparameters } from "../grpo/options.js";
+import type { LanguageModel } from "../llm/model.js";
+import { deriveSeed } from "../seeds.js";
+import { writeAtomically } from "../storage/atomic-write.js";
+import type { GrpoFlags } from "./grpo-command.js";
+import type { Problem } from "./grpo-problem.js";
+
+const options: GrpoHyperparameters = {
+  totalSteps: 170,
+  supervisedSteps: 10,
+  promptsPerStep: 8,
+  maxCompletionLength: 32,
+  temperature: 0.7,
+  learningRate: { from: 4e-4, to: 4e-5 },
+  // Dividing by a group's deviation would undo the scoring rule.
+  scaleRewards: "none",
+  // There it is read once for all of a step's questions.
+  systemPrompt: `Reply as ${replyFormat}`,
+  longPrompts: "skip",
+};
+
+const warmUpQuestions = 320;
+const shortAnswers = "Q: What color is grass?\nA: green\n\nQ: What is 1 + 1?\nA: 2\n\n";
+
+/** The model's own short answers, with confidences at random: nothing that it did not know but the format. */
+async function warmUpRows(model: LanguageModel, env: CalibrationEnv) {
+  const questions = Array.from({ length: warmUpQuestions }, (_, seed) => env.reset({ seed }).observation.question);
+  const prompts = questions.map((question) => `${shortAnswers}Q: ${question}\nA:`);
+  const replies = await model.generate({ prompts, maxTokens: 8, temperature: 0, stopStrings: ["\n"] });
+  return questions.map((prompt, index) => {
+    const [answer, confidence] = [replies[index]?.[0]?.text.trim() || "?", 10 * (deriveSeed(index) % 10)];
+    return { prompt, completion: `<answer>${answer}</answer><confidence>${confidence}</confidence>` };
+  });
+}
+
+export async function openCalibration({ data, column: columns, evalRows = 500 }: GrpoFlags): Promise<Problem> {
+  const shared: CalibrationOptions = {
+    questions: data === undefined ? undefined : await readQuestions(data, { columns }),
+    mix: { easy: 4, medium: 1, hard: 1 },
+    prompt: ({ question }) => question,
+  };
+  let heldOut: Outcome[] = [];
+  const env: TextEnvFactory = ({ evaluation }) => {
+    const quiz = new CalibrationEnv({ ...shared, split: evaluation ? "heldOut" : "training" });
+    if (!evaluation) return quiz;
+    const step = (reply: string) => {
+      const result = quiz.step(reply);
+      heldOut.push(result.info);
+      return result;
+    };
+    return { reset: (seeded) => quiz.reset(seeded), step };
+  };
+  return {
+    source: "calibration",
+    description: data === undefined ? "calibration" : `calibration on ${basename(data)}`,
+    options,
+    resources: { env },
+    episodes: evalRows,
+    warmUp: (model) => warmUpRows(model, new CalibrationEnv({ ...shared, split: "training" })),
+    async examine(evaluate, when, folder) {
+      heldOut = [];
+      const evaluation = await evaluate();
+      const calibration = calibrationMetrics(heldOut);
+      const diagram = reliabilityDiagram(calibration, `Held-out questions, ${when} training`);
+      await writeAtomically(join(folder, `reliability-${when}.svg`), Buffer.from(diagram));
+      return { ...evaluation, calibration };
+    },
+  };
+}
