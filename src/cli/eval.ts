@@ -5,7 +5,7 @@ import { openEnv } from "../envs/open.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
-import { withTrainer } from "./lifetime.js";
+import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput } from "./output.js";
 import { runFiles } from "./run-folder.js";
 
@@ -37,7 +37,7 @@ async function evaluate(path: string, { env: source, episodes, seed, threads, js
   // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.
   const overrides = { threads, device: "cpu" } as const;
   const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides });
-  await withTrainer(trainer, async (signal) => {
+  await runThenClose(trainer, async (signal) => {
     const evaluation = await trainer.evaluate({ episodes, seed, signal });
     printResult(json, evaluation, [
       `After ${formatCount(evaluation.steps)} steps of training: ${formatEvaluation(evaluation)}`,

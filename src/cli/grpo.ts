@@ -15,7 +15,7 @@ import { downloadBar } from "./download-bar.js";
 import type { GrpoFlags } from "./grpo-command.js";
 import { openProblem, type Report } from "./grpo-problem.js";
 import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
-import { withTrainer } from "./lifetime.js";
+import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
 import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
@@ -179,7 +179,7 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
     ]);
   };
   const close = () => trainer[Symbol.asyncDispose]().finally(() => run.resources.generator?.close());
-  await withTrainer({ [Symbol.asyncDispose]: close }, trainAndReport).catch((error) => {
+  await runThenClose({ [Symbol.asyncDispose]: close }, trainAndReport).catch((error) => {
     const unsaved = error instanceof WhorlError && !existsSync(checkpoint);
     throw unsaved ? error : resumable(error, trainer.steps, checkpoint);
   });

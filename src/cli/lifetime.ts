@@ -20,9 +20,9 @@ function interruption(): AbortSignal {
   return controller.signal;
 }
 
-/** Runs a command's work on a trainer until it is done or interrupted, and then closes the trainer. */
-export async function withTrainer(
-  trainer: AsyncDisposable,
+/** Runs a command's work until it is done or interrupted, and then closes what it worked with. */
+export async function runThenClose(
+  resource: AsyncDisposable,
   work: (signal: AbortSignal) => Promise<void>,
 ): Promise<void> {
   const signal = interruption();
@@ -33,6 +33,6 @@ export async function withTrainer(
     throw stalled ? signal.reason : error;
   } finally {
     // By now the result or the real error is known, and a failed close must not replace either.
-    await trainer[Symbol.asyncDispose]().then(undefined, (error) => tell(`Warning: ${messageOf(error)}`));
+    await resource[Symbol.asyncDispose]().then(undefined, (error) => tell(`Warning: ${messageOf(error)}`));
   }
 }

@@ -8,7 +8,7 @@ import { statisticsOf, sum } from "../statistics.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import { readConfig } from "./config.js";
 import { digestOf } from "./digest.js";
-import { withTrainer } from "./lifetime.js";
+import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import type { SearchFlags } from "./search-command.js";
 import { describeFindings, describePrompt, drawForest } from "./search-drawing.js";
@@ -83,7 +83,7 @@ export async function search(prompt: string | undefined, flags: SearchFlags): Pr
   };
 
   const file = out === undefined ? undefined : await ResultFile.open(out);
-  await withTrainer({ [Symbol.asyncDispose]: async () => file?.close() }, async (signal) => {
+  await runThenClose({ [Symbol.asyncDispose]: async () => file?.close() }, async (signal) => {
     for await (const result of file?.earlier(expectedAt) ?? []) take(result);
     const resumed = figures.length;
     if (resumed > 0) tell(`${out} already has ${formatCount(resumed)} of ${formatCount(jobs.length)} prompts`);

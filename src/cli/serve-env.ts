@@ -5,7 +5,7 @@ import { ambientToken, openEnv } from "../envs/open.js";
 import { messageOf } from "../errors.js";
 import { checkServable } from "../openenv/served.js";
 import { serveEnv } from "../openenv/server.js";
-import { withTrainer } from "./lifetime.js";
+import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import type { ServeEnvFlags } from "./serve-command.js";
 
@@ -26,7 +26,7 @@ export async function serve(source: string, flags: ServeEnvFlags): Promise<void>
   process.once("SIGINT", () => {
     process.exitCode = 130;
   });
-  await withTrainer(server, async (signal) => {
+  await runThenClose(server, async (signal) => {
     printResult(json, { env: source, url: server.url }, [`Serving ${source} at ${server.url}`]);
     await once(signal, "abort");
   });

@@ -6,7 +6,7 @@ import { refuse } from "../errors.js";
 import { presets } from "../ppo/presets.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
-import { withTrainer } from "./lifetime.js";
+import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, type RunFlags, requestedOptions, resumable, runListeners, withRunFlags } from "./run.js";
 import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
@@ -66,7 +66,7 @@ async function train(source: string, flags: RunFlags): Promise<void> {
       ],
     );
   };
-  await withTrainer(trainer, trainAndReport).catch((error) => {
+  await runThenClose(trainer, trainAndReport).catch((error) => {
     throw resumable(error, trainer.steps, checkpoint);
   });
 }
