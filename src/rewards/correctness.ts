@@ -1,9 +1,10 @@
-import { boolean, isObject, listOf, number, satisfying, withDefault } from "../checks.js";
-import { describe, refuse, WhorlError } from "../errors.js";
+import { boolean, listOf, number, satisfying, withDefault } from "../checks.js";
+import { refuse } from "../errors.js";
 import { isChoiceAnswer, wholeChoice } from "./answers/choice.js";
 import { isMathAnswer, referenceMath } from "./answers/math.js";
 import { isTextAnswer } from "./answers/text.js";
 import { type BuiltInReward, factoryOptions } from "./built-in.js";
+import { answersOf } from "./columns.js";
 
 interface AnswerOptions {
   /** The row's column that holds the right answer, or an array of answers that are all right. Default "answer". */
@@ -40,25 +41,6 @@ function checkChoices(value: unknown, name: string): string[] {
   if (choices.length >= 2 && new Set(choices.map((choice) => choice.toLowerCase())).size === choices.length)
     return choices;
   throw refuse(name, "two or more different labels", value);
-}
-
-/** The row's right answers. One that `read` cannot make out is an error, since no reply could ever earn it. */
-function answersOf<T>(row: unknown, column: string, expected: string, read: (text: string) => T | undefined): T[] {
-  const columns = isObject(row) ? row : {};
-  const value = columns[column];
-  if (value === undefined) {
-    const present = Object.keys(columns).slice(0, 30).map(describe).join(", ") || "none";
-    throw new WhorlError(
-      "INVALID_DATA",
-      `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's column option`,
-    );
-  }
-  return (Array.isArray(value) && value.length > 0 ? value : [value]).map((entry: unknown) => {
-    const isScalar = ["string", "boolean", "bigint"].includes(typeof entry) || Number.isFinite(entry);
-    const answer = isScalar ? read(String(entry)) : undefined;
-    if (answer === undefined) throw refuse(`The row's ${describe(column)}`, expected, entry, "INVALID_DATA");
-    return answer;
-  });
 }
 
 /** 1 if the completion is the row's answer, space around it aside. */

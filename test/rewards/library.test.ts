@@ -315,7 +315,7 @@ describe("every component", () => {
     [() => library.formatExact({ reasoningTags: ["think"] }), "INVALID_ARGUMENT", /two different tags/],
     [() => library.nliCoherence({ classifier: 3 }), "INVALID_ARGUMENT", /a hub id, a folder or a function/],
     [() => score(library.completeness, "a"), "INVALID_ARGUMENT", /so call it/],
-    [() => score(library.completeness(), "a"), "INVALID_DATA", /row's "answer".* got undefined/],
+    [() => score(library.completeness(), "a"), "INVALID_DATA", /no column "answer"; it has none/],
     [() => score(library.nliCoherence(), "a", { row: { answer: "" } }), "INVALID_DATA", /not blank/],
   ])("refuses bad input (%#)", (action, code, message) => expectError(action, code, message));
 });

@@ -1,6 +1,7 @@
 // The options that components share, and the parts of a reply and a row that they select.
-import { type Check, isObject, listOf, satisfying, withDefault } from "../../checks.js";
-import { describe, refuse } from "../../errors.js";
+import { type Check, listOf, satisfying, withDefault } from "../../checks.js";
+import { refuse } from "../../errors.js";
+import { answersOf } from "../columns.js";
 import { fold } from "./text.js";
 
 export type Tags = readonly [opening: string, closing: string];
@@ -49,13 +50,8 @@ export function proseOf(completion: string, [opening, closing]: Tags): string {
 
 /** The texts in a row's column, which holds one or an array. */
 export function textsOf(row: unknown, column: string, { allowBlank = false } = {}): string[] {
-  const value = isObject(row) ? row[column] : undefined;
-  return (Array.isArray(value) && value.length > 0 ? value : [value]).map((entry: unknown) => {
-    const text = Number.isFinite(entry) ? String(entry) : entry;
-    if (typeof text === "string" && (allowBlank || text.trim() !== "")) return text.trim();
-    const name = `The row's ${describe(column)} (the reward's column option)`;
-    throw refuse(name, allowBlank ? "text" : "text that is not blank", entry, "INVALID_DATA");
-  });
+  if (allowBlank) return answersOf(row, column, "text", (text) => text.trim());
+  return answersOf(row, column, "text that is not blank", (text) => text.trim() || undefined);
 }
 
 /** The score of the first threshold that the value is above. */

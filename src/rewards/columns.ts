@@ -1,0 +1,26 @@
+import { isObject } from "../checks.js";
+import { describe, refuse, WhorlError } from "../errors.js";
+
+/** The row's right answers. One that `read` cannot make out is an error, since no reply could ever earn it. */
+export function answersOf<T>(
+  row: unknown,
+  column: string,
+  expected: string,
+  read: (text: string) => T | undefined,
+): T[] {
+  const columns = isObject(row) ? row : {};
+  const value = columns[column];
+  if (value === undefined) {
+    const present = Object.keys(columns).slice(0, 30).map(describe).join(", ") || "none";
+    throw new WhorlError(
+      "INVALID_DATA",
+      `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's column option`,
+    );
+  }
+  return (Array.isArray(value) && value.length > 0 ? value : [value]).map((entry: unknown) => {
+    const isScalar = ["string", "boolean", "bigint"].includes(typeof entry) || Number.isFinite(entry);
+    const answer = isScalar ? read(String(entry)) : undefined;
+    if (answer === undefined) throw refuse(`The row's ${describe(column)}`, expected, entry, "INVALID_DATA");
+    return answer;
+  });
+}
