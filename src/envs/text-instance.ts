@@ -1,20 +1,11 @@
 import { isObject, object, refuseMisspelt } from "../checks.js";
 import { describe, refuse, WhorlError } from "../errors.js";
 import { flag } from "./codec.js";
+import { stateFromText, stateToText } from "./saved-state.js";
+import { makeDistinct } from "./source.js";
 import type { TextEnv, TextEnvFactory, TextResetOptions } from "./text.js";
 import type { EnvContext } from "./types.js";
-import { badResult, envFailure, isThenable } from "./vector.js";
-
-function checkEnv(env: unknown): TextEnv {
-  if (isThenable(env)) throw refuse("the environment", "ready at once (await its set-up first, or in reset)", env);
-  const members = object(env, "the environment");
-  refuseMisspelt(members, ["saveState", "loadState"]);
-  const saves = members.saveState !== undefined || members.loadState !== undefined;
-  for (const method of ["reset", "step", ...(saves ? ["saveState", "loadState"] : [])]) {
-    if (typeof members[method] !== "function") throw refuse(method, "a function", members[method]);
-  }
-  return env as TextEnv;
-}
+import { badResult, checkMethods, envFailure } from "./vector.js";
 
 function checkReset(result: unknown) {
   const { observation, curriculum } = object(result, "the result");
@@ -27,7 +18,9 @@ function checkReset(result: unknown) {
 function checkStep(result: unknown): { reward: number; next: string | undefined; info: unknown } {
   const fields = object(result, "the result");
   refuseMisspelt(fields, ["truncated", "info"]);
-  const { observation, reward, terminated, truncated = false, info } = fields;
+  const { observation, reward, terminated, truncated = false } = fields;
+  // It is read when the episode has ended, and the environment may have changed it by then.
+  const info = isObject(fields.info) ? { ...fields.info } : undefined;
   if (typeof reward !== "number") throw refuse("reward", "a number", reward);
   if (!Number.isFinite(reward)) throw new WhorlError("NON_FINITE", `reward must be finite; got ${describe(reward)}`);
   if (flag(terminated, "terminated") + flag(truncated, "truncated") > 0) return { reward, next: undefined, info };
@@ -41,10 +34,12 @@ export class TextInstance {
   readonly name: string;
   readonly #env: TextEnv;
 
-  constructor(factory: TextEnvFactory, context: EnvContext) {
+  /** `made` holds what the factory has returned before. */
+  constructor(factory: TextEnvFactory, context: EnvContext, made: WeakSet<object>) {
     this.name = `${context.evaluation ? "evaluation environment" : "environment"} ${context.index}`;
+    this.#env = makeDistinct(() => factory(context), made);
     try {
-      this.#env = checkEnv(factory(context));
+      checkMethods(this.#env);
     } catch (problem) {
       throw badResult(`the factory of ${this.name}`, problem);
     }
@@ -54,25 +49,22 @@ export class TextInstance {
     return this.#env.saveState !== undefined;
   }
 
+  /** The environment gets a copy of `options`, since others are handed the same curriculum. */
   reset(options: TextResetOptions) {
-    return this.#call("reset", () => this.#env.reset(options), checkReset);
+    return this.#call("reset", () => this.#env.reset(structuredClone(options)), checkReset);
   }
 
   step(reply: string) {
     return this.#call("step", () => this.#env.step(reply), checkStep);
   }
 
-  /** As JSON text, so that it is a copy. */
+  /** As text, so that it is a copy. */
   saveState(): Promise<string> {
-    return this.#call(
-      "saveState",
-      () => this.#env.saveState?.(),
-      (state) => JSON.stringify(state ?? null),
-    );
+    return this.#call("saveState", () => this.#env.saveState?.(), stateToText);
   }
 
   async loadState(text: string): Promise<void> {
-    await this.#call("loadState", () => this.#env.loadState?.(JSON.parse(text) as never), Boolean);
+    await this.#call("loadState", () => this.#env.loadState?.(stateFromText<never>(text)), Boolean);
   }
 
   async close(): Promise<void> {

@@ -41,7 +41,7 @@ export interface TextEnv<O extends TextObservation = TextObservation> {
   /** A trainer always gives a seed. */
   reset(options: TextResetOptions): Awaitable<TextResetResult<O>>;
   step(reply: string): Awaitable<TextStepResult<O>>;
-  /** With `loadState`, makes a resumed run equal to an unbroken one. Called between episodes; returns JSON. */
+  /** With `loadState`, makes a resumed run equal to an unbroken one. Called between episodes; returns plain data. */
   saveState?(): Awaitable<unknown>;
   loadState?(state: never): Awaitable<void>;
   close?(): Awaitable<void>;

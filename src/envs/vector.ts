@@ -37,17 +37,22 @@ export function badResult(call: string, problem: unknown): WhorlError {
 
 type Member = Env | BatchedEnv;
 
+/** What a factory must return, for numbers or for text. `optional` names the other keys that it may have. */
+export function checkMethods(env: unknown, optional: readonly string[] = []): Record<string, unknown> {
+  if (isThenable(env)) throw refuse("the environment", "ready at once (await its set-up first, or in reset)", env);
+  const members = object(env, "the environment");
+  refuseMisspelt(members, [...optional, "saveState", "loadState"]);
+  const saves = members.saveState !== undefined || members.loadState !== undefined;
+  for (const method of ["reset", "step", ...(saves ? ["saveState", "loadState"] : [])]) {
+    if (typeof members[method] !== "function") throw refuse(method, "a function", members[method]);
+  }
+  return members;
+}
+
 /** Checks what a factory returned, and gives its spaces. */
-export function inspectEnv(member: unknown, name: string): Spaces {
+export function inspectEnv(env: unknown, name: string): Spaces {
   try {
-    if (isThenable(member))
-      throw refuse("the environment", "ready at once (await its set-up first, or in reset)", member);
-    if (!isObject(member)) throw refuse("the environment", "an object", member);
-    refuseMisspelt(member, ["autoreset", "saveState", "loadState"]);
-    const saves = member.saveState !== undefined || member.loadState !== undefined;
-    for (const method of ["reset", "step", ...(saves ? ["saveState", "loadState"] : [])]) {
-      if (typeof member[method] !== "function") throw refuse(method, "a function", member[method]);
-    }
+    const member = checkMethods(env, ["autoreset"]);
     return {
       observationSpace: checkSpace(member.observationSpace, "observationSpace"),
       actionSpace: checkSpace(member.actionSpace, "actionSpace"),

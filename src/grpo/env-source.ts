@@ -26,6 +26,7 @@ export class EnvSource implements Source {
   readonly #settings: GrpoSettings;
   readonly #facts: TextFacts;
   readonly #instances: TextInstance[] = [];
+  readonly #made = new WeakSet<object>();
   /** The calls into the instances that an abort or an error stopped waiting for. */
   #unfinished: Promise<unknown> = Promise.resolve();
   #skipsInARow = 0;
@@ -99,6 +100,10 @@ export class EnvSource implements Source {
       throw error;
     }
     await allFinished(instances.map((instance) => instance.close()));
+    if (samples.length === 0) {
+      const { allows } = promptLimit(this.#settings, this.#facts);
+      throw new WhorlError("INVALID_DATA", `All ${episodes} of the evaluation's prompts are too long: ${allows}`);
+    }
     return { samples, skipped: episodes - samples.length };
   }
 
@@ -114,7 +119,7 @@ export class EnvSource implements Source {
 
   #fill(instances: TextInstance[], count: number, evaluation: boolean): void {
     while (instances.length < count)
-      instances.push(new TextInstance(this.#factory, { index: instances.length, evaluation }));
+      instances.push(new TextInstance(this.#factory, { index: instances.length, evaluation }, this.#made));
   }
 
   #gather(signal: AbortSignal): Gather {

@@ -56,7 +56,7 @@ export interface Progress {
   /** Drawn from the dataset or the environment so far. */
   prompts: number;
   tokens: number;
-  /** Of each instance of the environment, as JSON. Null before they have played, or if they cannot be saved. */
+  /** Of each instance of the environment, as text. Null before they have played, or if they cannot be saved. */
   envStates: string[] | null;
 }
 

@@ -195,7 +195,9 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   async #checkDatasets(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<void> {
     const learner = this.#learner;
     for (const warning of await learner.datasets.checkAll(signal)) loop.warn(warning);
-    if (this.#earlierDigest !== null && this.#earlierDigest !== learner.datasets.digest) {
+    // An environment needs no dataset once its supervised steps are over.
+    const { digest } = learner.datasets;
+    if (this.#earlierDigest !== null && digest !== undefined && this.#earlierDigest !== digest) {
       loop.warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
     }
     this.#earlierDigest = null;

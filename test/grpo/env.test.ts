@@ -208,3 +208,49 @@ test.each([
 ])("%j is refused beside an env", async (more, message) => {
   await expectError(() => trainerOf(levels(), more), "INVALID_ARGUMENT", message);
 });
+
+test("a factory that returns one object is refused, since its episodes would overwrite each other", async () => {
+  const only = simple(() => ({}))({ index: 0 });
+  const trainer = await trainerOf(() => only);
+  await expectError(() => trainer.train({ steps: 1 }), "INVALID_ENV", /same object twice/);
+  await expectError(() => trainer.evaluate({ episodes: 1 }), "INVALID_ENV", /same object twice/);
+});
+
+test("an environment may keep and change its info, and the curriculum that it is handed", async () => {
+  const env = () => {
+    let own = { turn: 0 };
+    return {
+      reset({ curriculum = { turn: 0 } }) {
+        own = curriculum;
+        return { observation: { prompt: "?" }, curriculum };
+      },
+      step: () => ({ observation: { prompt: "!" }, reward: 1, terminated: ++own.turn >= 2, info: own }),
+    };
+  };
+  expect(await metricsOf(await trainerOf(env), { steps: 1 })).toMatchObject([{ rewardMean: 2, info: { turn: 1.5 } }]);
+});
+
+test("a saved state keeps what JSON would lose", async () => {
+  const [state, loaded] = [{ best: -Infinity, seen: new Set([1]), counts: Int32Array.of(2) }, []];
+  const env = simple(() => ({ saveState: () => state, loadState: (given) => loaded.push(given) }));
+  const [trainer, path] = [await trainerOf(env), join(scratchFolder(), "run.safetensors")];
+  await trainer.train({ steps: 1 });
+  await trainer.save(path);
+  await (await GrpoTrainer.load(path, { model: await openModel(), env })).train({ steps: 1 });
+  expect(loaded.at(-1)).toEqual(state);
+});
+
+test("a run that is resumed after its warm-up does not miss the dataset", async () => {
+  const path = join(scratchFolder(), "run.safetensors");
+  const trainer = await trainerOf(levels(), { supervisedSteps: 1, dataset: [{ prompt: "?", completion: "!" }] });
+  await trainer.train({ steps: 1 });
+  await trainer.save(path);
+  const resumed = await GrpoTrainer.load(path, { model: await openModel(), env: levels() });
+  expect(await warningsOf(resumed, { steps: 1 })).toEqual([]);
+});
+
+test("an evaluation that skips every prompt says so", async () => {
+  const env = simple(() => ({ reset: () => ({ observation: { prompt: "far too long" } }) }));
+  const trainer = await trainerOf(env, { maxPromptLength: 4, longPrompts: "skip" });
+  await expectError(() => trainer.evaluate({ episodes: 3 }), "INVALID_DATA", /All 3 .* too long/);
+});

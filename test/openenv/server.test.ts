@@ -227,3 +227,12 @@ test("what cannot be served is refused at the start", async () => {
   const port = Number(new URL((await served(wordGame)).url).port);
   await expectError(serve(wordGame, { port }), "SERVER_FAILED", /EADDRINUSE/);
 });
+
+test("calibration sessions with no seed are asked different questions, and with one seed the same", async () => {
+  const { url } = await served("calibration");
+  const clients = await Promise.all(Array.from({ length: 8 }, () => dial(url)));
+  const questions = async (data) =>
+    new Set(await Promise.all(clients.map(async ({ reset }) => (await reset(data)).observation.question)));
+  expect((await questions({})).size).toBeGreaterThan(1);
+  expect((await questions({ seed: 1 })).size).toBe(1);
+});
