@@ -1,10 +1,11 @@
 // What generators on servers have in common: agreeing on the model, sharing out requests, and where a completion ends.
 import { abortError, throwIfAborted, whenAborted } from "../abort.js";
-import { abortSignal, optional, satisfying } from "../checks.js";
+import { abortSignal, optional } from "../checks.js";
 import type { Link } from "../http/link.js";
 import { type ServerOptions, serverChecks } from "../http/options.js";
 import type { ServerPool, Task } from "../http/pool.js";
 import { Preparation } from "../http/preparation.js";
+import { revisionName } from "../llm/files/hub.js";
 import type { Complete, Generated, LogprobKind, Plan, Request, Sampling, TextFacts } from "../llm/generator.js";
 import { joinTokens } from "../llm/prompts.js";
 import { type StopRule, stopRule } from "../llm/stopping.js";
@@ -21,7 +22,7 @@ export interface ConnectOptions extends ServerOptions {
 
 export const connectChecks = {
   ...serverChecks,
-  revision: optional(satisfying<string>("a branch, a tag or a commit", (value) => typeof value === "string")),
+  revision: optional(revisionName),
   signal: optional(abortSignal),
 };
 
@@ -51,12 +52,13 @@ export function checkTokens(link: Link, tokens: unknown, { maxTokens }: Request,
 
 /** The stop rule is applied here, so that a completion ends where the native model's would. */
 async function complete(link: Link, request: Request, sampling: Sampling, rule: StopRule, extend: Extend) {
-  const [tokens, logprobs]: [number[], number[]] = [[], []];
+  const { prompt, prefixLength = 0 } = request;
+  const [tokens, logprobs] = [Array.from(prompt), [] as number[]];
   let stopped = false;
-  while (!stopped && tokens.length < request.maxTokens) {
-    const written = tokens.length;
+  while (!stopped && logprobs.length < request.maxTokens) {
+    const written = logprobs.length;
     const rest = {
-      prompt: joinTokens(request.prompt, tokens),
+      prompt: Int32Array.from(tokens),
       seed: written === 0 ? request.seed : deriveSeed(request.seed, written),
       maxTokens: request.maxTokens - written,
     };
@@ -64,11 +66,11 @@ async function complete(link: Link, request: Request, sampling: Sampling, rule: 
     for (let index = 0; index < piece.tokens.length && !stopped; index++) {
       tokens.push(piece.tokens[index] as number);
       logprobs.push(piece.logprobs[index] as number);
-      stopped = rule.hasStopped(tokens, tokens.length);
+      stopped = rule.hasStopped(tokens, prefixLength + logprobs.length);
     }
   }
   return {
-    tokenIds: Int32Array.from(tokens),
+    tokenIds: Int32Array.from(tokens.slice(prompt.length)),
     logprobs: Float32Array.from(logprobs),
     entropies: null,
     finishReason: stopped ? "stop" : "length",

@@ -26,6 +26,8 @@ export interface GeneratorInfo {
 
 export interface Request {
   prompt: Int32Array;
+  /** How many of the prompt's last tokens begin the response, so that a stop string may start in them. Default 0. */
+  prefixLength?: number;
   /** 32 bits. */
   seed: number;
   /** At least 1. With the prompt, it is within the model's positions. */

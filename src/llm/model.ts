@@ -1,5 +1,6 @@
 import {
   abortSignal,
+  type Check,
   callable,
   checkOptions,
   filePath,
@@ -7,7 +8,6 @@ import {
   listOf,
   number,
   optional,
-  satisfying,
   withDefault,
 } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
@@ -26,7 +26,7 @@ import { deriveSeed } from "../seeds.js";
 import { flattenAdapter } from "./adapter-layout.js";
 import { Engine } from "./engine.js";
 import { readModelConfig } from "./files/config.js";
-import { type DownloadProgress, findModelFolder } from "./files/hub.js";
+import { type DownloadProgress, findModelFolder, revisionName } from "./files/hub.js";
 import { writeMergedModel } from "./files/merge.js";
 import { readAdapter, writeAdapter } from "./files/peft.js";
 import { Tokenizer } from "./files/tokenizer.js";
@@ -94,13 +94,14 @@ const loadChecks = {
   device: checkDevice,
   threads: chooseThreads,
   adapter: optional(filePath),
-  revision: optional(satisfying<string>("a branch, a tag or a commit", (value) => typeof value === "string")),
+  revision: optional(revisionName),
   memoryBudgetMb: optional(number(1e-3, 1e9)),
   onProgress: optional(callable<LoadModelOptions["onProgress"]>()),
   signal: optional(abortSignal),
 };
 
 export const checkTemperature = number(1e-6, 1e6);
+export const checkTemperatureOrZero: Check<number> = (value, name) => (value === 0 ? 0 : checkTemperature(value, name));
 export const checkTopK = withDefault(0, integer(0, 2 ** 31 - 1));
 export const checkTopP = withDefault(1, number(0, 1));
 
@@ -217,7 +218,7 @@ export class LanguageModel {
       prompts: listOf((prompt, name) => encodePrompt(prompt, name, facts), mostCompletions),
       samples: withDefault(1, integer(1, mostCompletions)),
       maxTokens: withDefault(256, integer(1, 2 ** 20)),
-      temperature: withDefault(1, (value, name) => (value === 0 ? 0 : checkTemperature(value, name))),
+      temperature: withDefault(1, checkTemperatureOrZero),
       topK: checkTopK,
       topP: checkTopP,
       seed: withDefault(0, integer(0)),

@@ -109,8 +109,9 @@ export class Scheduler {
       tokens.push(at(drawn.tokens, draw));
       logprobs.push(at(drawn.logprobs, draw));
       entropies.push(at(drawn.entropies, draw));
-      const stopped = this.#stop.hasStopped(tokens, logprobs.length);
-      if (!stopped && logprobs.length < order.request.maxTokens) continue;
+      const { prefixLength = 0, maxTokens } = order.request;
+      const stopped = this.#stop.hasStopped(tokens, prefixLength + logprobs.length);
+      if (!stopped && logprobs.length < maxTokens) continue;
       this.#remove(sequence);
       order.resolve({
         tokenIds: Int32Array.from(tokens.slice(-logprobs.length)),

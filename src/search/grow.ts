@@ -63,7 +63,8 @@ export async function growForests(
       throwIfAborted(signal);
       const prefixLength = prompt.length - root.prompt.length;
       const seed = deriveSeed(root.seed, ...place);
-      const generated = await complete({ prompt, seed, maxTokens: root.maxCompletionLength - prefixLength });
+      const maxTokens = root.maxCompletionLength - prefixLength;
+      const generated = await complete({ prompt, prefixLength, seed, maxTokens });
       const { tokenIds, logprobs, entropies, finishReason } = generated;
       const placed = { tokenIds, logprobs, entropies, finishReason, prefixLength, isBranch: parent !== null };
       const mask = picker.mask(placed, root.maxCompletionLength);

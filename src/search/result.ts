@@ -21,7 +21,7 @@ export interface SearchNode extends Verdict {
   /** One where a fork was allowed. */
   mask: number[];
   finishReason: FinishReason;
-  /** The whole response, with its prefix and without special tokens. */
+  /** The whole response, with its prefix. Without special tokens, the stop token, or the stop string and what follows it. */
   text: string;
 }
 

@@ -1,6 +1,7 @@
 // A search from start to end: grow, judge, value.
 import { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
+import { stopRule } from "../llm/stopping.js";
 import type { ChatMessage, Prompt } from "../llm/types.js";
 import { deriveSeed } from "../seeds.js";
 import { chunksOf, statisticsOf, sum } from "../statistics.js";
@@ -54,13 +55,13 @@ export async function* runSearch(search: Search): AsyncGenerator<SearchResult> {
   }
 }
 
-async function readResponses({ generator }: Search, { row }: Job, nodes: Node[], pacer: Pacer): Promise<Response[]> {
+async function readResponses({ generator, settings }: Search, { row }: Job, nodes: Node[], pacer: Pacer) {
+  const { textOf } = stopRule(settings, generator.facts.tokenizer);
   const responses: Response[] = [];
   for (const id of nodes.keys()) {
     if (pacer.due) await pacer.pause();
     const { tokenIds: completionIds, finishReason } = responseOf(nodes, id);
-    const completion = generator.facts.tokenizer.decode(completionIds);
-    responses.push({ prompt: row.prompt, completion, completionIds, finishReason, row });
+    responses.push({ prompt: row.prompt, completion: textOf(completionIds), completionIds, finishReason, row });
   }
   return responses;
 }

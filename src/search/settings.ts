@@ -11,7 +11,7 @@ import {
   satisfying,
   withDefault,
 } from "../checks.js";
-import { checkTemperature, checkTopK } from "../llm/model.js";
+import { checkTemperatureOrZero, checkTopK } from "../llm/model.js";
 import { checkStopStrings } from "../llm/stopping.js";
 import type { Prompt, TokenIds } from "../llm/types.js";
 import type { Reward } from "../rewards/types.js";
@@ -88,7 +88,7 @@ export const settingChecks: Checks<SearchSettings> = {
   ...growChecks,
   ...valueChecks,
   seed: withDefault(0, integer(0)),
-  temperature: (value, name) => (value === 0 ? 0 : checkTemperature(value, name)),
+  temperature: checkTemperatureOrZero,
   topK: checkTopK,
   topP: withDefault(0.95, number(0, 1)),
   maxCompletionLength: integer(1, 2 ** 20),

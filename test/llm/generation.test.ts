@@ -123,6 +123,40 @@ describe("sampling", () => {
     expectClose(entropies, new Array(25).fill(-all.reduce((total, share) => total + share * Math.log(share), 0)), 1e-4);
   });
 
+  // The native sampler sorts only the band of like probabilities that a limit falls in.
+  const rising = Object.fromEntries([10, 11, 12, 13, 14, 15].map((id) => [id, id / 1000]));
+  const tied = { 260: 0, 0: 0, 31: 0, 32: 0 };
+  test.each([
+    ["within a band", rising, { topK: 2 }, [14, 15]],
+    ["within a band", rising, { topP: 0.45 }, [13, 14, 15]],
+    ["within a band", rising, { topK: 4, topP: 0.45 }, [14, 15]],
+    ["among ties", tied, { topK: 3 }, [0, 31, 32]],
+    ["among ties", tied, { topP: 0.3 }, [0, 31]],
+    ["at a band's end", { ...tied, 7: -1 }, { topK: 4 }, [0, 31, 32, 260]],
+    ["at a certain token", { 260: 0 }, { topP: 0.999 }, [260]],
+    ["past all possible tokens", { 5: 0, 260: 0 }, { topK: 9, temperature: 0.01 }, [5, 260]],
+    ["past what rounding leaves", { 5: 0, 6: 0, 260: 0 }, { topP: 1 - 2 ** -53, temperature: 0.01 }, [5, 6, 260]],
+  ])("a limit %s (%#) keeps just the likeliest", async (_, logits, options, kept) => {
+    const model = await openModel(await bigramFolder(logits));
+    const [group] = await model.generate({ prompts: ["?"], samples: 30, maxTokens: 5, stopTokenIds: [], ...options });
+    expect(new Set(group.flatMap(({ tokenIds }) => [...tokenIds]))).toEqual(new Set(kept));
+  });
+
+  test.each([5, 144, 145])("%i draws that share rows equal the same draws alone", async (count) => {
+    const { native } = LanguageModel.engineOf(await openModel());
+    native.beginGeneration(3, 3, 3, count);
+    const [tokens, paths, three] = [Int32Array.of(7, 8, 9), Int32Array.of(0, 1, 2), Int32Array.of(3)];
+    const batch = { tokens, paths, spanRows: three, pathLengths: three };
+    const draw = (rows, seeds) => native.extend(batch, { rows, seeds, temperature: 1, topK: 0, topP: 0.9 }).result;
+    const seeds = Int32Array.from({ length: count }, (_, index) => index);
+    const rows = seeds.map((index) => [2, 2, 0, 2, 0, 1][index % 6]);
+    const together = await draw(rows, seeds);
+    for (const index of seeds) {
+      const alone = await draw(rows.slice(index, index + 1), Int32Array.of(index));
+      for (const key of ["tokens", "logprobs", "entropies"]) expect(together[key][index]).toBe(alone[key][0]);
+    }
+  });
+
   test("logits of 2 and 0 at a temperature of 0.5 give -0.0181", async () => {
     const { logprobs } = await first(await openModel(await bigramFolder({ 0: 2, 1: 0 })), {
       temperature: 0.5,

@@ -1,9 +1,18 @@
 import { setTimeout } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
-import { batched, numericAnswer, parseSearchResult, treeSearch } from "../../src/llm.js";
+import {
+  batched,
+  exactMatch,
+  LanguageModel,
+  numericAnswer,
+  parseSearchResult,
+  treeSearch,
+  VllmGenerator,
+} from "../../src/llm.js";
 import { passAtK } from "../../src/search/result.js";
 import { expectClose, expectError } from "../support/helpers.js";
-import { giveAdapter, openModel, tinyFolder } from "../support/language.js";
+import { bigramFolder, giveAdapter, openModel, recitingFolder, tinyFolder } from "../support/language.js";
+import { startVllm } from "../support/vllm.js";
 import { babble, endsEven, scripted, untimed } from "./scripted.js";
 
 async function searchOne(options = {}, script = babble) {
@@ -351,4 +360,57 @@ test("on the native model, a branch's logprobs are those of its whole response, 
     }
   }
   expect((await treeSearch({ ...options, generator: cramped })).map(untimed)).toEqual(results.map(untimed));
+});
+
+test("on the native model, a search reads its prompt once, and then at most a row for each new token", async () => {
+  const model = await openModel();
+  const { native } = LanguageModel.engineOf(model);
+  const extend = native.extend.bind(native);
+  const spans = [];
+  Object.defineProperty(native, "extend", {
+    value: (batch, draws) => {
+      spans.push(...batch.spanRows);
+      return extend(batch, draws);
+    },
+  });
+  const [{ nodes, promptIds, generatedTokens }] = await treeSearch({
+    generator: model,
+    prompts: ["a prompt of some length"],
+    maxCompletionLength: 24,
+    rounds: 2,
+  });
+  expect(nodes.filter(({ split }) => split > 4).length).toBeGreaterThan(10);
+  expect(spans.filter((rows) => rows > 1)).toEqual([promptIds.length]);
+  expect(spans.length).toBeLessThan(generatedTokens);
+});
+
+describe("stops", () => {
+  const [a, b, c] = [97, 98, 99];
+  const served = async (folder) =>
+    VllmGenerator.connect({ urls: (await startVllm(folder)).url, model: "tiny", tokenizer: folder });
+
+  test.each([
+    ["the native model", openModel],
+    ["a server", served],
+  ])("on %s, a stop string may begin before a fork, but not in the prompt", async (_, open) => {
+    // Only the token after "a" is in doubt, so every fork is there.
+    const generator = await open(await bigramFolder({ [a]: 0 }, { [a]: { [b]: 0, [c]: 0 } }));
+    const options = { generator, numTrees: 2, forksPerTree: 1, maxCompletionLength: 6 };
+    const [{ nodes }] = await treeSearch({ ...options, prompts: ["?"], stopStrings: ["ab", "ac", "?a"] });
+    expect(nodes.map(({ split }) => split)).toEqual([null, null, 1, 1, 1, 1]);
+    for (const [id, { finishReason }] of nodes.entries())
+      expect([wholeIds(nodes, id).length, finishReason]).toEqual([2, "stop"]);
+  });
+
+  test.each([{ stopStrings: ["bc"] }, { stopTokenIds: [b] }])("a judge does not read the %j", async (stops) => {
+    const [{ nodes }] = await treeSearch({
+      generator: await openModel(await recitingFolder([a, b, c])),
+      prompts: [{ prompt: "?", answer: "a" }],
+      check: exactMatch(),
+      maxCompletionLength: 6,
+      ...oneTree,
+      ...stops,
+    });
+    for (const node of nodes) expect(node).toMatchObject({ text: "a", correct: 1 });
+  });
 });

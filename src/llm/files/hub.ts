@@ -23,7 +23,7 @@ export interface HubOptions extends DownloadOptions {
 const isHubId = (text: string) => /^(\w[\w.-]{0,95}\/)?\w[\w.-]{0,95}$/.test(text) && !/--|\.\./.test(text);
 
 /** A revision becomes a path in the cache. */
-const revisionName = satisfying<string>(
+export const revisionName = satisfying<string>(
   "the name of a branch, a tag or a commit",
   (value) => typeof value === "string" && value.split("/").every((part) => /^[^\s\0\\:.][^\s\0\\:]*$/.test(part)),
 );
