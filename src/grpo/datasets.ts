@@ -33,6 +33,7 @@ export class Datasets<Row extends PromptRow> {
 
   /** The held-out rows too, so that a bad one does not end the run at its first evaluation. Returns warnings. */
   async checkAll(signal: AbortSignal): Promise<string[]> {
+    if (this.#imitates()) await this.open("dataset", signal);
     const warnings = [];
     for (const name of this.#rows.keys()) {
       const { skipped, examples } = await this.open(name, signal);

@@ -254,3 +254,8 @@ test("an evaluation that skips every prompt says so", async () => {
   const trainer = await trainerOf(env, { maxPromptLength: 4, longPrompts: "skip" });
   await expectError(() => trainer.evaluate({ episodes: 3 }), "INVALID_DATA", /All 3 .* too long/);
 });
+
+test("a warm-up with no dataset is refused before any step", async () => {
+  const trainer = await trainerOf(levels(), { supervisedSteps: 1 });
+  await expectError(() => trainer.train({ steps: 0 }), "INVALID_ARGUMENT", /dataset must be given/);
+});
