@@ -15,11 +15,15 @@ import type { Problem } from "./grpo-problem.js";
 
 const options: GrpoHyperparameters = {
   totalSteps: 170,
-  supervisedSteps: 10,
-  promptsPerStep: 8,
+  supervisedSteps: 12,
+  promptsPerStep: 12,
+  numGenerations: 6,
   maxCompletionLength: 32,
   temperature: 0.7,
-  learningRate: { from: 4e-4, to: 4e-5 },
+  learningRate: { from: 2.5e-4, to: 3e-5 },
+  // With more momentum or no bonus, one confidence wins everywhere before the questions can be told apart.
+  adamBeta1: 0.7,
+  entropyCoef: 0.04,
   // Dividing by a group's deviation would undo the scoring rule.
   scaleRewards: "none",
   // There it is read once for all of a step's questions.
@@ -27,6 +31,8 @@ const options: GrpoHyperparameters = {
   longPrompts: "skip",
 };
 
+/** Few, since the policy can only learn what a level is worth by trying it. */
+const levels = [10, 50, 90];
 const warmUpQuestions = 320;
 const shortAnswers = "Q: What color is grass?\nA: green\n\nQ: What is 1 + 1?\nA: 2\n\n";
 
@@ -36,7 +42,7 @@ async function warmUpRows(model: LanguageModel, env: CalibrationEnv) {
   const prompts = questions.map((question) => `${shortAnswers}Q: ${question}\nA:`);
   const replies = await model.generate({ prompts, maxTokens: 8, temperature: 0, stopStrings: ["\n"] });
   return questions.map((prompt, index) => {
-    const [answer, confidence] = [replies[index]?.[0]?.text.trim() || "?", 10 * (deriveSeed(index) % 10)];
+    const [answer, confidence] = [replies[index]?.[0]?.text.trim() || "?", levels[deriveSeed(index) % levels.length]];
     return { prompt, completion: `<answer>${answer}</answer><confidence>${confidence}</confidence>` };
   });
 }

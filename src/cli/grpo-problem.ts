@@ -130,6 +130,7 @@ export async function openProblem(flags: GrpoFlags): Promise<Problem> {
   if (data === undefined && (evalData ?? column) !== undefined)
     throw refuse("--data", "given with --eval-data or --column", data);
   if (task === "calibration") {
+    if (flags.tree) throw refuse("--tree", "left out of calibration, whose episodes cannot fork", flags.tree);
     if ((evalData ?? rewards) === undefined) return openCalibration(flags);
     throw refuse("--eval-data and --rewards", "left out of calibration, which has its own", evalData ?? rewards);
   }

@@ -143,6 +143,8 @@ export class Learner<Row extends PromptRow> {
     const samples = sampled.flatMap((group) => group.samples);
     next.tokens += sum(samples.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
     const learn = async () => {
+      // Supervision's gradients are far larger, and Adam's memory of them would stall these steps.
+      if (this.steps > 0 && this.steps === this.settings.supervisedSteps) this.engine.native.setOptimizer(true);
       const probes = kept.flatMap((group) => group.samples.slice(0, 1));
       const gap = this.#servers && (await logprobGap(lesson, this.#servers, probes));
       const learned = await reinforce(

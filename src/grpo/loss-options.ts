@@ -22,6 +22,8 @@ export interface LossOptions {
   epsilonHigh?: number;
   /** The weight of the KL divergence from the model without its adapter. Default 0 for GRPO, and 0.05 for RLOO. */
   beta?: number;
+  /** What a nat of each token's entropy is worth beside its advantage, to keep the policy exploring. Default 0. */
+  entropyCoef?: number;
   /** GRPO only. The share of tokens, those of highest entropy, that learn from the reward. Default 1: all. */
   topEntropyQuantile?: number;
   /** Leaves completions that ran out of tokens out of the loss; their rewards still count. Default false. */
@@ -48,6 +50,7 @@ export const lossChecks: Checks<LossOptions> = {
   epsilon: optional(number(0, 1)),
   epsilonHigh: optional(number(0, 100)),
   beta: optional(number(0, limits.coefficient)),
+  entropyCoef: optional(number(0, limits.coefficient)),
   topEntropyQuantile: optional(number(0, 1)),
   maskTruncatedCompletions: optional(boolean),
   rewardClipRange: optional(nullable(range)),
@@ -71,7 +74,7 @@ function requireOff(checked: LossOptions, off: LossOptions, owner: LossSettings[
 /** Fills in the defaults. The result is plain JSON, and settles to itself. */
 export function settleLoss(checked: LossOptions): LossSettings {
   const { algorithm = "grpo", epsilon = 0.2, epsilonHigh = epsilon, maskTruncatedCompletions = false } = checked;
-  const common = { algorithm, epsilon, epsilonHigh, maskTruncatedCompletions };
+  const common = { algorithm, epsilon, epsilonHigh, maskTruncatedCompletions, entropyCoef: checked.entropyCoef ?? 0 };
   if (algorithm === "rloo") {
     requireOff(checked, grpoOff, "grpo");
     const { beta = 0.05, rewardClipRange = null, normalizeAdvantages = false } = checked;

@@ -92,7 +92,8 @@ export class StepLoss {
   /** False when the trace's gradient is zero whatever its logprobs are. */
   contributes(index: number): boolean {
     const term = at(this.#terms, index);
-    return term.active.some((token) => this.#klWeight !== 0 || learnsFromReward(term, token));
+    const everyToken = this.#klWeight !== 0 || this.#settings.entropyCoef !== 0;
+    return term.active.some((token) => everyToken || learnsFromReward(term, token));
   }
 
   /** Returns d loss / d logprobs of this trace. */
@@ -109,6 +110,7 @@ export class StepLoss {
     const tally: Tally = { tokens: active.length, loss: 0, entropy, kl: 0, clippedLow: 0, clippedHigh: 0 };
     this.#addSurrogate(term, logprobs, gradient, tally);
     if (this.#settings.beta !== 0 && active.length > 0) this.#addDivergence(term, logprobs, gradient, tally);
+    if (this.#settings.entropyCoef !== 0) this.#addEntropyBonus(term, logprobs, entropies, gradient, tally);
     if (!Number.isFinite(tally.loss) || !gradient.every(Number.isFinite)) {
       throw new WhorlError(
         "NON_FINITE",
@@ -163,6 +165,20 @@ export class StepLoss {
       else sharedSlope += loss * exponent;
     }
     if (sharedRatio !== undefined) for (const token of active) gradient[token] = sharedSlope;
+  }
+
+  /** An entropy's gradient is the mean, over the tokens that might be drawn, of -(logprob + entropy) times the logprob's. */
+  #addEntropyBonus(
+    term: Term,
+    logprobs: ArrayLike<number>,
+    entropies: ArrayLike<number>,
+    gradient: Float64Array,
+    tally: Tally,
+  ): void {
+    const weight = term.weight * this.#settings.entropyCoef;
+    for (const token of term.active)
+      gradient[token] = at(gradient, token) + weight * (at(logprobs, token) + at(entropies, token));
+    tally.loss -= weight * tally.entropy;
   }
 
   #addDivergence({ trace, active, weight }: Term, logprobs: ArrayLike<number>, gradient: Float64Array, tally: Tally) {

@@ -167,7 +167,12 @@ export const settingNames = Object.keys(settingChecks);
 /** The loss that TreeRL's authors train with. An option that a tree would override is refused. */
 function withTreeDefaults(given: GrpoHyperparameters, tree: TreeSettings): GrpoHyperparameters {
   const numGenerations = integer(2, 2 ** 12)(mostLeaves(tree), "The number of a prompt's leaves");
-  const decided = { algorithm: "grpo", scaleRewards: "none", numGenerations } as const;
+  const decided = {
+    algorithm: "grpo",
+    scaleRewards: "none",
+    importanceSamplingLevel: "token",
+    numGenerations,
+  } as const;
   for (const name of Object.keys(decided) as (keyof typeof decided)[]) {
     if ((given[name] ?? decided[name]) !== decided[name])
       throw refuse(name, `left out or ${describe(decided[name])}, since tree decides it`, given[name]);

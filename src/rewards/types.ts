@@ -4,7 +4,7 @@ import type { FinishReason, Prompt } from "../llm/types.js";
 /** One completion to score. */
 export interface RewardInput<Row = Record<string, unknown>> {
   prompt: Prompt;
-  /** Its text, without special tokens. */
+  /** Its text, without special tokens, the stop token, or the stop string and what follows it. */
   completion: string;
   completionIds: Int32Array;
   finishReason: FinishReason;

@@ -86,7 +86,7 @@ test("options name the columns, the format and the labels", async () => {
     { id: "a.txt:1", question: "Why?", answer: "0", domain: "sky", difficulty: "easy" },
   ]);
   expect(await read("a.jsonl", [{ ...medical, cop: 2 }], { firstChoice: 1 })).toMatchObject([{ answer: "B" }]);
-  await expectError(() => read("a.txt", "x"), "INVALID_ARGUMENT", /format must be one of/);
+  await expectError(() => read("a.txt", "x"), "INVALID_ARGUMENT", /set format to one of/);
   await expectError(() => read("a.csv", "x", { signal: AbortSignal.abort() }), "ABORTED");
 });
 

@@ -174,7 +174,7 @@ test.each([
   ["--task sum --data rows.csv", 2, /--task must be calibration or left out/],
   ["--task calibration --rewards exactMatch", 2, /left out of calibration/],
   ["--env rewards.mjs", 2, /The export "env" of rewards.mjs must be a function/],
-  ["--task calibration --tree --set supervisedSteps=0", 2, /tree must be left out/],
+  ["--task calibration --tree", 2, /tree must be left out/],
   ["--adapter-folder shared", 2, /--vllm must be given/],
   ["--data absent.jsonl", 1, /absent.jsonl/],
   ["--data rows.csv --column prompt=txt", 1, /"txt"/],

@@ -62,7 +62,7 @@ test("a module's text environment is served under its flags, and closed at Ctrl-
 
 test.each([
   ["CartPole", /Did you mean "CartPole-v1"/],
-  ["CartPole-v1 --host 192.0.2.1", /WHORL_ENV_TOKEN.*--insecure/],
+  ["CartPole-v1 --host 0.0.0.0", /WHORL_ENV_TOKEN.*--insecure/],
 ])("serve env %s is bad usage", async (line, message) => {
   expect(await start(`serve env ${line} --port 0`).ended).toMatchObject({
     status: 2,

@@ -243,3 +243,25 @@ test("lengths are reported for all completions, and for those that ended by them
   });
   expect(completionMetrics([cut]).terminatedLengthMean).toBeNull();
 });
+
+test("over the tokens that might be drawn, entropyCoef's gradient is that of the entropy", () => {
+  const logprobsOf = (logits) =>
+    logits.map((logit) => logit - Math.log(logits.reduce((sum, each) => sum + Math.exp(each), 0)));
+  const entropyOf = (logits) => -logprobsOf(logits).reduce((sum, logprob) => sum + Math.exp(logprob) * logprob, 0);
+  const logits = [2, 0.5, -1];
+  const [logprobs, entropy] = [logprobsOf(logits), entropyOf(logits)];
+  const slopes = logprobs.map((logprob) => {
+    const loss = new StepLoss(settle({ entropyCoef: 0.1 }), 1, [plain(1)], [0]);
+    expect(loss.contributes(0)).toBe(true);
+    const [slope] = loss.add(0, [logprob], [entropy]);
+    expect(loss.metrics().loss).toBeCloseTo(-0.1 * entropy, 12);
+    return slope * Math.exp(logprob);
+  });
+  const total = slopes.reduce((sum, slope) => sum + slope);
+  const nudged = (which) => logits.map((logit, token) => logit + (token === which ? 1e-6 : 0));
+  expectClose(
+    slopes.map((slope, token) => slope - total * Math.exp(logprobs[token])),
+    logits.map((_, token) => (-0.1 * (entropyOf(nudged(token)) - entropy)) / 1e-6),
+    1e-6,
+  );
+});

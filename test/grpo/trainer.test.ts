@@ -74,13 +74,23 @@ describe("learning", () => {
     const scored = await Promise.all(
       dataset.map(({ prompt, completion }) => model.logprobs([...model.encode(prompt + completion), eos])),
     );
-    const { updates } = await trained({ model, dataset, supervisedSteps: 20 }, 21);
+    const { trainer, updates } = await trained({ model, dataset, supervisedSteps: 20 }, 20);
     expect(updates[0].loss).toBeCloseTo(-mean(scored.flatMap((logprobs) => [...logprobs.slice(1)])), 4);
-    expect(updates.map(({ phase }) => phase)).toEqual([...new Array(20).fill("supervised"), "policy"]);
     expect((await model.generate({ prompts: ["a", "b"], temperature: 0 })).flat()).toMatchObject([
       { text: "yes", finishReason: "stop" },
       { text: "no", finishReason: "stop" },
     ]);
+    await trainer.train({ steps: 1, onUpdate: (metrics) => updates.push(metrics) });
+    expect(updates.map(({ phase }) => phase)).toEqual([...new Array(20).fill("supervised"), "policy"]);
+  });
+
+  test("AdamW starts afresh after the warm-up, so that it next moves each weight by the whole learning rate", async () => {
+    const dataset = [{ prompt: "a", completion: "yes" }];
+    const rewards = byPlace((place) => place);
+    const { model, trainer, adapter } = await trained({ dataset, rewards, supervisedSteps: 3, learningRate: 1e-3 }, 3);
+    await trainer.train({ steps: 1 });
+    const moves = Float64Array.from(adapterOf(model), (weight, index) => Math.abs(weight - adapter[index])).sort();
+    expectClose([moves[moves.length >> 2], moves.at(-1)], [1e-3, 1e-3], 1e-5);
   });
 
   test.each([

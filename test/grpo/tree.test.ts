@@ -87,6 +87,7 @@ test.each([
   [{ numGenerations: 8 }, /numGenerations must be left out or 10, since tree/],
   [{ algorithm: "rloo" }, /algorithm must be left out or "grpo"/],
   [{ scaleRewards: "group" }, /scaleRewards must be left out or "none"/],
+  [{ importanceSamplingLevel: "sequence" }, /importanceSamplingLevel must be left out or "token"/],
   [{ tree: { numTrees: 1, rounds: 0 } }, /leaves must be an integer from 2/],
   [{ tree: { balanceRatio: 0.6 } }, /tree.balanceRatio/],
 ])("%j is refused", async (more, message) => {

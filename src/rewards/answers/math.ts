@@ -8,7 +8,7 @@ export type MathAnswer = Rational | string;
 const numbers = new RegExp(String.raw`(?:(?<![\w)}])-)?${unsignedNumber}`, "g");
 /** Words after a number that do not change it or offer another. */
 const unit =
-  /(?<=[\d}])(?: (?!(?:or|not|pi|plus|minus|squared|cubed|factorial|(?:hundred|thousand|[mb]illion|trillion)s?)\b)\p{L}{2,}(?:\/\p{L}+)?)+ ?(?:\^\d)?$/u;
+  /(?<=[\d}])(?: (?!(?:or|not|to|is|pi|plus|minus|halves|(?:third|quarter|fourth|fifth|tenth)s|squared|cubed|factorial|(?:hundred|thousand|[mb]illion|trillion)s?)\b)\p{L}{2,}(?:\/\p{L}+)?)+ ?(?:\^\d)?$/u;
 /** What stands between two numbers of a list or an unfinished sum. */
 const joiner = /^[ ,;(]*(?:or(?: maybe)?|and|to|[-+*/x×÷|]|\\times|\\cdot|\\pm)? *$/i;
 
