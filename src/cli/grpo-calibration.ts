@@ -34,12 +34,18 @@ const options: GrpoHyperparameters = {
 /** Few, since the policy can only learn what a level is worth by trying it. */
 const levels = [10, 50, 90];
 const warmUpQuestions = 320;
-const shortAnswers = "Q: What color is grass?\nA: green\n\nQ: What is 1 + 1?\nA: 2\n\n";
+const shortAnswers = [
+  "Q: What color is grass?\nA: green",
+  "Q: What is 1 + 1?\nA: 2",
+  "Q: Which animal says moo?\nA: cow",
+  "Q: Is ice cold?\nA: yes",
+  "Q: Who was the first man on the Moon?\nA: Armstrong",
+].join("\n\n");
 
 /** The model's own short answers, with confidences at random: nothing that it did not know but the format. */
 async function warmUpRows(model: LanguageModel, env: CalibrationEnv) {
   const questions = Array.from({ length: warmUpQuestions }, (_, seed) => env.reset({ seed }).observation.question);
-  const prompts = questions.map((question) => `${shortAnswers}Q: ${question}\nA:`);
+  const prompts = questions.map((question) => `${shortAnswers}\n\nQ: ${question}\nA:`);
   const replies = await model.generate({ prompts, maxTokens: 8, temperature: 0, stopStrings: ["\n"] });
   return questions.map((prompt, index) => {
     const [answer, confidence] = [replies[index]?.[0]?.text.trim() || "?", levels[deriveSeed(index) % levels.length]];

@@ -24,6 +24,8 @@ export interface LossOptions {
   beta?: number;
   /** What a nat of each token's entropy is worth beside its advantage, to keep the policy exploring. Default 0. */
   entropyCoef?: number;
+  /** The entropy, in nats, beyond which a token earns no more of that bonus. Default 1. */
+  entropyCap?: number;
   /** GRPO only. The share of tokens, those of highest entropy, that learn from the reward. Default 1: all. */
   topEntropyQuantile?: number;
   /** Leaves completions that ran out of tokens out of the loss; their rewards still count. Default false. */
@@ -51,6 +53,7 @@ export const lossChecks: Checks<LossOptions> = {
   epsilonHigh: optional(number(0, 100)),
   beta: optional(number(0, limits.coefficient)),
   entropyCoef: optional(number(0, limits.coefficient)),
+  entropyCap: optional(number(0, 100)),
   topEntropyQuantile: optional(number(0, 1)),
   maskTruncatedCompletions: optional(boolean),
   rewardClipRange: optional(nullable(range)),
@@ -74,7 +77,8 @@ function requireOff(checked: LossOptions, off: LossOptions, owner: LossSettings[
 /** Fills in the defaults. The result is plain JSON, and settles to itself. */
 export function settleLoss(checked: LossOptions): LossSettings {
   const { algorithm = "grpo", epsilon = 0.2, epsilonHigh = epsilon, maskTruncatedCompletions = false } = checked;
-  const common = { algorithm, epsilon, epsilonHigh, maskTruncatedCompletions, entropyCoef: checked.entropyCoef ?? 0 };
+  const { entropyCoef = 0, entropyCap = 1 } = checked;
+  const common = { algorithm, epsilon, epsilonHigh, maskTruncatedCompletions, entropyCoef, entropyCap };
   if (algorithm === "rloo") {
     requireOff(checked, grpoOff, "grpo");
     const { beta = 0.05, rewardClipRange = null, normalizeAdvantages = false } = checked;

@@ -175,10 +175,13 @@ export class StepLoss {
     gradient: Float64Array,
     tally: Tally,
   ): void {
-    const weight = term.weight * this.#settings.entropyCoef;
-    for (const token of term.active)
-      gradient[token] = at(gradient, token) + weight * (at(logprobs, token) + at(entropies, token));
-    tally.loss -= weight * tally.entropy;
+    const { entropyCoef, entropyCap } = this.#settings;
+    const weight = term.weight * entropyCoef;
+    for (const token of term.active) {
+      const entropy = at(entropies, token);
+      tally.loss -= weight * Math.min(entropy, entropyCap);
+      if (entropy < entropyCap) gradient[token] = at(gradient, token) + weight * (at(logprobs, token) + entropy);
+    }
   }
 
   #addDivergence({ trace, active, weight }: Term, logprobs: ArrayLike<number>, gradient: Float64Array, tally: Tally) {

@@ -265,3 +265,9 @@ test("over the tokens that might be drawn, entropyCoef's gradient is that of the
     1e-6,
   );
 });
+
+test("a token at entropyCap or above earns a fixed bonus, and is pushed no further", () => {
+  const loss = new StepLoss(settle({ entropyCoef: 0.1, entropyCap: 0.5 }), 1, [plain(2)], [0]);
+  expectClose([...loss.add(0, [-1, -1], [0.25, 4])], [(0.1 * (0.25 - 1)) / 2, 0], 1e-12);
+  expect(loss.metrics().loss).toBeCloseTo((-0.1 * (0.25 + 0.5)) / 2, 12);
+});
