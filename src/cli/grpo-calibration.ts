@@ -14,16 +14,19 @@ import type { GrpoFlags } from "./grpo-command.js";
 import type { Problem } from "./grpo-problem.js";
 
 const options: GrpoHyperparameters = {
-  totalSteps: 170,
+  totalSteps: 150,
   supervisedSteps: 12,
-  promptsPerStep: 12,
-  numGenerations: 6,
+  // Telling questions apart takes many of them more than it takes many replies to each.
+  promptsPerStep: 20,
+  numGenerations: 4,
   maxCompletionLength: 32,
-  temperature: 0.7,
-  learningRate: { from: 2.5e-4, to: 3e-5 },
-  // With more momentum or no bonus, one confidence wins everywhere before the questions can be told apart.
+  // The confidence that it learns is that of sampled answers, so they must be nearly as good as the likeliest.
+  temperature: 0.4,
+  learningRate: { from: 2.2e-4, to: 1e-5 },
   adamBeta1: 0.7,
-  entropyCoef: 0.04,
+  // Without a bonus, one confidence wins everywhere before the questions can be told apart.
+  entropyCoef: 0.06,
+  entropyCap: 0.55,
   // Dividing by a group's deviation would undo the scoring rule.
   scaleRewards: "none",
   // There it is read once for all of a step's questions.
@@ -53,6 +56,14 @@ async function warmUpRows(model: LanguageModel, env: CalibrationEnv) {
   });
 }
 
+/** Text after the tags costs nothing in the plain environment, so the entropy bonus would draw it out. */
+class TerseQuiz extends CalibrationEnv {
+  override step(reply: string) {
+    const result = super.step(reply);
+    return reply.endsWith("</confidence>") ? result : { ...result, reward: -1 };
+  }
+}
+
 export async function openCalibration({ data, column: columns, evalRows = 500 }: GrpoFlags): Promise<Problem> {
   const shared: CalibrationOptions = {
     questions: data === undefined ? undefined : await readQuestions(data, { columns }),
@@ -61,8 +72,8 @@ export async function openCalibration({ data, column: columns, evalRows = 500 }:
   };
   let heldOut: Outcome[] = [];
   const env: TextEnvFactory = ({ evaluation }) => {
-    const quiz = new CalibrationEnv({ ...shared, split: evaluation ? "heldOut" : "training" });
-    if (!evaluation) return quiz;
+    if (!evaluation) return new TerseQuiz({ ...shared, split: "training" });
+    const quiz = new CalibrationEnv({ ...shared, split: "heldOut" });
     const step = (reply: string) => {
       const result = quiz.step(reply);
       heldOut.push(result.info);
