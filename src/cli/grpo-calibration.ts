@@ -34,8 +34,8 @@ const options: GrpoHyperparameters = {
   longPrompts: "skip",
 };
 
-/** Few, since the policy can only learn what a level is worth by trying it. */
-const levels = [10, 50, 90];
+/** Only two: the policy learns what a level is worth by trying it, and it stops trying a third that loses at first. */
+const levels = [10, 70];
 const warmUpQuestions = 320;
 const shortAnswers = [
   "Q: What color is grass?\nA: green",
