@@ -34,7 +34,7 @@ const options: GrpoHyperparameters = {
   longPrompts: "skip",
 };
 
-/** Only two: the policy learns what a level is worth by trying it, and it stops trying a third that loses at first. */
+/** The policy stops trying a level that loses while it cannot yet tell questions apart, as 90 does. */
 const levels = [10, 70];
 const warmUpQuestions = 320;
 const shortAnswers = [
