@@ -19,7 +19,11 @@ describe("grading", () => {
       ["$1,200.00", "2400/2", "1200 dollars", tex`\boxed{1200}`],
       ["1201", "1200 or 5", "-1200", "12"],
     ],
-    [{ answer: 7 }, ["Seven", "x = 7"], ["7 thousand", "7 thirds", "7 to ten", "7 is wrong", "seven eight", "7 8", "7.01"]],
+    [
+      { answer: 7 },
+      ["Seven", "x = 7"],
+      ["7 thousand", "7 thirds", "7 to ten", "7 is wrong", "seven eight", "7 8", "7.01"],
+    ],
     [{ answer: "1.10", grading: "text" }, ["1.10"], ["1.1"]],
     [{ answer: "5 km" }, ["5 KM"], ["5 mi", "5"]],
     [{ answer: true }, ["True"], ["False"]],
