@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
+import { openCalibration } from "../../src/cli/grpo-calibration.js";
 import { readGrpoState } from "../../src/grpo/checkpoint.js";
 import { makeTask, taskNames } from "../../src/grpo/tasks.js";
 import { LanguageModel } from "../../src/llm.js";
@@ -152,6 +153,16 @@ test("calibration is scored after its warm-up and at the end, with a diagram of 
     expect(readFileSync(join(cwd, `whole/reliability-${when}.svg`), "utf8")).toContain(`${when} training`);
   await json(`${line} --steps 2 --out parts --set learningRate=0.01`);
   expect((await json(`${line} --steps 3 --out parts --resume`)).evaluations).toEqual(whole.evaluations);
+});
+
+test("calibration refuses text after the tags in training only", async () => {
+  const { env } = (await openCalibration({})).resources;
+  const reward = (evaluation, tail) => {
+    const quiz = env({ evaluation });
+    quiz.reset({ seed: 1 });
+    return quiz.step(`<answer>nonsense</answer><confidence>50</confidence>${tail}`).reward;
+  };
+  expect([reward(false, ""), reward(false, " So"), reward(true, " So")]).toEqual([-0.25, -1, -0.25]);
 });
 
 test.each(taskNames)("the task %s pays for its own answers, and holds its held-out prompts out", (name) => {
