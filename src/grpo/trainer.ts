@@ -119,6 +119,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     const loop = new TrainingLoop<GrpoMetrics>([{ onUpdate }, ...listeners], {
       counters: learner,
       targetSteps: steps === undefined ? Math.max(learner.steps, totalSteps ?? 0) : learner.steps + steps,
+      config: { trainer: "grpo", model: learner.engine.facts.source, ...this.options },
       evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
       save: (path, score) => this.#save(path, score),
     });
@@ -214,6 +215,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     filePath(path, "path");
     const { engine, settings, progress, datasets, resumesExactly } = this.#alive();
     const { native, facts } = engine;
+    const { steps } = this;
     const checkpoint = toCheckpoint({
       model: { source: facts.source, fingerprint: facts.fingerprint },
       datasetDigest: this.#earlierDigest ?? datasets.digest ?? null,
@@ -223,6 +225,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       arrays: new Map(native.stateNames().map((name) => [name, native.read(name)])),
     });
     await this.#writer.write(path, grpoFormat, { ...checkpoint, score });
+    await this.#loop?.saved({ path, steps, score });
     return { exactResume: resumesExactly };
   }
 }

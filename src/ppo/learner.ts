@@ -91,6 +91,11 @@ export class Learner {
     this.#native.initialize(this.settings.initialLogStd);
   }
 
+  /** Null for a user's own environment. */
+  get builtinId(): BuiltinId | null {
+    return typeof this.#env === "string" ? this.#env : null;
+  }
+
   /** Whether the environments' place in their episodes is part of the state. */
   get savesEnvs(): boolean {
     return this.#host?.envs.canSave ?? true;
@@ -155,7 +160,7 @@ export class Learner {
 
   capture(): PpoState {
     return {
-      env: typeof this.#env === "string" ? this.#env : null,
+      env: this.builtinId,
       observationSpace: this.codec.observationSpace,
       actionSpace: this.codec.actionSpace,
       settings: this.settings,

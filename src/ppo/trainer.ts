@@ -111,6 +111,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     const loop = new TrainingLoop<PpoMetrics>([{ onUpdate }, ...listeners], {
       counters: learner,
       targetSteps: learner.steps + rollouts * numEnvs * rolloutSteps,
+      config: { trainer: "ppo", env: learner.builtinId, device: this.device, ...this.options },
       evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
       save: (path, score) => this.#save(path, score),
     });
@@ -176,8 +177,9 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
 
   async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
     filePath(path, "path");
-    const checkpoint = { ...toCheckpoint(this.#alive().capture()), score };
-    await this.#writer.write(path, ppoFormat, checkpoint);
+    const state = this.#alive().capture();
+    await this.#writer.write(path, ppoFormat, { ...toCheckpoint(state), score });
+    await this.#loop?.saved({ path, steps: state.steps, score });
     return { exactResume: this.#learner.savesEnvs };
   }
 }

@@ -41,12 +41,31 @@ export interface TrainingSummary {
   readonly stepsPerSecond: number;
 }
 
+/** Rows of text and numbers, such as a step's samples. */
+export interface Table {
+  readonly name: string;
+  /** When it was made. */
+  readonly steps: number;
+  readonly columns: readonly string[];
+  readonly rows: readonly (readonly (string | number | null)[])[];
+}
+
+/** A checkpoint that has just been written. A later one may replace the file. */
+export interface SavedCheckpoint {
+  readonly path: string;
+  readonly steps: number;
+  /** The mean return that `keepBest` kept it for. */
+  readonly score?: number;
+}
+
 /** What a listener may know of, and do to, the call to `train` that it listens to. */
 export interface TrainingRun {
   readonly steps: number;
   readonly updates: number;
   /** Where this call will end, unless it is stopped. */
   readonly targetSteps: number;
+  /** Plain data: the kind of `trainer`, what it trains on, and the options in force. */
+  readonly config: Readonly<Record<string, unknown>>;
   /** Every listener hears the result. */
   evaluate(options?: EvaluateOptions): Promise<Evaluation>;
   /** `score` is stored with the checkpoint. */
@@ -62,6 +81,8 @@ export interface Listener<Metrics extends UpdateMetrics = UpdateMetrics> {
   onStart?(run: TrainingRun): unknown;
   onUpdate?(metrics: Metrics, run: TrainingRun): unknown;
   onEvaluation?(evaluation: Evaluation, run: TrainingRun): unknown;
+  onTable?(table: Table, run: TrainingRun): unknown;
+  onSave?(checkpoint: SavedCheckpoint, run: TrainingRun): unknown;
   onWarning?(message: string): void;
   /** Called however training ends. */
   onFinish?(summary: TrainingSummary, run: TrainingRun): unknown;

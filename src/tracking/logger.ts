@@ -1,12 +1,24 @@
 import { callable, object } from "../checks.js";
 import { messageOf } from "../errors.js";
-import type { Evaluation, Listener, TrainingRun, TrainingSummary, UpdateMetrics } from "./events.js";
+import type {
+  Evaluation,
+  Listener,
+  SavedCheckpoint,
+  Table,
+  TrainingRun,
+  TrainingSummary,
+  UpdateMetrics,
+} from "./events.js";
+
+export type RunStart = Pick<TrainingRun, "steps" | "targetSteps" | "config">;
 
 /** Somewhere that a run's metrics go. Each method may return a promise. */
 export interface Logger {
-  start?(run: Pick<TrainingRun, "steps" | "targetSteps">): unknown;
+  start?(run: RunStart): unknown;
   logTraining(metrics: UpdateMetrics): unknown;
   logEvaluation(evaluation: Evaluation): unknown;
+  logTable?(table: Table): unknown;
+  logCheckpoint?(checkpoint: SavedCheckpoint): unknown;
   warn?(message: string): void;
   finish(summary: TrainingSummary): unknown;
 }
@@ -31,9 +43,12 @@ export function logTo(...loggers: Logger[]): Listener {
     }
   };
   return {
-    onStart: (run) => tellAll(run, (logger) => logger.start?.({ steps: run.steps, targetSteps: run.targetSteps })),
+    onStart: (run) =>
+      tellAll(run, (logger) => logger.start?.({ steps: run.steps, targetSteps: run.targetSteps, config: run.config })),
     onUpdate: (metrics, run) => tellAll(run, (logger) => logger.logTraining(metrics)),
     onEvaluation: (evaluation, run) => tellAll(run, (logger) => logger.logEvaluation(evaluation)),
+    onTable: (table, run) => tellAll(run, (logger) => logger.logTable?.(table)),
+    onSave: (checkpoint, run) => tellAll(run, (logger) => logger.logCheckpoint?.(checkpoint)),
     onWarning: (message) => void tellAll(undefined, (logger) => logger.warn?.(message)),
     onFinish: (summary, run) => tellAll(run, (logger) => logger.finish(summary)),
   };

@@ -1,9 +1,17 @@
 import { throwIfAborted } from "../abort.js";
 import { abortSignal, callable, integer, isObject, listOf, optional, withDefault } from "../checks.js";
 import { messageOf, refuse } from "../errors.js";
-import type { Evaluation, Listener, TrainingRun, TrainingSummary, UpdateMetrics } from "./events.js";
+import type {
+  Evaluation,
+  Listener,
+  SavedCheckpoint,
+  Table,
+  TrainingRun,
+  TrainingSummary,
+  UpdateMetrics,
+} from "./events.js";
 
-const eventNames = ["onStart", "onUpdate", "onEvaluation", "onWarning", "onFinish"] as const;
+const eventNames = ["onStart", "onUpdate", "onEvaluation", "onTable", "onSave", "onWarning", "onFinish"] as const;
 
 export interface TrainOptionsOf<Metrics extends UpdateMetrics> {
   /** How many more steps to take, which PPO rounds up to whole rollouts. Default: what remains of `totalSteps`. */
@@ -33,7 +41,7 @@ function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: stri
   return value as Listener<Metrics>;
 }
 
-interface Subject extends Pick<TrainingRun, "targetSteps" | "evaluate" | "save"> {
+interface Subject extends Pick<TrainingRun, "targetSteps" | "config" | "evaluate" | "save"> {
   counters: Pick<TrainingRun, "steps" | "updates">;
 }
 
@@ -77,6 +85,14 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
     } finally {
       this.#announcing = false;
     }
+  }
+
+  async tabulated(table: Table): Promise<void> {
+    for (const listener of this.#listeners) await listener.onTable?.(table, this.#run);
+  }
+
+  async saved(checkpoint: SavedCheckpoint): Promise<void> {
+    for (const listener of this.#listeners) await listener.onSave?.(checkpoint, this.#run);
   }
 
   async run(signal: AbortSignal, update: () => Promise<Metrics>): Promise<TrainingSummary> {
