@@ -1,15 +1,15 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, parse, relative } from "node:path";
-import { isRemote } from "../envs/open.js";
+import { isGym, isRemote } from "../envs/open.js";
 import { ioFailure, WhorlError } from "../errors.js";
 
 export const runFiles = { checkpoint: "checkpoint.safetensors", best: "best.safetensors", metrics: "metrics.jsonl" };
 
 const runsFolder = "runs";
 
-/** What a run's folder is named after. A URL is no file name. */
+/** What a run's folder is named after. A URL is no file name, nor is "gym:ALE/Pong-v5". */
 export function runName(source: string): string {
-  return isRemote(source) ? source.replace(/\W+/g, "-").slice(0, 100) : source;
+  return isRemote(source) || isGym(source) ? source.replace(/\W+/g, "-").slice(0, 100) : source;
 }
 
 /** The numbers of the folders runs/<name>-<number>, highest first. */

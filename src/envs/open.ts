@@ -12,6 +12,13 @@ export function isRemote(source: string): boolean {
   return /^(http|ws)s?:\/\//i.test(source);
 }
 
+const gymPrefix = "gym:";
+
+/** Whether a source names a Gymnasium environment. */
+export function isGym(source: string): boolean {
+  return source.startsWith(gymPrefix);
+}
+
 /** The token of OpenEnv servers, where there is no option to give it in. */
 export function ambientToken(): string | undefined {
   return process.env.WHORL_ENV_TOKEN || undefined;
@@ -21,6 +28,7 @@ export function ambientToken(): string | undefined {
 export async function openSource(source: string | URL): Promise<{ env: EnvSource; options?: unknown }> {
   if (builtinIds.includes(source as BuiltinId)) return { env: source as BuiltinId };
   const text = filePath(source instanceof URL ? source.href : source, "source");
+  if (isGym(text)) return (await import("./gym/open.js")).openGym(text.slice(gymPrefix.length));
   if (isRemote(text)) {
     // Only now, so that `import "whorl"` loads no network client.
     const { remoteEnv } = await import("../openenv/client.js");
@@ -41,7 +49,7 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
   };
 }
 
-/** Makes an `env` of a built-in id, an OpenEnv server's URL, or a module that exports one as `env` or by default. */
+/** Makes an `env` of a built-in id, "gym:<id>", an OpenEnv server's URL, or a module that exports one as `env` or by default. */
 export async function openEnv(source: string | URL): Promise<EnvSource> {
   return (await openSource(source)).env;
 }
