@@ -1,0 +1,34 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { priceChoices, priceFields, type ReadPricesOptions } from "../trading/prices/types.js";
+
+export type PriceFlags = Omit<ReadPricesOptions, "columns" | "signal">;
+
+function addFields(list: string, earlier: PriceFlags["fields"] = {}): PriceFlags["fields"] {
+  const entries = list.split(/,(?=\w+=)/).map((assignment) => {
+    const [, field, column] = /^(\w+)=(.+)$/s.exec(assignment) ?? [];
+    if (priceFields.some((known) => known === field)) return [field, column];
+    throw new InvalidArgumentError(`It must have the form close=Last, with any of ${priceFields.join(", ")}.`);
+  });
+  return { ...earlier, ...Object.fromEntries(entries) };
+}
+
+/** Adds a flag for each option of `readPrices` but `columns`. */
+export function withPriceFlags(command: Command): Command {
+  const choice = (flag: string, meaning: string, choices: readonly string[]) =>
+    new Option(flag, meaning).choices(choices);
+  return command
+    .option("--symbol <name>", "which symbol to read, from a file that has several")
+    .option("--fields <field=column,...>", "which column holds what, by name or number: time=1,close=Last", addFields)
+    .addOption(choice("--date-order <order>", "of day, month and year in 01/02/03", priceChoices.dateOrder))
+    .addOption(choice("--time-unit <unit>", "of times written as one number", priceChoices.timeUnit))
+    .addOption(choice("--decimal-mark <mark>", "in numbers such as 1,234", priceChoices.decimalMark))
+    .addOption(choice("--duplicates <keep>", "of differing rows with the same time", priceChoices.duplicates))
+    .addOption(choice("--invalid-rows <action>", "for rows that are no bar", priceChoices.invalidRows))
+    .option("--no-adjust", "leave the prices as written, though the file has an adjusted close");
+}
+
+/** The options of `readPrices` among a command's flags. */
+export function priceOptionsOf(flags: PriceFlags): PriceFlags {
+  const { symbol, fields, dateOrder, timeUnit, decimalMark, duplicates, invalidRows, adjust } = flags;
+  return { symbol, fields, dateOrder, timeUnit, decimalMark, duplicates, invalidRows, adjust };
+}

@@ -1,0 +1,49 @@
+/** Bars in order of time. Every array has an entry for each bar. */
+export interface Prices {
+  /** Milliseconds since 1970 in UTC, strictly ascending. A time written without an offset is taken to be UTC. */
+  time: Float64Array;
+  open: Float64Array;
+  high: Float64Array;
+  low: Float64Array;
+  close: Float64Array;
+  /** Zero where the file has none. */
+  volume: Float64Array;
+  /** The columns that the option `columns` named, with NaN where a cell is empty. */
+  columns: Record<string, Float64Array>;
+}
+
+export const priceFields = ["time", "open", "high", "low", "close", "adjustedClose", "volume", "symbol"] as const;
+export type PriceField = (typeof priceFields)[number];
+
+/** The values of each option that settles a doubt. */
+export const priceChoices = {
+  dateOrder: ["dmy", "mdy", "ymd"],
+  timeUnit: ["s", "ms", "us", "ns", "excel"],
+  decimalMark: [".", ","],
+  duplicates: ["error", "first", "last"],
+  invalidRows: ["error", "skip"],
+} as const;
+
+export type Choice<Name extends keyof typeof priceChoices> = (typeof priceChoices)[Name][number];
+
+export interface ReadPricesOptions {
+  /** Which symbol to read, from a file that has several. */
+  symbol?: string;
+  /** Further numeric columns to return. Default: none. */
+  columns?: string[];
+  /** Which column holds what, by name or by number from 1, as in `{ close: "PX_LAST" }`. Default: by the header. */
+  fields?: Partial<Record<PriceField, string | number>>;
+  /** The order of day, month and year in a date such as 01/02/03. Default: the only one that fits every row. */
+  dateOrder?: Choice<"dateOrder">;
+  /** What a time written as one number counts: a unit since 1970, or a spreadsheet's days. Default: by its size. */
+  timeUnit?: Choice<"timeUnit">;
+  /** Default: the only one that fits every number. */
+  decimalMark?: Choice<"decimalMark">;
+  /** Which to keep of rows that have the same time and different values. Default: "error". */
+  duplicates?: Choice<"duplicates">;
+  /** What to do about a row that is no bar, such as one with a price that is not positive. Default: "error". */
+  invalidRows?: Choice<"invalidRows">;
+  /** Whether to scale the prices by the adjusted close, if the file has one. Default: true. */
+  adjust?: boolean;
+  signal?: AbortSignal;
+}
