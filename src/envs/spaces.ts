@@ -1,6 +1,17 @@
-import { type Check, checkOptions, integer, isObject, listOf, optional, satisfying, withDefault } from "../checks.js";
+import {
+  type Check,
+  checkOptions,
+  integer,
+  isObject,
+  listOf,
+  object,
+  optional,
+  satisfying,
+  withDefault,
+} from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import { limits } from "../native/limits.js";
+import { sum } from "../statistics.js";
 
 /** Real numbers, given flat in row-major order. */
 export interface Box {
@@ -23,10 +34,27 @@ export interface MultiDiscrete {
   readonly counts: readonly number[];
 }
 
-export type Space = Box | Discrete | MultiDiscrete;
+/** Named parts, for observations only. They reach the networks one after another, in the order of their keys. */
+export interface Dict<Parts extends NamedSpaces = NamedSpaces> {
+  readonly kind: "dict";
+  readonly spaces: Parts;
+}
+
+interface NamedSpaces {
+  readonly [key: string]: Space;
+}
+
+/** A space that holds no other. */
+export type FlatSpace = Box | Discrete | MultiDiscrete;
+
+export type Space = FlatSpace | Dict;
 
 /** What an environment with this observation space returns. */
-export type Observation<S extends Space> = S extends Discrete ? number : ArrayLike<number>;
+export type Observation<S extends Space> = S extends Discrete
+  ? number
+  : S extends Dict<infer Parts>
+    ? { readonly [Key in keyof Parts]: Observation<Parts[Key]> }
+    : ArrayLike<number>;
 
 /** What an environment with this action space receives. */
 export type Action<S extends Space> = S extends Discrete ? number : S extends MultiDiscrete ? Int32Array : Float32Array;
@@ -91,33 +119,80 @@ export function multiDiscrete(counts: readonly number[]): MultiDiscrete {
   return space;
 }
 
-/** Rebuilds the space, so that a hand-written or since altered one is checked too. */
-export const checkSpace: Check<Space> = (value, name) => {
-  const space = (isObject(value) ? value : {}) as Partial<Space>;
+/** A space of named parts, such as `dict({ position: box({ shape: [2] }), weapon: discrete(3) })`. */
+export function dict<Parts extends Record<keyof Parts, Space>>(
+  spaces: Parts,
+): Dict<{ [Key in keyof Parts]: Parts[Key] }> {
+  return rebuildDict(spaces, "spaces", 1, checkFlatSpace) as Dict<Parts>;
+}
+
+const deepestDict = 16;
+
+export const checkFlatSpace: Check<FlatSpace> = (value, name) => {
+  const space = (isObject(value) ? value : {}) as Partial<FlatSpace>;
   if (space.kind === "box") return box({ low: space.low, high: space.high, shape: space.shape });
   if (space.kind === "discrete") return discrete(space.n as number);
   if (space.kind === "multiDiscrete") return multiDiscrete(space.counts as number[]);
-  throw refuse(name, "made by box(), discrete() or multiDiscrete()", value);
+  throw refuse(name, "made by box(), discrete(), multiDiscrete() or dict()", value);
 };
 
-/** The number of choices in each dimension; none for a box. */
+function rebuildDict(spaces: unknown, name: string, depth: number, checkPart: Check<FlatSpace>): Dict {
+  if (depth > deepestDict) throw refuse(`The depth of ${name}`, `at most ${deepestDict}`, depth);
+  let width = 0;
+  const parts = Object.entries(object(spaces, name)).map(([key, value]) => {
+    const part = rebuildSpace(value, `${name}.${key}`, checkPart, depth);
+    width += widthOf(part);
+    if (width > limits.spaceSize) throw refuse(`The size of ${name}`, `at most ${limits.spaceSize}`, width);
+    return [key, part] as const;
+  });
+  if (parts.length === 0) throw refuse(`The number of keys in ${name}`, "at least 1", 0);
+  return { kind: "dict", spaces: Object.fromEntries(parts) };
+}
+
+/** `checkPart` rebuilds whatever is not a dict. */
+export function rebuildSpace(value: unknown, name: string, checkPart: Check<FlatSpace>, depth = 0): Space {
+  if (isObject(value) && value.kind === "dict") return rebuildDict(value.spaces, name, depth + 1, checkPart);
+  return checkPart(value, name);
+}
+
+/** Rebuilds the space, so that a hand-written or since altered one is checked too. */
+export const checkSpace: Check<Space> = (value, name) => rebuildSpace(value, name, checkFlatSpace);
+
+/** An object with the dict's keys, in their order. */
+export function mapParts<T>(space: Dict, change: (part: Space, key: string) => T): Record<string, T> {
+  return Object.fromEntries(Object.entries(space.spaces).map(([key, part]) => [key, change(part, key)]));
+}
+
+/** The spaces that one value is made of, in the order of its flat row. A `path` is such as ".arm.angle", or "". */
+export function partsOf(space: Space, path = ""): { path: string; space: FlatSpace }[] {
+  if (space.kind !== "dict") return [{ path, space }];
+  return Object.entries(space.spaces).flatMap(([key, part]) => partsOf(part, `${path}.${key}`));
+}
+
+/** The number of choices in each dimension; none for a box, or for a dict as a whole. */
 export function choicesOf(space: Space): readonly number[] {
-  if (space.kind === "box") return [];
-  return space.kind === "discrete" ? [space.n] : space.counts;
+  if (space.kind === "discrete") return [space.n];
+  return space.kind === "multiDiscrete" ? space.counts : [];
 }
 
 /** The numbers in one value. */
 export function dimensionsOf(space: Space): number {
+  if (space.kind === "dict") return sum(Object.values(space.spaces).map(dimensionsOf));
   return space.kind === "box" ? space.low.length : choicesOf(space).length;
 }
 
 /** The network's inputs or outputs for this space: choices are one-hot. */
 export function widthOf(space: Space): number {
-  return space.kind === "box" ? space.low.length : choicesOf(space).reduce((sum, count) => sum + count, 0);
+  if (space.kind === "dict") return sum(Object.values(space.spaces).map(widthOf));
+  return space.kind === "box" ? space.low.length : sum(choicesOf(space));
 }
 
 /** Equal for two spaces that one network can serve. */
 export function outlineOf(space: Space): string {
+  if (space.kind === "dict") {
+    const parts = Object.entries(space.spaces).map(([key, part]) => `${key}: ${outlineOf(part)}`);
+    return `dict({ ${parts.join(", ")} })`;
+  }
   if (space.kind === "box") return `a box of ${space.low.length}`;
   return space.kind === "discrete" ? `discrete(${space.n})` : `multiDiscrete([${space.counts.join(", ")}])`;
 }

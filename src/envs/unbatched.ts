@@ -1,14 +1,13 @@
-import { flag, flatArray } from "./codec.js";
-import { dimensionsOf } from "./spaces.js";
+import { flag, flatArray, observationAt } from "./codec.js";
+import { dimensionsOf, type Observation, type Space } from "./spaces.js";
 import type { BatchedEnv, Env } from "./types.js";
 
 /** A batch of one as an ordinary environment, whose caller resets it. */
 export function unbatched(batch: BatchedEnv): Env {
   const { observationSpace, actionSpace } = batch;
-  let latest: number | number[] = [];
+  let latest: Observation<Space> = [];
   const observe = (values: unknown, name: string) => {
-    const row = Array.from(flatArray(values, dimensionsOf(observationSpace), name)) as number[];
-    latest = observationSpace.kind === "discrete" ? (row[0] as number) : row;
+    latest = observationAt(observationSpace, flatArray(values, dimensionsOf(observationSpace), name), 0);
     return latest;
   };
   return {

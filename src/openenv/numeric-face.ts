@@ -1,6 +1,6 @@
 import { object } from "../checks.js";
 import { type Codec, flatArray } from "../envs/codec.js";
-import { choicesOf, dimensionsOf, type Space, type Spaces } from "../envs/spaces.js";
+import { choicesOf, dimensionsOf, mapParts, type Space, type Spaces } from "../envs/spaces.js";
 import type { Env, ResetResult } from "../envs/types.js";
 import { badResult } from "../envs/vector.js";
 import { actionMetadata, type Face, outcomeOf, type ResetOptions, type Schemas, stateSchema } from "./face.js";
@@ -10,11 +10,17 @@ import { invalid, record, type Schema } from "./validation.js";
 const largestFloat32 = 3.4028234663852886e38;
 
 function schemaOf(space: Space): Schema {
+  if (space.kind === "dict") return record(mapParts(space, schemaOf), Object.keys(space.spaces));
   const choices = choicesOf(space).map((count) => ({ type: "integer", minimum: 0, maximum: count - 1 }));
   if (space.kind === "discrete") return choices[0] as Schema;
   const list = { type: "array", minItems: dimensionsOf(space), maxItems: dimensionsOf(space) };
   if (space.kind === "multiDiscrete") return { ...list, prefixItems: choices };
   return { ...list, items: { type: "number", minimum: -largestFloat32, maximum: largestFloat32 } };
+}
+
+function plainObservation(space: Space, observation: unknown): unknown {
+  if (space.kind !== "dict") return plainNumbers(observation as number | ArrayLike<number>);
+  return mapParts(space, (part, key) => plainObservation(part, (observation as Json)[key]));
 }
 
 export function numericSchemas({ observationSpace, actionSpace }: Spaces): Schemas {
@@ -85,10 +91,11 @@ export class NumericFace implements Face {
     const codec = this.#codec;
     codec.encodeObservation(observation, this.#encoded, 0);
     this.#mask = undefined;
-    if (actionMask === undefined || last) return { observation: plainNumbers(observation) };
+    const plain = plainObservation(codec.observationSpace, observation);
+    if (actionMask === undefined || last) return { observation: plain };
     const mask = new Uint8Array(codec.maskWidth);
     codec.encodeMask(flatArray(actionMask, codec.maskWidth, "actionMask"), 0, mask, 0, "actionMask");
     this.#mask = mask;
-    return { observation: plainNumbers(observation), action_mask: plainNumbers(mask) };
+    return { observation: plain, action_mask: plainNumbers(mask) };
   }
 }

@@ -1,6 +1,7 @@
 // What the server and the client agree on.
 import { isObject } from "../checks.js";
-import { checkSpace, type Space } from "../envs/spaces.js";
+import { spaceFromJson } from "../envs/space-json.js";
+import type { Space } from "../envs/spaces.js";
 import type { TextObservation } from "../envs/text.js";
 
 export type Json = Record<string, unknown>;
@@ -41,14 +42,10 @@ export class ProtocolError extends Error {
 /** The protocol has no place for spaces, but a JSON Schema may hold any keyword. */
 export const spaceKeyword = "x-whorl-space";
 
-/** The space that a schema of whorl's server holds. JSON has turned its infinite bounds into null. */
+/** The space that a schema of whorl's server holds. */
 export function spaceIn(schema: unknown): Space | undefined {
   const space = isObject(schema) ? schema[spaceKeyword] : undefined;
-  if (!isObject(space)) return undefined;
-  const restore = (bounds: unknown, infinity: number) =>
-    Array.isArray(bounds) ? bounds.map((bound) => bound ?? infinity) : bounds;
-  const [low, high] = [restore(space.low, Number.NEGATIVE_INFINITY), restore(space.high, Number.POSITIVE_INFINITY)];
-  return checkSpace({ ...space, low, high }, spaceKeyword);
+  return isObject(space) ? spaceFromJson(space, spaceKeyword) : undefined;
 }
 
 /** Numbers as JSON can hold them: typed arrays become plain ones. */

@@ -61,9 +61,9 @@ export class ActorCritic {
   }
 
   /**
-   * Runs both networks on a batch of observations, laid one after another. For each it gives the
-   * logits of the choices or the means of the continuous actions, and the value. The results are
-   * where the observations were.
+   * Runs both networks on a batch of observations, laid one after another, as a dict's parts are. For
+   * each it gives the logits of the choices or the means of the continuous actions, and the value. The
+   * results are where the observations were.
    */
   forward<Observations extends Floats>(observations: Observations): Outputs<Like<Observations>>;
   forward(observations: Floats): Outputs<Floats> {

@@ -1,8 +1,9 @@
 // What a PPO checkpoint holds. docs/checkpoints.md describes it for other readers.
 import { concatenate } from "../arrays.js";
-import { type Check, checkOptions, integer, isObject, nullable, object, oneOf } from "../checks.js";
+import { checkOptions, integer, nullable, object, oneOf } from "../checks.js";
 import { type BuiltinId, builtinIds } from "../envs/builtin.js";
-import { checkSpace, type Space, type Spaces } from "../envs/spaces.js";
+import { spaceFromJson, spaceToJson } from "../envs/space-json.js";
+import type { Spaces } from "../envs/spaces.js";
 import type { StateArray } from "../native/types.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
 import type { Tensor } from "../storage/safetensors.js";
@@ -31,27 +32,6 @@ const perParameter = new Map([
   ["adam.first", "adam.first."],
   ["adam.second", "adam.second."],
 ]);
-
-// JSON has no infinity, so a missing bound is null; and equal bounds are written once.
-function spaceToJson(space: Space): unknown {
-  if (space.kind !== "box") return space;
-  const compact = (bounds: readonly number[]) => (bounds.every((bound) => bound === bounds[0]) ? bounds[0] : bounds);
-  return { ...space, low: compact(space.low), high: compact(space.high) };
-}
-
-const spaceFromJson: Check<Space> = (value, name) => {
-  if (!isObject(value) || value.kind !== "box") return checkSpace(value, name);
-  const restore = (bounds: unknown, missing: number) =>
-    Array.isArray(bounds) ? bounds.map((bound) => bound ?? missing) : (bounds ?? missing);
-  return checkSpace(
-    {
-      ...value,
-      low: restore(value.low, Number.NEGATIVE_INFINITY),
-      high: restore(value.high, Number.POSITIVE_INFINITY),
-    },
-    name,
-  );
-};
 
 export function toCheckpoint({ arrays, host, ...run }: PpoState): Checkpoint {
   const tensors = new Map<string, Tensor>();
