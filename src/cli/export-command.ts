@@ -1,0 +1,27 @@
+import { Command } from "commander";
+import { jsonFlag } from "./flags.js";
+
+export interface ExportFlags {
+  out?: string;
+  actionMask?: boolean;
+  json?: boolean;
+}
+
+const examples = `
+Examples:
+  whorl export runs/CartPole-v1-1
+  whorl export runs/CartPole-v1-1/best.safetensors --out site/policy.safetensors`;
+
+export function exportCommand(): Command {
+  return new Command("export")
+    .description("Write a checkpoint's policy as ONNX, or as a small file for whorl/infer")
+    .argument("<checkpoint>", "a PPO checkpoint, or a run's folder")
+    .option("--out <file>", "ends in .onnx, or in .safetensors for whorl/infer (default: .onnx beside the checkpoint)")
+    .option("--action-mask", "gives the ONNX model an input for the choices that are allowed")
+    .addOption(jsonFlag())
+    .addHelpText("after", examples)
+    .action(async (path: string, flags: ExportFlags) => {
+      const { exportCheckpoint } = await import("./export.js");
+      await exportCheckpoint(path, flags);
+    });
+}

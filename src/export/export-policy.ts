@@ -1,0 +1,55 @@
+import { stat } from "node:fs/promises";
+import { extname } from "node:path";
+import { boolean, checkOptions, filePath, withDefault } from "../checks.js";
+import { refuse, WhorlError } from "../errors.js";
+import { writeAtomically } from "../storage/atomic-write.js";
+import { readCheckpoint, writeCheckpoint } from "../storage/checkpoint.js";
+import type { Port } from "./onnx-graph.js";
+import { policyFormat, readTrainedPolicy } from "./trained-policy.js";
+
+export interface ExportOptions {
+  /** Gives an ONNX model the input `action_mask`, which it then requires. Default false. */
+  actionMask?: boolean;
+}
+
+export type Exported = { format: "onnx"; inputs: Port[]; outputs: Port[] } | { format: "safetensors" };
+
+/** Checkpoints end in .safetensors too, and one that is written over cannot be made again. */
+async function refuseToLose(checkpoint: string, out: string, format: Exported["format"]): Promise<void> {
+  const [source, target] = await Promise.all(
+    [checkpoint, out].map((path) => stat(path, { bigint: true }).catch(() => undefined)),
+  );
+  if (!target) return;
+  if (source?.dev === target.dev && source.ino === target.ino)
+    throw refuse("out", "a file other than the checkpoint", out);
+  if (format === "onnx") return;
+  await readCheckpoint(out, policyFormat).catch((cause) => {
+    const message = `${out} exists and is not an exported policy, so it is left alone. Choose another file, or delete it`;
+    throw new WhorlError("INVALID_ARGUMENT", message, { cause });
+  });
+}
+
+/**
+ * Writes a PPO checkpoint's policy, with its normaliser and without the state of training. The extension of `out`
+ * chooses the format: `.onnx`, or `.safetensors` for `whorl/infer`.
+ */
+export async function exportPolicy(checkpoint: string, out: string, options: ExportOptions = {}): Promise<Exported> {
+  filePath(checkpoint, "checkpoint");
+  const format = extname(filePath(out, "out")).slice(1).toLowerCase();
+  if (format !== "onnx" && format !== "safetensors")
+    throw refuse("out", "a file whose name ends in .onnx, or in .safetensors for whorl/infer", out);
+  const { actionMask } = checkOptions<Required<ExportOptions>>(options, { actionMask: withDefault(false, boolean) });
+
+  const policy = await readTrainedPolicy(checkpoint);
+  if (actionMask && policy.actionSpace.kind === "box")
+    throw refuse("actionMask", "false, since the actions are continuous", actionMask);
+  await refuseToLose(checkpoint, out, format);
+  if (format === "safetensors") {
+    await writeCheckpoint(out, policyFormat, policy);
+    return { format };
+  }
+  const { toOnnx } = await import("./onnx.js");
+  const { bytes, inputs, outputs } = toOnnx(policy, actionMask);
+  await writeAtomically(out, bytes);
+  return { format, inputs, outputs };
+}

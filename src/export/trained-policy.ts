@@ -1,0 +1,56 @@
+// The part of a PPO checkpoint that choosing actions needs.
+import { spaceToJson } from "../envs/space-json.js";
+import { type Spaces, widthOf } from "../envs/spaces.js";
+import { WhorlError } from "../errors.js";
+import { type PpoState, readPpoState, toCheckpoint } from "../ppo/checkpoint.js";
+import type { Settings } from "../ppo/options.js";
+import { corrupt } from "../storage/checkpoint.js";
+import type { Tensor } from "../storage/safetensors.js";
+
+/** A checkpoint's layout, less all that only training needs. whorl/infer reads both. */
+export const policyFormat = { name: "whorl-policy", version: 1 };
+
+export interface TrainedPolicy extends Spaces {
+  /** What an exported file says of itself, with the spaces as a checkpoint stores them. */
+  run: Record<keyof Spaces, unknown> &
+    Pick<PpoState, "env" | "steps"> & { settings: Pick<Settings, "hidden" | "activation" | "normalizeObservations"> };
+  /** By the names that a checkpoint gives them. */
+  tensors: Map<string, Tensor>;
+}
+
+const adviceByFormat = {
+  "whorl-grpo":
+    "is a GRPO checkpoint, and only PPO policies are exported. A language model ships as its PEFT adapter, " +
+    "which whorl grpo writes to adapter/ in the run's folder, or as the Hugging Face folder that model.saveMerged writes",
+  [policyFormat.name]: "is an exported policy already. Export the checkpoint that it came from",
+};
+
+function withAdvice(error: unknown, path: string): unknown {
+  if (!(error instanceof WhorlError) || error.code !== "CHECKPOINT_FOREIGN") return error;
+  const found = Object.entries(adviceByFormat).find(([format]) => error.message.includes(`format is "${format}"`));
+  return found ? new WhorlError(error.code, `${path} ${found[1]}`) : error;
+}
+
+export async function readTrainedPolicy(path: string): Promise<TrainedPolicy> {
+  const state = await readPpoState(path).catch((error) => {
+    throw withAdvice(error, path);
+  });
+  const { env, steps, observationSpace, actionSpace } = state;
+  const { hidden, activation, normalizeObservations } = state.settings;
+  const checkpoint = toCheckpoint(state);
+  const tensors = new Map([...checkpoint.tensors].filter(([name]) => /^(actor|critic)\./.test(name)));
+  if (normalizeObservations) {
+    const moments = checkpoint.tensors.get("moments.observations");
+    if (moments?.data.length !== 1 + 2 * widthOf(observationSpace))
+      throw corrupt(path, "the tensor moments.observations is missing, or of the wrong shape");
+    tensors.set("moments.observations", moments);
+  }
+  const run = {
+    env,
+    steps,
+    observationSpace: spaceToJson(observationSpace),
+    actionSpace: spaceToJson(actionSpace),
+    settings: { hidden, activation, normalizeObservations },
+  };
+  return { observationSpace, actionSpace, run, tensors };
+}
