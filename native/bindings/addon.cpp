@@ -56,6 +56,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   platform::exportOwn(exports);
   exportKernels(exports);
   exportEnvs(exports);
+  exportMarket(exports);
   exportModel(exports);
   exportTrainer(exports);
   exportTransformer(exports);

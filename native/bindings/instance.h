@@ -63,6 +63,7 @@ void exportFunction(Napi::Object exports, const char* name) {
 
 void exportKernels(Napi::Object exports);
 void exportEnvs(Napi::Object exports);
+void exportMarket(Napi::Object exports);
 void exportModel(Napi::Object exports);
 void exportTrainer(Napi::Object exports);
 void exportTransformer(Napi::Object exports);

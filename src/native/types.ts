@@ -1,4 +1,5 @@
 // The addons' interface. native/bindings/ checks every argument again and documents each call.
+import type { MarketCalls } from "./market-types.js";
 import type { NativeTransformer } from "./transformer-types.js";
 
 export type HostArray = Float32Array | Int32Array | Uint8Array;
@@ -92,6 +93,8 @@ export interface UpdateReport {
   rewardVariance: number;
   returnVariance: number;
   advantageVariance: number;
+  /** Of a built-in environment's rollout. A GPU cannot time it apart from the update. */
+  simulationSeconds?: number;
 }
 
 export type StateArray = Float32Array | Float64Array;
@@ -134,8 +137,14 @@ export interface CaseResult {
   seconds?: number;
 }
 
+/** Of the addon's device, by all of the process. */
+export interface HeldMemory {
+  bytes: number;
+  peakBytes: number;
+}
+
 /** What both addons export. An operand is an array in the memory of the addon's device. */
-export interface SharedCalls<Operand> {
+export interface SharedCalls<Operand> extends MarketCalls {
   configure(errorClass: unknown, isa: string, memoryLimit: number): void;
   computeGae(
     steps: number,
@@ -178,6 +187,7 @@ export interface SharedCalls<Operand> {
   Model: new (spec: ModelSpec, threads: number) => NativeModel<Operand>;
   Trainer: new (spec: ModelSpec, config: TrainerConfig, threads: number) => NativeTrainer;
   Transformer: new (architecture: object, threads: number) => NativeTransformer;
+  heldMemory(): HeldMemory;
   listCases(): { name: string; benchmark: boolean }[];
   runCase(index: number, isa: string, threads: number, seconds: number): CaseResult;
 }
