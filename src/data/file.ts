@@ -1,39 +1,67 @@
-import { createReadStream } from "node:fs";
+import { createReadStream, type Stats } from "node:fs";
 import { stat } from "node:fs/promises";
-import { promisify } from "node:util";
-import { gunzip } from "node:zlib";
-import { throwIfAborted, unlessAborted } from "../abort.js";
-import { ioFailure, messageOf, WhorlError } from "../errors.js";
+import { pipeline } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { throwIfAborted } from "../abort.js";
+import { ioFailure, messageOf } from "../errors.js";
 import { dataLimits, invalidData, tooLarge } from "./table.js";
+
+const chunkSize = 2 ** 20;
+
+/** The file's bytes, a piece at a time, unpacked if they are gzip. */
+export async function* readChunks(path: string, signal: AbortSignal | undefined): AsyncGenerator<Buffer> {
+  const file = createReadStream(path, { signal, highWaterMark: chunkSize });
+  try {
+    const [head, chunks] = await peek(file, 2);
+    if (head[0] !== 0x1f || head[1] !== 0x8b) yield* chunks;
+    // Its errors come out of the iteration.
+    else yield* pipeline(chunks, createGunzip({ chunkSize }), () => {});
+  } catch (cause) {
+    throwIfAborted(signal);
+    if (!(cause as NodeJS.ErrnoException).code?.startsWith("Z_")) throw ioFailure("read", path, cause);
+    throw invalidData(path, `is not a whole gzip file: ${messageOf(cause)}`, cause);
+  } finally {
+    file.destroy();
+  }
+}
+
+/** At least `size` bytes from the start, if there are as many, and all the chunks as though none had been taken. */
+async function peek(chunks: AsyncIterable<Buffer>, size: number): Promise<[Buffer, AsyncIterable<Buffer>]> {
+  const rest = chunks[Symbol.asyncIterator]();
+  let head = Buffer.alloc(0);
+  while (head.length < size) {
+    const { done, value } = await rest.next();
+    if (done) break;
+    head = Buffer.concat([head, value]);
+  }
+  async function* all() {
+    yield head;
+    yield* { [Symbol.asyncIterator]: () => rest };
+  }
+  return [head, all()];
+}
 
 /** The file's bytes, unpacked if they are gzip. */
 export async function readBytes(path: string, signal: AbortSignal | undefined): Promise<Buffer> {
-  const bytes = await readStored(path, signal);
-  if (bytes[0] !== 0x1f || bytes[1] !== 0x8b) return bytes;
-  const unpacking = promisify(gunzip)(bytes, { maxOutputLength: dataLimits.bytes, chunkSize: 2 ** 20 });
-  return unlessAborted(unpacking, signal).catch((cause) => {
-    throwIfAborted(signal);
-    if (cause instanceof RangeError) throw tooLarge(path, "bytes");
-    throw invalidData(path, `is not a whole gzip file: ${messageOf(cause)}`, cause);
-  });
+  if ((await statOf(path)).size > dataLimits.bytes) throw tooLarge(path, "bytes");
+  // Neither a pipe nor gzip has a size to check beforehand.
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of readChunks(path, signal)) {
+    size += chunk.length;
+    if (size > dataLimits.bytes) throw tooLarge(path, "bytes");
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
 }
 
-async function readStored(path: string, signal: AbortSignal | undefined): Promise<Buffer> {
-  try {
-    if ((await stat(path)).size > dataLimits.bytes) throw tooLarge(path, "bytes");
-    // A pipe has no size to check beforehand.
-    const chunks: Buffer[] = [];
-    let size = 0;
-    for await (const chunk of createReadStream(path, { signal, highWaterMark: 2 ** 20 })) {
-      size += chunk.length;
-      if (size > dataLimits.bytes) throw tooLarge(path, "bytes");
-      chunks.push(chunk);
-    }
-    return Buffer.concat(chunks);
-  } catch (cause) {
-    throwIfAborted(signal);
-    throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
-  }
+export function statOf(path: string): Promise<Stats> {
+  return stat(path).catch((cause) => Promise.reject(ioFailure("read", path, cause)));
+}
+
+/** The encoding that a byte-order mark names, or else UTF-8. */
+export function encodingOf(bytes: Buffer): string {
+  return { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
 }
 
 export function lineBreaksIn(text: string): number {
@@ -44,7 +72,7 @@ export function lineBreaksIn(text: string): number {
 
 /** UTF-8, or UTF-16 with a byte-order mark. Bytes that are neither are refused, not replaced. */
 export function decodeText(bytes: Buffer, path: string): string {
-  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
+  const encoding = encodingOf(bytes);
   const notText = (text: string, flaw: string) =>
     invalidData(
       `${path}, line ${1 + lineBreaksIn(text.slice(0, Math.max(0, text.indexOf(flaw))))}`,

@@ -1,19 +1,37 @@
-import type { FileMetaData } from "hyparquet";
+import type { FileMetaData, ParquetReadOptions } from "hyparquet";
 import type { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
 import { dataLimits, invalidData, Table, tooLarge } from "./table.js";
 
-export async function readParquet(bytes: Buffer, path: string, pacer: Pacer): Promise<Table> {
-  const [{ parquetMetadata, parquetReadObjects, parquetSchema }, { compressors }] = await Promise.all([
-    import("hyparquet"),
-    import("hyparquet-compressors"),
-  ]);
+type Hyparquet = typeof import("hyparquet");
+/** What each of hyparquet's reads is given. */
+type Opened = Pick<ParquetReadOptions, "file" | "compressors"> & { metadata: FileMetaData };
+
+/** Checks the file's size and calls `use`, whose failures to decode become errors that name the file. */
+export async function withParquet<T>(
+  bytes: Buffer,
+  path: string,
+  use: (hyparquet: Hyparquet, opened: Opened) => Promise<T>,
+): Promise<T> {
+  const [hyparquet, { compressors }] = await Promise.all([import("hyparquet"), import("hyparquet-compressors")]);
   const file = new Uint8Array(bytes).buffer;
-  const table = new Table(path, "row");
   try {
-    const metadata = parquetMetadata(file);
+    const metadata = hyparquet.parquetMetadata(file);
     checkSize(metadata, path);
+    return await use(hyparquet, { file, metadata, compressors });
+  } catch (cause) {
+    throw cause instanceof WhorlError ? cause : notParquet(path, cause);
+  }
+}
+
+export function notParquet(path: string, cause: unknown): WhorlError {
+  return invalidData(path, `could not be read as Parquet: ${messageOf(cause)}`, cause);
+}
+
+export function readParquet(bytes: Buffer, path: string, pacer: Pacer): Promise<Table> {
+  return withParquet(bytes, path, async ({ parquetReadObjects, parquetSchema }, { file, metadata, compressors }) => {
+    const table = new Table(path, "row");
 
     // hyparquet rounds decimals to numbers, so the long ones are read as the integers that they are stored as.
     const scales = new Map<string, number>();
@@ -35,10 +53,7 @@ export async function readParquet(bytes: Buffer, path: string, pacer: Pacer): Pr
     }
     if (table.rows.length !== Number(metadata.num_rows)) throw new Error("its count of rows is wrong");
     return table;
-  } catch (cause) {
-    if (cause instanceof WhorlError) throw cause;
-    throw invalidData(path, `could not be read as Parquet: ${messageOf(cause)}`, cause);
-  }
+  });
 }
 
 function checkSize({ row_groups: groups }: FileMetaData, path: string): void {

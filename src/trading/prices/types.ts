@@ -12,7 +12,17 @@ export interface Prices {
   columns: Record<string, Float64Array>;
 }
 
-export const priceFields = ["time", "open", "high", "low", "close", "adjustedClose", "volume", "symbol"] as const;
+export const priceFields = [
+  "time",
+  "timeOfDay",
+  "open",
+  "high",
+  "low",
+  "close",
+  "adjustedClose",
+  "volume",
+  "symbol",
+] as const;
 export type PriceField = (typeof priceFields)[number];
 
 /** The values of each option that settles a doubt. */

@@ -1,0 +1,55 @@
+import type { PriceField } from "./types.js";
+
+/** What files call each field, after `simplify`. A later pattern counts only if no column matches an earlier one. */
+const patterns: Record<PriceField, string[]> = {
+  time: [
+    "(open|start)time(stamp)?|time(open|periodstart)|windowstart|tsevent",
+    "(unix|epoch)(time(stamp)?)?|timestamp(utc|ms)?",
+    "date(and)?time(utc)?|(gmt|utc|local)time|zeitstempel",
+    "(trade|trading|observation)?date|dtyyyymmdd|datum|fecha|data|дата|日期|日付",
+    "time|zeit|ts|t|时间",
+  ],
+  timeOfDay: ["time(stamp)?|(uhr)?zeit|heure|hora|ora|время|时间"],
+  open: ["open(ing)?|eroffnung|eroffn|erster|ouv(erture)?|apertura|abertura|otwarcie|откр|开盘价?|始値", "o"],
+  high: ["high(est)?|max(im[oa])?|(tages)?hoch|(plus)?haut|massimo|najwyzszy|макс|最高价?|高値", "h"],
+  low: ["low(est)?|min(im[oa])?|(tages)?tief|(plus)?bas|najnizszy|мин|最低价?|安値", "l"],
+  close: [
+    "clos(e|ing)(last)?|schluss|cloture|fermeture|cierre|fechamento|chiusura|zamkniecie|收盘价?|終値",
+    "last|zuletzt|letzter|dernier|ultimo|цена",
+    "settle",
+    "price|kurs|cours|c",
+  ],
+  adjustedClose: ["adj(usted)?(close)?|closeadj(usted)?"],
+  volume: [
+    "tickvol(ume)?",
+    "(total|base)?vol(umen?|umi)?|wolumen|stucke?|объем|成交量|出来高",
+    "volume(?!weighted|ma$|sma|ema)[a-z]+|sharestraded|v",
+  ],
+  symbol: ["symbol|ticker|tic|sym", "pair|instrument|name|stock|code|tscode"],
+};
+
+const expressions = Object.entries(patterns).map(
+  ([field, list]) => [field as PriceField, list.map((pattern) => new RegExp(`^(?:${pattern})$`))] as const,
+);
+
+/** "<CLOSE>", "4. close", "AAPL.Close", "Close Price (USD)" and "close_usd" are all "close". */
+function simplify(name: string): string {
+  return name
+    .normalize("NFKD")
+    .toLowerCase()
+    .replace(/^\d+[a-z]?\. |^\S+\.(?=(open|high|low|close|volume|adjusted)$)/, "")
+    .replace(/ ?[([](?!adj|t-|-?\d+[)\]]|%).*[)\]]$/, "")
+    .replace(/[^\p{L}\d%]/gu, "")
+    .replace(/^(px|price)(?=.)|(?<=.)(price|kurs)$|(?<=open|high|low|close|price)(usd|eur)$/g, "");
+}
+
+/** How well the name fits the field: 0 is best, and -1 is not at all. */
+export function rankOf(name: string, field: PriceField): number {
+  const simple = simplify(name);
+  return expressions.find(([own]) => own === field)?.[1].findIndex((pattern) => pattern.test(simple)) ?? -1;
+}
+
+export function fieldOf(name: string): PriceField | undefined {
+  const simple = simplify(name.slice(0, 100));
+  return expressions.find(([, list]) => list.some((pattern) => pattern.test(simple)))?.[0];
+}

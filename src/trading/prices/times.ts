@@ -1,0 +1,152 @@
+import { invalidData } from "../../data/table.js";
+import { describe } from "../../errors.js";
+import { dayMs, matchDate, orderOf, parseClock, startOfDay } from "./calendar.js";
+import { Convention } from "./convention.js";
+import { parseNumber } from "./numbers.js";
+import { BadRow, type Row, type Source, setting } from "./source.js";
+import { type Choice, priceChoices, type ReadPricesOptions } from "./types.js";
+
+const yearMs = 365 * dayMs;
+const microseconds = { s: 1e6, ms: 1e3, us: 1, ns: 1e-3 };
+
+/** The counts that mean 1973 to 2100 in one unit mean nothing likely in another. */
+function unitOf(count: number): Choice<"timeUnit"> | undefined {
+  if (count >= 10_000 && count < 73_051) return "excel";
+  return (["s", "ms", "us", "ns"] as const).find((unit) => {
+    const seconds = (count * microseconds[unit]) / 1e6;
+    return seconds >= 1e8 && seconds < 4.1e9;
+  });
+}
+
+function timeOfCount(count: number, unit = unitOf(count)): number {
+  if (!unit) return Number.NaN;
+  // A spreadsheet's fraction of a day is written with too few digits for less than a second.
+  if (unit === "excel") return 1000 * Math.round((count - 25_569) * 86_400);
+  return Math.floor(Math.round(count * microseconds[unit]) / 1000);
+}
+
+/** Reads a file's times. Bars of one day share their date, and days share their times of day, so both are kept. */
+export class TimeReader {
+  readonly #source: Source;
+  readonly #options: ReadPricesOptions;
+  readonly #order: Convention<Choice<"dateOrder">>;
+  /** Whether 20240131 is a date or a count. */
+  readonly #digits: Convention<"date" | "count">;
+  /** Whether a time of day such as 930 ends in minutes or in seconds. */
+  readonly #clockDigits: Convention<"minutes" | "seconds">;
+  readonly #clocks = new Map<string, number>();
+  #last: { written: string; parts: string[]; start: number } | undefined;
+
+  constructor(source: Source, options: ReadPricesOptions) {
+    this.#source = source;
+    this.#options = options;
+    this.#order = new Convention(source, priceChoices.dateOrder, "dateOrder", options.dateOrder);
+    this.#digits = new Convention(source, ["date", "count"]);
+    this.#clockDigits = new Convention(source, ["minutes", "seconds"]);
+  }
+
+  /** For the start of each pass over the file. */
+  rewind(): void {
+    this.#last = undefined;
+  }
+
+  refuseDoubt(): void {
+    this.#order.refuseDoubt();
+  }
+
+  read(row: Row, column: number, clockColumn: number | undefined): number {
+    const time = row.time?.(column) ?? this.#timeOf(row, column);
+    if (clockColumn === undefined) return time;
+    const text = row.text(clockColumn);
+    const clock = this.#separateClock(text, row.position);
+    if (Number.isNaN(clock)) throw new BadRow(`${describe(text)} is not a time of day`);
+    if (time % dayMs === 0) return time + clock;
+    if ((time - clock) % dayMs === 0) return time;
+    throw new BadRow(`the time of day ${describe(text)} is not that of ${describe(row.text(column))}`);
+  }
+
+  #timeOf(row: Row, column: number): number {
+    const { timeUnit } = this.#options;
+    const count = this.#digits.known === "count" || timeUnit ? row.number(column, ".") : undefined;
+    let time = count === undefined ? Number.NaN : timeOfCount(count, timeUnit);
+    if (Math.abs(time) < 1e14) return time;
+
+    const text = row.text(column);
+    const isCount = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$|^\d{1,3}(?:[,. '\xa0\u202f]\d{3}){3,}$/i.test(text);
+    time = isCount ? this.#numeric(text, row.position) : this.#spelt(text, row.position);
+    if (Math.abs(time) < 1e14) return time;
+    if (!isCount) throw new BadRow(`${describe(text)} is not a date or time, such as 2024-01-31 09:30:00-05:00`);
+    const units = priceChoices.timeUnit.join(", ");
+    throw this.#error(
+      row.position,
+      `${describe(text)} is no likely time. Set ${setting("timeUnit")} to one of ${units}`,
+    );
+  }
+
+  #numeric(text: string, position: number): number {
+    if (/^\d[.,]\d{1,5}E\+\d\d$/.test(text)) {
+      throw this.#error(position, `a spreadsheet has rounded the time to ${describe(text)}. Use the original file`);
+    }
+    const digits = text.replace(/[.,]0+$/, (zeros) => (text.split(/\D/).length > 2 ? zeros : ""));
+    const count = Number(digits.replace(",", ".")) || parseNumber(digits.replace(/\D/g, ""), ".");
+    if (this.#options.timeUnit) return timeOfCount(count, this.#options.timeUnit);
+    // Six digits are no likely count, and need the order of their parts settled.
+    if (/^\d{6}$/.test(digits)) return this.#spelt(digits, position);
+    return this.#digits.read(text, position, (way) => {
+      if (way === "count") return timeOfCount(count);
+      return /^(?:19|20)\d{6}(?:\d{4}|\d{6})?$/.test(digits) ? this.#spelt(digits, position) : Number.NaN;
+    });
+  }
+
+  #spelt(text: string, position: number): number {
+    const last = this.#last;
+    if (last && text.startsWith(last.written)) {
+      const rest = text.slice(last.written.length);
+      // 2024-01-1 is also how 2024-01-15 starts.
+      if (!/^[-\d/]/.test(rest)) return last.start + this.#clockOf(rest);
+    }
+    const date = matchDate(text);
+    if (!date) return Number.NaN;
+    const start = this.#dayOf(date.parts, text, position);
+    if (!Number.isNaN(start)) this.#last = { ...date, start };
+    return start + this.#clockOf(text.slice(date.written.length));
+  }
+
+  #dayOf(parts: string[], text: string, position: number): number {
+    const last = this.#last;
+    const stepIn = (order: Choice<"dateOrder">) =>
+      Math.abs(startOfDay(parts, order) - startOfDay(last?.parts ?? [], order));
+    const order = orderOf(parts, this.#options.dateOrder);
+    if (!order && stepIn("ymd") > 15 * yearMs && stepIn("dmy") < 15 * dayMs) {
+      // 31/01/24 and then 01/02/24 is the turn of a month, and no leap of 30 years.
+      this.#order.ruleOut("ymd", text, position);
+    }
+    const start = order ? startOfDay(parts, order) : this.#order.read(text, position, (way) => startOfDay(parts, way));
+    if (last && Math.abs(start - last.start) > 95 * yearMs && parts.every((written) => !/\d{4}/.test(written))) {
+      throw this.#error(position, `the century of ${describe(text)} is in doubt. Write the years with four digits`);
+    }
+    return start;
+  }
+
+  #clockOf(text: string): number {
+    let clock = this.#clocks.get(text);
+    if (clock === undefined) {
+      clock = text === "" ? 0 : parseClock(text.replace(/^(?:T|[,_:-]|\s)\s*/i, ""));
+      if (this.#clocks.size < 200_000) this.#clocks.set(text, clock);
+    }
+    return clock;
+  }
+
+  #separateClock(text: string, position: number): number {
+    if (/^0[.,]\d{3,}$/.test(text)) return 1000 * Math.round(86_400 * Number(text.replace(",", ".")));
+    if (!/^\d{1,6}$/.test(text)) return /^\d+[.,]\d+$|^$/.test(text) ? Number.NaN : this.#clockOf(text);
+    return this.#clockDigits.read(text, position, (way) => {
+      const width = way === "minutes" ? 4 : 6;
+      return text.length > width ? Number.NaN : this.#clockOf(text.padStart(width, "0"));
+    });
+  }
+
+  #error(position: number, problem: string): Error {
+    return invalidData(`${this.#source.path}, ${this.#source.placeOf(position)}`, problem);
+  }
+}
