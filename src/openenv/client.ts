@@ -20,9 +20,9 @@ import {
 import type { TextEnvFactory, TextObservation } from "../envs/text.js";
 import type { ActionMask, EnvFactory } from "../envs/types.js";
 import { refuse, WhorlError } from "../errors.js";
+import { checkToken } from "../http/guard.js";
 import type { Dialling } from "./connection.js";
 import { checkServers, publishedSpaces } from "./discovery.js";
-import { checkToken } from "./guard.js";
 import { hasPrompt, type Json, plainNumbers, type Result } from "./protocol.js";
 import { RemoteSession } from "./remote-session.js";
 

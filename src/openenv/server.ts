@@ -1,6 +1,4 @@
-import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
-import type { AddressInfo } from "node:net";
 import type { Duplex } from "node:stream";
 import { WebSocketServer } from "ws";
 import {
@@ -14,9 +12,9 @@ import {
   satisfying,
   withDefault,
 } from "../checks.js";
-import { messageOf, WhorlError } from "../errors.js";
+import { type Access, checkOrigin, checkToken, objection, requireProtection } from "../http/guard.js";
+import { listen } from "../http/listen.js";
 import { converse } from "./conversation.js";
-import { type Access, checkOrigin, checkToken, objection, requireProtection } from "./guard.js";
 import { answerHttp, sendJson } from "./http.js";
 import { dialects } from "./messages.js";
 import { routesOf } from "./routes.js";
@@ -91,7 +89,7 @@ function refuseUpgrade(socket: Duplex, { status, detail }: { status: number; det
 function admit(request: IncomingMessage, response: ServerResponse, access: Access): boolean {
   const { method, headers } = request;
   const preflight = method === "OPTIONS";
-  if (headers.origin !== undefined && access.allowedOrigins.includes(headers.origin)) {
+  if (headers.origin !== undefined && access.allowedOrigins?.includes(headers.origin)) {
     response.setHeader("access-control-allow-origin", headers.origin).setHeader("vary", "origin");
     response.setHeader("access-control-allow-headers", "authorization, content-type");
   }
@@ -106,7 +104,7 @@ export async function serveEnv(env: Servable, options: ServeOptions = {}): Promi
   const source = checkServable(env, "env");
   const settings = checkOptions(options, optionChecks);
   const { host, port, capacity, idleSeconds, maxMessageBytes, onError } = settings;
-  requireProtection(settings);
+  requireProtection(settings, "WHORL_ENV_TOKEN");
   // A listener's own failure must not cost a session its reply or its place.
   const report = (error: unknown) => void (async () => onError?.(error))().catch(() => {});
   const sessions = new Sessions(await prepare(source, settings.name), capacity, idleSeconds, report);
@@ -127,11 +125,7 @@ export async function serveEnv(env: Servable, options: ServeOptions = {}): Promi
   });
 
   // A trainer opens all of its sessions at once.
-  await once(server.listen({ host, port, backlog: Math.max(capacity, 511) }), "listening").catch((cause) => {
-    throw new WhorlError("SERVER_FAILED", `Could not listen on port ${port} of ${host}: ${messageOf(cause)}`, {
-      cause,
-    });
-  });
+  const url = await listen(server, { host, port, backlog: Math.max(capacity, 511) });
   server.on("error", report);
 
   let closing: Promise<void> | undefined;
@@ -142,9 +136,8 @@ export async function serveEnv(env: Servable, options: ServeOptions = {}): Promi
     await stopped;
   };
   const close = () => (closing ??= shutDown());
-  const bound = server.address() as AddressInfo;
   return {
-    url: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}`,
+    url,
     get sessions() {
       return sessions.size;
     },

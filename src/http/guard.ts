@@ -9,7 +9,8 @@ export interface Access {
   host: string;
   token: string | undefined;
   insecure: boolean;
-  allowedOrigins: readonly string[];
+  /** Absent where the server has no such option. */
+  allowedOrigins?: readonly string[];
   allowedHosts: readonly string[];
 }
 
@@ -29,10 +30,10 @@ const loopback = new BlockList();
 loopback.addSubnet("127.0.0.0", 8);
 loopback.addAddress("::1", "ipv6");
 
-export function requireProtection({ host, token, insecure }: Access): void {
+export function requireProtection({ host, token, insecure }: Access, tokenVariable: string): void {
   const local = host === "localhost" || (isIP(host) !== 0 && loopback.check(host, isIP(host) === 6 ? "ipv6" : "ipv4"));
   if (local || token !== undefined || insecure) return;
-  const expected = "a loopback address, unless there is a token (WHORL_ENV_TOKEN) or insecure (--insecure) is set";
+  const expected = `a loopback address, unless there is a token (${tokenVariable}) or insecure (--insecure) is set`;
   throw refuse("host", expected, host);
 }
 
@@ -56,9 +57,11 @@ export function objection(
 ): { status: number; detail: string } | undefined {
   if (!isOurName(host, access))
     return { status: 403, detail: "This Host is not among the server's allowedHosts (--allow-host)" };
-  // Some programs send the server's own origin, at which no page is served.
-  if (origin !== undefined && origin !== `http://${host}` && !access.allowedOrigins.includes(origin))
-    return { status: 403, detail: "This Origin is not among the server's allowedOrigins (--allow-origin)" };
+  // Some programs send the server's own origin, at which no stranger's page is served.
+  if (origin !== undefined && origin !== `http://${host}` && !access.allowedOrigins?.includes(origin)) {
+    const allowed = access.allowedOrigins ? "among the server's allowedOrigins (--allow-origin)" : "the server's own";
+    return { status: 403, detail: `This Origin is not ${allowed}` };
+  }
   if (open || access.token === undefined) return undefined;
   const [, given = ""] = /^Bearer +(.*)$/i.exec(authorization) ?? [];
   if (timingSafeEqual(digest(given), digest(access.token))) return undefined;
