@@ -1,5 +1,4 @@
-import { callable, object } from "../checks.js";
-import { messageOf } from "../errors.js";
+import { callable, object, optional } from "../checks.js";
 import type {
   Evaluation,
   Listener,
@@ -9,10 +8,14 @@ import type {
   TrainingSummary,
   UpdateMetrics,
 } from "./events.js";
+import { type CallKind, LoggerQueue } from "./logger-queue.js";
 
 export type RunStart = Pick<TrainingRun, "steps" | "targetSteps" | "config">;
 
-/** Somewhere that a run's metrics go. Each method may return a promise. */
+/**
+ * Somewhere that a run's metrics go. Each method may return a promise, which the logger's next call waits for and
+ * training does not. Each call to `train` brings a `start` and a `finish`.
+ */
 export interface Logger {
   start?(run: RunStart): unknown;
   logTraining(metrics: UpdateMetrics): unknown;
@@ -23,33 +26,40 @@ export interface Logger {
   finish(summary: TrainingSummary): unknown;
 }
 
-/** Sends a run's events to loggers. One that fails causes a warning, once, and training goes on. */
+function checkLogger(logger: unknown, name: string): void {
+  const methods = object(logger, name);
+  for (const method of ["logTraining", "logEvaluation", "finish"]) callable()(methods[method], `${name}.${method}`);
+  for (const method of ["start", "logTable", "logCheckpoint", "warn"])
+    optional(callable())(methods[method], `${name}.${method}`);
+}
+
+/** Sends a run's events to loggers. One that fails or stalls causes a warning, once, and training goes on. */
 export function logTo(...loggers: Logger[]): Listener {
-  for (const [index, logger] of loggers.entries()) {
-    for (const method of ["logTraining", "logEvaluation", "finish"]) {
-      callable()(object(logger, `loggers[${index}]`)[method], `loggers[${index}].${method}`);
-    }
-  }
-  const failed = new Set<Logger>();
-  const tellAll = async (run: TrainingRun | undefined, tell: (logger: Logger) => unknown) => {
-    for (const logger of loggers) {
-      try {
-        await tell(logger);
-      } catch (error) {
-        if (failed.has(logger)) continue;
-        failed.add(logger);
-        run?.warn(`A logger failed: ${messageOf(error)}`);
-      }
-    }
+  let current: TrainingRun | undefined;
+  const outlets = loggers.map((logger, index) => {
+    checkLogger(logger, `loggers[${index}]`);
+    const label = loggers.length === 1 ? "The logger" : `Logger ${index + 1} of ${loggers.length}`;
+    return { logger, queue: new LoggerQueue(label, (message) => current?.warn(message)) };
+  });
+  const tellAll = (kind: CallKind, tell: (logger: Logger) => unknown) => {
+    for (const { logger, queue } of outlets) queue.send(kind, () => tell(logger));
   };
   return {
-    onStart: (run) =>
-      tellAll(run, (logger) => logger.start?.({ steps: run.steps, targetSteps: run.targetSteps, config: run.config })),
-    onUpdate: (metrics, run) => tellAll(run, (logger) => logger.logTraining(metrics)),
-    onEvaluation: (evaluation, run) => tellAll(run, (logger) => logger.logEvaluation(evaluation)),
-    onTable: (table, run) => tellAll(run, (logger) => logger.logTable?.(table)),
-    onSave: (checkpoint, run) => tellAll(run, (logger) => logger.logCheckpoint?.(checkpoint)),
-    onWarning: (message) => void tellAll(undefined, (logger) => logger.warn?.(message)),
-    onFinish: (summary, run) => tellAll(run, (logger) => logger.finish(summary)),
+    onStart(run) {
+      current = run;
+      const { steps, targetSteps, config } = run;
+      tellAll("boundary", (logger) => logger.start?.({ steps, targetSteps, config }));
+    },
+    onUpdate: (metrics) => tellAll("metrics", (logger) => logger.logTraining(metrics)),
+    onEvaluation: (evaluation) => tellAll("other", (logger) => logger.logEvaluation(evaluation)),
+    onTable: (table) => tellAll("other", (logger) => logger.logTable?.(table)),
+    onSave: (checkpoint) => tellAll("other", (logger) => logger.logCheckpoint?.(checkpoint)),
+    onWarning: (message) => tellAll("other", (logger) => logger.warn?.(message)),
+    async onFinish(summary, run) {
+      current = run;
+      await Promise.all(outlets.map(({ logger, queue }) => queue.finish(() => logger.finish(summary))));
+      // Those that finished first may since have been warned of another's trouble.
+      await Promise.all(outlets.map(({ queue }) => queue.settle()));
+    },
   };
 }
