@@ -1,46 +1,59 @@
-import { appendFileSync, closeSync, fstatSync, mkdirSync, openSync, readSync } from "node:fs";
-import { dirname } from "node:path";
+import { mkdir, open } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
 import { filePath } from "../checks.js";
-import { ioFailure } from "../errors.js";
+import { LogFile } from "./log-file.js";
 import type { Logger } from "./logger.js";
 
 const formatVersion = 1;
 
-/** A killed run may have left half a line, which must not swallow the next one. */
-function endsMidLine(file: number): boolean {
-  const { size } = fstatSync(file);
-  const last = Buffer.alloc(1);
-  return size > 0 && readSync(file, last, 0, 1, size - 1) === 1 && last.toString() !== "\n";
+interface Row {
+  type: string;
+  time: number;
+  fields: object;
 }
 
-/** Appends one JSON object a line to a file, as each event happens. docs/logging.md gives the format. */
+/** A killed run may have left half a line, which must not swallow the next one. */
+async function endLastLine(path: string): Promise<string> {
+  await mkdir(dirname(path), { recursive: true });
+  const file = await open(path, "a+");
+  try {
+    const { size } = await file.stat();
+    const last = size > 0 && (await file.read(Buffer.alloc(1), 0, 1, size - 1)).buffer.toString();
+    if (last && last !== "\n") await file.write("\n");
+  } finally {
+    await file.close();
+  }
+  return path;
+}
+
+const isNonFinite = (value: unknown) => typeof value === "number" && !Number.isFinite(value);
+
+function holdsNonFinite(value: unknown): boolean {
+  return typeof value === "object" && value !== null ? Object.values(value).some(holdsNonFinite) : isNonFinite(value);
+}
+
+/** JSON would write null for NaN and the infinities, which already means that there was nothing to measure. */
+const spellNonFinite = (_: string, value: unknown) => (isNonFinite(value) ? String(value) : value);
+
+function lineOf({ type, time, fields }: Row): string {
+  // A replacer takes JSON.stringify off its fast path.
+  return `${JSON.stringify({ type, time, ...fields }, holdsNonFinite(fields) ? spellNonFinite : undefined)}\n`;
+}
+
+/** Appends one JSON object a line to a file, within a second of each event. docs/logging.md gives the format. */
 export function jsonlLogger(path: string): Logger {
-  filePath(path, "path");
-  let file: number | undefined;
-  const append = (type: string, fields: object) => {
-    try {
-      if (file === undefined) {
-        mkdirSync(dirname(path), { recursive: true });
-        file = openSync(path, "a+");
-        if (endsMidLine(file)) appendFileSync(file, "\n");
-      }
-      appendFileSync(file, `${JSON.stringify({ type, time: Date.now(), ...fields })}\n`);
-    } catch (cause) {
-      close();
-      throw ioFailure("write", path, cause);
-    }
-  };
-  const close = () => {
-    if (file !== undefined) closeSync(file);
-    file = undefined;
-  };
+  const absolute = resolve(filePath(path, "path"));
+  const file = new LogFile<Row>(path, {
+    prepare: () => endLastLine(absolute),
+    encode: (rows) => rows.map(lineOf).join(""),
+  });
+  const row = (type: string, fields: object): Row => ({ type, time: Date.now(), fields });
   return {
-    start: (run) => append("start", { version: formatVersion, ...run }),
-    logTraining: (metrics) => append("train", metrics),
-    logEvaluation: (evaluation) => append("eval", evaluation),
-    finish(summary) {
-      append("finish", summary);
-      close();
-    },
+    start: (run) => file.flush(row("start", { version: formatVersion, ...run })),
+    logTraining: (metrics) => file.add(row("train", metrics)),
+    logEvaluation: (evaluation) => file.add(row("eval", evaluation)),
+    logTable: (table) => file.add(row("table", table)),
+    warn: (message) => file.flush(row("warning", { message })),
+    finish: (summary) => file.flush(row("finish", summary)),
   };
 }

@@ -1,0 +1,62 @@
+import { mkdir, readdir, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { filePath } from "../../checks.js";
+import { LogFile } from "../log-file.js";
+import type { Logger } from "../logger.js";
+import { evaluationScalars, trainingScalars } from "../scalars.js";
+import { flatten, hyperparametersEvent, restartEvent, scalarsEvent, textEvent, versionEvent } from "./messages.js";
+import { frameRecords } from "./records.js";
+import { paragraphs, table } from "./text.js";
+
+const mostWarningsAtOneStep = 100;
+
+/**
+ * Always a new file, since readers stop at the half record that a kill can leave. They go through a folder in the order
+ * of its names, so this one's time is later than the others', whatever the clock says.
+ */
+async function createEventFile(folder: string): Promise<string> {
+  await mkdir(folder, { recursive: true });
+  let time = Date.now();
+  for (const name of await readdir(folder)) {
+    const [, seconds, milliseconds = 999] = /^events\.out\.tfevents\.(\d{10})\.(?:(\d{3})\.)?/.exec(name) ?? [];
+    if (seconds) time = Math.max(time, 1000 * Number(seconds) + Number(milliseconds) + 1);
+  }
+  const path = join(folder, `events.out.tfevents.${(time / 1000).toFixed(3)}.${process.pid}`);
+  await writeFile(path, frameRecords([versionEvent(Date.now())]), { flag: "wx" });
+  return path;
+}
+
+/** Writes curves, tables, warnings and hyperparameters to an event file in `dir`, which TensorBoard shows as one run. */
+export function tensorboardLogger(dir: string): Logger {
+  const folder = resolve(filePath(dir, "dir"));
+  const file = new LogFile(dir, { prepare: () => createEventFile(folder), encode: frameRecords });
+  const at = (step: number) => ({ time: Date.now(), step });
+  let latestStep = 0;
+  let warnings = { step: 0, messages: [] as string[] };
+
+  return {
+    start({ steps, config }) {
+      latestStep = steps;
+      const options = flatten(config);
+      return file.flush(
+        restartEvent(at(steps + 1)),
+        hyperparametersEvent(Date.now(), options),
+        // The HParams tab keeps a run's first options, and a resumed run may have changed them.
+        textEvent(at(steps), "config", table(["option", "value"], options)),
+      );
+    },
+    logTraining(metrics) {
+      latestStep = metrics.steps;
+      return file.add(scalarsEvent(at(metrics.steps), metrics, trainingScalars));
+    },
+    logEvaluation: (evaluation) => file.add(scalarsEvent(at(evaluation.steps), evaluation, evaluationScalars)),
+    logTable: ({ name, steps, columns, rows }) => file.add(textEvent(at(steps), name, table(columns, rows))),
+    warn(message) {
+      // TensorBoard keeps only a step's last text, so that repeats the earlier ones.
+      const earlier = warnings.step === latestStep ? warnings.messages : [];
+      warnings = { step: latestStep, messages: [...earlier, message].slice(-mostWarningsAtOneStep) };
+      return file.flush(textEvent(at(latestStep), "warnings", paragraphs(warnings.messages)));
+    },
+    finish: () => file.flush(),
+  };
+}
