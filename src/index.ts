@@ -1,3 +1,5 @@
+export { type DebugLevel, debugStatus, setDebug } from "./diagnostics/debug.js";
+export { type MemoryUsage, memoryUsage } from "./diagnostics/memory.js";
 export type { BuiltinId } from "./envs/builtin.js";
 export { openEnv } from "./envs/open.js";
 export { batchedEnv, defineEnv, type EnvSource } from "./envs/source.js";

@@ -1,6 +1,7 @@
 #include "bindings/instance.h"
 #include "checks/cases.h"
 #include "checks/timing.h"
+#include "core/memory_gauge.h"
 
 namespace whorl::bindings {
 namespace {
@@ -39,11 +40,19 @@ Napi::Value runCase(Call call) {
   return result;
 }
 
+Napi::Value heldMemory(Call call) {
+  auto result = Napi::Object::New(call.Env());
+  result["bytes"] = static_cast<double>(MemoryGauge::process().held());
+  result["peakBytes"] = static_cast<double>(MemoryGauge::process().peak());
+  return result;
+}
+
 }  // namespace
 
 void exportChecks(Napi::Object exports) {
   exportFunction<listCases>(exports, "listCases");
   exportFunction<runCase>(exports, "runCase");
+  exportFunction<heldMemory>(exports, "heldMemory");
 }
 
 }  // namespace whorl::bindings

@@ -142,8 +142,13 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
     idle();
     const std::shared_ptr<TrainerState> self = state();
     const auto work = [self] { return self->ppo.learn(); };
-    const Napi::Value handle = Background<UpdateReport>::start(
-        call.Env(), {self->backend, work, convertReport, [self] { self->busy = false; }});
+    const auto convert = [self](Napi::Env env, const UpdateReport& report) -> Napi::Value {
+      auto result = convertReport(env, report).As<Napi::Object>();
+      if (platform::kOnHost) result["simulationSeconds"] = self->ppo.simulationSeconds();
+      return result;
+    };
+    const Napi::Value handle =
+        Background<UpdateReport>::start(call.Env(), {self->backend, work, convert, [self] { self->busy = false; }});
     self->busy = true;
     return handle;
   }

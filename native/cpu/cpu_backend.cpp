@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/memory_gauge.h"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -53,6 +54,7 @@ void* CpuBackend::allocate(size_t bytes, Fill) {
       bytes <= memoryLimit_ - allocated_ ? static_cast<uint8_t*>(std::calloc(bytes + kAlignment, 1)) : nullptr;
   if (!block) throw OutOfMemory(allocated_ + bytes, "of memory are needed, which is more than this process can have");
   allocated_ += bytes;
+  MemoryGauge::process().add(bytes);
   preferHugePages(block, bytes);
   const size_t offset = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
   block[offset - 1] = static_cast<uint8_t>(offset);
@@ -63,6 +65,7 @@ void CpuBackend::release(void* address, size_t bytes) noexcept {
   auto* aligned = static_cast<uint8_t*>(address);
   std::free(aligned - aligned[-1]);
   allocated_ -= bytes;
+  MemoryGauge::process().remove(bytes);
 }
 
 void CpuBackend::reserveActivations(const Network& network, Pass pass, int tasks) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/memory_gauge.h"
+
 namespace whorl::cuda {
 
 // With this room, release() never allocates.
@@ -27,6 +29,7 @@ void* Allocator::allocate(size_t bytes) {
                                                  " MB of its ", total / 1000000, " MB can be had"));
     }
     check(status, "allocate memory");
+    MemoryGauge::process().add(bytes);
   }
   allocated_ += bytes;
   return address;
@@ -45,6 +48,7 @@ void Allocator::freeSpares(size_t keptBytes) noexcept {
     excuse(cudaStreamSynchronize(stream_.handle()));  // work that uses the block may still be queued
     excuse(cudaFree(spares_.front().address));
     spareBytes_ -= spares_.front().bytes;
+    MemoryGauge::process().remove(spares_.front().bytes);
     spares_.erase(spares_.begin());
   }
 }

@@ -1,6 +1,7 @@
 #include "training/ppo.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "core/error.h"
@@ -56,12 +57,14 @@ Exploration Ppo::exploration() const {
 }
 
 void Ppo::simulate() {
+  const auto started = std::chrono::steady_clock::now();
   backend_.enqueue(Simulate{.model = model_.view(),
                             .exploration = exploration(),
                             .kind = config_.builtin.value(),
                             .resetKey = rootKey(config_.seed, Purpose::resets),
                             .states = envStates_.address(),
                             .rollout = rollout_.view()});
+  simulationSeconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
 void Ppo::act(int step, std::span<const float> observations, std::span<const uint8_t> masks, std::span<float> actions) {

@@ -70,6 +70,8 @@ class Ppo {
   Rollout& rollout() { return rollout_; }
   Ledger& ledger() { return ledger_; }
   const Buffer<float>& gradient() const { return gradient_; }
+  // How long the last built-in rollout took to enqueue, which on the CPU is how long it took to play.
+  double simulationSeconds() const { return simulationSeconds_; }
 
  private:
   // All that can make one update's operations differ from the last one's.
@@ -106,6 +108,7 @@ class Ppo {
   Ledger ledger_;
   std::unique_ptr<Routine> update_;
   RolloutShape updateShape_;
+  double simulationSeconds_ = 0;
 };
 
 }  // namespace whorl

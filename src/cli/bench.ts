@@ -1,4 +1,5 @@
 import { Command } from "commander";
+import { debug } from "../diagnostics/debug.js";
 import { refuse } from "../errors.js";
 import { checkDevice, chooseDevice, chooseThreads, type Device } from "../native/device.js";
 import {
@@ -46,12 +47,16 @@ async function bench(filter: string, flags: { device?: Device; threads?: number;
     ? [measureGpuCeiling("flops", seconds.ceiling), measureGpuCeiling("copyBytes", seconds.ceiling)]
     : [measureCeiling("flops", threads, seconds.ceiling), measureCeiling("readBytes", threads, seconds.ceiling)];
   const ceilings = { flopsPerSecond, [onGpu ? "copyBytesPerSecond" : "readBytesPerSecond"]: bytesPerSecond };
-  const kernels = [...timeKernels(device, filter, threads, seconds.kernel)];
+  const kernels = Array.from(timeKernels(device, filter, threads, seconds.kernel), (kernel) => {
+    debug("benchmark", "info")?.(`${kernel.name}: ${formatNumber(kernel.seconds * 1e6)} µs ${rateOf(kernel)}`);
+    return kernel;
+  });
   const ppo = [];
   for (const [name, workload] of Object.entries(onGpu ? { ...workloads, massive: massiveWorkload } : workloads)) {
     if (!`ppo ${name}`.includes(filter)) continue;
     using trainer = new PpoTrainer({ ...workload, device, threads });
     const stepsPerSecond = await measureSpeed(trainer, seconds.ppo);
+    debug("benchmark", "info")?.(`ppo ${name}: ${formatCount(stepsPerSecond)} steps/s`);
     ppo.push({ name, stepsPerSecond, flopsPerSecond: stepsPerSecond * workloadFlopsPerStep(workload) });
   }
   if (kernels.length + ppo.length === 0) throw refuse("filter", "part of the name of a benchmark", filter);

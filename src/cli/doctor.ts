@@ -1,5 +1,6 @@
 import { cpus } from "node:os";
 import { Command } from "commander";
+import { type DebugStatus, debugStatus } from "../diagnostics/debug.js";
 import { type CudaStatus, cublasProblem, cudaStatus } from "../native/cuda.js";
 import { checkDevice, chooseDevice, type Device } from "../native/device.js";
 import { instructionSets, type SelfTest, selfTest } from "../native/diagnostics.js";
@@ -11,6 +12,7 @@ export function doctorCommand(): Command {
   return new Command("doctor")
     .description("Report what whorl can use on this machine")
     .option("--self-test", "check every native operation against its reference")
+    .option("--debug", "list the categories of WHORL_DEBUG, with their levels")
     .addOption(deviceFlag("what to self-test (default: the CPU)"))
     .addOption(jsonFlag())
     .addHelpText("after", "\nExample:\n  whorl doctor --self-test --device cuda")
@@ -29,7 +31,14 @@ function describeSelfTest({ device, cases, failures }: SelfTest): string[] {
   ];
 }
 
-function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }): void {
+function describeDebug(categories: readonly DebugStatus[]): string[] {
+  const lines = categories.map(
+    ({ category, level, description }) => `  ${category.padEnd(14)}${level.padEnd(6)}${description}`,
+  );
+  return ["Debug output, which WHORL_DEBUG sets:", ...lines];
+}
+
+function doctor(flags: { selfTest?: boolean; debug?: boolean; device?: Device; json?: boolean }): void {
   const { device: tested } = chooseDevice(checkDevice(flags.device ?? "cpu", "--device"), undefined);
   const cuda = cudaStatus();
   const noCublas = cuda.available ? cublasProblem() : undefined;
@@ -46,6 +55,7 @@ function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }):
       memoryBytes: memoryLimit(),
     },
     cuda: { ...cuda, cublas: cuda.available && noCublas === undefined },
+    debug: flags.debug ? debugStatus() : undefined,
     selfTest: flags.selfTest ? selfTest(tested, availableCores()) : undefined,
   };
   printResult(flags.json, report, [
@@ -56,6 +66,7 @@ function doctor(flags: { selfTest?: boolean; device?: Device; json?: boolean }):
     ...(noCublas === undefined
       ? []
       : [`Language models stay on the CPU, and out of the GPU's self-test, since ${noCublas}`]),
+    ...(report.debug ? describeDebug(report.debug) : []),
     ...(report.selfTest ? describeSelfTest(report.selfTest) : []),
   ]);
   if (report.selfTest?.passed === false) process.exitCode = 1;

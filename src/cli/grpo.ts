@@ -31,6 +31,7 @@ function partsOf(options: Config) {
     rewardWeights = {},
     rewardConcurrency,
     rewardTimeoutSeconds,
+    sampleTable,
     ...settings
   } = options;
   for (const name of ["model", "dataset", "evalDataset", "rewards", "env", "generator"]) {
@@ -38,7 +39,7 @@ function partsOf(options: Config) {
   }
   return {
     loading: { device, threads, memoryBudgetMb } as LoadModelOptions,
-    calling: { rewardConcurrency, rewardTimeoutSeconds } as object,
+    calling: { rewardConcurrency, rewardTimeoutSeconds, sampleTable } as object,
     weights: object(rewardWeights, "rewardWeights"),
     settings,
   };

@@ -10,13 +10,13 @@ export type Totals = readonly (number | null)[];
 const tiedDeviation = 1e-8;
 const deviationFloor = 1e-4;
 
-/** The weighted sum of each completion's scores, which are indexed [completion][function]. */
+/** The weighted sum of each completion's scores, which are indexed [completion][function]. Null if no function with a weight scored it. */
 export function totalRewards(
   scores: readonly (readonly (number | null)[])[],
   weights: readonly number[],
 ): (number | null)[] {
   return scores.map((row, completion) => {
-    if (row.every((score) => score === null)) return null;
+    if (row.every((score, index) => score === null || weights[index] === 0)) return null;
     const total = sum(row.map((score, index) => (score ?? 0) * at(weights, index)));
     if (Number.isFinite(total)) return total;
     throw new WhorlError("NON_FINITE", `The weighted rewards of completion ${completion} add up to ${total}`);

@@ -1,4 +1,5 @@
 import { at } from "../arrays.js";
+import type { Phases } from "../diagnostics/phases.js";
 import { completeAll, type Generated, type Sampling, type TokenGenerator } from "../llm/generator.js";
 import { stopRule } from "../llm/stopping.js";
 import type { RewardScorer } from "../rewards/scorer.js";
@@ -28,12 +29,16 @@ export class DatasetSource<Row extends PromptRow> implements Source {
     this.#settings = settings;
   }
 
-  async sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal) {
+  async sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal, phases: Phases) {
     const { tree, numGenerations, maxCompletionLength, seed: runSeed } = this.#settings;
     const prompts = await this.#datasets.open("dataset", signal);
     const examples = draws.map(({ place, seed }) => ({ ...prompts.at(place, runSeed), seed }));
     const sampling = samplingOf(this.#settings, generator.facts.stopTokenIds);
-    if (!tree) return (await this.#independent(examples, numGenerations, generator, sampling, signal)).map(plainGroup);
+    const score = (groups: Written[][]) => phases.during("rewards", () => this.#score(examples, groups, signal));
+    if (!tree) {
+      const groups = await this.#independent(examples, numGenerations, generator, sampling, signal);
+      return (await score(groups)).map(plainGroup);
+    }
 
     const roots = examples.map(({ prompt, seed }) => ({ prompt, seed, maxCompletionLength }));
     const forests = await growForests(generator, roots, tree, sampling, signal);
@@ -41,14 +46,15 @@ export class DatasetSource<Row extends PromptRow> implements Source {
     const responses = forests.map((nodes) =>
       nodes.map((_, node) => responseOf(nodes, node)).map((leaf) => ({ ...leaf, text: textOf(leaf.tokenIds) })),
     );
-    const leaves = await this.#score(examples, responses, signal);
+    const leaves = await score(responses);
     return forests.map((nodes, index) => treeGroup(nodes, at(leaves, index), tree, at(examples, index).seed));
   }
 
   async sampleHeldOut({ episodes, seedOf, sampling }: HeldOutPlan, generator: TokenGenerator, signal: AbortSignal) {
     const { examples, skipped } = await this.#datasets.open("evalDataset", signal);
     const chosen = examples.slice(0, episodes).map((example, index) => ({ ...example, seed: seedOf(index) }));
-    return { samples: (await this.#independent(chosen, 1, generator, sampling, signal)).flat(), skipped };
+    const groups = await this.#independent(chosen, 1, generator, sampling, signal);
+    return { samples: (await this.#score(chosen, groups, signal)).flat(), skipped };
   }
 
   async #independent(
@@ -57,14 +63,13 @@ export class DatasetSource<Row extends PromptRow> implements Source {
     generator: TokenGenerator,
     sampling: Sampling,
     signal: AbortSignal,
-  ): Promise<Sample[][]> {
+  ): Promise<Written[][]> {
     const maxTokens = this.#settings.maxCompletionLength;
     const requests = examples.flatMap(({ prompt, seed }) =>
       Array.from({ length: size }, (_, member) => ({ prompt, maxTokens, seed: deriveSeed(seed, member) })),
     );
     const completions = await completeAll(generator, requests, sampling, signal);
-    const groups = examples.map((_, index) => completions.slice(index * size, (index + 1) * size));
-    return this.#score(examples, groups, signal);
+    return examples.map((_, index) => completions.slice(index * size, (index + 1) * size));
   }
 
   /** All groups in one batch. */
@@ -81,8 +86,14 @@ export class DatasetSource<Row extends PromptRow> implements Source {
     const scores = await this.#scorer.score(inputs, signal);
     const totals = totalRewards(scores, this.#scorer.weights);
     let next = 0;
-    return examples.map(({ prompt }, index) =>
-      at(groups, index).map((written) => ({ ...written, prompt, scores: at(scores, next), total: at(totals, next++) })),
+    return examples.map(({ prompt, row }, index) =>
+      at(groups, index).map((written) => ({
+        ...written,
+        prompt,
+        row,
+        scores: at(scores, next),
+        total: at(totals, next++),
+      })),
     );
   }
 }

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { unlessAborted } from "../abort.js";
 import { at } from "../arrays.js";
+import type { Phases } from "../diagnostics/phases.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import { TextInstance } from "../envs/text-instance.js";
 import { allFinished, badResult } from "../envs/vector.js";
@@ -50,9 +51,9 @@ export class EnvSource implements Source {
     await this.#gather(signal)(instances.map((instance, index) => instance.loadState(at(states, index))));
   }
 
-  async sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal) {
+  async sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal, phases: Phases) {
     const size = this.#settings.numGenerations;
-    const gather = this.#gather(signal);
+    const gather: Gather = (calls) => phases.during("environment", () => this.#gather(signal)(calls));
     const instances = (await this.#open(signal)).slice(0, draws.length * size);
     const seedOf = (index: number) => at(draws, Math.floor(index / size)).seed;
     const first = at(await gather([at(instances, 0).reset({ seed: seedOf(0) })]), 0);

@@ -1,5 +1,6 @@
 import { abortSignal, boolean, callable, checkOptions, integer, optional, withDefault } from "../checks.js";
 import { checkRows } from "../data/dataset.js";
+import { Phases } from "../diagnostics/phases.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import { refuse } from "../errors.js";
 import type { Engine } from "../llm/engine.js";
@@ -11,7 +12,7 @@ import { valueAt } from "../schedule.js";
 import { requireRanking } from "../search/grow.js";
 import { deriveSeed, Stream } from "../seeds.js";
 import { sum } from "../statistics.js";
-import type { UpdateMetrics } from "../tracking/events.js";
+import type { Table, UpdateMetrics } from "../tracking/events.js";
 import { isTied, shapedRewards, type Totals } from "./advantages.js";
 import { DatasetSource } from "./dataset-source.js";
 import { Datasets } from "./datasets.js";
@@ -26,8 +27,10 @@ import {
   type RewardMetrics,
   rewardMetrics,
 } from "./metrics.js";
+import { narrateStep } from "./narration.js";
 import { datasetResources, type GrpoResources, type GrpoSettings, type PromptRow } from "./options.js";
 import { demonstration } from "./prompt-set.js";
+import { checkSampleTable, type SampleTableSettings, sampleTable } from "./sample-table.js";
 import { checkServers, type GapMetrics, logprobGap } from "./servers.js";
 import { type Group, type Source, samplingOf, writtenTokens } from "./source.js";
 
@@ -47,8 +50,10 @@ interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, G
   readonly info: Readonly<Record<string, number>>;
 }
 
+export type PolicyStep = StepMetrics & PolicyMetrics;
+
 /** Those of rewards and completions cover every group that was sampled, replaced ties too. */
-export type GrpoMetrics = (StepMetrics & PolicyMetrics) | (StepMetrics & { readonly phase: "supervised" });
+export type GrpoMetrics = PolicyStep | (StepMetrics & { readonly phase: "supervised" });
 
 /** Where a run stands between two steps. */
 export interface Progress {
@@ -89,6 +94,7 @@ export class Learner<Row extends PromptRow> {
   readonly #source: Source;
   readonly #native: TokenGenerator;
   readonly #servers: TokenGenerator | undefined;
+  readonly #sampleTable: SampleTableSettings | null;
   /** The progress that the environment's instances stand at. After a load or a failed step, it is not the run's. */
   #envAt: Progress | undefined;
 
@@ -97,6 +103,7 @@ export class Learner<Row extends PromptRow> {
     this.settings = settings;
     this.datasets = new Datasets(engine, settings, resources, () => this.steps < settings.supervisedSteps);
     this.#source = sourceOf(resources, this.datasets, settings, engine);
+    this.#sampleTable = checkSampleTable(resources.sampleTable, "sampleTable");
     this.#native = new NativeGenerator(engine);
     this.#servers = resources.generator === undefined ? undefined : checkServers(resources.generator, engine);
     if (settings.tree) requireRanking(settings.tree, (this.#servers ?? this.#native).info);
@@ -110,9 +117,9 @@ export class Learner<Row extends PromptRow> {
     return this.progress.steps;
   }
 
-  async step(signal: AbortSignal): Promise<GrpoMetrics> {
+  async step(signal: AbortSignal): Promise<{ metrics: GrpoMetrics; table: Table | undefined }> {
     const { engine, settings } = this;
-    const started = performance.now();
+    const phases = new Phases("learning");
     const next = { ...this.progress, steps: this.steps + 1 };
     const scheduled = valueAt(
       settings.learningRate,
@@ -120,11 +127,21 @@ export class Learner<Row extends PromptRow> {
     );
     const learningRate = scheduled * Math.min(1, next.steps / (settings.warmupSteps + 1));
     const lesson = { engine, settings, learningRate, signal };
-    const measured = await (this.steps < settings.supervisedSteps
+    const { groups, ...measured } = await (this.steps < settings.supervisedSteps
       ? this.#supervise(lesson, next)
-      : this.#explore(lesson, next));
-    const stepsPerSecond = 1000 / (performance.now() - started);
-    return { steps: next.steps, updates: next.steps, stepsPerSecond, tokens: next.tokens, learningRate, ...measured };
+      : this.#explore(lesson, next, phases));
+    const { seconds, timing } = phases.stop();
+    const { steps, tokens } = next;
+    const metrics = { steps, updates: steps, stepsPerSecond: 1 / seconds, tokens, learningRate, ...measured, timing };
+    narrateStep(metrics, groups);
+    return { metrics, table: this.#tabulate(steps, groups) };
+  }
+
+  #tabulate(steps: number, groups: readonly Group[]): Table | undefined {
+    const table = this.#sampleTable;
+    if (!table || groups.length === 0) return undefined;
+    const isDue = steps % table.everySteps === 0 || steps === this.settings.supervisedSteps + 1;
+    return isDue ? sampleTable(steps, groups, this.#source.rewardNames, table, this.engine.facts) : undefined;
   }
 
   /** As many rows as a later step has completions. */
@@ -135,11 +152,13 @@ export class Learner<Row extends PromptRow> {
       demonstration(prompts.at(next.prompts++, seed), this.engine.facts),
     );
     next.tokens += sum(sequences.map(({ tokens }) => tokens.length));
-    return { phase: "supervised" as const, ...(await this.#commit(lesson, next, () => imitate(lesson, sequences))) };
+    const learned = await this.#commit(lesson, next, () => imitate(lesson, sequences));
+    return { phase: "supervised" as const, groups: [], ...learned };
   }
 
-  async #explore(lesson: Lesson, next: Progress) {
-    const { sampled, kept } = await this.#keepingEnvState(next, lesson.signal, () => this.#sample(next, lesson.signal));
+  async #explore(lesson: Lesson, next: Progress, phases: Phases) {
+    const sample = () => phases.during("generation", () => this.#sample(next, lesson.signal, phases));
+    const { sampled, kept } = await this.#keepingEnvState(next, lesson.signal, sample);
     const samples = sampled.flatMap((group) => group.samples);
     next.tokens += sum(samples.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
     const learn = async () => {
@@ -155,6 +174,7 @@ export class Learner<Row extends PromptRow> {
     };
     return {
       phase: "policy" as const,
+      groups: sampled,
       ...rewardMetrics(
         this.#source.rewardNames,
         samples.map(({ scores }) => scores),
@@ -171,7 +191,7 @@ export class Learner<Row extends PromptRow> {
   }
 
   /** Draws groups until the step has enough. */
-  async #sample(next: Progress, signal: AbortSignal): Promise<{ sampled: Group[]; kept: Group[] }> {
+  async #sample(next: Progress, signal: AbortSignal, phases: Phases): Promise<{ sampled: Group[]; kept: Group[] }> {
     const { engine, settings } = this;
     await this.#servers?.useAdapter?.(
       (await engine.readAdapter(signal)) as LoraAdapter,
@@ -184,7 +204,7 @@ export class Learner<Row extends PromptRow> {
         const place = next.prompts++;
         return { place, seed: deriveSeed(settings.seed, Stream.training, place) };
       });
-      const fresh = await this.#source.sampleGroups(draws, this.#servers ?? this.#native, signal);
+      const fresh = await this.#source.sampleGroups(draws, this.#servers ?? this.#native, signal, phases);
       sampled = sampled.concat(fresh);
       kept = kept.concat(fresh.filter((group) => round >= settings.resampleTies || !isTied(this.#compared(group))));
     }

@@ -21,6 +21,7 @@ import type { Reward } from "../rewards/types.js";
 import { type Schedule, scheduled } from "../schedule.js";
 import { mostLeaves } from "../search/options.js";
 import { type LossOptions, type LossSettings, lossChecks, settleLoss } from "./loss-options.js";
+import type { SampleTableOptions } from "./sample-table.js";
 import { checkTree, type TreeOptions, type TreeSettings } from "./tree.js";
 
 export interface LoraOptions {
@@ -114,6 +115,8 @@ export interface GrpoResources<Row extends PromptRow> {
   rewardConcurrency?: number;
   /** For each call. Default 60. */
   rewardTimeoutSeconds?: number;
+  /** The table of completions that listeners and loggers get; false makes none. Default: 4 rows every 10 steps. */
+  sampleTable?: SampleTableOptions | false;
 }
 
 export interface GrpoOptions<Row extends PromptRow> extends GrpoHyperparameters, GrpoResources<Row> {
@@ -130,7 +133,7 @@ export const datasetResources = [
   "rewardTimeoutSeconds",
 ] satisfies (keyof GrpoResources<PromptRow>)[];
 
-export const resourceNames = ["model", "generator", "env", "dataset", ...datasetResources];
+export const resourceNames = ["model", "generator", "env", "dataset", "sampleTable", ...datasetResources];
 
 const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "numGenerations">> = {
   seed: withDefault(0, integer(0)),

@@ -1,10 +1,14 @@
 // Where a trainer's scored completions come from: a dataset with reward functions, or an environment.
+import type { Phases } from "../diagnostics/phases.js";
 import type { Generated, Sampling, TokenGenerator } from "../llm/generator.js";
-import type { GrpoSettings } from "./options.js";
+import type { GrpoSettings, PromptRow } from "./options.js";
 
 /** A completion or a whole episode, and what it earned. */
 export interface Sample extends Generated {
   prompt: Int32Array;
+  /** A dataset's row, and the completion as the rewards read it. */
+  row?: PromptRow;
+  text?: string;
   /** 0 on the environment's tokens. */
   mask?: Uint8Array;
   /** For each token, where a tree decides them and not the group's rewards. */
@@ -40,7 +44,12 @@ export interface HeldOutPlan {
 export interface Source {
   readonly rewardNames: readonly string[];
   /** A group for each draw that is not skipped. The model is free while users' code runs, so that may call it. */
-  sampleGroups(draws: readonly Draw[], generator: TokenGenerator, signal: AbortSignal): Promise<Group[]>;
+  sampleGroups(
+    draws: readonly Draw[],
+    generator: TokenGenerator,
+    signal: AbortSignal,
+    phases: Phases,
+  ): Promise<Group[]>;
   sampleHeldOut(
     plan: HeldOutPlan,
     generator: TokenGenerator,

@@ -1,4 +1,5 @@
 import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } from "../checks.js";
+import { Watch } from "../diagnostics/watch.js";
 import { describe, refuse, WhorlError } from "../errors.js";
 import { type AdapterShape, mapsOf } from "../llm/adapter-layout.js";
 import { LanguageModel } from "../llm/model.js";
@@ -9,6 +10,7 @@ import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop
 import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation } from "./evaluation.js";
 import { type GrpoMetrics, Learner } from "./learner.js";
+import { narrateSetUp } from "./narration.js";
 import {
   checkLora,
   checkSettings,
@@ -21,22 +23,11 @@ import {
   resourceNames,
   settingNames,
 } from "./options.js";
+import { grpoSymptoms } from "./symptoms.js";
 
 export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Row> {
   /** Options to change. */
   overrides?: GrpoHyperparameters;
-}
-
-/** So many steps in a row that teach nothing earn a warning. */
-const idleStepsToWarn = 10;
-
-function whyIdle(metrics: GrpoMetrics): string | undefined {
-  if (metrics.phase !== "policy") return undefined;
-  if (metrics.tiedFraction === 1)
-    return "all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse";
-  if (metrics.gradientNorm === 0)
-    return "the gradient has been 0, so nothing is being learned. The rewards may be null, or every completion may be masked for reaching maxCompletionLength";
-  return undefined;
 }
 
 /** Group relative policy optimisation (Shao et al., 2024), or RLOO, of a language model's LoRA adapter. */
@@ -47,7 +38,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   #loop: TrainingLoop<GrpoMetrics> | undefined;
   /** Of the dataset that a loaded checkpoint was trained on. */
   #earlierDigest: string | null = null;
-  #idleSteps = 0;
+  readonly #watch = new Watch(grpoSymptoms, "steps");
 
   constructor(options: GrpoOptions<Row>);
   /** @internal */
@@ -66,6 +57,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     if (engine.adapter && options.lora !== undefined)
       throw refuse("lora", "left out, since the model already has an adapter", options.lora);
 
+    const origin = loaded ? `the adapter of ${loaded.path}` : engine.adapter ? "its own adapter" : "a new adapter";
     if (loaded) {
       blamingFile(loaded.path, () => this.#restore(loaded.state));
     } else {
@@ -77,6 +69,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
         );
       engine.native.setOptimizer(true);
     }
+    narrateSetUp(engine, origin);
     engine.owner = this;
   }
 
@@ -125,7 +118,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     });
     const run = async (either: AbortSignal) => {
       await this.#checkDatasets(loop, either);
-      return loop.run(either, async () => this.#watchIdling(loop, await learner.step(either)));
+      return loop.run(either, () => this.#step(loop, either));
     };
     this.#loop = loop;
     try {
@@ -204,10 +197,10 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     this.#earlierDigest = null;
   }
 
-  #watchIdling(loop: TrainingLoop<GrpoMetrics>, metrics: GrpoMetrics): GrpoMetrics {
-    const reason = whyIdle(metrics);
-    this.#idleSteps = reason === undefined ? 0 : this.#idleSteps + 1;
-    if (this.#idleSteps === idleStepsToWarn) loop.warn(`For ${idleStepsToWarn} steps, ${reason}`);
+  async #step(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<GrpoMetrics> {
+    const { metrics, table } = await this.#learner.step(signal);
+    if (metrics.phase === "policy") this.#watch.observe(metrics, (message) => loop.warn(message));
+    if (table) await loop.tabulated(table);
     return metrics;
   }
 

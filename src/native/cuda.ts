@@ -51,6 +51,11 @@ export function cudaAddon(demand = "This needs a GPU"): CudaAddon {
   return usable;
 }
 
+/** The CUDA addon, if anything has used it. */
+export function cudaAddonInUse(): CudaAddon | undefined {
+  return usable;
+}
+
 /** Why cuBLAS, which only language models need, cannot be used beside a GPU that works; or undefined. */
 export function cublasProblem(): string | undefined {
   try {

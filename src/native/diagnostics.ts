@@ -1,9 +1,14 @@
 import { addon } from "./addon.js";
-import { cudaAddon } from "./cuda.js";
+import { cudaAddon, cudaAddonInUse } from "./cuda.js";
 import { addonFor, type ChosenDevice } from "./device.js";
+import type { HeldMemory } from "./types.js";
 
 export function instructionSets(): { active: string; supported: string[] } {
   return addon().instructionSets();
+}
+
+export function heldMemory(): { cpu: HeldMemory; gpu: HeldMemory | undefined } {
+  return { cpu: addon().heldMemory(), gpu: cudaAddonInUse()?.heldMemory() };
 }
 
 function casesFor(device: ChosenDevice, benchmark: boolean): { name: string; index: number }[] {

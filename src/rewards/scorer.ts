@@ -35,11 +35,15 @@ export class RewardScorer<Row> {
       callable<Reward<Row>>()(reward, `rewards.${name}`),
     ]);
     this.names = Object.keys(rewards);
+    if (this.names.includes("total")) throw refuse("A reward's name", "any but that of their sum in the logs", "total");
     // A Map has no keys of its own, so its weights would all be read as 1.
     if (rewardWeights instanceof Map) throw refuse("rewardWeights", "a plain object", rewardWeights);
     refuseUnknown(rewardWeights, this.names, "rewardWeights");
     const given = new Map(Object.entries(rewardWeights as object));
     this.weights = this.names.map((name) => withDefault(1, finite)(given.get(name), `rewardWeights.${name}`));
+    if (this.weights.every((weight) => weight === 0)) {
+      throw new WhorlError("INVALID_ARGUMENT", "rewardWeights are all 0, which leaves nothing to train on");
+    }
     this.#limits = {
       concurrency: checkRewardConcurrency(options.concurrency, "rewardConcurrency"),
       timeoutSeconds: checkRewardTimeout(options.timeoutSeconds, "rewardTimeoutSeconds"),

@@ -1,3 +1,6 @@
+import type { MemoryUsage } from "../diagnostics/memory.js";
+import type { Timing } from "../diagnostics/phases.js";
+
 /** What every trainer reports after an update, beside metrics of its own. */
 export interface UpdateMetrics {
   /** Steps and updates so far, over the whole life of the run. */
@@ -5,6 +8,9 @@ export interface UpdateMetrics {
   readonly updates: number;
   /** Of this update: collecting and learning together. */
   readonly stepsPerSecond: number;
+  readonly timing: Timing;
+  /** Measured at the first update, and then at most once a second. */
+  readonly memory?: MemoryUsage;
 }
 
 export interface EvaluateOptions {

@@ -1,5 +1,7 @@
 import { throwIfAborted } from "../abort.js";
 import { abortSignal, callable, integer, isObject, listOf, optional, withDefault } from "../checks.js";
+import { MemoryMonitor } from "../diagnostics/memory.js";
+import { narrator } from "../diagnostics/narration.js";
 import { messageOf, refuse } from "../errors.js";
 import type {
   Evaluation,
@@ -49,12 +51,13 @@ interface Subject extends Pick<TrainingRun, "targetSteps" | "config" | "evaluate
 export class TrainingLoop<Metrics extends UpdateMetrics> {
   readonly #listeners: readonly Listener<Metrics>[];
   readonly #run: TrainingRun;
+  readonly #memory = new MemoryMonitor((message) => this.warn(message));
   #earlyWarnings: string[] | undefined = [];
   #stopped = false;
   #announcing = false;
 
   constructor(listeners: readonly Listener<Metrics>[], { counters, ...subject }: Subject) {
-    this.#listeners = listeners;
+    this.#listeners = [narrator(), ...listeners];
     this.#run = {
       ...subject,
       get steps() {
@@ -103,7 +106,7 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
       await this.#start();
       while (run.steps < run.targetSteps && !this.#stopped) {
         throwIfAborted(signal);
-        const metrics = await update();
+        const metrics = this.#memory.addTo(await update());
         for (const listener of this.#listeners) await listener.onUpdate?.(metrics, run);
       }
     } catch (error) {

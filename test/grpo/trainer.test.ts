@@ -217,7 +217,9 @@ describe("ties", () => {
     const updates = [];
     const warnings = await warningsOf(trainer, { steps: 20, onUpdate: (metrics) => updates.push(metrics) });
     expect(updates).toMatchObject(new Array(20).fill({ tiedFraction: 1, rewardMean: 0.5 }));
-    expect(warnings).toEqual([expect.stringMatching(/same reward, so nothing is being learned/)]);
+    expect(warnings.filter((warning) => /nothing is being learned/.test(warning))).toEqual([
+      expect.stringMatching(/same reward/),
+    ]);
   });
 
   test.each([{ rewards: { never: () => null } }, { maskTruncatedCompletions: true }])(
@@ -227,12 +229,14 @@ describe("ties", () => {
         ...options,
         model: await openModel(await bigramFolder({ 1: 0, 200: 0 })),
       });
-      expect(await warningsOf(trainer, { steps: 10 })).toEqual([expect.stringMatching(/gradient has been 0/)]);
+      expect(await warningsOf(trainer, { steps: 10 })).toContainEqual(expect.stringMatching(/gradient has been 0/));
     },
   );
 
-  test("a run that learns is not warned", async () =>
-    expect(await warningsOf((await toyTrainer()).trainer, { steps: 11 })).toEqual([]));
+  test("a run that learns is not warned", async () => {
+    const model = await openModel(await bigramFolder({ 65: 0, 200: 0, [eos]: 0.5 }));
+    expect(await warningsOf((await toyTrainer({ model })).trainer, { steps: 11 })).toEqual([]);
+  });
 
   test("rewards that RLOO clamps to one value tie, and are resampled", async () => {
     const rewards = byPlace((place) => 5 + place);
@@ -479,7 +483,7 @@ describe("evaluation", () => {
     expect(lines.filter(({ type }) => type === "eval").map(({ meanReturn }) => meanReturn)).toEqual([1, 5, 2, 3]);
     expect(lines[1]).toMatchObject({ type: "train", steps: 1, rewards: { ascii: { mean: lines[1].rewardMean } } });
     expect(printed).toMatch(/8 steps/);
-    expect(printed).not.toMatch(/NaN|undefined|Warning/);
+    expect(printed).not.toMatch(/NaN|undefined|saveState/);
   });
 });
 
