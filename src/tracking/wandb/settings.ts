@@ -1,0 +1,148 @@
+import { resolve } from "node:path";
+import {
+  type Check,
+  checkOptions,
+  filePath,
+  isObject,
+  listOf,
+  number,
+  object,
+  oneOf,
+  optional,
+  satisfying,
+  withDefault,
+} from "../../checks.js";
+import { refuse, WhorlError } from "../../errors.js";
+import { serverChecks } from "../../http/options.js";
+import { netrcPassword, storedSetting } from "./login.js";
+import { plainJson } from "./values.js";
+
+/** An option that is left out is read from the variable named beside it. */
+export interface WandbOptions {
+  /** The folder to make `wandb/` in. `WANDB_DIR`; default: the working folder. */
+  dir?: string | undefined;
+  /** `WANDB_MODE`; default "online" if there is an API key, and otherwise "offline". */
+  mode?: "online" | "offline" | "disabled" | undefined;
+  /** `WANDB_PROJECT`; default "whorl". */
+  project?: string | undefined;
+  /** The user or team. `WANDB_ENTITY`; default: that of the API key. */
+  entity?: string | undefined;
+  /** `WANDB_NAME`; default: W&B makes one up. */
+  name?: string | undefined;
+  /** `WANDB_TAGS`, with commas between them. */
+  tags?: readonly string[] | undefined;
+  /** `WANDB_NOTES`. */
+  notes?: string | undefined;
+  /** `WANDB_RUN_GROUP`. */
+  group?: string | undefined;
+  /** `WANDB_JOB_TYPE`. */
+  jobType?: string | undefined;
+  /** Added to the trainer's own config. */
+  config?: Readonly<Record<string, unknown>> | undefined;
+  /** `WANDB_RUN_ID`; default: that of the run being continued, or a random one. */
+  id?: string | undefined;
+  /** Whether an earlier W&B run may be continued. `WANDB_RESUME`; default "allow". */
+  resume?: "allow" | "must" | "never" | undefined;
+  /** `WANDB_API_KEY`; default: the one that `wandb login` stored. */
+  apiKey?: string | undefined;
+  /** `WANDB_BASE_URL`; default "https://api.wandb.ai". */
+  baseUrl?: string | undefined;
+  /** Which saves become artifacts. Default "last": when training ends, its last save and its last of `keepBest`. */
+  checkpoints?: "last" | "all" | "none" | undefined;
+  /** The longest that `finish` waits for uploads. Default 60. */
+  finishSeconds?: number | undefined;
+  /** Is told where the run is, and what is left to sync. Default: standard error. */
+  stream?: { write(text: string): unknown } | undefined;
+}
+
+export type Settings = ReturnType<typeof readSettings>;
+
+const matching = (expected: string, pattern: RegExp) =>
+  satisfying<string>(expected, (value) => typeof value === "string" && pattern.test(value));
+
+const text = (longest: number) => matching(`1 to ${longest} characters`, new RegExp(`^.{1,${longest}}$`, "su"));
+
+const urlPart = matching(
+  "1 to 128 characters, none of / \\ # ? % :, and not only dots",
+  /^(?!\.+$)[^/\\#?%:\p{Cc}\p{Cs}]{1,128}$/u,
+);
+
+const checkBaseUrl: Check<string> = (value, name) => {
+  if (typeof value !== "string") throw refuse(name, "a URL", value);
+  const [{ origin, pathname }] = serverChecks.urls(value, name) as [URL];
+  return origin + pathname.replace(/\/+$/, "");
+};
+
+const checkConfig: Check<Record<string, unknown>> = (value, name) => {
+  object(value, name);
+  try {
+    return JSON.parse(plainJson(value));
+  } catch {
+    throw refuse(name, "data without cycles", value);
+  }
+};
+
+const checkStream = satisfying<NonNullable<WandbOptions["stream"]>>(
+  "a writable stream",
+  (value) => isObject(value) && typeof value.write === "function",
+);
+
+/** An error names the variable or the file that the value came from. */
+function orVariable<T>(variable: string, check: Check<T>, parse = (given: string): unknown => given): Check<T> {
+  return (value, name) => {
+    if (value !== undefined) return check(value, name);
+    const given = process.env[variable]?.trim();
+    if (given) return check(parse(given), variable);
+    const key = variable.slice("WANDB_".length).toLowerCase();
+    const stored = ["base_url", "mode", "project", "entity"].includes(key) ? storedSetting(key) : undefined;
+    return stored ? check(parse(stored.value), `${key} in ${stored.path}`) : check(undefined, name);
+  };
+}
+
+/** The official client takes these words too. */
+const synonyms = new Map([
+  ["dryrun", "offline"],
+  ["run", "online"],
+  ["auto", "allow"],
+]);
+const usualWord = (word: string) => synonyms.get(word) ?? word;
+const splitTags = (tags: string) => tags.split(",").flatMap((tag) => tag.trim() || []);
+
+export function readSettings(options: WandbOptions) {
+  const given = checkOptions(options, {
+    dir: orVariable("WANDB_DIR", withDefault(".", filePath)),
+    mode: orVariable("WANDB_MODE", optional(oneOf(["online", "offline", "disabled"])), usualWord),
+    project: orVariable("WANDB_PROJECT", optional(urlPart)),
+    entity: orVariable("WANDB_ENTITY", optional(urlPart)),
+    name: orVariable("WANDB_NAME", optional(text(1024))),
+    tags: orVariable("WANDB_TAGS", withDefault([], listOf(text(64), 1000)), splitTags),
+    notes: orVariable("WANDB_NOTES", optional(text(65_536))),
+    group: orVariable("WANDB_RUN_GROUP", optional(text(128))),
+    jobType: orVariable("WANDB_JOB_TYPE", optional(text(64))),
+    config: withDefault({}, checkConfig),
+    id: orVariable(
+      "WANDB_RUN_ID",
+      optional(matching("1 to 100 letters, digits, _, - or .", /^(?!\.+$)[\w.-]{1,100}$/)),
+    ),
+    resume: orVariable("WANDB_RESUME", withDefault("allow", oneOf(["allow", "must", "never"])), usualWord),
+    apiKey: orVariable("WANDB_API_KEY", serverChecks.apiKey),
+    baseUrl: orVariable("WANDB_BASE_URL", withDefault("https://api.wandb.ai", checkBaseUrl)),
+    checkpoints: withDefault("last", oneOf(["last", "all", "none"])),
+    finishSeconds: withDefault(60, number(0, 86_400)),
+    stream: withDefault(process.stderr, checkStream),
+  });
+  const apiKey = given.apiKey ?? netrcPassword(new URL(given.baseUrl).host);
+  if (given.mode === "online" && !apiKey) {
+    throw new WhorlError(
+      "INVALID_ARGUMENT",
+      'The W&B mode "online" needs an API key. Give apiKey, set WANDB_API_KEY, or run wandb login',
+    );
+  }
+  return {
+    ...given,
+    dir: resolve(given.dir, "wandb"),
+    apiKey,
+    mode: given.mode ?? (apiKey ? "online" : "offline"),
+    lacksKey: given.mode === undefined && !apiKey,
+  };
+}
