@@ -39,9 +39,15 @@ function fail(code: ErrorCode, message: string): never {
   throw Object.assign(new Error(message), { name: "WhorlError", code });
 }
 
+function describe(value: unknown): string {
+  if (typeof value === "string") return JSON.stringify(value.slice(0, 80));
+  if (Object(value) !== value) return String(value);
+  const { length } = value as ArrayLike<unknown>;
+  return length >= 0 ? `length ${length}` : Object.prototype.toString.call(value);
+}
+
 function refuse(name: string, expected: string, value: unknown, code: ErrorCode = "INVALID_ARGUMENT"): never {
-  const got = Object(value) === value ? Object.prototype.toString.call(value) : String(value).slice(0, 80);
-  fail(code, `${name} must be ${expected}; got ${typeof value === "string" ? JSON.stringify(got) : got}`);
+  fail(code, `${name} must be ${expected}; got ${describe(value)}`);
 }
 
 function checkKeys(value: unknown, keys: string[], name: string, code?: ErrorCode): asserts value is Fields {
@@ -50,8 +56,8 @@ function checkKeys(value: unknown, keys: string[], name: string, code?: ErrorCod
 }
 
 function checkLength(value: unknown, length: number, name: string): asserts value is ArrayLike<unknown> {
-  const found = (value as ArrayLike<unknown> | undefined)?.length;
-  if (found !== length) refuse(name, `a flat array of length ${length}`, found ?? value);
+  if ((value as ArrayLike<unknown> | undefined)?.length !== length)
+    refuse(name, `a flat array of length ${length}`, value);
 }
 
 const signature = '{"__metadata__":{"format":"whorl-';
@@ -69,7 +75,8 @@ async function unpack(file: Uint8Array<ArrayBuffer>): Promise<Model> {
   // Not every runtime has TextDecoder.
   const text = decodeURIComponent(hex(file.subarray(8, start), "%"));
   const { __metadata__: metadata, ...entries } = JSON.parse(text);
-  const { format, version, sha256 } = metadata;
+  const { version, sha256 } = metadata;
+  const format = entries["trading.run"] ? "a trading run" : metadata.format;
   if (!/^whorl-(ppo|policy)$/.test(format)) refuse("The file", "a PPO policy", format, "CHECKPOINT_FOREIGN");
   if (version > 1) fail("CHECKPOINT_TOO_NEW", `The file has format version ${+version}. Upgrade whorl to open it`);
   for (const name in entries) need(start + entries[name].data_offsets[1]);
@@ -79,9 +86,9 @@ async function unpack(file: Uint8Array<ArrayBuffer>): Promise<Model> {
   if (digest && hex(new Uint8Array(digest)) !== sha256) throw new Error("its checksum does not match");
 
   const tensor = (name: string, size: number) => {
-    const [begin, end] = entries[name].data_offsets;
-    const Type = entries[name].dtype === "F64" ? Float64Array : Float32Array;
-    const values = new Type(file.buffer.slice(start + begin, start + end));
+    const { dtype, data_offsets: offsets = [0, 0] } = entries[name] ?? {};
+    const Type = dtype === "F64" ? Float64Array : Float32Array;
+    const values = new Type(file.buffer.slice(start + offsets[0], start + offsets[1]));
     checkLength(values, size, name);
     return values;
   };

@@ -2,9 +2,9 @@
 import { spaceToJson } from "../envs/space-json.js";
 import { type Spaces, widthOf } from "../envs/spaces.js";
 import { WhorlError } from "../errors.js";
-import { type PpoState, readPpoState, toCheckpoint } from "../ppo/checkpoint.js";
+import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "../ppo/checkpoint.js";
 import type { Settings } from "../ppo/options.js";
-import { corrupt } from "../storage/checkpoint.js";
+import { corrupt, readCheckpoint } from "../storage/checkpoint.js";
 import type { Tensor } from "../storage/safetensors.js";
 
 /** A checkpoint's layout, less all that only training needs. whorl/infer reads both. */
@@ -18,10 +18,15 @@ export interface TrainedPolicy extends Spaces {
   tensors: Map<string, Tensor>;
 }
 
+const traderAdvice =
+  "is of a trading run, whose policy needs the features that whorl/trading computes from bars. " +
+  "Open the run's trader.safetensors with Trader.load";
+
 const adviceByFormat = {
   "whorl-grpo":
     "is a GRPO checkpoint, and only PPO policies are exported. A language model ships as its PEFT adapter, " +
     "which whorl grpo writes to adapter/ in the run's folder, or as the Hugging Face folder that model.saveMerged writes",
+  "whorl-trader": traderAdvice,
   [policyFormat.name]: "is an exported policy already. Export the checkpoint that it came from",
 };
 
@@ -32,9 +37,13 @@ function withAdvice(error: unknown, path: string): unknown {
 }
 
 export async function readTrainedPolicy(path: string): Promise<TrainedPolicy> {
-  const state = await readPpoState(path).catch((error) => {
+  const stored = await readCheckpoint(path, ppoFormat).catch((error) => {
     throw withAdvice(error, path);
   });
+  // Its networks would export, but they are not those that were backtested, and they take no raw observation.
+  if (stored.tensors.has("trading.run")) throw new WhorlError("CHECKPOINT_FOREIGN", `${path} ${traderAdvice}`);
+
+  const state = await readPpoState(path);
   const { env, steps, observationSpace, actionSpace } = state;
   const { hidden, activation, normalizeObservations } = state.settings;
   const checkpoint = toCheckpoint(state);

@@ -1,0 +1,88 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Browser } from "playwright-core";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { launchChromium } from "../support/browser.js";
+import { root, scratchFolder, startProcess } from "../support/helpers.js";
+
+let browser: Browser;
+beforeAll(async () => {
+  browser = await launchChromium();
+});
+afterAll(() => browser.close());
+
+/** Follows the example's instructions, and returns the policy's file. */
+async function trainAndExport(steps) {
+  const cwd = scratchFolder();
+  for (const line of [`train Pendulum-v1 --steps ${steps} --out swing`, "export swing --out policy.safetensors"]) {
+    const command = [join(root, "dist/cli/main.js"), ...line.split(" ")];
+    const { status, stderr } = await startProcess(process.execPath, command, { cwd }).ended;
+    expect(status, stderr).toBe(0);
+  }
+  return join(cwd, "policy.safetensors");
+}
+
+/** The page, whose time passes only when it is told to. */
+async function open(policy) {
+  const server = startProcess(process.execPath, ["--import", "tsx", "examples/browser/serve.ts", policy], {
+    cwd: root,
+  });
+  const url = await new Promise((resolve) =>
+    server.child.stdout.once("data", (line) => resolve(/http\S+/.exec(line)[0])),
+  );
+  const page = await browser.newPage();
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error));
+  onTestFinished(async () => {
+    await page.close();
+    expect(errors).toEqual([]);
+  });
+  await page.clock.install({ time: 0 });
+  await page.clock.pauseAt(3_600_000);
+  await page.goto(url);
+  await expect
+    .poll(() => page.locator("#upright:not(:empty), #problem:not(:empty)").count(), { timeout: 30_000 })
+    .toBe(1);
+  return page;
+}
+
+const secondsUpright = async (page) => Number.parseFloat(await page.textContent("#upright"));
+
+/** Whether the bob's colour is at the top of its circle. */
+const isDrawnUpright = (page) =>
+  page.$eval(
+    "#scene",
+    (canvas) => canvas.getContext("2d").getImageData(420, 118, 1, 1).data.join() === "255,180,84,255",
+  );
+
+test("the agent swings the pendulum up and holds it, wherever it is dragged and however it is knocked", async () => {
+  const page = await open(await trainAndExport(300_000));
+  const { x, y, width } = await page.locator("#scene").boundingBox();
+  const dragTo = (across, down) => page.mouse.click(x + across * width, y + down * width);
+  const disturbances = [
+    () => {},
+    () => dragTo(0.9, 0.5),
+    () => dragTo(0.3, 0.9),
+    () => page.dispatchEvent("#knock", "click"),
+  ];
+  for (const disturb of disturbances) {
+    await disturb();
+    await page.clock.runFor(200);
+    expect([await secondsUpright(page), await isDrawnUpright(page)]).toEqual([0, false]);
+    await page.clock.runFor(8000);
+    expect(await secondsUpright(page)).toBeGreaterThan(2);
+    expect(await isDrawnUpright(page)).toBe(true);
+  }
+}, 180_000);
+
+test("an untrained one does not, and a damaged file is reported", async () => {
+  const policy = await trainAndExport(1);
+  const page = await open(policy);
+  await page.clock.runFor(8000);
+  expect([await secondsUpright(page), await isDrawnUpright(page)]).toEqual([0, false]);
+
+  const bytes = readFileSync(policy);
+  bytes[bytes.length - 1] ^= 1;
+  writeFileSync(policy, bytes);
+  expect(await (await open(policy)).textContent("#problem")).toMatch(/corrupt: its checksum/);
+}, 180_000);
