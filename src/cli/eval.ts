@@ -2,8 +2,10 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Command } from "commander";
 import { openEnv } from "../envs/open.js";
+import type { VectorizeOptions } from "../envs/vectorize.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
+import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput } from "./output.js";
@@ -14,6 +16,8 @@ interface Flags {
   episodes: number;
   seed?: number;
   threads?: number;
+  vectorize?: VectorizeOptions["vectorize"];
+  workers?: number;
   json?: boolean;
 }
 
@@ -25,17 +29,19 @@ export function evalCommand(): Command {
     .option("--episodes <n>", "how many to play", wholeNumber(1), 100)
     .option("--seed <n>", "decides the episodes (default: the run's seed)", wholeNumber(0))
     .addOption(threadsFlag())
+    .addOption(vectorizeFlag())
+    .addOption(workersFlag())
     .addOption(jsonFlag())
     .addHelpText("after", "\nExample:\n  whorl eval runs/CartPole-v1-1/checkpoint.safetensors --episodes 1000")
     .action(evaluate);
 }
 
-async function evaluate(path: string, { env: source, episodes, seed, threads, json }: Flags): Promise<void> {
+async function evaluate(path: string, { env: source, episodes, seed, json, ...placement }: Flags): Promise<void> {
   if (json) reserveStandardOutput();
   const inFolder = join(path, runFiles.checkpoint);
   const env = source === undefined ? undefined : await openEnv(source);
   // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.
-  const overrides = { threads, device: "cpu" } as const;
+  const overrides = { ...placement, device: "cpu" } as const;
   const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides });
   await runThenClose(trainer, async (signal) => {
     const evaluation = await trainer.evaluate({ episodes, seed, signal });

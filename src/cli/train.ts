@@ -2,14 +2,20 @@ import { join } from "node:path";
 import { Command } from "commander";
 import { object } from "../checks.js";
 import { openSource } from "../envs/open.js";
+import { askedForThread, type VectorizeOptions } from "../envs/vectorize.js";
+import { countOf } from "../envs/wording.js";
 import { refuse } from "../errors.js";
 import { presets } from "../ppo/presets.js";
 import { PpoTrainer } from "../ppo/trainer.js";
+import type { Listener } from "../tracking/events.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
+import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, type RunFlags, requestedOptions, resumable, runListeners, withRunFlags } from "./run.js";
 import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
+
+type Flags = RunFlags & Pick<VectorizeOptions, "vectorize" | "workers">;
 
 const defaultSteps = 100_000;
 
@@ -18,14 +24,21 @@ export function trainCommand(): Command {
     .description("Train a policy with PPO, save it and evaluate it")
     .argument(
       "<env>",
-      "a built-in id, a module that exports `env` and perhaps `options`, or OpenEnv URLs with commas between",
+      "a built-in id, a module that exports `env` and perhaps `options`, gym:<id>, or OpenEnv URLs with commas between",
     )
+    .addOption(vectorizeFlag())
+    .addOption(workersFlag())
     .addHelpText("after", "\nExample:\n  whorl train Pendulum-v1 --seed 1 --set hidden=[32,32] --out runs/swing")
     .action(train);
 }
 
-async function prepare(source: string, flags: RunFlags) {
-  const requested = await requestedOptions(flags);
+async function prepare(source: string, flags: Flags) {
+  const { vectorize, workers } = flags;
+  const requested = {
+    ...(await requestedOptions(flags)),
+    ...(vectorize && { vectorize }),
+    ...(workers && { workers }),
+  };
   if ("env" in requested) throw refuse("env", "the command's argument, and not an option", requested.env);
   const { env, options: exported = {} } = await openSource(source);
   if (flags.resume) {
@@ -43,7 +56,20 @@ async function prepare(source: string, flags: RunFlags) {
   }
 }
 
-async function train(source: string, flags: RunFlags): Promise<void> {
+/** Says where the environments run, if that was left open or is not the usual place. */
+function announceVectorization(trainer: PpoTrainer): Listener {
+  let isDue = trainer.vectorization?.reason !== askedForThread;
+  return {
+    onUpdate() {
+      if (!isDue || !trainer.vectorization) return;
+      const { workers, reason } = trainer.vectorization;
+      tell(`Stepping the environments in ${workers > 0 ? countOf(workers, "worker") : "this thread"}, since ${reason}`);
+      isDue = false;
+    },
+  };
+}
+
+async function train(source: string, flags: Flags): Promise<void> {
   if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
   const { folder, trainer } = await prepare(source, flags);
@@ -52,13 +78,31 @@ async function train(source: string, flags: RunFlags): Promise<void> {
   if (logNames.includes("console")) tell(`Training on the ${device === "cuda" ? "GPU" : "CPU"}, since ${deviceReason}`);
 
   const listeners = runListeners(folder, logNames, flags.evalEvery);
+  let savedSteps: number | undefined;
+  listeners.push({
+    onSave({ path, steps }) {
+      if (path === checkpoint) savedSteps = steps;
+    },
+  });
+  const { onUpdate } = logNames.includes("console") ? announceVectorization(trainer) : {};
 
   const trainAndReport = async (signal: AbortSignal) => {
-    const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, listeners });
+    const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, onUpdate, listeners });
     const evaluation = await trainer.evaluate({ episodes: 100, signal });
     printResult(
       flags.json,
-      { env: source, device, deviceReason, steps, updates, seconds, stepsPerSecond, evaluation, checkpoint },
+      {
+        env: source,
+        device,
+        deviceReason,
+        vectorization: trainer.vectorization,
+        steps,
+        updates,
+        seconds,
+        stepsPerSecond,
+        evaluation,
+        checkpoint,
+      },
       [
         `Trained ${source} to ${formatCount(steps)} steps in ${formatNumber(seconds)} s (${formatCount(stepsPerSecond)} steps/s)`,
         `Evaluation: ${formatEvaluation(evaluation)}`,
@@ -67,6 +111,8 @@ async function train(source: string, flags: RunFlags): Promise<void> {
     );
   };
   await runThenClose(trainer, trainAndReport).catch((error) => {
+    if (savedSteps !== undefined && error?.code !== "ABORTED")
+      tell(`The run is saved at ${formatCount(savedSteps)} steps in ${checkpoint}. Add --resume to continue`);
     throw resumable(error, trainer.steps, checkpoint);
   });
 }

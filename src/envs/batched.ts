@@ -1,18 +1,20 @@
 import { oneOf, withDefault } from "../checks.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
+import { LocalEnvs } from "./local.js";
 import type { Awaitable, BatchedEnv, BatchedResetResult, BatchedStepResult } from "./types.js";
-import { badResult, envFailure, isThenable, type Pending, VectorEnv } from "./vector.js";
+import { badResult, envFailure, isThenable, type Pending } from "./vector.js";
 
 const optionalKeys = ["truncated", "actionMasks", "info"];
+const batchName = "the batched environment";
 const autoresetRule = withDefault("same-step", oneOf(["same-step", "next-step"]));
 
 /** One object that steps every copy. */
-export class WholeBatch extends VectorEnv<BatchedEnv> {
+export class WholeBatch extends LocalEnvs<BatchedEnv> {
   readonly #batch: BatchedEnv;
   readonly #actions: Float32Array | Int32Array;
 
   constructor(batch: BatchedEnv, size: number, seed: number) {
-    super([batch], size, seed);
+    super([batch], size, seed, 0, batchName);
     this.#batch = batch;
     this.#actions = this.codec.newActions(size);
     if (autoresetRule(batch.autoreset, "autoreset") === "next-step") this.resetting = new Uint8Array(size);
@@ -32,7 +34,7 @@ export class WholeBatch extends VectorEnv<BatchedEnv> {
   }
 
   protected nameOf(): string {
-    return "the batched environment";
+    return batchName;
   }
 
   #call<T>(method: string, invoke: () => Awaitable<T>, take: (result: T) => void): Pending {

@@ -5,7 +5,7 @@ import { filePath } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import { importModule } from "../import-module.js";
 import { type BuiltinId, builtinIds } from "./builtin.js";
-import { checkEnvSource, type EnvSource } from "./source.js";
+import { checkEnvSource, type EnvSource, modulePaths } from "./source.js";
 
 /** Whether a source is the URL of an OpenEnv server, or several with commas between. */
 export function isRemote(source: string): boolean {
@@ -43,10 +43,9 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
   const exports = await importModule(path).catch((cause) => {
     throw new WhorlError("ENV_FAILED", `Could not load ${text}: ${messageOf(cause)}`, { cause });
   });
-  return {
-    env: checkEnvSource(exports.env ?? exports.default, `The export "env" or the default export of ${text}`),
-    options: exports.options,
-  };
+  const env = checkEnvSource(exports.env ?? exports.default, `The export "env" or the default export of ${text}`);
+  if (typeof env !== "string") modulePaths.set(env, path);
+  return { env, options: exports.options };
 }
 
 /** Makes an `env` of a built-in id, "gym:<id>", an OpenEnv server's URL, or a module that exports one as `env` or by default. */

@@ -1,13 +1,14 @@
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
+import { LocalEnvs } from "./local.js";
 import type { Awaitable, Env, ResetResult, StepResult } from "./types.js";
-import { allFinished, badResult, envFailure, isThenable, type Pending, VectorEnv } from "./vector.js";
+import { allFinished, badResult, envFailure, isThenable, type Pending } from "./vector.js";
 
 const optionalKeys = ["truncated", "actionMask", "info"];
 
 /** Copies that each have their own `step`. Those that return promises run concurrently. */
-export class SeparateEnvs extends VectorEnv<Env> {
-  constructor(envs: readonly Env[], seed: number) {
-    super(envs, envs.length, seed);
+export class SeparateEnvs extends LocalEnvs<Env> {
+  constructor(envs: readonly Env[], seed: number, first: number) {
+    super(envs, envs.length, seed, first, `environment ${first}`);
   }
 
   reset(): Pending {
@@ -19,7 +20,7 @@ export class SeparateEnvs extends VectorEnv<Env> {
   }
 
   protected nameOf(index: number): string {
-    return `environment ${index}`;
+    return `environment ${this.first + index}`;
   }
 
   #forAll(actions: Float32Array | undefined): Pending {

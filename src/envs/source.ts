@@ -2,10 +2,12 @@ import { type Check, callable, isObject, oneOf } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import { WholeBatch } from "./batched.js";
 import { type BuiltinId, builtinIds } from "./builtin.js";
+import { type Interceptor, intercepted } from "./intercept.js";
+import type { LocalEnvs } from "./local.js";
 import { SeparateEnvs } from "./separate.js";
 import type { Space } from "./spaces.js";
 import type { BatchedEnvFactory, Env, EnvFactory } from "./types.js";
-import { envFailure, type VectorEnv } from "./vector.js";
+import { envFailure } from "./vector.js";
 
 /** A user's own environment. */
 export type HostEnv<O extends Space = Space, A extends Space = Space> = EnvFactory<O, A> | BatchedEnvFactory<O, A>;
@@ -31,13 +33,20 @@ export const checkEnvSource: Check<EnvSource> = (value, name) => {
   throw refuse(name, "a built-in id, a function that makes an environment, or a batchedEnv()", value);
 };
 
+/** The module that `openEnv` took an environment from, which a worker can load too. */
+export const modulePaths = new WeakMap<HostEnv, string>();
+
 /** Calls a user's factory, and sees that it returns none of the objects `made` before. */
-export function makeDistinct<T extends object>(factory: () => T, made: WeakSet<object>): T {
+export function makeDistinct<T extends object>(
+  factory: () => T,
+  made: WeakSet<object>,
+  name = "The environment's factory",
+): T {
   let member: T;
   try {
     member = factory();
   } catch (cause) {
-    throw envFailure("The environment's factory", cause);
+    throw envFailure(name, cause);
   }
   if (made.has(member)) {
     throw new WhorlError(
@@ -53,29 +62,35 @@ export function makeDistinct<T extends object>(factory: () => T, made: WeakSet<o
 export class EnvMaker {
   readonly #source: HostEnv;
   readonly #made = new WeakSet<object>();
+  readonly #around: Interceptor | undefined;
 
-  constructor(source: HostEnv) {
+  constructor(source: HostEnv, around?: Interceptor) {
     this.#source = source;
+    this.#around = around;
   }
 
-  make(numEnvs: number, evaluation: boolean, seed: number): VectorEnv {
+  /** `first` is the index of the first copy, where others are made elsewhere. */
+  make(numEnvs: number, evaluation: boolean, seed: number, first = 0): LocalEnvs {
+    const around = this.#around;
     const source = this.#source;
     const members: Pick<Env, "close">[] = [];
-    const create = <T extends object>(factory: () => T): T => {
-      const member = makeDistinct(factory, this.#made);
+    const create = <T extends object>(copy: number, factory: () => T): T => {
+      const name = first + copy > 0 ? `The factory of environment ${first + copy}` : undefined;
+      const member = makeDistinct(around ? () => around("factory", copy, factory) : factory, this.#made, name);
       if (isObject(member)) members.push(member);
-      return member;
+      return around ? intercepted(member, copy, around) : member;
     };
     try {
       if (typeof source !== "function")
         return new WholeBatch(
-          create(() => source.batched({ numEnvs, evaluation })),
+          create(0, () => source.batched({ numEnvs, evaluation })),
           numEnvs,
           seed,
         );
       return new SeparateEnvs(
-        Array.from({ length: numEnvs }, (_, index) => create(() => source({ index, evaluation }))),
+        Array.from({ length: numEnvs }, (_, copy) => create(copy, () => source({ index: first + copy, evaluation }))),
         seed,
+        first,
       );
     } catch (error) {
       // The first error is the one worth reporting.

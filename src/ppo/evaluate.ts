@@ -1,9 +1,10 @@
 import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
 import { abortSignal, boolean, checkOptions, integer, optional, withDefault } from "../checks.js";
 import type { BuiltinId } from "../envs/builtin.js";
-import type { EnvMaker } from "../envs/source.js";
 import { requireSameSpaces, type Spaces } from "../envs/spaces.js";
-import type { VectorEnv } from "../envs/vector.js";
+import type { Actor } from "../envs/trials.js";
+import { thenClose, type VectorEnv } from "../envs/vector.js";
+import type { Vectorizer } from "../envs/vectorize.js";
 import { finishJob } from "../native/jobs.js";
 import { limits } from "../native/limits.js";
 import type { Episodes, NativeModel } from "../native/types.js";
@@ -31,22 +32,16 @@ export function playBuiltin(model: NativeModel, id: BuiltinId, plan: Plan): Prom
 export async function playHosted(
   model: NativeModel,
   spaces: Spaces,
-  maker: EnvMaker,
+  maker: Vectorizer,
   numEnvs: number,
   plan: Plan,
 ): Promise<Episodes> {
   throwIfAborted(plan.signal);
   const envs = maker.make(Math.min(numEnvs, plan.episodes), true, deriveSeed(plan.seed, Stream.evaluation));
-  let episodes: Episodes;
-  try {
+  return thenClose(envs, async () => {
     requireSameSpaces(envs.codec, spaces, "the evaluation environment", "training");
-    episodes = await playAll(model, envs, plan);
-  } catch (error) {
-    envs.close().catch(() => {}); // the first error is the one worth reporting
-    throw error;
-  }
-  await envs.close();
-  return episodes;
+    return playAll(model, envs, plan);
+  });
 }
 
 // Copy i plays episodes i, i + size, and so on. Taking whichever end first would favour short ones.
@@ -85,6 +80,12 @@ async function playAll(model: NativeModel, envs: VectorEnv, plan: Plan): Promise
     }
   }
   return { returns, lengths };
+}
+
+/** Draws actions as training does, for trials of speed. */
+export function actingWith(model: NativeModel, seed = 0): Actor {
+  let draw = 0;
+  return (envs, actions) => model.act(envs.observations, envs.masks, seed, draw++, false, actions);
 }
 
 export function summarize({ returns, lengths }: Episodes, steps: number): Evaluation {

@@ -1,4 +1,5 @@
 import { Pacer, unlessAborted } from "../abort.js";
+import { meansOf } from "../envs/info.js";
 import type { VectorEnv } from "../envs/vector.js";
 import type { NativeTrainer } from "../native/types.js";
 
@@ -13,7 +14,8 @@ export interface HostState {
 export class HostRollouts {
   /** As of the last completed update. */
   state: HostState;
-  readonly envs: VectorEnv;
+  /** Others like them may take their place before the first rollout. */
+  envs: VectorEnv;
   readonly #native: NativeTrainer;
   readonly #steps: number;
   readonly #actions: Float32Array;
@@ -39,8 +41,8 @@ export class HostRollouts {
     this.#skipped = envs.resetting && new Uint8Array(samples);
   }
 
-  /** Fills the native rollout. Returns the state to `commit` once the update has completed too. */
-  async collect(signal: AbortSignal): Promise<HostState> {
+  /** Fills the native rollout. Returns the state to `commit` once the update has completed too, and the means of `info`. */
+  async collect(signal: AbortSignal): Promise<{ state: HostState; info: Record<string, number> }> {
     const { envs } = this;
     if (!this.#inStep) await this.#catchUp(signal);
     this.#inStep = false;
@@ -60,7 +62,8 @@ export class HostRollouts {
     const finals = new Float32Array(finalObservations.length * width);
     for (const [row, observation] of finalObservations.entries()) finals.set(observation, row * width);
     this.#native.store(this.#rewards, this.#terminated, this.#truncated, this.#skipped, finals, envs.observations);
-    return this.#capture(signal);
+    const state = await this.#capture(signal);
+    return { state, info: meansOf(await this.#wait(Promise.resolve(envs.takeInfo()), signal)) };
   }
 
   commit(state: HostState): void {
@@ -83,7 +86,7 @@ export class HostRollouts {
   async #catchUp(signal: AbortSignal): Promise<void> {
     const { envs, state } = this;
     await unlessAborted(Promise.allSettled([this.#lastCall]), signal);
-    envs.takeInfo();
+    await this.#wait(Promise.resolve(envs.takeInfo()), signal);
     envs.resets.set(state.resets);
     if (state.saved !== undefined && envs.canSave) return this.#wait(envs.loadState(state.saved), signal);
     this.#native.forgetEpisodes();

@@ -1,6 +1,10 @@
+import { throwIfAborted } from "../abort.js";
 import { type BuiltinId, builtinSpaces } from "../envs/builtin.js";
 import { Codec } from "../envs/codec.js";
-import { EnvMaker, type EnvSource } from "../envs/source.js";
+import type { EnvSource } from "../envs/source.js";
+import type { VectorEnv } from "../envs/vector.js";
+import { builtinVectorization, type Vectorization, Vectorizer } from "../envs/vectorize.js";
+import { WorkerEnvs } from "../envs/workers/worker-envs.js";
 import { refuse, WhorlError } from "../errors.js";
 import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../native/device.js";
 import { finishJob } from "../native/jobs.js";
@@ -9,11 +13,11 @@ import { valueAt } from "../schedule.js";
 import { deriveSeed, Stream } from "../seeds.js";
 import type { Evaluation } from "../tracking/events.js";
 import type { PpoState } from "./checkpoint.js";
-import { planEvaluation, playBuiltin, playHosted, summarize } from "./evaluate.js";
+import { actingWith, planEvaluation, playBuiltin, playHosted, summarize } from "./evaluate.js";
 import { HostRollouts } from "./host-rollouts.js";
 import { metricsOf, type PpoMetrics } from "./metrics.js";
 import { modelSpec } from "./model-spec.js";
-import { nativeConfig, type Settings } from "./options.js";
+import { nativeConfig, type PlacementSettings, type Settings } from "./options.js";
 import { createModel, NativePolicy } from "./policy.js";
 import { againstGpu } from "./workload-size.js";
 
@@ -55,7 +59,8 @@ export class Learner {
   readonly codec: Codec;
   readonly choice: DeviceChoice;
   readonly policy: NativePolicy;
-  readonly #env: BuiltinId | EnvMaker;
+  readonly #env: BuiltinId | Vectorizer;
+  readonly #builtinVectorization: Vectorization | null;
   readonly #threads: number;
   readonly #spec: ModelSpec;
   readonly #native: NativeTrainer;
@@ -64,14 +69,13 @@ export class Learner {
   #drawsBeforeUpdate: number | undefined;
 
   /** The weights are zero until `initialize` or `restore`. */
-  constructor(env: EnvSource, settings: Settings, device: Device, threads: number) {
+  constructor(env: EnvSource, settings: Settings, placement: PlacementSettings) {
+    const { device, threads } = placement;
     this.settings = settings;
     this.#threads = threads;
-    this.#env = typeof env === "string" ? env : new EnvMaker(env);
-    const envs =
-      this.#env instanceof EnvMaker
-        ? this.#env.make(settings.numEnvs, false, deriveSeed(settings.seed, Stream.training))
-        : undefined;
+    this.#env = typeof env === "string" ? env : new Vectorizer(env, placement, settings.numEnvs);
+    this.#builtinVectorization = typeof env === "string" ? builtinVectorization(placement) : null;
+    const envs = this.#env instanceof Vectorizer ? this.#makeTrainingEnvs(this.#env) : undefined;
     try {
       this.codec = envs?.codec ?? new Codec(builtinSpaces[env as BuiltinId]);
       if (settings.noiseCorrelation > 0 && this.codec.actionSpace.kind !== "box") {
@@ -96,6 +100,10 @@ export class Learner {
     return typeof this.#env === "string" ? this.#env : null;
   }
 
+  get vectorization(): Vectorization | null {
+    return typeof this.#env === "string" ? this.#builtinVectorization : this.#env.choice;
+  }
+
   /** Whether the environments' place in their episodes is part of the state. */
   get savesEnvs(): boolean {
     return this.#host?.envs.canSave ?? true;
@@ -103,6 +111,7 @@ export class Learner {
 
   async update(signal: AbortSignal): Promise<PpoMetrics> {
     const { settings } = this;
+    await this.#settleEnvs(signal);
     const started = performance.now();
     const progress = settings.totalSteps === null ? 0 : this.steps / settings.totalSteps;
     const learningRate = valueAt(settings.learningRate, progress);
@@ -111,11 +120,11 @@ export class Learner {
     // Undoes whatever an aborted or failed update left behind.
     this.#native.rollBack();
     this.#native.begin(this.updates, learningRate, clipRange);
-    const { hostState, report } = await this.#collectAndLearn(signal);
+    const { hosted, report } = await this.#collectAndLearn(signal);
 
     const samples = settings.numEnvs * settings.rolloutSteps;
     this.#native.commit();
-    if (hostState) this.#host?.commit(hostState);
+    if (hosted) this.#host?.commit(hosted.state);
     this.policy.follow(this.#weights);
     this.steps += samples;
     this.updates += 1;
@@ -125,15 +134,40 @@ export class Learner {
       stepsPerSecond: (1000 * samples) / (performance.now() - started),
       learningRate,
       clipRange,
-      info: this.#host?.envs.takeInfo() ?? {},
+      info: hosted?.info ?? {},
     });
+  }
+
+  #makeTrainingEnvs(vectorizer: Vectorizer): VectorEnv {
+    return vectorizer.make(this.settings.numEnvs, false, deriveSeed(this.settings.seed, Stream.training));
+  }
+
+  /** Holds the trials of `vectorize: "auto"`, if they are still due, with a copy of the policy. */
+  async #chooseVectorization(signal: AbortSignal | undefined): Promise<void> {
+    const env = this.#env;
+    if (typeof env === "string" || env.choice) return;
+    const model = createModel(this.#spec, this.#weights(), this.#threads);
+    try {
+      await env.choose(actingWith(model), signal);
+    } finally {
+      model.dispose();
+    }
+  }
+
+  /** Until "auto" has chosen, the training copies are workers that have not been started. */
+  async #settleEnvs(signal: AbortSignal): Promise<void> {
+    const [env, host] = [this.#env, this.#host];
+    if (typeof env === "string" || !host) return;
+    await this.#chooseVectorization(signal);
+    throwIfAborted(signal);
+    if (env.choice?.vectorize === "thread" && host.envs instanceof WorkerEnvs) host.envs = this.#makeTrainingEnvs(env);
   }
 
   async #collectAndLearn(signal: AbortSignal) {
     const draws = this.policy.draws;
     this.#drawsBeforeUpdate = draws;
     try {
-      return { hostState: await this.#host?.collect(signal), report: await finishJob(this.#native.learn(), signal) };
+      return { hosted: await this.#host?.collect(signal), report: await finishJob(this.#native.learn(), signal) };
     } catch (error) {
       this.policy.draws = draws;
       throw advising(error, "hidden, minibatchSize, numEnvs or rolloutSteps");
@@ -148,6 +182,7 @@ export class Learner {
     const env = this.#env;
     const model = createModel(this.#spec, this.#weights(), this.#threads);
     try {
+      if (this.vectorization === null) await this.#chooseVectorization(plan.signal);
       const playing =
         typeof env === "string"
           ? playBuiltin(model, env, plan)

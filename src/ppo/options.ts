@@ -1,5 +1,6 @@
 import { boolean, type Checks, checkOptions, integer, nullable, number, withDefault } from "../checks.js";
 import { checkEnvSource, type EnvSource } from "../envs/source.js";
+import { type VectorizeOptions, type VectorizeSettings, vectorizeChecks } from "../envs/vectorize.js";
 import { refuse } from "../errors.js";
 import { checkDevice, chooseThreads, type Device } from "../native/device.js";
 import { limits } from "../native/limits.js";
@@ -52,7 +53,7 @@ export interface Hyperparameters extends NetworkOptions {
 }
 
 /** The options that decide only where the work runs. */
-export interface Placement {
+export interface Placement extends VectorizeOptions {
   /** Default "auto": the GPU, if it is usable and the work is big enough to gain. */
   device?: Device;
   /** Default: the cores available. It never changes the result. */
@@ -93,15 +94,20 @@ export const settingChecks: Checks<Settings> = {
   noiseCorrelation: withDefault(0, number(0, 0.9999)),
 };
 
-export const placementChecks = { device: checkDevice, threads: chooseThreads };
+/** Where the work runs, with the defaults filled in. */
+export interface PlacementSettings extends VectorizeSettings {
+  device: Device;
+  threads: number;
+}
+
+export const placementChecks = { device: checkDevice, threads: chooseThreads, ...vectorizeChecks };
 
 export function checkPpoOptions(options: unknown): {
   env: EnvSource;
-  device: Device;
-  threads: number;
+  placement: PlacementSettings;
   settings: Settings;
 } {
-  const { env, device, threads, ...settings } = checkOptions(options, {
+  const { env, device, threads, vectorize, workers, workerTimeoutSeconds, ...settings } = checkOptions(options, {
     ...settingChecks,
     ...placementChecks,
     env: checkEnvSource,
@@ -112,7 +118,7 @@ export function checkPpoOptions(options: unknown): {
       throw refuse("totalSteps", `given, since ${name} has a schedule`, undefined);
     }
   }
-  return { env, device, threads, settings };
+  return { env, placement: { device, threads, vectorize, workers, workerTimeoutSeconds }, settings };
 }
 
 export function nativeConfig(env: EnvSource, settings: Settings): TrainerConfig {

@@ -2,6 +2,7 @@ import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } 
 import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
 import type { HostEnv } from "../envs/source.js";
 import { requireSameSpaces, type Space } from "../envs/spaces.js";
+import type { Vectorization } from "../envs/vectorize.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
@@ -53,8 +54,8 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   /** @internal */
   constructor(options: unknown, purpose: typeof loading);
   constructor(options: unknown, purpose?: typeof loading) {
-    const { env, device, threads, settings } = checkPpoOptions(options);
-    this.#learner = new Learner(env, settings, device, threads);
+    const { env, placement, settings } = checkPpoOptions(options);
+    this.#learner = new Learner(env, settings, placement);
     this.device = this.#learner.choice.device;
     this.deviceReason = this.#learner.choice.reason;
     if (purpose !== loading) this.#learner.initialize();
@@ -92,6 +93,11 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   /** The options in force, with their defaults filled in. */
   get options(): Required<Hyperparameters> {
     return structuredClone(this.#learner.settings);
+  }
+
+  /** Where the environments run, and why. Null until "auto" has held its trials, in the first `train` or `evaluate`. */
+  get vectorization(): Vectorization | null {
+    return this.#learner.vectorization;
   }
 
   /** Always the policy of the last completed update, even while the next one runs. */

@@ -1,0 +1,30 @@
+import { Command } from "commander";
+import { envMeaning, seconds, timeoutFlag, workersFlag } from "./env-flags.js";
+import { jsonFlag, wholeNumber } from "./flags.js";
+
+export interface ProfileFlags {
+  warmupSteps?: number;
+  steps?: number;
+  maxEnvs?: number;
+  workers?: number;
+  trialSeconds?: number;
+  timeout?: number;
+  seed?: number;
+  json?: boolean;
+}
+
+export function profileCommand(): Command {
+  return new Command("profile")
+    .description("Time an environment, and find by trials how best to run it")
+    .argument("<env...>", `${envMeaning}; several are compared`)
+    .option("--warmup-steps <n>", "steps before any is timed (default: 50)", wholeNumber(0))
+    .option("--steps <n>", "steps to time (default: 500)", wholeNumber(1))
+    .option("--max-envs <n>", "the most copies to try at once (default: 64)", wholeNumber(1))
+    .addOption(workersFlag())
+    .option("--trial-seconds <seconds>", "the length of each trial (default: 0.4)", seconds)
+    .addOption(timeoutFlag(60))
+    .option("--seed <n>", "decides the episodes and the actions (default: 0)", wholeNumber(0))
+    .addOption(jsonFlag())
+    .addHelpText("after", "\nExample:\n  whorl profile my-env.ts CartPole-v1")
+    .action(async (sources: string[], flags: ProfileFlags) => (await import("./profile.js")).profile(sources, flags));
+}

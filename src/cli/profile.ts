@@ -1,0 +1,78 @@
+import { openEnv } from "../envs/open.js";
+import type { EnvSource } from "../envs/source.js";
+import { countOf } from "../envs/wording.js";
+import { compareEnvs } from "../profile/profile-env.js";
+import type { EnvProfile, Recommendation, Timing } from "../profile/types.js";
+import { formatCount, formatNumber } from "../tracking/format.js";
+import { nothingToClose } from "./env-flags.js";
+import { runThenClose } from "./lifetime.js";
+import { printResult, reserveStandardOutput, table, tell } from "./output.js";
+import type { ProfileFlags } from "./profile-command.js";
+
+type Row = EnvProfile & { name: string };
+
+const short = (value: number) => formatNumber(Number(value.toPrecision(3)));
+const duration = (ms: number) => (ms < 0.1 ? `${short(1000 * ms)} µs` : `${short(ms)} ms`);
+const lengthOf = ({ episodeLength }: Row) => (episodeLength === null ? "none ended" : short(episodeLength));
+const timingCells = ({ mean, median, p95, max }: Timing) => [mean, median, p95, max].map(duration);
+
+function flagsOf({ options: { numEnvs, workers } }: Recommendation): string {
+  return `--set numEnvs=${numEnvs}${workers ? ` --vectorize workers --workers ${workers}` : ""}`;
+}
+
+function detailsOf(row: Row): string[] {
+  const { recommendation, trials } = row;
+  return [
+    `${row.name} is ${row.class}: ${formatNumber(row.stepsPerSecond)} steps/s for one copy; episode length ${lengthOf(row)}`,
+    "",
+    ...table([
+      ["", "mean", "median", "p95", "max"],
+      ["step", ...timingCells(row.stepMs)],
+      ["reset", ...timingCells(row.resetMs)],
+    ]),
+    "",
+    ...table([
+      ["trial", "workers", "environments", "steps/s"],
+      ...trials.map((trial) => [
+        trial.execution,
+        trial.workers ? String(trial.workers) : "",
+        formatCount(trial.numEnvs),
+        formatNumber(trial.stepsPerSecond),
+      ]),
+    ]),
+    "",
+    `Recommended: ${recommendation.execution}, with ${flagsOf(recommendation)}`,
+    recommendation.reason,
+  ];
+}
+
+function comparisonOf(rows: readonly Row[]): string[] {
+  const cellsOf = (row: Row) => [
+    row.name,
+    row.class,
+    duration(row.stepMs.mean),
+    duration(row.resetMs.mean),
+    formatNumber(row.stepsPerSecond),
+    lengthOf(row),
+    `${row.recommendation.execution} x ${row.recommendation.numEnvs}`,
+    formatNumber(row.recommendation.stepsPerSecond),
+  ];
+  const heading = ["environment", "class", "step", "reset", "steps/s", "episode length", "recommended", "its steps/s"];
+  return [
+    ...table([heading, ...rows.map(cellsOf)]),
+    "",
+    ...rows.map(({ name, recommendation }) => `${name}: ${recommendation.reason}`),
+  ];
+}
+
+export async function profile(sources: string[], { json, timeout, ...options }: ProfileFlags): Promise<void> {
+  if (json) reserveStandardOutput();
+  const envs = new Map<string, EnvSource>();
+  for (const source of sources) envs.set(source, await openEnv(source));
+  tell(`Profiling ${countOf(envs.size, "environment")}...`);
+  await runThenClose(nothingToClose, async (signal) => {
+    const rows = await compareEnvs(Object.fromEntries(envs), { ...options, timeoutSeconds: timeout, signal });
+    const [only] = sources.length === 1 ? rows : [];
+    printResult(json, only ?? { profiles: rows }, only ? detailsOf(only) : comparisonOf(rows));
+  });
+}

@@ -1,0 +1,51 @@
+import { throwIfAborted } from "../../abort.js";
+import { abortSignal, checkOptions, integer, optional, withDefault } from "../../checks.js";
+import { checkEnvSource, type EnvSource, type HostEnv } from "../source.js";
+import type { Space } from "../spaces.js";
+import { checkTimeout } from "../vectorize.js";
+import type { Finding } from "./findings.js";
+
+export interface CheckEnvOptions {
+  /** How many steps of random actions to play, before the shorter checks of seeding and saving. Default 2000. */
+  steps?: number;
+  /** Decides the episodes and the actions. Default 0. */
+  seed?: number;
+  /** A call that takes longer has hung. Default 10. */
+  timeoutSeconds?: number;
+  signal?: AbortSignal;
+}
+
+export interface EnvReport {
+  /** Whether no finding is an error. */
+  readonly ok: boolean;
+  /** Errors first. */
+  readonly findings: readonly Finding[];
+  /** How far the play got. */
+  readonly steps: number;
+  readonly episodes: number;
+}
+
+/** Exercises an environment, and returns all that is wrong with it or doubtful. It rejects only for bad arguments or an abort. */
+export async function checkEnv<O extends Space, A extends Space>(
+  env: EnvSource | HostEnv<O, A>,
+  options: CheckEnvOptions = {},
+): Promise<EnvReport> {
+  const source = checkEnvSource(env, "env");
+  const { steps, seed, timeoutSeconds, signal } = checkOptions(options, {
+    steps: withDefault(2000, integer(1)),
+    seed: withDefault(0, integer(0)),
+    timeoutSeconds: withDefault(10, checkTimeout),
+    signal: optional(abortSignal),
+  });
+  throwIfAborted(signal);
+  const [{ examine }, { hosted }] = await Promise.all([import("./supervise.js"), import("../hosted.js")]);
+  const tally = new Float64Array(new SharedArrayBuffer(2 * Float64Array.BYTES_PER_ELEMENT));
+  const found = await examine(hosted(source), { steps, seed, tally }, timeoutSeconds, signal);
+  const errors = found.filter(({ severity }) => severity === "error");
+  return {
+    ok: errors.length === 0,
+    findings: [...errors, ...found.filter(({ severity }) => severity !== "error")],
+    steps: tally[0] as number,
+    episodes: tally[1] as number,
+  };
+}

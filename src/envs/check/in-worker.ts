@@ -1,0 +1,24 @@
+// The entry point of the worker that checks a module. The thread that started it watches for hangs.
+import { openEnv } from "../open.js";
+import type { HostEnv } from "../source.js";
+import { callLog, post, serve } from "../workers/serve.js";
+import { Examination, type ExaminationPlan } from "./examination.js";
+import { Findings } from "./findings.js";
+import type { Guard } from "./player.js";
+
+let source: HostEnv;
+
+const guard: Guard = async (method, call) => {
+  const value = callLog.track(method, 0, call);
+  return { value: method === "factory" ? value : await value };
+};
+
+serve({
+  async load(path: string) {
+    source = (await openEnv(path)) as HostEnv;
+  },
+  examine(plan: ExaminationPlan) {
+    const findings = new Findings((value) => post({ kind: "note", value }));
+    return new Examination(source, plan, guard, findings).run();
+  },
+});

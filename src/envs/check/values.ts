@@ -1,0 +1,115 @@
+// Reads the values in one result as training would, but goes on past each fault. What cannot be read becomes NaN.
+import { isObject, refuseMisspelt } from "../../checks.js";
+import { describe, refuse, WhorlError } from "../../errors.js";
+import { type Codec, flag, flatArray, isFloat32, notFloat32 } from "../codec.js";
+import { choicesOf, dimensionsOf, type FlatSpace, partsOf, type Space } from "../spaces.js";
+import type { FindingCode, Findings } from "./findings.js";
+
+export class ResultReader {
+  readonly #findings: Findings;
+  readonly #method: string;
+  readonly #where: string;
+
+  constructor(findings: Findings, method: string, where: string) {
+    this.#findings = findings;
+    this.#method = method;
+    this.#where = where;
+  }
+
+  /** `optionalKeys` are those whose absence nothing else would reveal. */
+  result(value: unknown, optionalKeys: readonly string[]): Record<string, unknown> | undefined {
+    if (!isObject(value)) return this.#fault("INVALID_RESULT", "", refuse("the result", "an object", value));
+    for (const key of optionalKeys) this.#attempt("MISSPELT_KEY", key, () => refuseMisspelt(value, [key]));
+    if (value.info !== undefined && !isObject(value.info))
+      this.#fault("INVALID_INFO", "", refuse("info", "an object", value.info));
+    return value;
+  }
+
+  array(value: unknown, length: number, name: string): ArrayLike<unknown> | undefined {
+    return this.#attempt("WRONG_SHAPE", name, () => flatArray(value, length, name));
+  }
+
+  number(value: unknown, name: string, index?: number): number {
+    if (isFloat32(value)) return value;
+    const problem = notFloat32(value, index === undefined ? name : `${name}[${index}]`);
+    this.#fault(typeof value === "number" ? "NON_FINITE" : "WRONG_TYPE", name, problem);
+    return Number.NaN;
+  }
+
+  flag(value: unknown, name: string): boolean {
+    return this.#attempt("WRONG_TYPE", name, () => flag(value, name)) === 1;
+  }
+
+  /** One copy's observation, as a flat row. */
+  observation(space: Space, value: unknown, name: string): number[] {
+    const unreadable = () => new Array<number>(dimensionsOf(space)).fill(Number.NaN);
+    if (space.kind === "discrete") return this.#part(space, [value], 0, name, false);
+    if (space.kind !== "dict") {
+      const values = this.array(value, dimensionsOf(space), name);
+      return values ? this.#part(space, values, 0, name, true) : unreadable();
+    }
+    const keys = Object.keys(space.spaces).join(", ");
+    if (!isObject(value)) {
+      this.#fault("WRONG_SHAPE", name, refuse(name, `an object with the keys ${keys}`, value));
+      return unreadable();
+    }
+    const extra = Object.keys(value).find((key) => !Object.hasOwn(space.spaces, key));
+    if (extra !== undefined) {
+      const message = `${name} must have only the keys ${keys}; got ${describe(extra)}`;
+      this.#fault("WRONG_SHAPE", name, new WhorlError("INVALID_ENV", message));
+    }
+    return Object.entries(space.spaces).flatMap(([key, part]) => this.observation(part, value[key], `${name}.${key}`));
+  }
+
+  /** The flat row of a batch that begins at `values[first]`. */
+  row(space: Space, values: ArrayLike<unknown>, first: number, name: string): number[] {
+    let next = first;
+    return partsOf(space).flatMap((part) => {
+      const numbers = this.#part(part.space, values, next, name, true);
+      next += numbers.length;
+      return numbers;
+    });
+  }
+
+  /** The masks of `rows` copies; those that `matters` leaves out, and those that are wrong, allow everything. */
+  masks(codec: Codec, value: unknown, rows: number, name: string, matters: (row: number) => boolean) {
+    if (value === undefined) return undefined;
+    const width = codec.maskWidth;
+    const masks = new Uint8Array(rows * width).fill(1);
+    for (let row = 0; row < rows; row++) {
+      if (!matters(row)) continue;
+      const valid = this.#attempt("INVALID_MASK", name, () => {
+        codec.encodeMask(flatArray(value, masks.length, name), row * width, masks, row, name);
+        return true;
+      });
+      if (!valid) masks.fill(1, row * width, (row + 1) * width);
+    }
+    return masks;
+  }
+
+  #part(space: FlatSpace, values: ArrayLike<unknown>, first: number, name: string, indexed: boolean): number[] {
+    const counts = choicesOf(space);
+    let strayed = false;
+    return Array.from({ length: dimensionsOf(space) }, (_, dimension) => {
+      const index = indexed ? first + dimension : undefined;
+      const value = this.number(values[first + dimension], name, index);
+      const [low = 0, high = 0] =
+        space.kind === "box" ? [space.low[dimension], space.high[dimension]] : [0, (counts[dimension] as number) - 1];
+      // As float32, in which a value at a bound such as 0.6 may have been stored.
+      const within = Math.fround(value) >= Math.fround(low) && Math.fround(value) <= Math.fround(high);
+      if (strayed || Number.isNaN(value) || (within && (space.kind === "box" || Number.isInteger(value)))) return value;
+      strayed = true;
+      const expected = `${space.kind === "box" ? "" : "an integer "}from ${low} to ${high}`;
+      this.#fault("OUT_OF_BOUNDS", name, refuse(indexed ? `${name}[${index}]` : name, expected, value));
+      return value;
+    });
+  }
+
+  #attempt<T>(code: FindingCode, name: string, check: () => T): T | undefined {
+    return this.#findings.attempt(code, `${this.#method} ${name}`, this.#where, check);
+  }
+
+  #fault(code: FindingCode, name: string, problem: Error): undefined {
+    this.#findings.add(code, `${this.#method} ${name}`, `${this.#where}: ${problem.message}`);
+  }
+}

@@ -1,0 +1,90 @@
+import { isObject, object, refuseMisspelt } from "../checks.js";
+import { deriveSeed } from "../seeds.js";
+import { addToTally, type InfoTally } from "./info.js";
+import type { BatchedEnv, Env } from "./types.js";
+import { allFinished, envFailure, inspectEnv, requireTwin, VectorEnv } from "./vector.js";
+
+type Member = Env | BatchedEnv;
+
+/** Environments that run in this thread. */
+export abstract class LocalEnvs<M extends Member = Member> extends VectorEnv {
+  protected closed = false;
+  protected readonly members: readonly M[];
+  /** The index of the first member among all the copies, some of which may be in other threads. */
+  protected readonly first: number;
+  readonly #seed: number;
+  readonly #spellingChecked = new Set<string>();
+  #info: InfoTally = new Map();
+
+  protected constructor(members: readonly M[], size: number, seed: number, first: number, firstName: string) {
+    super(inspectEnv(members[0], firstName), size, members.length);
+    this.members = members;
+    this.first = first;
+    this.#seed = seed;
+    for (let index = 1; index < members.length; index++) {
+      requireTwin(inspectEnv(members[index], this.nameOf(index)), this.codec, this.nameOf(index), firstName);
+    }
+  }
+
+  protected abstract nameOf(member: number): string;
+
+  get canSave(): boolean {
+    return this.members.every((member) => member.saveState);
+  }
+
+  saveMembers(): Promise<unknown[]> {
+    return this.#callEach("saveState", (member) => member.saveState?.());
+  }
+
+  async loadMembers(states: readonly unknown[]): Promise<void> {
+    await this.#callEach("loadState", (member, index) => member.loadState?.(states[index] as never));
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    await this.#callEach("close", (member) => member.close?.());
+  }
+
+  takeInfo(): InfoTally {
+    const info = this.#info;
+    this.#info = new Map();
+    return info;
+  }
+
+  /** Each method's first result is checked for optional keys that would otherwise be silently missed. */
+  protected checkResult(result: unknown, method: string, optionalKeys: readonly string[]): void {
+    if (typeof result === "object" && result !== null && this.#spellingChecked.has(method)) return;
+    refuseMisspelt(object(result, "the result"), optionalKeys);
+    this.#spellingChecked.add(method);
+  }
+
+  protected noteInfo(info: unknown): void {
+    if (!isObject(info)) return;
+    for (const key of Object.keys(info)) {
+      const value = info[key];
+      if (typeof value === "number" && Number.isFinite(value)) addToTally(this.#info, key, value, 1);
+    }
+  }
+
+  protected nextSeed(member: number): number {
+    const count = this.resets[member] as number;
+    this.resets[member] = count + 1;
+    return deriveSeed(this.#seed, this.first + member, count);
+  }
+
+  protected allowAll(env: number): void {
+    this.masks?.fill(1, env * this.codec.maskWidth, (env + 1) * this.codec.maskWidth);
+  }
+
+  async #callEach(method: string, call: (member: M, index: number) => unknown): Promise<unknown[]> {
+    const calls = this.members.map(async (member, index) => {
+      try {
+        return await call(member, index);
+      } catch (cause) {
+        throw envFailure(`${method}() of ${this.nameOf(index)}`, cause);
+      }
+    });
+    await allFinished(calls);
+    return Promise.all(calls);
+  }
+}

@@ -1,0 +1,123 @@
+import type { WhorlError } from "../../errors.js";
+import { sum } from "../../statistics.js";
+import { unlessStalled } from "../call-log.js";
+import { allFinished, type Pending } from "../vector.js";
+import { Control, changed, type Rows, sharedControl, someRows } from "./board.js";
+import type { Share } from "./stepper.js";
+import { briefly, EnvThread, leastStartSeconds } from "./thread.js";
+
+/** Steps quicker than this are waited for with the event loop stopped, which saves a turn of it on each. */
+const blockingMs = 5;
+
+/** The workers of one set of environments, each with a run of them. The death of one is the end of all. */
+export class Crew {
+  /** The environments of worker `i` are those from `bounds[i]` up to `bounds[i + 1]`. */
+  readonly bounds: readonly number[];
+  failure: WhorlError | undefined;
+  readonly #rows: Rows;
+  readonly #control: Int32Array;
+  readonly #threads: EnvThread[];
+  readonly #timeoutSeconds: number;
+  #stepsAreQuick = true;
+  #closing: Promise<void> | undefined;
+
+  constructor(rows: Rows, workers: number, timeoutSeconds: number) {
+    const size = rows.rewards.length;
+    this.bounds = Array.from({ length: workers + 1 }, (_, worker) => Math.ceil((worker * size) / workers));
+    this.#rows = rows;
+    this.#control = sharedControl(workers);
+    this.#timeoutSeconds = timeoutSeconds;
+    this.#threads = this.bounds.slice(1).map((end, worker) => {
+      const first = this.bounds[worker] as number;
+      return new EnvThread({
+        entry: "workers/stepper",
+        copies: end - first,
+        nameOf: (copy) => `environment ${first + copy}`,
+        name: end - first === 1 ? `environment ${first}` : `one of environments ${first} to ${end - 1}`,
+        onFailure: (failure) => this.#abandon(failure),
+      });
+    });
+  }
+
+  get masked(): boolean {
+    return Atomics.load(this.#control, Control.masked) === 1;
+  }
+
+  async start(common: Pick<Share, "path" | "spaces" | "evaluation" | "seed">): Promise<void> {
+    const shareOf = (worker: number): Share => {
+      const [first = 0, end = 0] = this.bounds.slice(worker);
+      return { ...common, worker, first, control: this.#control, rows: someRows(this.#rows, first, end) };
+    };
+    await this.ask("start", shareOf, Math.max(leastStartSeconds, this.#timeoutSeconds));
+  }
+
+  /** Every worker's answer to a request. */
+  async ask<T>(name: string, argumentOf?: (worker: number) => unknown, seconds = this.#timeoutSeconds): Promise<T[]> {
+    if (this.failure) throw this.failure;
+    const answers = this.#threads.map((thread, worker) => thread.request<T>(name, argumentOf?.(worker)));
+    await this.#watch(allFinished(answers), seconds);
+    return Promise.all(answers);
+  }
+
+  /** Has the workers take the actions in the shared rows. */
+  step(): Pending {
+    if (this.failure) throw this.failure;
+    const control = this.#control;
+    const started = performance.now();
+    Atomics.store(control, Control.stepping, this.#threads.length);
+    const previous = Atomics.add(control, Control.asked, 1);
+    Atomics.notify(control, Control.asked);
+    if (this.#stepsAreQuick) Atomics.wait(control, Control.answered, previous, blockingMs);
+    if (Atomics.load(control, Control.answered) !== previous && !Atomics.load(control, Control.threw)) return undefined;
+    return this.#finishStep(previous, started);
+  }
+
+  /** Closes the environments, and ends the workers. */
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #finishStep(previous: number, started: number): Promise<void> {
+    await this.#watch(changed(this.#control, Control.answered, previous), this.#timeoutSeconds);
+    this.#stepsAreQuick = performance.now() - started < blockingMs;
+    if (this.failure) throw this.failure;
+    if (Atomics.exchange(this.#control, Control.threw, 0)) await this.ask("rethrow");
+  }
+
+  async #close(): Promise<void> {
+    const living = this.#threads.filter((thread) => !thread.failure);
+    const wasBusy = this.#busyThread() !== undefined;
+    const closing = allFinished(living.map((thread) => thread.request("close")));
+    try {
+      // What is busy now has been given up on, and may never answer.
+      if (wasBusy) await briefly(closing);
+      else await this.#watch(closing, this.#timeoutSeconds);
+    } finally {
+      const stopping = Promise.all(this.#threads.map((thread) => thread.stop()));
+      this.#abandon(this.#threads[0]?.failure as WhorlError);
+      await briefly(stopping);
+    }
+  }
+
+  #watch<T>(work: Promise<T>, seconds: number): Promise<T> {
+    const progress = () => sum(this.#threads.map(({ log }) => log.progress));
+    return unlessStalled(work, seconds, progress, () => {
+      const stuck = this.#busyThread() ?? (this.#threads[0] as EnvThread);
+      return stuck.endAsHung(seconds, ". If it is only slow, raise the timeout");
+    });
+  }
+
+  #busyThread(): EnvThread | undefined {
+    const asked = Atomics.load(this.#control, Control.asked);
+    const isStepping = (worker: number) => Atomics.load(this.#control, Control.finished + worker) !== asked;
+    return this.#threads.find((thread, worker) => !thread.failure && (thread.isAnswering || isStepping(worker)));
+  }
+
+  /** Also ends the wait for a step. */
+  #abandon(failure: WhorlError): void {
+    this.failure ??= failure;
+    Atomics.store(this.#control, Control.answered, Atomics.load(this.#control, Control.asked));
+    Atomics.notify(this.#control, Control.answered);
+  }
+}
