@@ -3,14 +3,19 @@ import { tell } from "./output.js";
 
 // npm passes a terminal's Ctrl-C on to a child that has already had it.
 const echoMs = 1000;
+const patienceMs = 3000;
 
 /** Aborts at Ctrl-C or SIGTERM, and when nothing is left that could wake the process. Another signal, later, exits. */
 function interruption(): AbortSignal {
   const controller = new AbortController();
   let first = 0;
   const interrupt = () => {
-    if (!controller.signal.aborted) first = performance.now();
-    else if (performance.now() - first > echoMs) process.exit(130);
+    if (!controller.signal.aborted) {
+      first = performance.now();
+      setTimeout(tell, patienceMs, "Still saving and closing. Press Ctrl-C again to exit at once").unref();
+    } else if (performance.now() - first > echoMs) {
+      process.exit(130);
+    }
     controller.abort();
   };
   process.on("SIGINT", interrupt).on("SIGTERM", interrupt);

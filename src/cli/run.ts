@@ -1,13 +1,11 @@
 // What the commands that train have in common.
 import { join } from "node:path";
 import type { Command } from "commander";
-import { oneOf } from "../checks.js";
 import { WhorlError } from "../errors.js";
 import type { Device } from "../native/device.js";
-import { consoleLogger } from "../tracking/console-logger.js";
-import type { Listener } from "../tracking/events.js";
+import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/create-loggers.js";
+import type { Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
 import { formatCount } from "../tracking/format.js";
-import { jsonlLogger } from "../tracking/jsonl-logger.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
 import { addSetting, type Config, readConfig } from "./config.js";
@@ -37,7 +35,11 @@ export function withRunFlags(command: Command, defaultSteps: string): Command {
     .option("--resume", "run what remains of the run in --out, or of the latest like this one")
     .addOption(deviceFlag())
     .addOption(threadsFlag())
-    .option("--log <names>", "console, jsonl or none, with commas between", "console,jsonl")
+    .option(
+      "--log <names>",
+      "console, jsonl, tensorboard, wandb, none or auto, with commas between; auto is WHORL_LOG, or the first two",
+      "auto",
+    )
     .option("--config <file>", "a JSON object of trainer options")
     .option("--set <key=value>", "one trainer option; may be repeated, and wins over --config", addSetting)
     .option("--eval-every <steps>", `evaluate this often, and keep the best policy in ${runFiles.best}`, wholeNumber(1))
@@ -57,15 +59,10 @@ export async function requestedOptions({
   return { ...(config !== undefined && (await readConfig(config))), ...set, ...Object.fromEntries(flagged) };
 }
 
-const loggers = {
-  console: () => consoleLogger(),
-  jsonl: (folder: string) => jsonlLogger(join(folder, runFiles.metrics)),
-};
-type LoggerName = keyof typeof loggers;
-
 export function checkLogNames(list: string): LoggerName[] {
-  const checkName = oneOf([...(Object.keys(loggers) as LoggerName[]), "none"]);
-  return [...new Set(list.split(",").map((name) => checkName(name.trim(), "--log")))].filter((name) => name !== "none");
+  const names = resolveLoggerNames(list, "--log");
+  createLoggers(".", names); // writes nothing, and refuses bad settings before a model is loaded or a folder made
+  return names;
 }
 
 export function runListeners(
@@ -74,13 +71,35 @@ export function runListeners(
   evalEvery: number | undefined,
   episodes?: number,
 ): Listener[] {
-  const listeners = [
-    autosave(join(folder, runFiles.checkpoint)),
-    logTo(...logNames.map((name) => loggers[name](folder))),
-  ];
+  const listeners = [autosave(join(folder, runFiles.checkpoint)), logTo(...createLoggers(folder, logNames))];
   if (!logNames.includes("console")) listeners.push({ onWarning: (message) => tell(`Warning: ${message}`) });
   if (evalEvery) listeners.push(evaluateEvery({ steps: evalEvery, episodes }), keepBest(join(folder, runFiles.best)));
   return listeners;
+}
+
+interface Trainer {
+  train(options: { signal: AbortSignal; listeners: Listener[] }): Promise<TrainingSummary>;
+}
+
+/**
+ * Trains with the listeners of `runListeners`, and calls `evaluate` once the checkpoint is saved and before the loggers
+ * finish, so that they hear the final score. `before` is a score from before training, which they are told of as well.
+ */
+export async function trainAndEvaluate<Score>(
+  trainer: Trainer,
+  { signal, listeners, before }: { signal: AbortSignal; listeners: Listener[]; before?: Evaluation },
+  evaluate: () => Promise<Score>,
+): Promise<TrainingSummary & { evaluation: Score }> {
+  const [saving, logging, ...others] = listeners as [Listener, Listener, ...Listener[]];
+  let evaluation: Score | undefined;
+  const opening: Listener = { onStart: (run) => before?.steps === run.steps && logging.onEvaluation?.(before, run) };
+  const closing: Listener = {
+    async onFinish({ outcome }) {
+      if (outcome === "completed" || outcome === "stopped") evaluation = await evaluate();
+    },
+  };
+  const summary = await trainer.train({ signal, listeners: [saving, closing, logging, opening, ...others] });
+  return { ...summary, evaluation: evaluation as Score };
 }
 
 /** Says, if the error is an interruption, how to go on. */

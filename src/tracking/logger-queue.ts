@@ -15,8 +15,8 @@ const limits = {
   /** When training ends: for the calls that are waiting, and then for those that are kept if that was too short. */
   backlogMs: 10_000,
   graceMs: 5_000,
-  /** Above the minute for which W&B waits for its uploads. */
-  finishMs: 90_000,
+  /** Beyond the time that a logger says its finish may take. */
+  marginMs: 30_000,
 };
 
 const isThenable = (value: unknown): value is PromiseLike<unknown> =>
@@ -53,7 +53,7 @@ export class LoggerQueue {
   }
 
   /** Makes the logger's last call, and waits for it, within the deadlines. */
-  async finish(make: () => unknown): Promise<void> {
+  async finish(make: () => unknown, finishSeconds = 60): Promise<void> {
     const caughtUp = await this.#idleWithin(limits.backlogMs);
     if (!caughtUp) {
       const last = this.#waiting.findLast(({ kind }) => kind === "metrics");
@@ -61,7 +61,7 @@ export class LoggerQueue {
       this.#warnOfDelay(`was still behind ${limits.backlogMs / 1000} s after training ended`);
     }
     this.send("boundary", make);
-    await this.settle(caughtUp ? limits.finishMs : limits.graceMs);
+    await this.settle(caughtUp ? 1000 * finishSeconds + limits.marginMs : limits.graceMs);
   }
 
   async settle(milliseconds = limits.graceMs): Promise<void> {

@@ -1,4 +1,4 @@
-import { callable, object, optional } from "../checks.js";
+import { callable, number, object, optional } from "../checks.js";
 import type {
   Evaluation,
   Listener,
@@ -24,6 +24,8 @@ export interface Logger {
   logCheckpoint?(checkpoint: SavedCheckpoint): unknown;
   warn?(message: string): void;
   finish(summary: TrainingSummary): unknown;
+  /** The longest that `finish` means to take. `train` waits 30 seconds more than this. Default 60. */
+  readonly finishSeconds?: number;
 }
 
 function checkLogger(logger: unknown, name: string): void {
@@ -31,6 +33,7 @@ function checkLogger(logger: unknown, name: string): void {
   for (const method of ["logTraining", "logEvaluation", "finish"]) callable()(methods[method], `${name}.${method}`);
   for (const method of ["start", "logTable", "logCheckpoint", "warn"])
     optional(callable())(methods[method], `${name}.${method}`);
+  optional(number(0, 86_400))(methods.finishSeconds, `${name}.finishSeconds`);
 }
 
 /** Sends a run's events to loggers. One that fails or stalls causes a warning, once, and training goes on. */
@@ -57,7 +60,9 @@ export function logTo(...loggers: Logger[]): Listener {
     onWarning: (message) => tellAll("other", (logger) => logger.warn?.(message)),
     async onFinish(summary, run) {
       current = run;
-      await Promise.all(outlets.map(({ logger, queue }) => queue.finish(() => logger.finish(summary))));
+      await Promise.all(
+        outlets.map(({ logger, queue }) => queue.finish(() => logger.finish(summary), logger.finishSeconds)),
+      );
       // Those that finished first may since have been warned of another's trouble.
       await Promise.all(outlets.map(({ queue }) => queue.settle()));
     },

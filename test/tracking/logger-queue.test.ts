@@ -135,6 +135,12 @@ describe("by a false clock", () => {
     expect(warnings).toEqual([...expected, ...expected]);
   });
 
+  test("a logger may ask for longer", async () => {
+    const { logger } = recorder((method) => method === "finish" && sleep(140_000));
+    const { warnings, secondsToFinish } = started({ ...logger, finishSeconds: 120 });
+    expect([await secondsToFinish(), warnings]).toEqual([140, []]);
+  });
+
   test.each([
     ["throws", () => JSON.parse("{")],
     ["rejects", () => Promise.reject(new Error("no"))],
