@@ -15,7 +15,7 @@ export interface ConsoleLoggerOptions {
 }
 
 const barWidth = 20;
-const redrawMs = 50;
+const redrawMs = 125;
 const longestSilenceMs = 30_000;
 const clearLine = "\r\u001b[K";
 
@@ -23,15 +23,15 @@ function formatPace(stepsPerSecond: number): string {
   return stepsPerSecond < 1 ? `${formatNumber(1 / stepsPerSecond)} s each` : `${formatCount(stepsPerSecond)}/s`;
 }
 
+type Headline = { label: string; value: number };
+
 /** The figure that says most of how a run is going. PPO has none until an episode has ended. */
-function headlineOf(metrics: UpdateMetrics): string | undefined {
-  const shown = (label: string, name: string) => {
-    const value: unknown = Reflect.get(metrics, name);
-    return typeof value === "number" ? `${label} ${formatNumber(value)}` : undefined;
-  };
-  return "episodeReturn" in metrics
-    ? shown("return", "episodeReturn")
-    : (shown("reward", "rewardMean") ?? shown("loss", "loss"));
+function headlineOf(metrics: UpdateMetrics): Headline | undefined {
+  const { episodeReturn, rewardMean, loss } = metrics as UpdateMetrics & Record<string, unknown>;
+  if (episodeReturn !== undefined)
+    return typeof episodeReturn === "number" ? { label: "return", value: episodeReturn } : undefined;
+  if (typeof rewardMean === "number") return { label: "reward", value: rewardMean };
+  return typeof loss === "number" ? { label: "loss", value: loss } : undefined;
 }
 
 /** A progress bar: redrawn in place on a terminal, and elsewhere printed at each tenth of the run. */
@@ -43,7 +43,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
   const { stream } = checkOptions(options, { stream: withDefault<Output>(process.stderr, writable) });
   let targetSteps = 0;
   let latest: UpdateMetrics | undefined;
-  let headline: string | undefined;
+  let headline: Headline | undefined;
   let drawn = { metrics: latest, time: 0, tenth: 0 };
 
   const shareDone = ({ steps }: UpdateMetrics) => Math.min(steps / targetSteps, 1);
@@ -54,7 +54,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
       `${bar} ${String(Math.floor(100 * share)).padStart(3)}%`,
       `${formatCount(metrics.steps)} steps`,
       formatPace(metrics.stepsPerSecond),
-      ...(headline === undefined ? [] : [headline]),
+      ...(headline === undefined ? [] : [`${headline.label} ${formatNumber(headline.value)}`]),
     ].join("  ");
     stream.write(stream.isTTY ? clearLine + line.slice(0, (stream.columns || 80) - 1) : `${line}\n`);
     drawn = { metrics, time: performance.now(), tenth: Math.floor(10 * share) };
