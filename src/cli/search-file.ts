@@ -72,8 +72,9 @@ export class ResultFile {
     if (unended) await this.#changing(this.#file.appendFile("\n"));
   }
 
-  append(result: SearchResult, inputs: object): Promise<void> {
-    return this.#changing(this.#file.appendFile(`${JSON.stringify({ ...result, inputs })}\n`));
+  /** `tokenTexts` lets a reader without the tokenizer, such as the dashboard, show the tokens. */
+  append(result: SearchResult, inputs: object, tokenTexts: string[][]): Promise<void> {
+    return this.#changing(this.#file.appendFile(`${JSON.stringify({ ...result, inputs, tokenTexts })}\n`));
   }
 
   close(): Promise<void> {

@@ -14,6 +14,7 @@ import type { SearchFlags } from "./search-command.js";
 import { describeFindings, describePrompt, drawForest } from "./search-drawing.js";
 import { ResultFile } from "./search-file.js";
 import { identify, openGenerator, openJudges, openRows } from "./search-inputs.js";
+import { tokenTexts } from "./search-tokens.js";
 
 async function prepare(prompt: string | undefined, flags: SearchFlags) {
   const configured = { ...(flags.config !== undefined && (await readConfig(flags.config))), ...flags.set };
@@ -89,7 +90,7 @@ export async function search(prompt: string | undefined, flags: SearchFlags): Pr
     if (resumed > 0) tell(`${out} already has ${formatCount(resumed)} of ${formatCount(jobs.length)} prompts`);
     try {
       for await (const result of runSearch({ ...prepared, jobs: jobs.slice(resumed), signal })) {
-        await file?.append(result, inputsOf(jobs[figures.length] as Job));
+        await file?.append(result, inputsOf(jobs[figures.length] as Job), tokenTexts(result.nodes, canvas.tokenizer));
         take(result);
         if (!draws)
           tell(`${figures.length}/${jobs.length} ${describePrompt(result, canvas, 40)}: ${describeFindings(result)}`);

@@ -61,6 +61,8 @@ test("Ctrl-C keeps the finished prompts, and a second run ends as an unbroken on
   expect(JSON.parse(second.stdout)).toMatchObject({ prompts: 20, resumed: 17 });
   expect((await unbroken).stdout).toMatch(/^20 prompts, .*% with a correct leaf/m);
   expect(resultsIn("runs/part.jsonl")).toEqual(resultsIn("whole.jsonl"));
+  const { nodes, tokenTexts } = JSON.parse(read("whole.jsonl").split("\n")[0]);
+  expect(tokenTexts.map(({ length }) => length)).toEqual(nodes.map(({ tokenIds }) => tokenIds.length));
 
   const before = read("whole.jsonl");
   write("other.csv", rows(0));
