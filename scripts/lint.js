@@ -21,6 +21,7 @@ run(join(tools, "ruff"), ["check", ...(write ? ["--fix"] : []), "bench", "test"]
 runPackage("@biomejs/biome/bin/biome", ["check", "--error-on-warnings", ...(write ? ["--write"] : [])]);
 if (!write) {
   runPackage("typescript/bin/tsc", ["--project", "tsconfig.tools.json"]);
+  runPackage("typescript/bin/tsc", ["--project", "src/dashboard/page", "--noEmit"]);
   run(join(tools, "mypy"), ["bench/peers"]);
   buildAddon({ strict: true });
 }

@@ -5,6 +5,7 @@ import { CalibrationEnv } from "../calibration/env.js";
 import { readQuestions } from "../calibration/files/read.js";
 import { calibrationMetrics, type Outcome } from "../calibration/metrics.js";
 import { type CalibrationOptions, replyFormat } from "../calibration/options.js";
+import { reliabilityFormat } from "../dashboard/formats.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import type { GrpoHyperparameters } from "../grpo/options.js";
 import type { LanguageModel } from "../llm/model.js";
@@ -94,6 +95,8 @@ export async function openCalibration({ data, column: columns, evalRows = 500 }:
       const calibration = calibrationMetrics(heldOut);
       const diagram = reliabilityDiagram(calibration, `Held-out questions, ${when} training`);
       await writeAtomically(join(folder, `reliability-${when}.svg`), Buffer.from(diagram));
+      const figures = JSON.stringify({ ...reliabilityFormat, ...calibration });
+      await writeAtomically(join(folder, `reliability-${when}.json`), Buffer.from(`${figures}\n`));
       return { ...evaluation, calibration };
     },
   };

@@ -1,0 +1,34 @@
+import { Command } from "commander";
+import { jsonFlag, wholeNumber } from "./flags.js";
+
+export interface DashboardFlags {
+  port?: number;
+  host?: string;
+  insecure?: boolean;
+  allowHost?: string[];
+  json?: boolean;
+}
+
+export function dashboardCommand(): Command {
+  return new Command("dashboard")
+    .description("Show runs' curves, configs, samples, trees and backtests on a local page, until interrupted")
+    .argument("[folder]", "a folder of runs, or one run's", "runs")
+    .option("--port <n>", "0 takes any free one (default: 7007)", wholeNumber(0))
+    .option(
+      "--host <address>",
+      "any but loopback needs a token in WHORL_DASHBOARD_TOKEN, or --insecure (default: 127.0.0.1)",
+    )
+    .option("--insecure", "let anyone who can reach --host see the runs")
+    .option(
+      "--allow-host <name>",
+      "a name that a dashboard without a token may be called by; may be repeated",
+      (name, earlier: string[] = []) => [...earlier, name],
+    )
+    .addOption(jsonFlag())
+    .addHelpText("after", "\nExample:\n  whorl dashboard runs --port 7007")
+    .action(async (folder: string, flags: DashboardFlags) => {
+      // Only now, so that other commands load no server.
+      const { dashboard } = await import("./dashboard.js");
+      await dashboard(folder, flags);
+    });
+}

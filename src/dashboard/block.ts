@@ -1,0 +1,82 @@
+import type { Curve } from "./api.js";
+import type { Measurements } from "./rows.js";
+
+/** What a block keeps of each curve. */
+const [count, stepSum, sum, low, high, nonFinite, cellSize] = [0, 1, 2, 3, 4, 5, 6];
+
+/** A summary of neighbouring rows, and where in the file they are. */
+export class Block {
+  start = Number.POSITIVE_INFINITY;
+  end = 0;
+  firstSteps = Number.POSITIVE_INFINITY;
+  lastSteps = Number.NEGATIVE_INFINITY;
+  rows = 0;
+  /** Some of its rows no longer count, so it must be read again. */
+  stale = false;
+  #cells: number[] = [];
+
+  static merging(blocks: readonly Block[]): Block {
+    const merged = new Block();
+    for (const block of blocks) merged.#absorb(block);
+    return merged;
+  }
+
+  add({ steps, curves, places, numbers }: Measurements, start: number, end: number): void {
+    this.#cover(start, end, steps, steps, 1);
+    const cells = this.#cells;
+    for (let index = 0; index < curves.length; index++) {
+      const at = (curves[index] as number) * cellSize;
+      const value = numbers[places[index] as number] as number;
+      this.#reserve(at);
+      if (Number.isFinite(value)) include(cells, at, 1, steps, value, value, value);
+      else (cells[at + nonFinite] as number) += 1;
+    }
+  }
+
+  /** Adds its point to a curve, if it has one. Of points at the same step, the later counts. */
+  plot(index: number, curve: Required<Curve>): void {
+    const cell = (field: number) => this.#cells[index * cellSize + field] ?? 0;
+    curve.nonFinite += cell(nonFinite);
+    if (cell(count) === 0) return;
+    const x = cell(stepSum) / cell(count);
+    let at = curve.x.length;
+    while (at > 0 && (curve.x[at - 1] as number) >= x) at--;
+    const replaced = curve.x[at] === x ? 1 : 0;
+    curve.x.splice(at, replaced, x);
+    // The sum may have overflowed, or been rounded.
+    curve.y.splice(at, replaced, Math.min(Math.max(cell(sum) / cell(count), cell(low)), cell(high)));
+    curve.low.splice(at, replaced, cell(low));
+    curve.high.splice(at, replaced, cell(high));
+  }
+
+  #absorb(other: Block): void {
+    this.#cover(other.start, other.end, other.firstSteps, other.lastSteps, other.rows);
+    this.stale ||= other.stale;
+    for (let at = 0; at < other.#cells.length; at += cellSize) {
+      const cell = (field: number) => other.#cells[at + field] as number;
+      this.#reserve(at);
+      include(this.#cells, at, cell(count), cell(stepSum), cell(sum), cell(low), cell(high));
+      (this.#cells[at + nonFinite] as number) += cell(nonFinite);
+    }
+  }
+
+  #cover(start: number, end: number, firstSteps: number, lastSteps: number, rows: number): void {
+    this.start = Math.min(this.start, start);
+    this.end = Math.max(this.end, end);
+    this.firstSteps = Math.min(this.firstSteps, firstSteps);
+    this.lastSteps = Math.max(this.lastSteps, lastSteps);
+    this.rows += rows;
+  }
+
+  #reserve(at: number): void {
+    while (this.#cells.length <= at) this.#cells.push(0, 0, 0, Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY, 0);
+  }
+}
+
+function include(cells: number[], at: number, n: number, steps: number, total: number, least: number, most: number) {
+  (cells[at + count] as number) += n;
+  (cells[at + stepSum] as number) += steps;
+  (cells[at + sum] as number) += total;
+  if (least < (cells[at + low] as number)) cells[at + low] = least;
+  if (most > (cells[at + high] as number)) cells[at + high] = most;
+}

@@ -1,0 +1,48 @@
+// Questions to the server.
+
+export class Refusal extends Error {
+  readonly status: number;
+
+  constructor(status: number, detail: string) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export class Unreachable extends Error {}
+
+/** It lasts as long as the tab, and unlike a cookie is never sent to other ports of the same host. */
+export const rememberToken = (token: string) => sessionStorage.setItem("token", token);
+
+type Query = Record<string, string | number | undefined>;
+
+export async function ask<T>(route: string, query: Query = {}): Promise<T> {
+  const given = Object.entries(query).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]));
+  const token = sessionStorage.getItem("token");
+  const response = await fetch(`api/${route}?${new URLSearchParams(given)}`, {
+    headers: token === null ? {} : { authorization: `Bearer ${token}` },
+  }).catch((cause) => {
+    throw new Unreachable("The server does not answer", { cause });
+  });
+  const answer = await response.json();
+  if (!response.ok) throw new Refusal(response.status, answer.detail);
+  return answer;
+}
+
+const mostRemembered = 32;
+const answers = new Map<string, { key: string; answer: unknown }>();
+
+/** Returns the very same object as last time, unless the file or the query has changed, or the file was half read. */
+export async function askAbout<T extends object>(
+  route: string,
+  file: { id: string; revision: string },
+  query: Query = {},
+) {
+  const [slot, key] = [`${route} ${file.id}`, JSON.stringify([file.revision, query])];
+  const known = answers.get(slot);
+  const answer = known?.key === key ? (known.answer as T) : await ask<T>(route, { id: file.id, ...query });
+  answers.delete(slot);
+  if (!("loaded" in answer) || answer.loaded === 1) answers.set(slot, { key, answer });
+  if (answers.size > mostRemembered) answers.delete(answers.keys().next().value as string);
+  return answer;
+}

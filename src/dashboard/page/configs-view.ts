@@ -1,0 +1,78 @@
+import type { RunDetail } from "../api.js";
+import { askAbout } from "./client.js";
+import { h, redrawing } from "./dom.js";
+import { redraw } from "./place.js";
+import type { ShownRun } from "./selection.js";
+import type { View } from "./view.js";
+import { checkbox, emptyState, passes, runLabel, searchBox } from "./widgets.js";
+
+/** Each setting's dotted name, and its value as JSON, so that 1 and "1" differ. */
+function flattened(config: object, prefix = ""): [string, string][] {
+  return Object.entries(config).flatMap(([name, value]) => {
+    const isGroup = typeof value === "object" && value && !Array.isArray(value) && Object.keys(value).length > 0;
+    return isGroup ? flattened(value, `${prefix}${name}.`) : [[prefix + name, JSON.stringify(value)]];
+  });
+}
+
+interface Setting {
+  name: string;
+  values: (string | undefined)[];
+  differs: boolean;
+}
+
+/** Those that differ come first. */
+function settingsOf(configs: object[]): Setting[] {
+  const columns = configs.map((config) => new Map(flattened(config)));
+  const settings = [...new Set(columns.flatMap((column) => [...column.keys()]))].map((name) => {
+    const values = columns.map((column) => column.get(name));
+    return { name, values, differs: new Set(values).size > 1 };
+  });
+  return settings.sort((a, b) => Number(b.differs) - Number(a.differs));
+}
+
+/** A value is marked unless more runs have it than any other. */
+function rowOf({ name, values, differs }: Setting): HTMLElement {
+  const votes = (value: string | undefined) => values.filter((other) => other === value).length;
+  const cells = values.map((value) => {
+    const text = value === undefined ? "–" : value.startsWith('"') ? JSON.parse(value) : value;
+    const isOdd = values.some((other) => other !== value && votes(other) >= votes(value));
+    return h("td", {}, isOdd ? h("mark", {}, text) : text);
+  });
+  return h(differs ? "tr.differs" : "tr", {}, h("th", { scope: "row" }, name), cells);
+}
+
+function tableOf(runs: ShownRun[], settings: Setting[]): HTMLElement {
+  const head = h(
+    "tr",
+    {},
+    h("th", {}, "Setting"),
+    runs.map((run) => h("th", {}, runLabel(run))),
+  );
+  return h("div.card.scrolls", {}, h("table.configs", {}, h("thead", {}, head), h("tbody", {}, settings.map(rowOf))));
+}
+
+export function configsView(): View {
+  let differencesOnly = false;
+  const filter = searchBox("Filter settings", "", redraw);
+  const only = checkbox("Differences only", false, (checked) => {
+    differencesOnly = checked;
+    redraw();
+  });
+  const [hint, body] = [h("span.hint"), h("div")];
+  const draw = redrawing(body);
+  return {
+    element: h("div", {}, h("div.toolbar", {}, filter, only, hint), body),
+    async update({ runs }) {
+      const details = await Promise.all(runs.map((run) => askAbout<RunDetail>("run", run)));
+      const all = settingsOf(details.map(({ config }) => config));
+      const shown = all.filter(({ name, differs }) => passes(filter.value, name) && (differs || !differencesOnly));
+      hint.textContent = `${all.filter(({ differs }) => differs).length} of ${all.length} settings differ`;
+      draw([runs.map(({ name, colour }) => [name, colour]), shown, all.length], () =>
+        all.length > 0
+          ? tableOf(runs, shown)
+          : emptyState("No configs", "These runs' logs do not record their options."),
+      );
+      return details.some(({ loaded }) => loaded < 1);
+    },
+  };
+}

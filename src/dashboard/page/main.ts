@@ -1,0 +1,118 @@
+// Asks what the folder holds every second, and keeps the open tab up to date with it.
+import type { FileKind, Listing } from "../api.js";
+import { ask, Refusal, Unreachable } from "./client.js";
+import { configsView } from "./configs-view.js";
+import { curvesView } from "./curves-view.js";
+import { fill, h } from "./dom.js";
+import { equityView } from "./equity-view.js";
+import { choose, setting, watchPlace } from "./place.js";
+import { reliabilityView } from "./reliability-view.js";
+import { samplesView } from "./samples-view.js";
+import { shownFiles, shownRuns } from "./selection.js";
+import { sidebar } from "./sidebar.js";
+import { tokenForm } from "./token-form.js";
+import { treesView } from "./trees-view.js";
+import type { Tab, View } from "./view.js";
+import { emptyState } from "./widgets.js";
+
+const tabs: Tab[] = [
+  { name: "curves", kind: "run", open: curvesView },
+  { name: "configs", kind: "run", open: configsView },
+  { name: "samples", kind: "run", open: samplesView },
+  { name: "trees", kind: "search", open: treesView },
+  { name: "reliability", kind: "reliability", open: reliabilityView },
+  { name: "equity", kind: "backtest", open: equityView },
+];
+
+const nothingYet: Record<FileKind, HTMLElement> = {
+  run: emptyState("No runs yet", "A run appears here as soon as it starts.", "whorl train CartPole-v1"),
+  search: emptyState(
+    "No searches yet",
+    "Write a search's results into this folder.",
+    'whorl search "What is 17 + 25?" --out runs/trees.jsonl',
+  ),
+  reliability: emptyState(
+    "No reliability diagrams yet",
+    "They show whether a model is right as often as it says.",
+    "whorl grpo --task calibration",
+  ),
+  backtest: emptyState(
+    "No backtests yet",
+    "They show a trading policy beside buying and holding.",
+    "whorl trade prices.csv",
+  ),
+};
+const noneChosen = emptyState("No run is chosen", "Tick one or more in the list.");
+const pauseMs = { idle: 1000, loading: 300 };
+
+const views = new Map<Tab, View>();
+const side = sidebar();
+const [folder, status, main] = [h("span.folder.clipped"), h("span.state", { role: "status" }), h("main")];
+const buttons = tabs.map(({ name }) => h("button", { onclick: () => choose({ view: name }) }, name));
+const brand = h("h1", {}, h("img", { src: "logo.svg", alt: "" }), "whorl");
+fill(
+  document.body,
+  h("header.top", {}, h("div.brand", {}, brand, folder), h("nav", {}, buttons), status),
+  side.element,
+  main,
+);
+
+const login = tokenForm(refresh);
+
+function display(element: HTMLElement): void {
+  if (main.firstChild !== element) main.replaceChildren(element);
+}
+
+function setStatus(text: string, state: string): void {
+  if (status.textContent !== text) Object.assign(status, { textContent: text, className: `state ${state}` });
+}
+
+/** Returns whether there is more to load. */
+async function update(): Promise<boolean> {
+  const listing = await ask<Listing>("listing");
+  const tab =
+    tabs.find(({ name }) => name === setting("view")) ??
+    tabs.find(({ kind }) => listing[kind].length > 0) ??
+    (tabs[0] as Tab);
+  const shown = { runs: shownRuns(listing), files: shownFiles(tab.kind, listing[tab.kind]) };
+  const running = listing.run.filter(({ state }) => state === "running").length;
+  setStatus(running > 0 ? `${running} running` : "watching", running > 0 ? "running" : "");
+  [folder.textContent, document.title] = [listing.folder, `${listing.folder} · whorl`];
+  for (const [index, button] of buttons.entries()) button.ariaCurrent = String(tabs[index] === tab);
+  side.update(listing, tab.kind, shown.runs, shown.files);
+  if (shown.files.length === 0 || (tab.kind === "run" && shown.runs.length === 0)) {
+    display(shown.files.length === 0 ? nothingYet[tab.kind] : noneChosen);
+    return false;
+  }
+  const view = views.get(tab) ?? tab.open();
+  views.set(tab, view);
+  const loading = await view.update(shown);
+  display(view.element);
+  return loading;
+}
+
+function report(error: unknown): false {
+  if (error instanceof Refusal)
+    display(error.status === 401 ? login : emptyState("This cannot be shown", error.message));
+  // The server has gone, and what it last said is still worth seeing.
+  else if (error instanceof Unreachable) setStatus("disconnected", "failed");
+  else reportError(error);
+  return false;
+}
+
+let [busy, again, timer] = [false, false, 0];
+
+/** One update at a time, so that a slow answer never overwrites a later one. */
+async function refresh(): Promise<void> {
+  again = busy;
+  if (busy || document.hidden) return;
+  clearTimeout(timer);
+  busy = true;
+  const loading = await update().catch(report);
+  busy = false;
+  timer = setTimeout(refresh, again ? 0 : loading ? pauseMs.loading : pauseMs.idle);
+}
+
+watchPlace(refresh);
+document.addEventListener("visibilitychange", refresh);
+void refresh();
