@@ -44,6 +44,16 @@ const tree = {
   targetRows: Int32Array.of(1, 2),
   targetTokens: ints(2),
 };
+const market = { open: Float64Array.of(1, 2, 3), close: Float64Array.of(2, 3, 4), fee: 0.01, slippage: 0.01 };
+const features = { rows: floats(8), width: 2, window: 2 };
+const dealer = { seed: 1, episodeSteps: 2, dealt: 0 };
+const marketResults = {
+  observations: floats(10),
+  finalObservations: floats(10),
+  rewards: new Float64Array(2),
+  terminated: bytes(2),
+  truncated: bytes(2),
+};
 const rowsOf = (count) => new Uint8Array(new Float32Array(count * 4).fill(0.5).buffer);
 
 /** In the state that this method needs. */
@@ -88,6 +98,10 @@ const functions = {
   selectTop: [floats(6), 2, bytes(6)],
   selectDiverse: [floats(6), 2, bytes(6), ints(6), ints(6), 2],
   stepPhysics: ["Acrobot-v1", new Float64Array(4), 1],
+  startMarket: [market, features, dealer, new Float64Array(6), floats(10)],
+  stepMarket: [market, features, dealer, new Float64Array(6), ints(2), marketResults],
+  replayMarket: [market, ints(2), new Float64Array(2)],
+  heldMemory: [],
   listCases: [],
   runCase: [0, "", 1, 0],
   measureCeiling: ["flops", 1, 0],
