@@ -1,0 +1,111 @@
+import { join } from "node:path";
+import { refuse } from "../errors.js";
+import { writeAtomically } from "../storage/atomic-write.js";
+import { formatCount, formatNumber } from "../tracking/format.js";
+import { keepBest } from "../tracking/listeners.js";
+import type { Backtest, BacktestSummary } from "../trading/backtest.js";
+import { equityChart, formatReturn, formatTime, thinned } from "../trading/chart.js";
+import { readTradingState } from "../trading/checkpoint.js";
+import { marketChecks } from "../trading/options.js";
+import { readPrices } from "../trading/prices/read.js";
+import { TradingTrainer } from "../trading/trainer.js";
+import { runThenClose } from "./lifetime.js";
+import { printResult, table, tell } from "./output.js";
+import { priceOptionsOf } from "./price-flags.js";
+import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
+import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
+import type { TradeFlags } from "./trade-command.js";
+
+const mostPoints = 5000;
+
+async function prepare(file: string, flags: TradeFlags) {
+  const { features: columns, fee, slippage, short, window, validation, test, evalEvery: validateEvery } = flags;
+  const flagged = Object.entries({ columns, fee, slippage, short, window, validation, test, validateEvery });
+  const requested = {
+    ...(await requestedOptions(flags)),
+    ...Object.fromEntries(flagged.filter(([, value]) => value !== undefined)),
+  };
+  for (const name of ["prices", "features"]) {
+    if (name in requested) throw refuse(name, "read from the file, and not an option", requested[name]);
+  }
+  const read = (names: readonly string[] = []) => readPrices(file, { ...priceOptionsOf(flags), columns: [...names] });
+
+  if (flags.resume) {
+    const folder = findRunFolder(file, flags.out);
+    tell(`Resuming ${folder}`);
+    const checkpoint = join(folder, runFiles.checkpoint);
+    const prices = await read((await readTradingState(checkpoint)).market.columns);
+    return { folder, trainer: await TradingTrainer.load(checkpoint, { prices, overrides: requested }) };
+  }
+  const prices = await read(marketChecks.columns(requested.columns, "columns"));
+  const trainer = new TradingTrainer({ ...requested, prices });
+  try {
+    return { folder: createRunFolder(file, flags.out), trainer };
+  } catch (error) {
+    trainer.dispose();
+    throw error;
+  }
+}
+
+async function writeReport(folder: string, trainer: TradingTrainer, backtest: Backtest) {
+  const files = {
+    trader: join(folder, "trader.safetensors"),
+    chart: join(folder, "equity.svg"),
+    backtest: join(folder, "backtest.json"),
+  };
+  using trader = trainer.trader();
+  await trader.save(files.trader);
+  await writeAtomically(files.chart, Buffer.from(equityChart(backtest)));
+  const record = { format: "whorl-backtest", version: 1, summary: backtest.summary, ...thinned(backtest, mostPoints) };
+  await writeAtomically(files.backtest, Buffer.from(`${JSON.stringify(record)}\n`));
+  return files;
+}
+
+function compared(validation: BacktestSummary, test: BacktestSummary): string[] {
+  const percent = (share: number) => `${(100 * share).toFixed(2)}%`;
+  const gap = (test.to - test.from) / (test.bars - 1);
+  const cells: Record<string, (summary: BacktestSummary) => string> = {
+    From: ({ from }) => formatTime(from, gap),
+    To: ({ to }) => formatTime(to, gap),
+    Bars: ({ bars }) => formatCount(bars),
+    Return: (summary) => (summary.ruined ? "ruined" : formatReturn(summary.return)),
+    "Buy and hold": ({ buyAndHold }) => formatReturn(buyAndHold),
+    "Sharpe ratio": ({ sharpe }) => sharpe?.toFixed(2) ?? "none",
+    "Maximum drawdown": ({ maxDrawdown }) => percent(maxDrawdown),
+    Trades: ({ trades }) => formatCount(trades),
+    "Time in the market": ({ timeInMarket }) => percent(timeInMarket),
+  };
+  const rows = Object.entries(cells).map(([label, cell]) => [label, cell(validation), cell(test)]);
+  return table([["", "Validation", "Test"], ...rows]);
+}
+
+export async function trade(file: string, flags: TradeFlags): Promise<void> {
+  const logNames = checkLogNames(flags.log);
+  const { folder, trainer } = await prepare(file, flags);
+  const [checkpoint, best] = [join(folder, runFiles.checkpoint), join(folder, runFiles.best)];
+  const { device, deviceReason, bars } = trainer;
+  if (logNames.includes("console")) {
+    tell(`Training on ${formatCount(bars.training)} bars, on the ${device === "cuda" ? "GPU" : "CPU"}`);
+    tell(`Each evaluation is the log return on the ${formatCount(bars.validation)} validation bars that follow them`);
+  }
+
+  const trainAndReport = async (signal: AbortSignal) => {
+    const listeners = [...runListeners(folder, logNames, undefined), keepBest(best)];
+    const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, listeners });
+    const { summary: validation } = await trainer.backtest({ part: "validation", signal });
+    const backtest = await trainer.backtest({ signal });
+    const files = await writeReport(folder, trainer, backtest);
+    const { keptSteps } = trainer;
+    const run = { file, device, deviceReason, steps, updates, seconds, stepsPerSecond, keptSteps };
+    printResult(flags.json, { ...run, validation, test: backtest.summary, checkpoint, best, ...files }, [
+      `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
+      ...compared(validation, backtest.summary),
+      "Validation chose this policy, so only the test is a fair measure of it.",
+      `Equity curve: ${files.chart}`,
+      `Trader: ${files.trader}`,
+    ]);
+  };
+  await runThenClose(trainer, trainAndReport).catch((error) => {
+    throw resumable(error, trainer.steps, checkpoint);
+  });
+}

@@ -1,0 +1,76 @@
+import { isDeepStrictEqual } from "node:util";
+import { checkOptions, integer, object, optional, refuseUnknown } from "../checks.js";
+import { refuse } from "../errors.js";
+import { checkPpoOptions, type Hyperparameters, type Placement, settingChecks } from "../ppo/options.js";
+import { dataChecks } from "./bars.js";
+import type { TradingState } from "./checkpoint.js";
+import { marketEnv } from "./env.js";
+import { History } from "./history.js";
+import { marketChecks, type TradingEnvOptions } from "./options.js";
+
+/** The features have their own normaliser, and the actions are not continuous. */
+const inapplicable = ["normalizeObservations", "initialLogStd", "noiseCorrelation"] as const;
+
+export interface LearningOptions
+  extends Omit<Hyperparameters, (typeof inapplicable)[number]>,
+    Pick<Placement, "device" | "threads"> {
+  /** The steps between two validations. Default: a twentieth of `totalSteps`, or the validation part's bars if more. */
+  validateEvery?: number;
+}
+
+export interface TradingOptions extends TradingEnvOptions, LearningOptions {}
+
+// Bars are few and noisy: larger networks and longer horizons learn the noise.
+const tuned = {
+  hidden: [32],
+  numEnvs: 32,
+  rolloutSteps: 128,
+  minibatchSize: 256,
+  epochs: 4,
+  learningRate: 1e-3,
+  gamma: 0.9,
+  gaeLambda: 0.8,
+  entropyCoef: 0.03,
+  normalizeRewards: true,
+} satisfies Hyperparameters;
+
+const fewestSteps = 400_000;
+
+const marketNames = Object.keys(marketChecks);
+const ppoNames = [...Object.keys(settingChecks), "device", "threads"].filter(
+  (name) => !inapplicable.some((other) => other === name),
+);
+const settingNames = [...marketNames, ...ppoNames, "validateEvery"];
+
+function pick(options: object, names: readonly string[]): Record<string, unknown> {
+  return Object.fromEntries(
+    Object.entries(options).filter(([name, value]) => names.includes(name) && value !== undefined),
+  );
+}
+
+export function checkTradingOptions(options: unknown) {
+  const dataNames = Object.keys(dataChecks);
+  refuseUnknown(options, [...dataNames, ...settingNames]);
+  const given = object(options, "options");
+  const validateEvery = optional(integer(1))(given.validateEvery, "validateEvery");
+  const history = new History(
+    checkOptions(pick(given, dataNames), dataChecks),
+    checkOptions(pick(given, marketNames), marketChecks),
+  );
+  // Twice through the training part at least, so that every row is drawn on.
+  const totalSteps = Math.max(fewestSteps, 2 * history.parts.training.bars);
+  const ppo = checkPpoOptions({ ...tuned, totalSteps, ...pick(given, ppoNames), env: marketEnv(history) });
+  return { ...ppo, history, validateEvery };
+}
+
+/** A stored run's options, with the changes that leave its policy and its scores meaningful. */
+export function resumedOptions({ ppo, market, validateEvery }: TradingState, overrides: unknown): object {
+  refuseUnknown(overrides, settingNames, "overrides");
+  const changes = pick(object(overrides, "overrides"), settingNames);
+  const stored: Record<string, unknown> = { ...pick(ppo.settings, ppoNames), ...market, validateEvery };
+  for (const name of [...marketNames, "hidden", "activation"]) {
+    if (name in changes && !isDeepStrictEqual(changes[name], stored[name]))
+      throw refuse(name, `${JSON.stringify(stored[name])}, as in the checkpoint`, changes[name]);
+  }
+  return { ...stored, ...changes };
+}
