@@ -1,0 +1,214 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { pythonEnvironment } from "../../scripts/lib/python.js";
+import { gymEnv } from "../../src/envs/gym/index.js";
+import { choicesOf, dict, dimensionsOf } from "../../src/envs/spaces.js";
+import { box, discrete, multiDiscrete, PpoTrainer } from "../../src/index.js";
+import { deriveSeed } from "../../src/seeds.js";
+import { tiny } from "../support/envs.js";
+import { expectError, metricsOf, root, scratchFolder, startProcess, startScript, stateOf } from "../support/helpers.js";
+
+const medley = "gymnasium_envs:Medley-v0";
+const builtBridge = pathToFileURL(join(root, "dist/envs/gym/index.js")).href;
+const cli = join(root, "dist/cli/main.js");
+let python = "";
+
+beforeAll(() => {
+  python = join(pythonEnvironment("test/interop/gymnasium-requirements.txt"), "python");
+  Object.assign(process.env, {
+    WHORL_PYTHON: python,
+    PYTHONPATH: join(root, "test/interop"),
+    PYTHONWARNINGS: "ignore",
+  });
+  // MuJoCo writes a log into the working folder.
+  const folder = mkdtempSync(join(tmpdir(), "whorl-test-"));
+  process.chdir(folder);
+  return () => {
+    process.chdir(root);
+    rmSync(folder, { recursive: true });
+  };
+});
+
+async function batchOf(id, options, numEnvs) {
+  const batch = (await gymEnv(id, { processes: 1, ...options })).batched({ numEnvs, evaluation: false });
+  onTestFinished(() => batch.close());
+  return batch;
+}
+
+async function trainerOf(id, kwargs, processes = 1, options = {}) {
+  const trainer = new PpoTrainer({ ...tiny, ...options, env: await gymEnv(id, { kwargs, processes }) });
+  onTestFinished(() => trainer[Symbol.asyncDispose]());
+  return trainer;
+}
+
+/** An orphan that nobody has reaped yet has ended too. */
+function isRunning(pid) {
+  try {
+    process.kill(pid, 0);
+    return !existsSync("/proc") || !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
+  } catch {
+    return false;
+  }
+}
+
+function randomActions(space, copies, step) {
+  const choices = choicesOf(space);
+  const draws = Array.from({ length: copies * dimensionsOf(space) }, (_, index) => deriveSeed(step, index));
+  if (space.kind === "box") return Float32Array.from(draws, (draw) => draw / 2 ** 31 - 1);
+  return Int32Array.from(draws, (draw, index) => draw % choices[index % choices.length]);
+}
+
+test.each([
+  ["LunarLander-v3", { enable_wind: true, gravity: -9.5 }, 1],
+  ["HalfCheetah-v5", { max_episode_steps: 40 }, 2],
+  ["Taxi-v3", { max_episode_steps: 30 }, 2],
+  ["Blackjack-v1", {}, 1],
+  [medley, { actions: "discrete" }, 3],
+  [medley, { actions: "multi" }, 1],
+  [medley, { actions: "binary" }, 1],
+])("%s with %j in %i processes plays as in Gymnasium's own vector", async (id, kwargs, processes) => {
+  const [copies, seed] = [3, 2 ** 32 - 2];
+  const batch = await batchOf(id, { kwargs, processes }, copies);
+  const width = dimensionsOf(batch.observationSpace);
+  const observed = ({ observations, actionMasks }) => ({
+    observations: [...observations],
+    actionMasks: id === "Taxi-v3" ? [...actionMasks] : undefined,
+  });
+  const steps = Array.from({ length: 150 }, (_, step) => randomActions(batch.actionSpace, copies, step));
+  // Nothing of an earlier episode, such as a pending reset, may survive a reset.
+  await batch.reset({ seed: 1 });
+  for (const actions of steps.slice(0, 6)) await batch.step(actions);
+
+  const ours = [observed(await batch.reset({ seed }))];
+  for (const actions of steps) {
+    const result = await batch.step(actions);
+    const [rewards, terminated, truncated] = [[...result.rewards], [...result.terminated], [...result.truncated]];
+    const finals = rewards.flatMap((_, copy) =>
+      terminated[copy] || truncated[copy]
+        ? [[...result.finalObservations.slice(copy * width, (copy + 1) * width)]]
+        : [],
+    );
+    ours.push({ ...observed(result), rewards, terminated, truncated, finals });
+  }
+
+  const output = join(scratchFolder(), "played.json");
+  const input = JSON.stringify([id.replace(/.*:/, ""), kwargs, seed, copies, steps.map((actions) => [...actions])]);
+  execFileSync(python, [join(root, "test/interop/gymnasium_envs.py"), output], { input, stdio: "pipe" });
+  expect(ours).toEqual(JSON.parse(readFileSync(output, "utf8")));
+  expect(ours.flatMap(({ finals = [] }) => finals).length).toBeGreaterThan(2);
+});
+
+test("spaces, masks and the numbers in info are translated", async () => {
+  const batch = await batchOf(medley, { kwargs: { actions: "multi" } }, 1);
+  const tuple = dict({ 0: box({ low: 0, high: 1, shape: [2] }), 1: multiDiscrete([2, 3]) });
+  const expected = dict({ 7: discrete(3), z: box({ low: -1, shape: [2, 2] }), a: tuple });
+  expect(batch.observationSpace).toEqual(expected);
+  expect(Object.keys(batch.observationSpace.spaces)).toEqual(["7", "z", "a"]);
+  expect((await batch.reset({ seed: 1 })).actionMasks).toBeUndefined();
+  const { actionMasks, info } = await batch.step(Int32Array.of(0, 0));
+  expect([...actionMasks]).toEqual([1, 0, 0, 1, 1]);
+  expect(info).toEqual({ draw: expect.any(Number), won: 1 });
+});
+
+test.each([
+  ["integers", [1.6, 0.7], 3],
+  ["doubles", [0.1, 0.1], 0.2],
+])("a Box of %s gets actions that it contains", async (actions, action, reward) => {
+  const batch = await batchOf(medley, { kwargs: { actions } }, 1);
+  await batch.reset({ seed: 1 });
+  expect((await batch.step(Float32Array.from(action))).rewards[0]).toBe(reward);
+});
+
+test("a run is the same in any number of processes", async () => {
+  const outcome = async (processes) => {
+    const trainer = await trainerOf(medley, { actions: "multi" }, processes, { numEnvs: 5 });
+    const draws = (await metricsOf(trainer, { steps: 160 })).map(({ info }) => info.draw);
+    expect(draws[0]).toBeGreaterThan(0);
+    return { draws, state: await stateOf(trainer), evaluation: await trainer.evaluate({ episodes: 2 }) };
+  };
+  expect(await outcome(3)).toEqual(await outcome(1));
+});
+
+test.each([
+  ["raise", "ENV_FAILED", /Traceback.*gymnasium_envs\.py", line \d+, in go_wrong.*ZeroDivisionError: the wheel/s],
+  ["exit", "ENV_FAILED", /exited with status 7/],
+  ["shape", "ENV_FAILED", /observation\['z'\] does not fit its space, of size 4/],
+  ["nan", "NON_FINITE", /\(z\) must be finite/],
+])("a mishap, %s, stops training", async (mishap, code, message) => {
+  const trainer = await trainerOf(medley, { mishap });
+  await expectError(() => trainer.train({ steps: 1 }), code, message);
+  expect(trainer.steps).toBe(0);
+});
+
+test("a killed process is an error, a reset replaces it, and closing ends it", async () => {
+  const batch = await batchOf(medley, {}, 1);
+  const first = (await batch.reset({ seed: 1 })).info.pid;
+  process.kill(first, "SIGKILL");
+  await expectError(() => batch.step(Int32Array.of(0)), "ENV_FAILED", /killed by SIGKILL/);
+  const second = (await batch.reset({ seed: 1 })).info.pid;
+  expect(isRunning(second)).toBe(true);
+  await batch.close();
+  expect(isRunning(second)).toBe(false);
+  await expectError(() => batch.reset({ seed: 1 }), "DISPOSED");
+});
+
+test("closing kills a process that is stuck", async () => {
+  const batch = await batchOf(medley, { kwargs: { mishap: "hang" } }, 1);
+  const { pid } = (await batch.reset({ seed: 1 })).info;
+  const steps = Promise.allSettled([0, 1, 2].map(() => batch.step(Int32Array.of(0))));
+  await expectError(() => batch.close(), "ENV_FAILED", /did not answer in 5 s/);
+  expect([isRunning(pid), (await steps)[2].status]).toEqual([false, "rejected"]);
+});
+
+test.each([
+  ["LunarLandr-v3", {}, "INVALID_ARGUMENT", /Did you mean: `LunarLander`/],
+  ["gymnasium_envs:Rocks-v0", {}, "PACKAGE_UNAVAILABLE", /pip install "gymnasium\[rocks\]"/],
+  ["absent_module:Any-v0", {}, "PACKAGE_UNAVAILABLE", /No module named 'absent_module'/],
+  [medley, { actions: "tuple" }, "INVALID_ENV", /action_space must be a Box.*got a Tuple/],
+  [medley, { colour: 1 }, "ENV_FAILED", /unexpected keyword argument 'colour'/],
+])("%s with %j does not open", (id, kwargs, code, message) => expectError(() => gymEnv(id, { kwargs }), code, message));
+
+test("a Python without gymnasium says what to install", async () => {
+  const folder = scratchFolder();
+  execFileSync(python, ["-m", "venv", "--without-pip", folder]);
+  const bare = join(folder, "bin/python");
+  await expectError(
+    () => gymEnv("Taxi-v3", { python: bare }),
+    "PACKAGE_UNAVAILABLE",
+    /python -m pip install gymnasium/,
+  );
+});
+
+test.each(["print", "hang"])("a child that does %s ends with its parent, and does not hold it", async (mishap) => {
+  const run = startScript(`
+    const { gymEnv } = await import("${builtBridge}");
+    const env = await gymEnv("${medley}", { kwargs: { mishap: "${mishap}" } });
+    await new whorl.PpoTrainer({ env, rolloutSteps: 8 }).train({ steps: 1 });`);
+  await run.printed(/chatter/);
+  if (mishap === "hang") run.child.kill("SIGKILL");
+  const { status, stdout, stderr } = await run.ended;
+  expect([status, stdout]).toEqual([mishap === "hang" ? null : 0, ""]);
+  await expect.poll(() => isRunning(Number(/chatter from (\d+)/.exec(stderr)[1])), { timeout: 20_000 }).toBe(false);
+});
+
+test("Ctrl-C, which reaches a whole process group, saves a run that can be resumed", async () => {
+  const out = join(scratchFolder(), "run");
+  const config = join(scratchFolder(), "config.json");
+  writeFileSync(config, JSON.stringify(tiny));
+  const command = [cli, "train", "gym:CartPole-v1", "--out", out, "--json", "--log", "jsonl"];
+  const run = startProcess(process.execPath, [...command, "--config", config, "--steps", "99999999"], {
+    detached: true,
+  });
+  await expect.poll(() => readFileSync(join(out, "metrics.jsonl"), "utf8"), { timeout: 40_000 }).toMatch(/approxKl/);
+  process.kill(-run.child.pid, "SIGINT");
+  const { status, stderr } = await run.ended;
+  expect([status, /Traceback|Python/.test(stderr)], stderr).toEqual([130, false]);
+
+  const { steps } = await PpoTrainer.load(join(out, "checkpoint.safetensors"), { env: "CartPole-v1" });
+  const resumed = await startProcess(process.execPath, [...command, "--resume", "--steps", `${steps + 32}`]).ended;
+  expect(JSON.parse(resumed.stdout).steps).toBe(steps + 32);
+}, 120_000);
