@@ -10,6 +10,8 @@ export type ErrorCode =
   | "INVALID_DATA"
   | "REWARD_FAILED"
   | "SERVER_FAILED"
+  | "NOT_FOUND"
+  | "CONFLICT"
   | "ABORTED"
   | "BUSY"
   | "DISPOSED"
