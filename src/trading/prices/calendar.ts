@@ -47,7 +47,7 @@ export function orderOf([first = "", second = ""]: string[], given?: Choice<"dat
 /** The day's start, or NaN if there is no such day. */
 export function startOfDay(parts: string[], order: Choice<"dateOrder">): number {
   const [year = "", month = "", day = ""] = [..."ymd"].map((letter) => parts[order.indexOf(letter)]);
-  if (!/^(\d\d|1[6-9]\d\d|2[01]\d\d)$/.test(year) || day.length > 2) return Number.NaN;
+  if (!/^(\d\d|1[6-9]\d\d|2\d{3})$/.test(year) || day.length > 2) return Number.NaN;
   const century = year.length === 4 ? 0 : Number(year) < 50 ? 2000 : 1900;
   const index = /\D/.test(month) ? months.findIndex((name) => name.test(month.toLowerCase())) : Number(month) - 1;
   const date = new Date(Date.UTC(century + Number(year), index, Number(day)));

@@ -34,6 +34,8 @@ export class Convention<Way extends string> {
 
   /** The cell's value, or NaN if it has none in any way. `valueIn` gives NaN for a way that does not fit. */
   read(text: string, position: number, valueIn: (way: Way) => number): number {
+    const settled = this.known ? valueIn(this.known) : Number.NaN;
+    if (!Number.isNaN(settled)) return settled;
     const values = this.#ways.map(valueIn);
     const value = values.find((found) => !Number.isNaN(found));
     if (value === undefined) {

@@ -3,6 +3,7 @@ import { encodingOf } from "../../data/file.js";
 import { invalidData } from "../../data/table.js";
 import { formatCount } from "../../tracking/format.js";
 import { layoutOf } from "./layout.js";
+import { isNumber } from "./numbers.js";
 import { Records } from "./records.js";
 import { priceLimits, type Row, type Source } from "./source.js";
 
@@ -33,7 +34,10 @@ export function csvSource(path: string, head: Buffer, open: () => Chunks, named:
   const placeOf = (line: number) => `line ${line}`;
   const fail = ({ position }: Row, problem: string) => invalidData(`${path}, ${placeOf(position)}`, problem);
   const strayQuote = "has a stray or unclosed quote";
-  const [firstName] = columns.flatMap(({ name }, index) => (name ? [{ name, index }] : []));
+  const numeric = columns.findLastIndex(({ name, sample }) => name !== "" && isNumber(sample));
+  // Files that were joined repeat their header.
+  const isHeader = (row: Row) =>
+    numeric >= 0 && row.number(numeric, ".") === undefined && row.text(numeric) === columns[numeric]?.name;
 
   async function scan(_: number[], visit: (row: Row) => void): Promise<void> {
     const transcode = transcoder(head);
@@ -49,16 +53,10 @@ export function csvSource(path: string, head: Buffer, open: () => Chunks, named:
       if (filled === 0 || (filled === 1 && row.text(0) === "")) return;
       row.flaw = row.count < width || filled > width ? `has ${row.count} cells, but the table has ${width}` : undefined;
       if (filled === 1 && /^\D{8}|^\D+$/.test(row.text(0))) {
-        footer ??= {
-          position: row.position,
-          flaw: "is not a row of the table",
-          text: () => "",
-          number: () => undefined,
-        };
+        footer ??= Object.assign(new CsvRow(delimiter), { position: row.position, flaw: "is not a row of the table" });
         return;
       }
-      // Files that were joined repeat their header.
-      if (row.number(width - 1, ".") === undefined && firstName && row.text(firstName.index) === firstName.name) return;
+      if (isHeader(row)) return;
       if (footer) visit(footer);
       footer = undefined;
       visit(row);
@@ -77,6 +75,6 @@ export function csvSource(path: string, head: Buffer, open: () => Chunks, named:
   }
 
   // A decimal comma between commas would need quotes, and MetaTrader writes points in every country.
-  const hasPoints = (delimiter === "," && !start.includes('"')) || columns.some(({ name }) => name === "<TICKVOL>");
+  const hasPoints = delimiter === "," ? !start.includes('"') : start.includes("<TICKVOL>") && !start.includes(",");
   return { path, columns, decimalMark: hasPoints ? "." : undefined, placeOf, scan };
 }

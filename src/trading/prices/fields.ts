@@ -59,21 +59,18 @@ export function fieldsOf({ path, columns: all }: Source, options: ReadPricesOpti
   const hasHeader = columns.some(({ name }) => name !== "");
   const found = hasHeader ? byName(path, columns, given, options.symbol) : byPlace(columns, given);
   const lacks = (field: PriceField) =>
-    invalidData(
-      path,
-      `has no ${field} that is known by its ${hasHeader ? "name" : "place"} among the columns ${listNames(names)}. ${nameIt(field)}`,
-    );
-  const { time, close = found.adjustedClose } = found;
+    invalidData(path, `has no ${field} that is known among the columns ${listNames(names)}. ${nameIt(field)}`);
+  const absent = (["open", "high", "low"] as const).filter((field) => found[field] === undefined);
+  // An adjusted close does not belong with other prices that are not adjusted.
+  const { time, close = absent.length === 3 ? found.adjustedClose : undefined } = found;
   if (time === undefined) throw lacks("time");
   if (close === undefined) throw lacks("close");
 
-  // With some of the three, the rest are more likely there under another name than absent.
-  const absent = (["open", "high", "low"] as const).filter((field) => found[field] === undefined);
+  // A price that is not found is often there under another name.
   const used = [...Object.values(found), ...extras];
-  const hasUnknown = columns.some(
-    ({ name, index, sample }) => !used.includes(index) && !fieldOf(name) && isNumber(sample),
-  );
-  if (absent[0] && absent.length < 3 && hasUnknown && given.close === undefined) throw lacks(absent[0]);
+  const couldBePrice = ({ name, index, sample }: Candidate) =>
+    !used.includes(index) && !fieldOf(name) && isNumber(sample) && (absent.length < 3 || /open(?!.?int)/i.test(name));
+  if (absent[0] && given.close === undefined && columns.some(couldBePrice)) throw lacks(absent[0]);
 
   const isNamed = columns.some(({ symbol, name }) => (symbol ?? name) === options.symbol);
   if (options.symbol !== undefined && found.symbol === undefined && !isNamed) {
@@ -119,11 +116,8 @@ function byName(path: string, columns: Candidate[], given: Found, symbol: string
   const clocks = free().filter(
     (column) => isClock(column.sample) || (hasDate && rankOf(column.name, "timeOfDay") >= 0 && couldBeClock(column)),
   );
-  found.time ??=
-    best(
-      "time",
-      free().filter((column) => !clocks.includes(column)),
-    ) ?? free().find(({ sample }) => isDate(sample))?.index;
+  const others = free().filter((column) => !clocks.includes(column));
+  found.time ??= best("time", others) ?? others.find(({ sample }) => isDate(sample))?.index;
   const time = columns.find(({ index }) => index === found.time);
   // Counts of seconds are whole times, and so is a column that says that it is.
   if (time && !/^\d{9}/.test(time.sample) && !/time/i.test(time.name)) found.timeOfDay ??= best("timeOfDay", clocks);

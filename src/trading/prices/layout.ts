@@ -27,6 +27,8 @@ const delimiters = ["\t", ";", "|", ",", " "];
 
 const isValue = (cell: string) => cell.length < 60 && (isNumber(cell) || isDate(cell) || isClock(cell));
 const isRow = ({ values }: Line) => values >= 2;
+const couldBeRow = ({ filled, values }: Line) => filled >= 2 && values >= 1;
+const listsTickers = ({ cells }: Line) => /^(ticker|symbol)s?$/i.test(cells[0] ?? "");
 
 function linesOf(head: Buffer, isWhole: boolean, delimiter: string): Line[] {
   const records = new Records(delimiter);
@@ -48,9 +50,12 @@ export function layoutOf(head: Buffer, isWhole: boolean, path: string, named: st
     return { delimiter, lines, rows: lines.filter(isRow).length };
   });
   const most = Math.max(...splits.map(({ rows }) => rows));
-  const { delimiter = ",", lines = [] } = splits.find(({ rows }) => 2 * rows > most) ?? {};
+  const { delimiter = ",", lines = [] } =
+    splits.find(({ rows }) => 2 * rows > most) ?? splits.find(({ lines }) => lines.some(couldBeRow)) ?? {};
 
-  const header = headerOf(lines, named);
+  // Symbols such as C and LOW are no names.
+  const hasLevels = lines.some(({ cells }) => cells[0] === "Price" || cells[0] === "Attributes");
+  const header = headerOf(hasLevels ? lines.filter((line) => !listsTickers(line)) : lines, named);
   const tickers = header && tickersOf(lines, header);
   const first = header
     ? lines.find((line) => line.number > header.number && line !== tickers && line.values > 0)
@@ -69,11 +74,11 @@ export function layoutOf(head: Buffer, isWhole: boolean, path: string, named: st
 
 /** Of the lines of words that are about as wide as a row, the one with the most known names, or else the last. */
 function headerOf(lines: Line[], named: string[]): Line | undefined {
-  const row = lines.findLast(isRow);
+  const row = lines.findLast(isRow) ?? lines.findLast(couldBeRow);
   const scoreOf = ({ cells }: Line) =>
     new Set(cells.map((cell) => (named.includes(cell) ? cell : fieldOf(cell))).filter(Boolean)).size;
   const worded = lines.filter(({ filled, values }) => 2 * values < filled && 2 * filled >= (row?.filled ?? 0));
-  const above = worded.filter(({ number }) => number < (row?.number ?? 0));
+  const above = worded.filter(({ number, cells }) => number < (row?.number ?? 0) && !isDate(cells[0] ?? ""));
   const [best] = above.toSorted((one, other) => scoreOf(other) - scoreOf(one));
   if (best && scoreOf(best) > 0) return best;
   const firstRow = lines.find(isRow);
@@ -86,7 +91,6 @@ function tickersOf(lines: Line[], header: Line): Line | undefined {
   const closes = header.cells.filter((cell) => /^close$/i.test(cell));
   return [lines[index + 1], lines[index - 1]].find((line) => {
     if (!line || line.filled < header.cells.length - 1 || line.cells.length !== header.cells.length) return false;
-    const [label = ""] = line.cells;
-    return /^(ticker|symbol)s?$/i.test(label) || (label === "" && closes.length > 1);
+    return listsTickers(line) || (line.cells[0] === "" && closes.length > 1);
   });
 }

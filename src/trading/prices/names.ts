@@ -6,8 +6,9 @@ const patterns: Record<PriceField, string[]> = {
     "(open|start)time(stamp)?|time(open|periodstart)|windowstart|tsevent",
     "(unix|epoch)(time(stamp)?)?|timestamp(utc|ms)?",
     "date(and)?time(utc)?|(gmt|utc|local)time|zeitstempel",
+    "time|zeit|时间",
     "(trade|trading|observation)?date|dtyyyymmdd|datum|fecha|data|дата|日期|日付",
-    "time|zeit|ts|t|时间",
+    "ts|t",
   ],
   timeOfDay: ["time(stamp)?|(uhr)?zeit|heure|hora|ora|время|时间"],
   open: ["open(ing)?|eroffnung|eroffn|erster|ouv(erture)?|apertura|abertura|otwarcie|откр|开盘价?|始値", "o"],
@@ -35,6 +36,7 @@ const expressions = Object.entries(patterns).map(
 /** "<CLOSE>", "4. close", "AAPL.Close", "Close Price (USD)" and "close_usd" are all "close". */
 function simplify(name: string): string {
   return name
+    .slice(0, 100)
     .normalize("NFKD")
     .toLowerCase()
     .replace(/^\d+[a-z]?\. |^\S+\.(?=(open|high|low|close|volume|adjusted)$)/, "")
@@ -50,6 +52,6 @@ export function rankOf(name: string, field: PriceField): number {
 }
 
 export function fieldOf(name: string): PriceField | undefined {
-  const simple = simplify(name.slice(0, 100));
+  const simple = simplify(name);
   return expressions.find(([, list]) => list.some((pattern) => pattern.test(simple)))?.[0];
 }

@@ -32,19 +32,27 @@ export const isNumber = (text: string) =>
 
 const tens = Array.from({ length: 16 }, (_, power) => Number(`1e${power}`));
 
-/** The usual cell, straight from its bytes: digits and perhaps one `mark`. Anything else gives undefined. */
+const [zero, nine, point, comma] = [0x30, 0x39, 0x2e, 0x2c];
+
+/**
+ * The usual cell, straight from its bytes: digits, and if the `mark` is known, that and thousands separators.
+ * Anything else gives undefined.
+ */
 export function plainNumber(bytes: Buffer, start: number, end: number, mark: number): number | undefined {
   let digits = 0;
-  let markAt = -1;
+  let markAt = end;
+  let groupAt = -1;
   for (let at = start; at < end; at++) {
     const byte = bytes[at] as number;
-    if (byte >= 0x30 && byte <= 0x39) digits = digits * 10 + (byte - 0x30);
-    else if (byte === mark && markAt < 0 && at > start) markAt = at;
+    if (byte >= zero && byte <= nine) digits = digits * 10 + (byte - zero);
+    else if (mark < 0 || at === start || markAt < end || (byte !== point && byte !== comma)) return undefined;
+    else if (byte === mark) markAt = at;
+    else if (groupAt < 0 ? at - start <= 3 && bytes[start] !== zero : at - groupAt === 4) groupAt = at;
     else return undefined;
   }
-  if (end === start || end - start > 40) return undefined;
-  const scale = markAt < 0 ? 1 : tens[end - markAt - 1];
+  if (end === start || end - start > 40 || (groupAt >= 0 && markAt - groupAt !== 4)) return undefined;
+  const scale = tens[Math.max(0, end - markAt - 1)];
   // Both are exact, so the quotient is rounded correctly.
   if (scale && digits <= Number.MAX_SAFE_INTEGER) return digits / scale;
-  return Number(bytes.toString("latin1", start, end).replace(",", "."));
+  return mark === point && groupAt < 0 ? Number(bytes.toString("latin1", start, end)) : undefined;
 }

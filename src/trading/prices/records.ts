@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import type { LastTime } from "./last-time.js";
 import { plainNumber } from "./numbers.js";
 
 const [lineFeed, carriageReturn, space, quote] = [0x0a, 0x0d, 0x20, 0x22];
@@ -98,5 +99,10 @@ export class Records {
     if (column >= this.count) return undefined;
     const mark = decimalMark === undefined ? -1 : decimalMark.charCodeAt(0);
     return plainNumber(this.#bytes, this.#starts[column] as number, this.#ends[column] as number, mark);
+  }
+
+  time(column: number, last: LastTime): number | undefined {
+    if (column >= this.count) return undefined;
+    return last.read(this.#bytes, this.#starts[column] as number, this.#ends[column] as number);
   }
 }

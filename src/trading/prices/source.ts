@@ -1,3 +1,4 @@
+import type { LastTime } from "./last-time.js";
 import type { Choice, ReadPricesOptions } from "./types.js";
 
 export interface Column {
@@ -17,7 +18,7 @@ export interface Row {
   readonly flaw: string | undefined;
   text(column: number): string;
   number(column: number, decimalMark: Choice<"decimalMark"> | undefined): number | undefined;
-  time?(column: number): number | undefined;
+  time(column: number, last: LastTime): number | undefined;
 }
 
 /** A file as a table, whatever its format. */

@@ -2,11 +2,12 @@ import { invalidData } from "../../data/table.js";
 import { describe } from "../../errors.js";
 import { dayMs, matchDate, orderOf, parseClock, startOfDay } from "./calendar.js";
 import { Convention } from "./convention.js";
-import { parseNumber } from "./numbers.js";
+import { LastTime } from "./last-time.js";
 import { BadRow, type Row, type Source, setting } from "./source.js";
 import { type Choice, priceChoices, type ReadPricesOptions } from "./types.js";
 
 const yearMs = 365 * dayMs;
+const groupedCount = /^\d{1,3}(?:[,.'\s]\d{3}){2,}$/;
 const microseconds = { s: 1e6, ms: 1e3, us: 1, ns: 1e-3 };
 
 /** The counts that mean 1973 to 2100 in one unit mean nothing likely in another. */
@@ -25,7 +26,7 @@ function timeOfCount(count: number, unit = unitOf(count)): number {
   return Math.floor(Math.round(count * microseconds[unit]) / 1000);
 }
 
-/** Reads a file's times. Bars of one day share their date, and days share their times of day, so both are kept. */
+/** Reads a file's times, in whichever way it writes them. */
 export class TimeReader {
   readonly #source: Source;
   readonly #options: ReadPricesOptions;
@@ -34,8 +35,9 @@ export class TimeReader {
   readonly #digits: Convention<"date" | "count">;
   /** Whether a time of day such as 930 ends in minutes or in seconds. */
   readonly #clockDigits: Convention<"minutes" | "seconds">;
-  readonly #clocks = new Map<string, number>();
-  #last: { written: string; parts: string[]; start: number } | undefined;
+  readonly #lastTime = new LastTime();
+  readonly #lastClock = new LastTime();
+  #lastDay: { parts: string[]; start: number } | undefined;
 
   constructor(source: Source, options: ReadPricesOptions) {
     this.#source = source;
@@ -47,7 +49,8 @@ export class TimeReader {
 
   /** For the start of each pass over the file. */
   rewind(): void {
-    this.#last = undefined;
+    this.#lastDay = undefined;
+    this.#lastTime.forget();
   }
 
   refuseDoubt(): void {
@@ -55,14 +58,13 @@ export class TimeReader {
   }
 
   read(row: Row, column: number, clockColumn: number | undefined): number {
-    const time = row.time?.(column) ?? this.#timeOf(row, column);
+    const time = row.time(column, this.#lastTime) ?? this.#timeOf(row, column);
     if (clockColumn === undefined) return time;
-    const text = row.text(clockColumn);
-    const clock = this.#separateClock(text, row.position);
-    if (Number.isNaN(clock)) throw new BadRow(`${describe(text)} is not a time of day`);
+    const clock = row.time(clockColumn, this.#lastClock) ?? this.#separateClock(row.text(clockColumn), row.position);
+    if (Number.isNaN(clock)) throw new BadRow(`${describe(row.text(clockColumn))} is not a time of day`);
     if (time % dayMs === 0) return time + clock;
     if ((time - clock) % dayMs === 0) return time;
-    throw new BadRow(`the time of day ${describe(text)} is not that of ${describe(row.text(column))}`);
+    throw new BadRow(`the time of day ${describe(row.text(clockColumn))} is not that of ${describe(row.text(column))}`);
   }
 
   #timeOf(row: Row, column: number): number {
@@ -72,7 +74,7 @@ export class TimeReader {
     if (Math.abs(time) < 1e14) return time;
 
     const text = row.text(column);
-    const isCount = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$|^\d{1,3}(?:[,. '\xa0\u202f]\d{3}){3,}$/i.test(text);
+    const isCount = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$/i.test(text) || groupedCount.test(text);
     time = isCount ? this.#numeric(text, row.position) : this.#spelt(text, row.position);
     if (Math.abs(time) < 1e14) return time;
     if (!isCount) throw new BadRow(`${describe(text)} is not a date or time, such as 2024-01-31 09:30:00-05:00`);
@@ -87,8 +89,8 @@ export class TimeReader {
     if (/^\d[.,]\d{1,5}E\+\d\d$/.test(text)) {
       throw this.#error(position, `a spreadsheet has rounded the time to ${describe(text)}. Use the original file`);
     }
-    const digits = text.replace(/[.,]0+$/, (zeros) => (text.split(/\D/).length > 2 ? zeros : ""));
-    const count = Number(digits.replace(",", ".")) || parseNumber(digits.replace(/\D/g, ""), ".");
+    const digits = groupedCount.test(text) ? text.replace(/\D/g, "") : text.replace(/[.,]0+$/, "");
+    const count = Number(digits.replace(",", "."));
     if (this.#options.timeUnit) return timeOfCount(count, this.#options.timeUnit);
     // Six digits are no likely count, and need the order of their parts settled.
     if (/^\d{6}$/.test(digits)) return this.#spelt(digits, position);
@@ -99,21 +101,19 @@ export class TimeReader {
   }
 
   #spelt(text: string, position: number): number {
-    const last = this.#last;
-    if (last && text.startsWith(last.written)) {
-      const rest = text.slice(last.written.length);
-      // 2024-01-1 is also how 2024-01-15 starts.
-      if (!/^[-\d/]/.test(rest)) return last.start + this.#clockOf(rest);
-    }
     const date = matchDate(text);
     if (!date) return Number.NaN;
     const start = this.#dayOf(date.parts, text, position);
-    if (!Number.isNaN(start)) this.#last = { ...date, start };
-    return start + this.#clockOf(text.slice(date.written.length));
+    const clock = text.slice(date.written.length);
+    const time = start + (clock === "" ? 0 : parseClock(clock.replace(/^[T,_:\s-]\s*/i, "")));
+    if (Number.isNaN(time)) return time;
+    this.#lastDay = { parts: date.parts, start };
+    this.#lastTime.learn(text, date.written.length, time);
+    return time;
   }
 
   #dayOf(parts: string[], text: string, position: number): number {
-    const last = this.#last;
+    const last = this.#lastDay;
     const stepIn = (order: Choice<"dateOrder">) =>
       Math.abs(startOfDay(parts, order) - startOfDay(last?.parts ?? [], order));
     const order = orderOf(parts, this.#options.dateOrder);
@@ -128,22 +128,17 @@ export class TimeReader {
     return start;
   }
 
-  #clockOf(text: string): number {
-    let clock = this.#clocks.get(text);
-    if (clock === undefined) {
-      clock = text === "" ? 0 : parseClock(text.replace(/^(?:T|[,_:-]|\s)\s*/i, ""));
-      if (this.#clocks.size < 200_000) this.#clocks.set(text, clock);
-    }
-    return clock;
-  }
-
   #separateClock(text: string, position: number): number {
     if (/^0[.,]\d{3,}$/.test(text)) return 1000 * Math.round(86_400 * Number(text.replace(",", ".")));
-    if (!/^\d{1,6}$/.test(text)) return /^\d+[.,]\d+$|^$/.test(text) ? Number.NaN : this.#clockOf(text);
-    return this.#clockDigits.read(text, position, (way) => {
-      const width = way === "minutes" ? 4 : 6;
-      return text.length > width ? Number.NaN : this.#clockOf(text.padStart(width, "0"));
-    });
+    // 9.30 may be half past nine, or 9.3 hours.
+    if (/^\d+[.,]\d+$/.test(text)) return Number.NaN;
+    const isDigits = /^\d{1,6}$/.test(text);
+    const padded = (width: number) => (text.length > width ? Number.NaN : parseClock(text.padStart(width, "0")));
+    const clock = isDigits
+      ? this.#clockDigits.read(text, position, (way) => padded(way === "minutes" ? 4 : 6))
+      : parseClock(text);
+    if (!Number.isNaN(clock) && (!isDigits || text.length === 6)) this.#lastClock.learn(text, 0, clock);
+    return clock;
   }
 
   #error(position: number, problem: string): Error {
