@@ -7,6 +7,7 @@ little-endian 32-bit numbers, its kind and the length of its body, and then that
 import contextlib
 import json
 import os
+import select
 import signal
 import struct
 import sys
@@ -21,6 +22,7 @@ HEADER = struct.Struct("<II")
 LONGEST_REQUEST = 2**30
 LONGEST_MESSAGE = 20_000
 SECONDS_TO_CLOSE = 2
+SECONDS_AWAKE = 0.0005
 
 
 class Refusal(Exception):
@@ -91,6 +93,13 @@ def failure(error: Exception) -> bytes:
     return json.dumps({"code": code, "message": message}).encode()
 
 
+def stay_awake() -> None:
+    """The next step usually comes sooner than a core that has gone to sleep can wake."""
+    deadline = time.perf_counter() + SECONDS_AWAKE
+    while time.perf_counter() < deadline and not select.select([REQUESTS], [], [], 0)[0]:
+        os.sched_yield()
+
+
 def serve(server: Server) -> None:
     with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
         while len(header := requests.read(HEADER.size)) == HEADER.size:
@@ -103,6 +112,8 @@ def serve(server: Server) -> None:
                 status, reply = FAILED, failure(error)
             replies.write(HEADER.pack(status, len(reply)) + reply)
             replies.flush()
+            if kind == STEP and hasattr(os, "sched_yield"):
+                stay_awake()
 
 
 def follow_parent() -> None:
@@ -121,9 +132,6 @@ def main() -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     # Ctrl-C is for whorl, which saves and then closes the environments.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Otherwise Linux lets a process that whorl wakes take its core, before it has woken the others.
-    with contextlib.suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # So that "module:Name-v0" finds a module in the working folder.
     sys.path.append(os.getcwd())
     with contextlib.closing(Server()) as server, contextlib.suppress(ConnectionError):
