@@ -38,6 +38,7 @@ export class Examination {
   readonly #made = new WeakSet<object>();
   /** The first calls of the long play, which the later checks repeat. */
   readonly #opening: Frame[] = [];
+  #openingFailed = false;
 
   constructor(source: HostEnv, plan: ExaminationPlan, guard: Guard, findings: Findings) {
     this.#source = source;
@@ -94,7 +95,10 @@ export class Examination {
       const frame = await player.advance();
       if (frame) survey.add(frame);
       else failures++;
-      if (frame && failures === 0 && this.#opening.length < mostReplayedCalls) this.#opening.push(frame);
+      if (!this.#openingFailed && this.#opening.length < mostReplayedCalls) {
+        if (frame) this.#opening.push(frame);
+        else this.#openingFailed = true;
+      }
       episodes += frame?.ended.filter(Boolean).length ?? 0;
       tally.set([player.position.steps, episodes]);
     } while (player.canStep && player.position.steps < steps && failures < mostFailedCalls);
@@ -116,7 +120,8 @@ export class Examination {
     }
     if (afterUse !== undefined)
       findings.add("INCOMPLETE_RESET", "", `A copy was given the same seeds and actions twice, but ${afterUse}`);
-    if (this.#opening.length === 0 || this.#opening[0]?.observations.some(Number.isNaN)) return true;
+    const isSound = !this.#openingFailed && !this.#opening.some(({ observations }) => observations.some(Number.isNaN));
+    if (!isSound) return true;
     // Several, since a seed may choose among only a few beginnings.
     for (let attempt = 0; attempt < 8; attempt++) {
       const from = { ...this.#start, episodeSeed: deriveSeed(this.#plan.seed, 2, attempt) };

@@ -1,4 +1,5 @@
 import type { WhorlError } from "../../errors.js";
+import { availableCores } from "../../native/machine.js";
 import { sum } from "../../statistics.js";
 import { unlessStalled } from "../call-log.js";
 import { allFinished, type Pending } from "../vector.js";
@@ -34,7 +35,10 @@ export class Crew {
         copies: end - first,
         nameOf: (copy) => `environment ${first + copy}`,
         name: end - first === 1 ? `environment ${first}` : `one of environments ${first} to ${end - 1}`,
-        onFailure: (failure) => this.#abandon(failure),
+        onFailure: (failure) => {
+          this.#abandon(failure);
+          this.close().catch(() => {}); // whoever closes the environments is told
+        },
       });
     });
   }
@@ -44,9 +48,10 @@ export class Crew {
   }
 
   async start(common: Pick<Share, "path" | "spaces" | "evaluation" | "seed">): Promise<void> {
+    const spins = this.#threads.length <= availableCores();
     const shareOf = (worker: number): Share => {
       const [first = 0, end = 0] = this.bounds.slice(worker);
-      return { ...common, worker, first, control: this.#control, rows: someRows(this.#rows, first, end) };
+      return { ...common, worker, first, spins, control: this.#control, rows: someRows(this.#rows, first, end) };
     };
     await this.ask("start", shareOf, Math.max(leastStartSeconds, this.#timeoutSeconds));
   }

@@ -17,11 +17,15 @@ export interface Share {
   worker: number;
   /** The index of the first of its environments. */
   first: number;
+  /** Whether every worker can have a core, without which spinning only holds the others up. */
+  spins: boolean;
   control: Int32Array;
   rows: Rows;
 }
 
-/** How long to wait for the next step with the event loop stopped, which wakes sooner. */
+// A worker waits for its next step by spinning, then with its event loop stopped, and only then with it running.
+// Two that both sleep are often woken on the same core, where one waits out the other's whole step.
+const spinningMs = 0.3;
 const blockingMs = 2;
 
 let share: Share;
@@ -37,9 +41,11 @@ function publish(local: LocalEnvs): void {
 }
 
 async function stepWhenAsked(local: LocalEnvs): Promise<void> {
-  const { control, rows, worker } = share;
+  const { control, rows, worker, spins } = share;
   const pacer = new Pacer(undefined);
   for (let step = 0; ; ) {
+    const spinUntil = spins ? performance.now() + spinningMs : 0;
+    while (Atomics.load(control, Control.asked) === step && performance.now() < spinUntil);
     Atomics.wait(control, Control.asked, step, blockingMs);
     if (Atomics.load(control, Control.asked) === step) await changed(control, Control.asked, step);
     if (closed) return;
