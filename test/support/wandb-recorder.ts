@@ -108,6 +108,7 @@ export class Recorder {
 
   readonly #operations: Record<string, (variables: Json) => object> = {
     Viewer: () => ({ viewer: { id: "user", entity: "team", username: "user", flags: "{}", teams: { edges: [] } } }),
+    ArtifactType: () => ({ project: { artifact: null } }),
     ServerFeaturesQuery: () => ({ serverInfo: { features: [] } }),
     RunResumeStatus: ({ name }) => {
       const run = this.runs.get(name);
@@ -150,8 +151,8 @@ export class Recorder {
       const file = { id: "file", ...(includeUpload && this.#upload(artifactID, name)) };
       return { createArtifactManifest: { artifactManifest: { id: `manifest-${artifactID}`, file } } };
     },
-    CreateArtifactFiles: ({ artifactFiles }) => {
-      const edges = artifactFiles.map(({ artifactID, name }: Json) => ({
+    CreateArtifactFiles: ({ input }) => {
+      const edges = input.artifactFiles.map(({ artifactID, name }: Json) => ({
         node: { ...this.#upload(artifactID, name), artifact: { id: artifactID } },
       }));
       return { createArtifactFiles: { files: { edges } } };

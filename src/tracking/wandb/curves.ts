@@ -17,6 +17,7 @@ export function statisticOf(name: string, row: Scalars): Statistic | undefined {
 
 /** What a run's rows add up to. W&B leaves the summary to its clients. */
 export class Curves {
+  /** The `_step` of the next row. */
   rows = 0;
   readonly #tallies = new Map<string, Tally | undefined>();
   readonly #changed = new Map<string, string>();
@@ -26,11 +27,14 @@ export class Curves {
   }
 
   define(name: string, statistic: Statistic | undefined): void {
-    this.#tallies.set(name, statistic && { statistic, count: 0, value: 0 });
+    if (!this.has(name)) this.#tallies.set(name, statistic && { statistic, count: 0, value: 0 });
+  }
+
+  definitions(): [string, Statistic | undefined][] {
+    return Array.from(this.#tallies, ([name, tally]) => [name, tally?.statistic]);
   }
 
   addRow(items: Items): void {
-    this.rows++;
     for (const [name, json] of items) {
       const tally = this.#tallies.get(name);
       if (tally) this.#count(name, tally, Number(json));

@@ -1,4 +1,4 @@
-import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { hostname } from "node:os";
 import { basename, join } from "node:path";
@@ -23,6 +23,7 @@ export class RunFolder {
   readonly copies: string;
   readonly #lock: string;
   readonly #syncedMark: string;
+  readonly #syncState: string;
 
   constructor(
     readonly path: string,
@@ -33,11 +34,15 @@ export class RunFolder {
     this.copies = join(path, "artifacts");
     this.#lock = join(path, "whorl.lock");
     this.#syncedMark = `${this.log}.synced`;
+    this.#syncState = `${this.log}.syncstate`;
   }
 
-  static named(dir: string, id: string): RunFolder {
-    const time = new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "_");
-    return new RunFolder(join(dir, `offline-run-${time}-${id}`), id);
+  static make(dir: string, id: string): RunFolder {
+    for (let now = Date.now(); ; now += 1000) {
+      const time = new Date(now).toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "_");
+      const folder = new RunFolder(join(dir, `offline-run-${time}-${id}`), id);
+      if (mkdirSync(folder.path, { recursive: true }) !== undefined) return folder;
+    }
   }
 
   /** The one written to last comes first. */
@@ -62,6 +67,20 @@ export class RunFolder {
   set synced(synced: boolean) {
     if (synced) writeFileSync(this.#syncedMark, "");
     else rmSync(this.#syncedMark, { force: true });
+  }
+
+  /**
+   * The `_step` that the log's first row has on the server, where a run may have rows from elsewhere. Whichever of
+   * `wandb sync` and the uploader comes first decides it, in the file that the official client uses.
+   */
+  get firstStep(): number | undefined {
+    const state = modified(this.#syncState) ? readFileSync(this.#syncState, "utf8") : "";
+    const step = /"starting_step":\s*(\d+)/.exec(state)?.[1];
+    return step === undefined ? undefined : Number(step);
+  }
+
+  set firstStep(step: number) {
+    writeFileSync(this.#syncState, JSON.stringify({ starting_step: step }));
   }
 
   /** False if another logger is writing here. */

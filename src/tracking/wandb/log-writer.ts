@@ -1,3 +1,4 @@
+import { writeSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { ioFailure } from "../../errors.js";
 import { fileHeader, frame } from "./framing.js";
@@ -7,9 +8,15 @@ const flushMs = 500;
 const mostWaitingBytes = 64 * 2 ** 20;
 
 export interface WriterHooks {
-  /** Called before each write, for a record that sums up the others. */
-  closingRecord(): Uint8Array | undefined;
+  /** Appends what has been put off. */
+  beforeWrite(): void;
   onFailure(error: Error): void;
+}
+
+const openWriters = new Set<LogWriter>();
+
+function writeAllAtExit(): void {
+  for (const writer of openWriters) writer.flushSync();
 }
 
 /** Appends records to a log in batches, off the event loop. A batch that fails is tried again with the next. */
@@ -30,6 +37,8 @@ export class LogWriter {
     this.#hooks = hooks;
     this.written = end;
     this.#end = end;
+    if (openWriters.size === 0) process.on("exit", writeAllAtExit);
+    openWriters.add(this);
   }
 
   /** Cuts off what follows `end`. With 0, it makes the file. */
@@ -54,13 +63,16 @@ export class LogWriter {
     const bytes = frame(record, this.#end);
     this.#waiting.push(bytes);
     this.#end += bytes.length;
+    this.flushSoon();
+  }
+
+  flushSoon(): void {
     this.#timer ??= setTimeout(() => this.flush().catch(this.#hooks.onFailure), flushMs);
   }
 
   flush(): Promise<void> {
     return this.#inTurn(async () => {
-      const closing = this.#hooks.closingRecord();
-      if (closing) this.append(closing);
+      this.#hooks.beforeWrite();
       clearTimeout(this.#timer);
       this.#timer = undefined;
       const count = this.#waiting.length;
@@ -78,11 +90,6 @@ export class LogWriter {
     return written;
   }
 
-  /** With one of the same length. */
-  replaceFirst(record: Uint8Array): Promise<void> {
-    return this.#inTurn(() => this.#write(frame(record, fileHeader.length), fileHeader.length));
-  }
-
   /** Readers stop at the exit record, so it lies beyond `written`, where a continued run overwrites it. */
   async end(exit: Uint8Array): Promise<void> {
     await this.flush();
@@ -91,7 +98,20 @@ export class LogWriter {
 
   close(): Promise<void> {
     clearTimeout(this.#timer);
+    openWriters.delete(this);
+    if (openWriters.size === 0) process.off("exit", writeAllAtExit);
     return this.#inTurn(() => this.#file.close());
+  }
+
+  /** For the process's exit. A write that is under way does no harm, since it puts the same bytes in the same place. */
+  flushSync(): void {
+    try {
+      this.#hooks.beforeWrite();
+      const bytes = Buffer.concat(this.#waiting);
+      writeSync(this.#file.fd, bytes, 0, bytes.length, this.written);
+    } catch {
+      // No call is left to throw it from.
+    }
   }
 
   async #write(bytes: Buffer, position: number): Promise<void> {

@@ -1,3 +1,4 @@
+import { WhorlError } from "../../errors.js";
 import type { Logger } from "../logger.js";
 import { evaluationScalars, trainingScalars } from "../scalars.js";
 import type { Pace } from "./pace.js";
@@ -14,18 +15,25 @@ export function wandbLogger(options: WandbOptions = {}): Logger {
 /** @internal */
 export function pacedWandbLogger(options: WandbOptions, pace?: Pace): Logger {
   const settings = readSettings(options);
+  if (settings.mode === "disabled") {
+    const ignore = () => {};
+    return { start: ignore, logTraining: ignore, logEvaluation: ignore, finish: ignore };
+  }
   let session: Session | undefined;
+  const started = () => {
+    if (session) return session;
+    throw new WhorlError("INVALID_ARGUMENT", "The W&B logger takes events only once its start has been awaited");
+  };
   return {
     async start(run) {
-      if (settings.mode === "disabled") return;
       const { Session } = await import("./session.js");
       session ??= new Session(settings, pace);
       await session.start(run);
     },
-    logTraining: (metrics) => session?.addScalars(metrics.steps, trainingScalars(metrics)),
-    logEvaluation: (evaluation) => session?.addScalars(evaluation.steps, evaluationScalars(evaluation)),
-    logTable: (table) => session?.addTable(table),
-    logCheckpoint: (checkpoint) => session?.addCheckpoint(checkpoint),
+    logTraining: (metrics) => started().addScalars(metrics.steps, () => trainingScalars(metrics)),
+    logEvaluation: (evaluation) => started().addScalars(evaluation.steps, () => evaluationScalars(evaluation)),
+    logTable: (table) => started().addTable(table),
+    logCheckpoint: (checkpoint) => started().addCheckpoint(checkpoint),
     finish: (summary) => session?.finish(summary),
   };
 }

@@ -7,6 +7,7 @@ import { RunFolder } from "./folder.js";
 import { LogReader } from "./framing.js";
 import { type Artifact, decode, type RunIdentity, unwrap } from "./records.js";
 import type { Settings } from "./settings.js";
+import { numberOf } from "./values.js";
 
 /** A run as far as it has been logged. */
 export interface Past {
@@ -14,7 +15,9 @@ export interface Past {
   readonly identity: RunIdentity;
   readonly curves: Curves;
   readonly artifacts: Artifact[];
-  /** Where the next record goes; 0 if there is no log yet. */
+  /** Whether this machine has nothing of the run from before. */
+  isNew: boolean;
+  /** Where the next record goes; 0 if the folder has no log yet. */
   end: number;
   /** The seconds that it has trained for. */
   runtime: number;
@@ -32,33 +35,64 @@ async function firstRecordOf({ log }: RunFolder) {
   return record?.kind === "run" ? decode.run(record.body) : undefined;
 }
 
-async function replay(folder: RunFolder, identity: RunIdentity): Promise<Past> {
-  const past: Past = { folder, identity, curves: new Curves(), artifacts: [], end: 0, runtime: 0 };
-  const reader = new LogReader(folder.log);
-  const { size } = await stat(folder.log);
+/** Adds what a log holds to the past, and returns where its records end and how many rows it has. */
+async function replay({ log }: RunFolder, past: Past): Promise<{ end: number; rows: number }> {
+  const reader = new LogReader(log);
+  const { size } = await stat(log);
+  const { curves } = past;
+  let rows = 0;
   for (let records = await reader.read(size); records.length > 0; records = await reader.read(size)) {
     for (const { bytes, position } of records) {
       const { kind, body } = unwrap(bytes);
-      if (kind === "exit") return { ...past, end: position };
+      if (kind === "exit") return { end: position, rows };
       if (kind === "artifact") past.artifacts.push(decode.artifact(body));
       if (kind === "metric") {
         const { name, statistic } = decode.metric(body);
-        past.curves.define(name, statistic);
+        curves.define(name, statistic);
       }
-      if (kind !== "history") continue;
+      if (kind !== "history" && kind !== "summary") continue;
       const items = decode.items(body);
-      past.curves.addRow(items);
-      past.runtime = Number(items.find(([name]) => name === "_runtime")?.[1] ?? past.runtime);
+      if (kind === "history") {
+        curves.addRow(items);
+        rows++;
+      }
+      curves.rows = (numberOf(items, "_step") ?? curves.rows - 1) + 1;
+      past.runtime = numberOf(items, "_runtime") ?? past.runtime;
     }
   }
   // What follows the damage is about to be cut off.
-  if (reader.damaged) await copyFile(folder.log, `${folder.log}.damaged`);
-  return { ...past, end: reader.position };
+  if (reader.damaged) await copyFile(log, `${log}.damaged`);
+  return { end: reader.position, rows };
+}
+
+function blank(folder: RunFolder, identity: RunIdentity): Past {
+  return { folder, identity, curves: new Curves(), artifacts: [], isNew: true, end: 0, runtime: 0 };
+}
+
+const now = () => Math.floor(Date.now() / 1000);
+
+/** `wandb sync` sends all of a log, so after one that has been uploaded the run goes on in a folder of its own. */
+async function continueIn(last: RunFolder, identity: RunIdentity, dir: string): Promise<Past> {
+  const past = { ...blank(last, identity), isNew: false };
+  const parts = (await RunFolder.list(dir)).filter(({ id, path }) => id === last.id && path < last.path);
+  for (const part of parts.reverse()) {
+    if ((await firstRecordOf(part))?.project === identity.project) await replay(part, past);
+  }
+  const { end, rows } = await replay(last, past);
+  if (!last.synced) return { ...past, end };
+  const folder = RunFolder.make(dir, last.id);
+  folder.lock();
+  folder.firstStep = (last.firstStep ?? 0) + rows;
+  last.unlock();
+  // Its start time puts it in order when both are synced.
+  return { ...past, folder, identity: { ...identity, startTime: Math.max(now(), identity.startTime + 1) } };
 }
 
 async function findEarlier(settings: Settings, config: Map<string, string>): Promise<Past | undefined> {
   const { dir, id, project, entity, resume } = settings;
-  for (const folder of await RunFolder.list(dir)) {
+  const folders = await RunFolder.list(dir);
+  for (const folder of folders) {
+    if (folders.some((other) => other.id === folder.id && other.path > folder.path)) continue;
     const run = id === undefined || id === folder.id ? await firstRecordOf(folder) : undefined;
     if (!run || (project ?? run.project) !== run.project || (entity && run.entity && entity !== run.entity)) continue;
     if (id === undefined && !isSameTraining(new Map(run.config), config)) continue;
@@ -66,7 +100,7 @@ async function findEarlier(settings: Settings, config: Map<string, string>): Pro
       throw new WhorlError("INVALID_ARGUMENT", `resume is "never", but the W&B run ${id} exists in ${dir}`);
     if (folder.lock()) {
       const identity = { id: run.id, project: run.project, entity: run.entity, startTime: run.startTime };
-      return replay(folder, identity).catch((error) => {
+      return continueIn(folder, identity, dir).catch((error) => {
         folder.unlock();
         throw error;
       });
@@ -87,15 +121,13 @@ export async function openPast(settings: Settings, steps: number, config: Map<st
     throw new WhorlError("INVALID_ARGUMENT", `resume is "must", but there is no id, and no such W&B run in ${dir}`);
 
   const id = settings.id ?? Array.from({ length: 8 }, () => randomInt(36).toString(36)).join("");
-  const folder = RunFolder.named(dir, id);
-  const made = await mkdir(folder.path, { recursive: true });
-  if (made === undefined || !folder.lock()) throw new WhorlError("BUSY", `Another W&B run is using ${folder.path}`);
-  const identity = { id, project, entity, startTime: Math.floor(Date.now() / 1000) };
-  return { folder, identity, curves: new Curves(), artifacts: [], end: 0, runtime: 0 };
+  const folder = RunFolder.make(dir, id);
+  folder.lock();
+  return blank(folder, { id, project, entity, startTime: now() });
 }
 
 /** Locks a run that this logger has finished, unless another has written to it since. It saves reading the log. */
 export async function reopenPast(past: Past, size: number): Promise<boolean> {
-  const now = await stat(past.folder.log).catch(() => undefined);
-  return now?.size === size && past.folder.lock();
+  const found = await stat(past.folder.log).catch(() => undefined);
+  return found?.size === size && past.folder.lock();
 }

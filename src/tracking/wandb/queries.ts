@@ -43,10 +43,8 @@ export const createArtifactManifest = `mutation CreateArtifactManifest(
   }
 }`;
 
-export const createArtifactFiles = `mutation CreateArtifactFiles(
-  $artifactFiles: [CreateArtifactFileSpecInput!]!, $storageLayout: ArtifactStorageLayout!
-) {
-  createArtifactFiles(input: { artifactFiles: $artifactFiles, storageLayout: $storageLayout }) {
+export const createArtifactFiles = `mutation CreateArtifactFiles($input: CreateArtifactFilesInput!) {
+  createArtifactFiles(input: $input) {
     files { edges { node { uploadUrl uploadHeaders artifact { id } } } }
   }
 }`;

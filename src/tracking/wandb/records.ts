@@ -66,7 +66,7 @@ const itemFields =
 const record = (kind: Kind, ...fields: Fields) => encodeMessage(message(kinds[kind], ...fields));
 
 export const encode = {
-  /** With `resume`, `wandb sync` puts the rows after those that the run has. Either value takes the same room. */
+  /** With `resume`, `wandb sync` numbers the rows on from those that the run had before its first upload. */
   run: (run: RunIdentity & RunLabels, config: Items, resume: boolean) =>
     record(
       "run",

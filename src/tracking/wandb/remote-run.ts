@@ -1,12 +1,9 @@
-import { readFile } from "node:fs/promises";
 import { isObject } from "../../checks.js";
 import { dig } from "../../http/link.js";
-import { writeAtomically } from "../../storage/atomic-write.js";
 import { type Api, parseJson } from "./api.js";
 import type { Past } from "./past.js";
 import * as queries from "./queries.js";
 import { decode, type Kind, type RunLabels, statistics, stepMetric } from "./records.js";
-import type { Settings } from "./settings.js";
 import type { Place } from "./upload-files.js";
 import { itemsOf, joinItems } from "./values.js";
 
@@ -22,8 +19,6 @@ const numberIn = (row: string, key: string) => Number(new RegExp(`"${key}":\\s*(
 export class RemoteRun {
   /** Known once the run has been created. */
   place: Place | undefined;
-  /** The line and the `_step` of the log's first row. They are 0 unless the run began elsewhere. */
-  readonly origin = { line: 0, step: 0 };
   /** Files that have been uploaded, which the next batch announces. */
   readonly uploaded: string[] = [];
   /** The length of the rows that wait for `send`. */
@@ -38,8 +33,11 @@ export class RemoteRun {
   #storageId: unknown;
   #changed = { run: true, summary: false };
   #lines: string[] = [];
-  #rowsTaken = 0;
-  #rowsOnServer = 0;
+  /** How many lines of history the server has. */
+  #offset = 0;
+  /** The `_step` of the log's next row, and of the first that the server lacks. */
+  #step = 0;
+  #firstLacking = 0;
 
   constructor(api: Api, past: Past, entity: string | undefined) {
     this.#api = api;
@@ -47,39 +45,28 @@ export class RemoteRun {
     this.#entity = past.identity.entity ?? entity;
   }
 
-  /** Finds out what the server has of the run. */
-  async lookUp(resume: Settings["resume"], isNewHere: boolean, signal: AbortSignal): Promise<void> {
-    const { id, project, startTime } = this.#past.identity;
-    const variables = { project, entity: this.#entity, name: id };
+  /** Finds out what the server has of the run, and returns whether it has the run at all. */
+  async lookUp(isNew: boolean, signal: AbortSignal): Promise<boolean> {
+    const { folder, identity } = this.#past;
+    const variables = { project: identity.project, entity: this.#entity, name: identity.id };
     const run = dig(await this.#api.graphql(queries.runResumeStatus, variables, signal, forever), "model", "bucket");
-    if (isNewHere && resume === (run ? "never" : "must"))
-      throw this.#api.failure(`has ${run ? "a" : "no"} run ${id}, and resume is "${resume}"`);
-    if (!run) return;
     this.#storageId = dig(run, "id");
     for (const [key, entry] of Object.entries(objectIn(dig(run, "config"))))
       this.#config.set(key, JSON.stringify(dig(entry, "value") ?? null));
     for (const [key, json] of itemsOf(objectIn(dig(run, "summaryMetrics")))) this.#summary.set(key, json);
 
-    // `wandb sync` keeps the first step in this file, so whichever of the two uploads first decides it.
-    const statePath = `${this.#past.folder.log}.syncstate`;
-    const state = objectIn(await readFile(statePath, "utf8").catch(() => ""));
-    const lines = Number(dig(run, "historyLineCount")) || 0;
     const tail = String(dig(parseJson(dig(run, "historyTail")), -1));
-    if (typeof state.starting_step === "number") {
-      this.origin.step = state.starting_step;
-      this.origin.line = Number(state.starting_line ?? state.starting_step);
-    } else if (lines > 0 && (isNewHere || numberIn(tail, "_timestamp") < startTime)) {
-      this.origin.step = numberIn(tail, "_step") + 1 || lines;
-      this.origin.line = lines;
-      const json = JSON.stringify({ starting_step: this.origin.step, starting_line: lines });
-      await writeAtomically(statePath, Buffer.from(json));
-    }
-    this.#rowsOnServer = lines - this.origin.line;
+    this.#offset = Number(dig(run, "historyLineCount")) || 0;
+    this.#firstLacking = numberIn(tail, "_step") + 1 || 0;
+    const beganElsewhere = isNew || numberIn(tail, "_timestamp") < identity.startTime;
+    if (folder.firstStep === undefined) folder.firstStep = beganElsewhere ? this.#firstLacking : 0;
+    this.#step = folder.firstStep;
+    return isObject(run);
   }
 
   take(kind: Kind | undefined, body: Buffer): void {
     if (kind === "history") {
-      if (this.#rowsTaken++ < this.#rowsOnServer) return;
+      if (this.#step++ < this.#firstLacking) return;
       const line = joinItems(this.#renumbered(decode.items(body)));
       this.#lines.push(line);
       this.waitingLength += line.length;
@@ -99,7 +86,7 @@ export class RemoteRun {
   /** Each row has its own offset, so a request that is repeated doubles none. With no news, this is a heartbeat. */
   async send(signal: AbortSignal, exitcode?: number): Promise<void> {
     if (this.#changed.run) await this.#upsert(signal);
-    const offset = this.origin.line + this.#rowsTaken - this.#lines.length;
+    const offset = this.#offset;
     const files = {
       ...(this.#lines.length > 0 && { "wandb-history.jsonl": { offset, content: this.#lines } }),
       ...(this.#changed.summary && { "wandb-summary.json": { offset: 0, content: [joinItems(this.#summary)] } }),
@@ -112,14 +99,15 @@ export class RemoteRun {
     const { entity, project, run } = this.place as Place;
     const path = ["", "files", entity, project, run, "file_stream"].map(encodeURIComponent).join("/");
     await this.#api.post("file_stream", path, body, signal, forever);
+    this.#offset += this.#lines.length;
     this.#lines = [];
     this.waitingLength = 0;
     this.#changed.summary = false;
   }
 
   #renumbered(items: [string, string][]): [string, string][] {
-    const step = this.origin.step > 0 && items.find(([key]) => key === "_step");
-    if (step) step[1] = String(Number(step[1]) + this.origin.step);
+    const step = items.findLast(([key]) => key === "_step");
+    if (step) step[1] = String(this.#step - 1);
     return items;
   }
 

@@ -16,6 +16,15 @@ import { type Items, itemsOf, plainJson } from "./values.js";
 export const exitCodes = { completed: 0, stopped: 0, failed: 1, aborted: 255 };
 
 const copiesBudgetBytes = 2 ** 30;
+/** Rows are encoded this many at a time, which is faster than one by one between updates, when the caches are cold. */
+const longestBatch = 256;
+
+/** When a row was logged. */
+interface Moment {
+  steps: number;
+  runtime: number;
+  time: number;
+}
 
 /** Writes one call to `train` to a run's offline log. */
 export class RunLog {
@@ -24,6 +33,7 @@ export class RunLog {
   readonly #config: Items;
   /** The `performance.now()` at which the run would have begun, had it never paused. */
   readonly #origin: number;
+  readonly #batch: { moment: Moment; scalars: () => Scalars }[] = [];
 
   private constructor(
     readonly past: Past,
@@ -47,39 +57,36 @@ export class RunLog {
   }
 
   static async open(past: Past, settings: Settings, config: Items, onFailure: (error: Error) => void): Promise<RunLog> {
-    const { folder, curves } = past;
+    const { folder } = past;
     for (const path of [folder.tables, folder.copies]) await mkdir(path, { recursive: true });
     folder.synced = false;
-    const closingRecord = () => {
-      const changes = curves.takeChanges();
-      return changes.length > 0 ? encode.summary(changes) : undefined;
-    };
-    const writer = await LogWriter.open(folder.log, past.end, { closingRecord, onFailure });
-    return new RunLog(past, writer, settings, config, onFailure);
+    const writer = await LogWriter.open(folder.log, past.end, { beforeWrite: () => log.#catchUp(), onFailure });
+    const log: RunLog = new RunLog(past, writer, settings, config, onFailure);
+    return log;
   }
 
-  /** `followsOthers` says that the run has rows from elsewhere, which `wandb sync` must leave in place. */
-  async begin(followsOthers: boolean): Promise<void> {
-    this.writer.append(this.#runRecord(followsOthers));
-    // Of a later run record, `wandb sync` takes the labels alone.
-    if (this.past.end > 0) this.writer.append(encode.config(this.#config));
-    if (!this.past.curves.has(stepMetric)) this.#define(stepMetric, new Map());
+  async begin(): Promise<void> {
+    const { identity, curves, isNew, end } = this.past;
+    const mayExistElsewhere = this.#settings.id !== undefined || !isNew;
+    this.writer.append(encode.run({ ...this.#settings, ...identity }, this.#config, mayExistElsewhere));
+    curves.define(stepMetric, undefined);
+    if (end === 0)
+      for (const [name, statistic] of curves.definitions()) this.writer.append(encode.metric(name, statistic));
+    // Of a log's later run records, `wandb sync` takes the labels alone.
+    else this.writer.append(encode.config(this.#config));
     await this.writer.flush();
     await this.checkpoints.tidy();
   }
 
-  addScalars(steps: number, scalars: Scalars): void {
+  addScalars(steps: number, scalars: () => Scalars): void {
     this.writer.requireRoom();
-    const items: [string, string][] = [];
-    for (const [name, value] of scalars) {
-      if (!this.past.curves.has(name)) this.#define(name, scalars);
-      items.push([name, String(value)]);
-    }
-    this.#addRow(steps, items);
+    if (this.#batch.push({ moment: this.#moment(steps), scalars }) >= longestBatch) this.#encodeBatch();
+    this.writer.flushSoon();
   }
 
   addTable({ name, steps, columns, rows }: Table): void {
     this.writer.requireRoom();
+    this.#encodeBatch();
     const bytes = Buffer.from(plainJson({ columns, data: rows }));
     const sha256 = createHash("sha256").update(bytes).digest("hex");
     const stem = name.slice(0, 64).replace(/[^\w-]/g, "_");
@@ -92,19 +99,16 @@ export class RunLog {
     this.writer.append(encode.file(path));
     const value = { _type: "table-file", path, sha256, size: bytes.length, ncols: columns.length, nrows: rows.length };
     const isTaken = name === "" || name.startsWith("_") || this.past.curves.has(name);
-    this.#addRow(steps, [[isTaken ? `tables/${name}` : name, JSON.stringify(value)]]);
+    this.#addRow(this.#moment(steps), [[isTaken ? `tables/${name}` : name, JSON.stringify(value)]]);
   }
 
   async end(summary: TrainingSummary): Promise<void> {
     await this.checkpoints.settle();
+    this.#encodeBatch();
     const runtime = this.#runtime();
     this.past.curves.setSummary(itemsOf({ ...summary, _runtime: runtime, _wandb: { runtime } }));
     await this.writer.end(encode.exit(exitCodes[summary.outcome], runtime));
-    Object.assign(this.past, { end: this.writer.written, runtime });
-  }
-
-  #runRecord(resume: boolean): Uint8Array {
-    return encode.run({ ...this.#settings, ...this.past.identity }, this.#config, resume);
+    Object.assign(this.past, { isNew: false, end: this.writer.written, runtime });
   }
 
   #define(name: string, row: Scalars): void {
@@ -117,15 +121,37 @@ export class RunLog {
     return Math.round(performance.now() - this.#origin) / 1000;
   }
 
-  #addRow(steps: number, items: [string, string][]): void {
+  #moment(steps: number): Moment {
+    return { steps, runtime: this.#runtime(), time: Date.now() };
+  }
+
+  #catchUp(): void {
+    this.#encodeBatch();
+    const changes = this.past.curves.takeChanges();
+    if (changes.length > 0) this.writer.append(encode.summary(changes));
+  }
+
+  #encodeBatch(): void {
+    for (const { moment, scalars } of this.#batch.splice(0)) {
+      const row = scalars();
+      const items: [string, string][] = [];
+      for (const [name, value] of row) {
+        if (!this.past.curves.has(name)) this.#define(name, row);
+        items.push([name, String(value)]);
+      }
+      this.#addRow(moment, items);
+    }
+  }
+
+  #addRow({ steps, runtime, time }: Moment, items: [string, string][]): void {
     const { curves } = this.past;
     items.push(
       [stepMetric, String(steps)],
       ["_step", String(curves.rows)],
-      ["_runtime", String(this.#runtime())],
-      ["_timestamp", String(Date.now() / 1000)],
+      ["_runtime", String(runtime)],
+      ["_timestamp", String(time / 1000)],
     );
-    this.writer.append(encode.history(curves.rows, items));
+    this.writer.append(encode.history(curves.rows++, items));
     curves.addRow(items);
   }
 }

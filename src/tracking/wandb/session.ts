@@ -23,6 +23,7 @@ export class Session {
   #log: RunLog | undefined;
   #uploader: Uploader | undefined;
   #finished: { past: Past; size: number; config: Map<string, string>; summary: TrainingSummary } | undefined;
+  #late: Promise<void> | undefined;
   #config = new Map<string, string>();
   #failure: Error | undefined;
   #hasFailed = false;
@@ -34,6 +35,7 @@ export class Session {
   }
 
   async start({ steps, config }: RunStart): Promise<void> {
+    await this.#late?.catch(() => {});
     if (this.#log) throw new WhorlError("BUSY", "This W&B logger is in use by another call to train");
     this.#config = new Map(itemsOf({ ...config, ...this.#settings.config }, this.#settings.apiKey));
     this.#hasFailed = false;
@@ -43,7 +45,7 @@ export class Session {
     if (this.#settings.lacksKey) this.#say("W&B has no API key, so it logs offline. Set WANDB_API_KEY to log online.");
   }
 
-  addScalars(steps: number, scalars: Scalars): void {
+  addScalars(steps: number, scalars: () => Scalars): void {
     this.#started().addScalars(steps, scalars);
     this.#throwFailure();
   }
@@ -55,7 +57,10 @@ export class Session {
 
   addCheckpoint(checkpoint: SavedCheckpoint): Promise<void> | undefined {
     if (this.#settings.checkpoints === "none") return undefined;
-    if (!this.#log && this.#finished) return this.#addLate(checkpoint, this.#finished.summary);
+    if (!this.#log && this.#finished) {
+      this.#late = this.#addLate(checkpoint, this.#finished.summary);
+      return this.#late;
+    }
     this.#started().checkpoints.add(checkpoint);
     this.#throwFailure();
     return undefined;
@@ -94,8 +99,10 @@ export class Session {
     const finished = this.#finished;
     this.#finished = undefined;
     const goesOn = finished && (steps > 0 || finished.summary.steps === 0) && isSameTraining(finished.config, config);
+    // Unless this logger uploaded it, a log that is synced takes no more rows.
+    const isOpen = goesOn && (this.#uploader !== undefined || !finished.past.folder.synced);
     const past =
-      goesOn && (await reopenPast(finished.past, finished.size))
+      isOpen && (await reopenPast(finished.past, finished.size))
         ? finished.past
         : await openPast(settings, steps, config);
     if (past !== finished?.past) this.#uploader = undefined;
@@ -105,13 +112,12 @@ export class Session {
     };
     let log: RunLog | undefined;
     try {
-      const filesFrom = past.end > 0 && past.folder.synced ? past.end : undefined;
       log = await RunLog.open(past, settings, config, onFailure);
-      await log.begin(past.end === 0 && settings.id !== undefined && (steps > 0 || settings.resume === "must"));
+      await log.begin();
       if (settings.mode === "online") {
         const { Uploader } = await import("./uploader.js");
         const onCreated = (url: string) => this.#say(`W&B run: ${url}`);
-        this.#uploader ??= new Uploader(past, { settings, pace: this.#pace, filesFrom, onCreated, onFailure });
+        this.#uploader ??= new Uploader(past, { settings, pace: this.#pace, onCreated, onFailure });
         this.#uploader.start(log.writer);
       }
       this.#log = log;
@@ -134,7 +140,7 @@ export class Session {
 
   #started(): RunLog {
     if (this.#log) return this.#log;
-    throw new WhorlError("INVALID_ARGUMENT", "The W&B logger takes events between start, once awaited, and finish");
+    throw new WhorlError("INVALID_ARGUMENT", "The W&B logger takes events only between start and finish");
   }
 
   /** What went wrong in the background is thrown once, after the caller's event is safe. */

@@ -52,7 +52,7 @@ export async function uploadArtifact(api: Api, place: Place, artifact: Artifact,
 
   const { fileName, md5, size } = artifact;
   const artifactFiles = [{ artifactID, name: fileName, md5, artifactManifestID }];
-  const offers = await ask(queries.createArtifactFiles, { artifactFiles, storageLayout: "V2" });
+  const offers = await ask(queries.createArtifactFiles, { input: { artifactFiles, storageLayout: "V2" } });
   const offer = dig(offers, "createArtifactFiles", "files", "edges", 0, "node");
   // Null means that the server has these bytes already.
   if (dig(offer, "uploadUrl") !== null)

@@ -8,7 +8,7 @@ import { LogReader } from "./framing.js";
 import type { LogWriter } from "./log-writer.js";
 import { type Pace, rest } from "./pace.js";
 import type { Past } from "./past.js";
-import { decode, encode, unwrap } from "./records.js";
+import { decode, unwrap } from "./records.js";
 import { RemoteRun } from "./remote-run.js";
 import type { Settings } from "./settings.js";
 import { type Place, uploadArtifact, uploadRunFiles } from "./upload-files.js";
@@ -19,8 +19,6 @@ const longestBatch = 2 * 2 ** 20;
 export interface UploaderOptions {
   settings: Settings;
   pace: Pace;
-  /** Where in the log the files begin that may not have been uploaded. */
-  filesFrom: number | undefined;
   onCreated(url: string): void;
   onFailure(error: Error): void;
 }
@@ -48,7 +46,7 @@ export class Uploader {
     this.#api = new Api({ baseUrl, apiKey, pace: options.pace, onLongOutage });
     this.#remote = new RemoteRun(this.#api, past, entity);
     this.#rowReader = new LogReader(past.folder.log);
-    this.#fileReader = new LogReader(past.folder.log, options.filesFrom);
+    this.#fileReader = new LogReader(past.folder.log);
   }
 
   /** Why the upload is not whole. */
@@ -113,7 +111,7 @@ export class Uploader {
     const { pace } = this.#options;
     const remote = this.#remote;
     const finishing = this.#finishing.signal;
-    if (!remote.place) await this.#lookUp(writer, signal);
+    if (!remote.place) await this.#lookUp(signal);
     let lastSent = performance.now();
     for (let round = 0, isLast = false; !isLast; round++) {
       if (round > 0) await rest(Math.min((pace.batch / 16) * 2 ** round, pace.batch), signal, finishing);
@@ -133,16 +131,13 @@ export class Uploader {
     }
   }
 
-  async #lookUp(writer: LogWriter, signal: AbortSignal): Promise<void> {
+  async #lookUp(signal: AbortSignal): Promise<void> {
     const { id, resume } = this.#options.settings;
-    const isNewHere = this.#past.end === 0;
-    if (isNewHere && id === undefined) return;
-    await this.#remote.lookUp(resume, isNewHere, signal);
-    if (this.#remote.origin.line === 0) return;
-    // Otherwise `wandb sync` would write this log's rows over the earlier ones.
-    const [first] = await this.#next(new LogReader(this.#past.folder.log), writer.written, signal);
-    const run = decode.run(first?.body as Buffer);
-    await writer.replaceFirst(encode.run(run, run.config, true));
+    const { isNew } = this.#past;
+    if (isNew && id === undefined) return;
+    const exists = await this.#remote.lookUp(isNew, signal);
+    if (isNew && resume === (exists ? "never" : "must"))
+      throw this.#api.failure(`has ${exists ? "a" : "no"} run ${id}, and resume is "${resume}"`);
   }
 
   async #followFiles(writer: LogWriter, signal: AbortSignal): Promise<void> {

@@ -21,3 +21,8 @@ export function itemsOf(values: object, secret?: string): [string, string][] {
     .filter(([, value]) => value !== undefined)
     .map(([key, value]) => [key, plainJson(value, secret)]);
 }
+
+export function numberOf(items: readonly (readonly [string, string])[], name: string): number | undefined {
+  const item = items.findLast(([key]) => key === name);
+  return item && Number(item[1]);
+}
