@@ -1,0 +1,93 @@
+// Records and events as one line of JSON each. A metric that is NaN or infinite is written as a string.
+import { boolean, checkOptions, integer, isObject, listOf, nullable, object, oneOf, satisfying } from "../checks.js";
+import { describe, messageOf, WhorlError } from "../errors.js";
+import { type JobRecord, recordVersion } from "./record.js";
+import { type Job, type JobCheckpoint, type JobResult, jobStates, type ProgressEvent } from "./types.js";
+
+type Metrics = Readonly<Record<string, number>>;
+
+const spell = (value: number) => (Number.isFinite(value) ? value : String(value));
+
+function mapValues<From, To>(values: Readonly<Record<string, From>>, map: (value: From) => To): Record<string, To> {
+  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, map(value)]));
+}
+
+const isPlain = (metrics: Metrics) => Object.values(metrics).every(Number.isFinite);
+
+export function encodeEvent(event: ProgressEvent): string {
+  const { sequence, ...rest } = event;
+  const metrics = "metrics" in event && !isPlain(event.metrics) && { metrics: mapValues(event.metrics, spell) };
+  return JSON.stringify({ sequence, ...rest, ...metrics });
+}
+
+export function decodeEvent(text: string): ProgressEvent {
+  const event: ProgressEvent = JSON.parse(text);
+  return "metrics" in event && !isPlain(event.metrics)
+    ? { ...event, metrics: mapValues(event.metrics, Number) }
+    : event;
+}
+
+export function encodeRecord(record: JobRecord): string {
+  const { result } = record.job;
+  const spelt = result && { ...result, score: spell(result.score), metrics: mapValues(result.metrics, spell) };
+  return JSON.stringify({ ...record, job: { ...record.job, result: spelt } });
+}
+
+const text = satisfying<string>("a string", (value) => typeof value === "string");
+const count = integer(0);
+
+function checkResult(value: unknown, name: string): JobResult {
+  return checkOptions<JobResult>(
+    value,
+    {
+      score: Number,
+      metrics: (metrics, place) => mapValues(object(metrics, place), Number),
+      files: (files, place) => mapValues(object(files, place), (file) => text(file, place)),
+    },
+    name,
+  );
+}
+
+function checkJob(value: unknown, name: string): Job {
+  return checkOptions<Job>(
+    value,
+    {
+      id: text,
+      requestId: nullable(text),
+      spec: satisfying("an object", isObject),
+      state: oneOf(jobStates),
+      createdAt: count,
+      startedAt: nullable(count),
+      finishedAt: nullable(count),
+      attempts: count,
+      steps: count,
+      targetSteps: nullable(count),
+      sequence: count,
+      result: nullable(checkResult),
+      error: nullable((error, place) => checkOptions(error, { code: text, message: text }, place) as Job["error"]),
+    },
+    name,
+  );
+}
+
+const checkCheckpoint = (value: unknown, name: string) =>
+  checkOptions<JobCheckpoint>(value, { location: text, steps: count, bytes: count, createdAt: count }, name);
+
+/** Errors call the record `place`. */
+export function decodeRecord(json: string, place: string): JobRecord {
+  try {
+    const stored = object(JSON.parse(json), "The record");
+    if (typeof stored.version === "number" && stored.version > recordVersion)
+      throw new Error(`it has version ${describe(stored.version)}, from a newer whorl. Upgrade whorl to open it`);
+    return checkOptions<JobRecord>(stored, {
+      version: satisfying(String(recordVersion), (version) => version === recordVersion),
+      job: checkJob,
+      checkpoints: listOf(checkCheckpoint, 2 ** 16),
+      cancelling: boolean,
+      crashes: count,
+      batch: count,
+    });
+  } catch (cause) {
+    throw new WhorlError("INVALID_DATA", `${place} cannot be read as a job's record: ${messageOf(cause)}`, { cause });
+  }
+}
