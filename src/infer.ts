@@ -72,8 +72,8 @@ async function unpack(file: Uint8Array<ArrayBuffer>): Promise<Model> {
     fail("CHECKPOINT_FOREIGN", "The file is not a whorl checkpoint");
   need(start);
 
-  // Not every runtime has TextDecoder.
-  const text = decodeURIComponent(hex(file.subarray(8, start), "%"));
+  const header = file.subarray(8, start);
+  const text = globalThis.TextDecoder ? new TextDecoder().decode(header) : decodeURIComponent(hex(header, "%"));
   const { __metadata__: metadata, ...entries } = JSON.parse(text);
   const { version, sha256 } = metadata;
   const format = entries["trading.run"] ? "a trading run" : metadata.format;
@@ -81,6 +81,7 @@ async function unpack(file: Uint8Array<ArrayBuffer>): Promise<Model> {
   if (version > 1) fail("CHECKPOINT_TOO_NEW", `The file has format version ${+version}. Upgrade whorl to open it`);
   for (const name in entries) need(start + entries[name].data_offsets[1]);
 
+  // The checksum covers the whole file, with zeros in its own place.
   const place = 8 + text.indexOf(sha256);
   const digest = await globalThis.crypto?.subtle?.digest("SHA-256", file.fill(0x30, place, place + 64));
   if (digest && hex(new Uint8Array(digest)) !== sha256) throw new Error("its checksum does not match");
