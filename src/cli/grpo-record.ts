@@ -3,8 +3,8 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkOptions, object, oneOf, optional, satisfying } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
+import type { Report } from "../problems/problem.js";
 import { writeAtomically } from "../storage/atomic-write.js";
-import type { Report } from "./grpo-problem.js";
 
 export interface RunRecord {
   /** The data's and the rewards' names, without their folders, which may move. */

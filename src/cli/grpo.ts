@@ -1,49 +1,22 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { object } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import { VllmGenerator } from "../generators/index.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
-import { GrpoTrainer } from "../grpo/trainer.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
 import { writeAdapter } from "../llm/files/peft.js";
-import { defaultModel, LanguageModel, type LoadModelOptions } from "../llm/model.js";
+import { defaultModel, LanguageModel } from "../llm/model.js";
+import { openProblem, type Report } from "../problems/problem.js";
+import { finishWarmUp, partsOf, setUpGrpo } from "../problems/set-up.js";
 import { formatCount, formatNumber, plainText } from "../tracking/format.js";
-import type { Config } from "./config.js";
 import { digestOf } from "./digest.js";
 import { downloadBar } from "./download-bar.js";
 import type { GrpoFlags } from "./grpo-command.js";
-import { openProblem, type Report } from "./grpo-problem.js";
 import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
-import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
-
-const defaultSteps = 100;
-
-/** Sorts the options that the command takes by who needs them. */
-function partsOf(options: Config) {
-  const {
-    device,
-    threads,
-    memoryBudgetMb,
-    rewardWeights = {},
-    rewardConcurrency,
-    rewardTimeoutSeconds,
-    sampleTable,
-    ...settings
-  } = options;
-  for (const name of ["model", "dataset", "evalDataset", "rewards", "env", "generator"]) {
-    if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
-  }
-  return {
-    loading: { device, threads, memoryBudgetMb } as LoadModelOptions,
-    calling: { rewardConcurrency, rewardTimeoutSeconds, sampleTable } as object,
-    weights: object(rewardWeights, "rewardWeights"),
-    settings,
-  };
-}
+import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
 
 function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: GrpoFlags) {
   if (!urls && adapterFolder !== undefined) throw refuse("--vllm", "given with --adapter-folder", urls);
@@ -53,46 +26,28 @@ function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: Grp
   );
 }
 
+const flagOf = (field: string) => `--${field.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+
 async function prepare(flags: GrpoFlags) {
-  const problem = await openProblem(flags);
-  const { source, description, options: own } = problem;
+  const problem = await openProblem(flags, flagOf);
+  const [source, description] = [runName(problem.source), runName(problem.description)];
   const requested = await requestedOptions(flags);
-  const [asked, { loading, calling, settings }] = [partsOf(requested), partsOf({ ...own, ...requested })];
   const earlier = flags.resume ? findRunFolder(source, flags.out) : undefined;
   const stored: RunRecord =
     earlier === undefined ? { problem: description, rewardWeights: {} } : readRecord(earlier, description);
-  const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...asked.weights } };
-  const weights = {
-    ...object(problem.resources.rewardWeights ?? {}, "rewardWeights"),
-    ...partsOf({ ...own }).weights,
-    ...record.rewardWeights,
-  } as Record<string, number>;
-  const rewardWeights = Object.keys(weights).length > 0 ? weights : undefined;
+  const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...partsOf(requested).weights } };
+  if (earlier !== undefined)
+    tell(`Resuming ${earlier}${requested.lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
 
-  const generator = await connectServers(flags);
-  const model = await LanguageModel.load(flags.model, {
-    ...loading,
-    adapter: flags.adapter,
-    onProgress: downloadBar(),
+  const { resources, trainer } = await setUpGrpo(problem, {
+    requested: { ...requested, rewardWeights: record.rewardWeights },
+    tree: flags.tree,
+    checkpoint: earlier && join(earlier, runFiles.checkpoint),
+    generator: await connectServers(flags),
+    loadModel: (loading) =>
+      LanguageModel.load(flags.model, { ...loading, adapter: flags.adapter, onProgress: downloadBar() }),
   });
-  const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
-  const state = earlier === undefined ? undefined : await readGrpoState(join(earlier, runFiles.checkpoint));
-  const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;
-  if (problem.warmUp && (state?.progress.steps ?? 0) < Number(supervisedSteps))
-    resources.dataset = await problem.warmUp(model);
-  const run = { problem, resources, record };
-  const trees = flags.tree && !(state?.settings.tree ?? settings.tree) ? { tree: true } : {};
-  if (earlier !== undefined) {
-    // The checkpoint has its own settings and its adapter, and only what is asked for now changes them.
-    const { lora, ...overrides } = { ...trees, ...asked.settings } as Config;
-    tell(`Resuming ${earlier}${lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
-    const trainer = await GrpoTrainer.load(join(earlier, runFiles.checkpoint), { ...resources, overrides });
-    return { ...run, trainer, folder: earlier };
-  }
-  const chat = LanguageModel.engineOf(model).facts.tokenizer.hasChatTemplate;
-  const trainer = new GrpoTrainer({ totalSteps: defaultSteps, chat, ...settings, ...trees, ...resources });
-  await trainer.train({ steps: 0 }); // checks every row, before there is a folder to leave behind
-  return { ...run, trainer, folder: createRunFolder(source, flags.out) };
+  return { problem, resources, record, trainer, folder: earlier ?? createRunFolder(source, flags.out) };
 }
 
 type Run = Awaited<ReturnType<typeof prepare>>;
@@ -161,13 +116,11 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
   const listeners = runListeners(folder, logNames, flags.evalEvery, run.problem.episodes);
 
   const trainAndReport = async (signal: AbortSignal) => {
-    const { supervisedSteps, totalSteps } = trainer.options;
-    const warmUpSteps = run.problem.warmUp ? Math.min(supervisedSteps, totalSteps ?? 0) - trainer.steps : 0;
-    const warmUp = warmUpSteps > 0 ? await trainer.train({ steps: warmUpSteps, signal, listeners }) : { seconds: 0 };
+    const warmUpSeconds = await finishWarmUp(run.problem, trainer, { signal, listeners });
     const before = await scoreBefore(run, signal);
     say(`Before: ${describeScores(before)}`);
     const training = await trainer.train({ signal, listeners });
-    const [steps, seconds] = [training.steps, warmUp.seconds + training.seconds];
+    const [steps, seconds] = [training.steps, warmUpSeconds + training.seconds];
     await model.saveAdapter(adapter);
     await saveBestAdapter(run);
     const after = await score(run, "after", signal);

@@ -9,9 +9,9 @@ import { LlamaCppGenerator, VllmGenerator } from "../generators/index.js";
 import { llmJudge, rewardModel } from "../judges/index.js";
 import { adapterWeightsFile } from "../llm/files/file-names.js";
 import { LanguageModel, type LoadModelOptions } from "../llm/model.js";
+import { builtInGrader, checkAnswers, isModule, openModule } from "../problems/graders.js";
 import type { Reward } from "../rewards/types.js";
 import { downloadBar } from "./download-bar.js";
-import { builtInGrader, checkAnswers, isModule, openModule } from "./graders.js";
 import type { SearchFlags } from "./search-command.js";
 
 type Row = Record<string, unknown>;

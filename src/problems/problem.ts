@@ -1,4 +1,4 @@
-// What `whorl grpo` trains on: a built-in task, the user's rows and rewards, or a text environment.
+// What `whorl grpo` and a GRPO job train on: a built-in task, the user's rows and rewards, or a text environment.
 import { basename } from "node:path";
 import type { CalibrationMetrics } from "../calibration/metrics.js";
 import { callable, object, oneOf } from "../checks.js";
@@ -12,10 +12,22 @@ import { makeTask, type TaskName, taskNames } from "../grpo/tasks.js";
 import type { LanguageModel } from "../llm/model.js";
 import { remoteTextEnv } from "../openenv/client.js";
 import { shuffled } from "../seeds.js";
+import { openCalibration } from "./calibration.js";
 import { builtInGrader, checkAnswers, isModule, openModule } from "./graders.js";
-import { openCalibration } from "./grpo-calibration.js";
-import type { GrpoFlags } from "./grpo-command.js";
-import { runName } from "./run-folder.js";
+
+export interface ProblemRequest {
+  task?: string;
+  data?: string;
+  evalData?: string;
+  evalRows?: number;
+  column?: Record<string, string>;
+  rewards?: string;
+  env?: string;
+  tree?: boolean;
+}
+
+/** What errors call a part of the request: a flag, or a job's field. */
+export type NameOf = (field: keyof ProblemRequest) => string;
 
 export type Report = GrpoEvaluation & { calibration?: CalibrationMetrics };
 
@@ -38,22 +50,22 @@ type Rows = { dataset: PromptRow[]; evalDataset: PromptRow[] };
 type RowProblem = Pick<Problem, "source" | "description"> & Grading & Rows;
 
 /** For rows that come with no rewards. */
-function graderOf(rows: readonly Record<string, unknown>[]): string {
+function graderOf(rows: readonly Record<string, unknown>[], nameOf: NameOf): string {
   if (!rows.some((row) => "answer" in row))
-    throw refuse("--rewards", "given, since the rows have no answer column", undefined);
+    throw refuse(nameOf("rewards"), "given, since the rows have no answer column", undefined);
   const numbers = rows.filter(({ answer }) =>
     /(^|####)\s*-?\d[\d,]*(\.\d+)?$/.test(String(answer).trimEnd().slice(-100)),
   );
   return numbers.length > rows.length / 2 ? "numericAnswer" : "exactMatch";
 }
 
-async function openRewards(source: string, files: Map<string, PromptRow[]>): Promise<Grading> {
+async function openRewards(source: string, files: Map<string, PromptRow[]>, nameOf: NameOf): Promise<Grading> {
   if (!isModule(source)) {
-    const correct = builtInGrader(source, "--rewards");
+    const correct = builtInGrader(source, nameOf("rewards"));
     for (const [path, rows] of files) checkAnswers(correct, rows, (row) => `${path}, row ${row}, graded by ${source}`);
     return { rewards: { correct }, options: {} };
   }
-  const exports = await openModule(source, "--rewards", "REWARD_FAILED");
+  const exports = await openModule(source, nameOf("rewards"), "REWARD_FAILED");
   const { rewardWeights, options = {}, default: fallback, rewards = fallback, ...others } = exports;
   // Without `rewards`, each function that the module exports is one.
   const functions = Object.fromEntries(Object.entries(others).filter(([, value]) => typeof value === "function"));
@@ -62,11 +74,14 @@ async function openRewards(source: string, files: Map<string, PromptRow[]>): Pro
 }
 
 /** By prompt, so that a repeated one is never on both sides. The split depends on the rows alone. */
-function holdOut(rows: PromptRow[], path: string): Rows {
+function holdOut(rows: PromptRow[], path: string, nameOf: NameOf): Rows {
   const keyOf = (row: PromptRow) => JSON.stringify(row.prompt);
   const prompts = [...new Set(rows.map(keyOf))];
   if (prompts.length < 2)
-    throw new WhorlError("INVALID_DATA", `${path} has too few prompts to hold one out. Add more, or give --eval-data`);
+    throw new WhorlError(
+      "INVALID_DATA",
+      `${path} has too few prompts to hold one out. Add more, or give ${nameOf("evalData")}`,
+    );
   const held = new Set(shuffled(prompts, 0).slice(0, Math.min(1000, Math.ceil(prompts.length / 10))));
   return {
     dataset: rows.filter((row) => !held.has(keyOf(row))),
@@ -74,11 +89,11 @@ function holdOut(rows: PromptRow[], path: string): Rows {
   };
 }
 
-async function openTask({ task: name = taskNames[0], rewards }: GrpoFlags): Promise<RowProblem> {
-  const source = oneOf([...taskNames, "calibration"])(name, "--task") as TaskName;
+async function openTask({ task: name = taskNames[0], rewards }: ProblemRequest, nameOf: NameOf): Promise<RowProblem> {
+  const source = name as TaskName;
   const task = makeTask(source);
   if (rewards === undefined) return { ...task, source, description: source };
-  const grading = await openRewards(rewards, new Map([[source, task.dataset]]));
+  const grading = await openRewards(rewards, new Map([[source, task.dataset]]), nameOf);
   return {
     ...task,
     rewardWeights: undefined,
@@ -89,23 +104,27 @@ async function openTask({ task: name = taskNames[0], rewards }: GrpoFlags): Prom
   };
 }
 
-async function openData(data: string, { evalData, column: columns, rewards }: GrpoFlags): Promise<RowProblem> {
+async function openData(
+  data: string,
+  { evalData, column: columns, rewards }: ProblemRequest,
+  nameOf: NameOf,
+): Promise<RowProblem> {
   const rows = await readDataset(data, { columns });
   const files = new Map<string, PromptRow[]>([[data, rows]]);
   if (evalData !== undefined) files.set(evalData, await readDataset(evalData, { columns }));
   const split =
-    evalData === undefined ? holdOut(rows, data) : { dataset: rows, evalDataset: files.get(evalData) ?? [] };
-  const grader = rewards ?? graderOf(rows);
+    evalData === undefined ? holdOut(rows, data, nameOf) : { dataset: rows, evalDataset: files.get(evalData) ?? [] };
+  const grader = rewards ?? graderOf(rows, nameOf);
   return {
     ...split,
-    ...(await openRewards(grader, files)),
+    ...(await openRewards(grader, files, nameOf)),
     source: data,
     description: `${basename(data)} with ${basename(grader)}`,
   };
 }
 
-async function openTextEnv(source: string, episodes: number): Promise<Problem> {
-  const named = { source: runName(source), description: basename(runName(source)), episodes };
+async function openTextEnv(source: string, episodes: number, nameOf: NameOf): Promise<Problem> {
+  const named = { source, description: isRemote(source) ? source : basename(source), episodes };
   if (isRemote(source)) {
     return {
       ...named,
@@ -113,7 +132,12 @@ async function openTextEnv(source: string, episodes: number): Promise<Problem> {
       resources: { env: await remoteTextEnv(source.split(","), { token: ambientToken() }) },
     };
   }
-  const { default: fallback, env = fallback, dataset, options = {} } = await openModule(source, "--env", "ENV_FAILED");
+  const {
+    default: fallback,
+    env = fallback,
+    dataset,
+    options = {},
+  } = await openModule(source, nameOf("env"), "ENV_FAILED");
   return {
     ...named,
     options: object(options, `The export "options" of ${source}`),
@@ -124,20 +148,34 @@ async function openTextEnv(source: string, episodes: number): Promise<Problem> {
   };
 }
 
-export async function openProblem(flags: GrpoFlags): Promise<Problem> {
-  const { task, env, data, evalData, column, rewards, evalRows: episodes = 200 } = flags;
-  if (env !== undefined) return openTextEnv(env, episodes);
+/** Refuses parts that do not go together. It opens nothing. */
+export function checkProblemRequest(request: ProblemRequest, nameOf: NameOf): void {
+  const { task, env, data, evalData, column, tree } = request;
+  const refuseAny = (fields: (keyof ProblemRequest)[], why: string) => {
+    const given = fields.find((field) => request[field] !== undefined);
+    if (given) throw refuse(nameOf(given), `left out ${why}`, request[given]);
+  };
+  if (env !== undefined) refuseAny(["task", "data", "evalData", "column", "rewards"], `beside ${nameOf("env")}`);
   if (data === undefined && (evalData ?? column) !== undefined)
-    throw refuse("--data", "given with --eval-data or --column", data);
+    throw refuse(nameOf("data"), `given with ${nameOf(evalData === undefined ? "column" : "evalData")}`, data);
+  if (task === undefined) return;
+  oneOf([...taskNames, "calibration"])(task, nameOf("task"));
   if (task === "calibration") {
-    if (flags.tree) throw refuse("--tree", "left out of calibration, whose episodes cannot fork", flags.tree);
-    if ((evalData ?? rewards) === undefined) return openCalibration(flags);
-    throw refuse("--eval-data and --rewards", "left out of calibration, which has its own", evalData ?? rewards);
+    if (tree) throw refuse(nameOf("tree"), "left out of calibration, whose episodes cannot fork", tree);
+    refuseAny(["evalData", "rewards"], "of calibration, which has its own");
+  } else if (data !== undefined) {
+    throw refuse(nameOf("task"), `calibration or left out, beside ${nameOf("data")}`, task);
   }
-  if (task !== undefined && data !== undefined) throw refuse("--task", "calibration or left out, beside --data", task);
+}
+
+export async function openProblem(request: ProblemRequest, nameOf: NameOf): Promise<Problem> {
+  checkProblemRequest(request, nameOf);
+  const { task, env, data, evalRows: episodes = 200 } = request;
+  if (env !== undefined) return openTextEnv(env, episodes, nameOf);
+  if (task === "calibration") return openCalibration(request);
   const { source, description, options, ...resources } = await (data === undefined
-    ? openTask(flags)
-    : openData(data, flags));
+    ? openTask(request, nameOf)
+    : openData(data, request, nameOf));
   const evalDataset = resources.evalDataset.slice(0, episodes);
   return { source, description, options, episodes, resources: { ...resources, evalDataset } };
 }

@@ -1,4 +1,4 @@
-// `whorl grpo --task calibration`: a warm-up that teaches the reply's format, and then the environment.
+// The task "calibration": a warm-up that teaches the reply's format, and then the environment.
 import { basename, join } from "node:path";
 import { reliabilityDiagram } from "../calibration/diagram.js";
 import { CalibrationEnv } from "../calibration/env.js";
@@ -11,10 +11,9 @@ import type { GrpoHyperparameters } from "../grpo/options.js";
 import type { LanguageModel } from "../llm/model.js";
 import { deriveSeed } from "../seeds.js";
 import { writeAtomically } from "../storage/atomic-write.js";
-import type { GrpoFlags } from "./grpo-command.js";
-import type { Problem } from "./grpo-problem.js";
+import type { Problem, ProblemRequest } from "./problem.js";
 
-const options: GrpoHyperparameters = {
+export const calibrationOptions: GrpoHyperparameters = {
   totalSteps: 150,
   supervisedSteps: 12,
   // Telling questions apart takes many of them more than it takes many replies to each.
@@ -65,7 +64,7 @@ class TerseQuiz extends CalibrationEnv {
   }
 }
 
-export async function openCalibration({ data, column: columns, evalRows = 500 }: GrpoFlags): Promise<Problem> {
+export async function openCalibration({ data, column: columns, evalRows = 500 }: ProblemRequest): Promise<Problem> {
   const shared: CalibrationOptions = {
     questions: data === undefined ? undefined : await readQuestions(data, { columns }),
     mix: { easy: 4, medium: 1, hard: 1 },
@@ -85,7 +84,7 @@ export async function openCalibration({ data, column: columns, evalRows = 500 }:
   return {
     source: "calibration",
     description: data === undefined ? "calibration" : `calibration on ${basename(data)}`,
-    options,
+    options: calibrationOptions,
     resources: { env },
     episodes: evalRows,
     warmUp: (model) => warmUpRows(model, new CalibrationEnv({ ...shared, split: "training" })),

@@ -1,4 +1,4 @@
-// The built-in checkers, and users' modules, as flags name them.
+// The built-in checkers, and users' modules, as flags and jobs name them.
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { oneOf } from "../checks.js";
@@ -8,6 +8,8 @@ import type { BuiltInReward } from "../rewards/built-in.js";
 import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
 
 const builtIn = { exactMatch: () => exactMatch({ strict: false }), numericAnswer, multipleChoice };
+
+export const graderNames = Object.keys(builtIn) as (keyof typeof builtIn)[];
 
 export const isModule = (source: string) => /[./\\]/.test(source);
 
@@ -19,7 +21,7 @@ export async function openModule(source: string, flag: string, code: ErrorCode):
 }
 
 export function builtInGrader(name: string, flag: string): BuiltInReward {
-  return builtIn[oneOf(Object.keys(builtIn) as (keyof typeof builtIn)[])(name, flag)]();
+  return builtIn[oneOf(graderNames)(name, flag)]();
 }
 
 /** Grading nothing against each row finds an answer that cannot be read now, and not in the middle of the run. */

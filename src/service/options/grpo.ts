@@ -1,0 +1,48 @@
+import { finite, integer, optional, refuseUnknown } from "../../checks.js";
+import { refuse } from "../../errors.js";
+import { checkLora, checkSettings, type datasetResources, settingNames } from "../../grpo/options.js";
+import { checkSampleTable } from "../../grpo/sample-table.js";
+import { makeTask, taskNames } from "../../grpo/tasks.js";
+import { calibrationOptions } from "../../problems/calibration.js";
+import { checkProblemRequest, type NameOf } from "../../problems/problem.js";
+import { defaultGrpoSteps, partsOf } from "../../problems/set-up.js";
+import { checkRewardTimeout } from "../../rewards/scorer.js";
+import type { GrpoJobSpec } from "../types.js";
+import { checkJobOptions, jobLimits } from "./shared.js";
+
+export const fieldName: NameOf = (field) => (field === "tree" ? "options.tree" : field);
+
+const rewardOptions = ["rewardWeights", "rewardConcurrency", "rewardTimeoutSeconds"] satisfies typeof datasetResources;
+
+let taskOptions: object | undefined;
+
+/** A module's own options are unknown here, so the trainer's defaults stand in for them. */
+function defaultsOf({ task, data, env }: GrpoJobSpec): object {
+  if (task === "calibration") return calibrationOptions;
+  if ((data ?? env) !== undefined) return {};
+  taskOptions ??= makeTask(taskNames[0] as "largest").options; // the tasks share them
+  return taskOptions;
+}
+
+export function checkGrpoJob(spec: GrpoJobSpec): void {
+  checkProblemRequest({ ...spec, tree: Boolean(spec.options?.tree) }, fieldName);
+  const plays = spec.env !== undefined || spec.task === "calibration";
+  checkJobOptions(spec.options, (given) => {
+    refuseUnknown(given, [...settingNames, ...rewardOptions, "device", "lora", "sampleTable"]);
+    for (const name of plays ? ["tree", ...rewardOptions] : []) {
+      if (given[name]) throw refuse(name, "left out where an environment is played", given[name]);
+    }
+    optional(integer(1, jobLimits.rewardConcurrency))(given.rewardConcurrency, "rewardConcurrency");
+    optional(checkRewardTimeout)(given.rewardTimeoutSeconds, "rewardTimeoutSeconds");
+    checkSampleTable(given.sampleTable, "sampleTable");
+    const { weights, settings: asked } = partsOf(given);
+    for (const [name, weight] of Object.entries(weights)) finite(weight, `rewardWeights.${name}`);
+
+    const { lora, ...others } = asked;
+    integer(1, jobLimits.loraRank)(checkLora(lora).rank, "lora.rank");
+    const settings = checkSettings({ totalSteps: defaultGrpoSteps, ...defaultsOf(spec), ...others });
+    const name = "promptsPerStep x numGenerations";
+    const completions = integer(2, jobLimits.completions)(settings.promptsPerStep * settings.numGenerations, name);
+    integer(2, jobLimits.completionTokens)(completions * settings.maxCompletionLength, `${name} x maxCompletionLength`);
+  });
+}

@@ -1,0 +1,27 @@
+import { checkOptions, integer, optional } from "../../checks.js";
+import { refuse, WhorlError } from "../../errors.js";
+import { settingChecks } from "../../ppo/options.js";
+import { marketChecks } from "../../trading/options.js";
+import { readPrices } from "../../trading/prices/read.js";
+import type { TradingJobSpec } from "../types.js";
+import { checkPpoSize } from "./ppo.js";
+import { checkJobOptions, jobLimits, renamed } from "./shared.js";
+
+const { normalizeObservations: _, initialLogStd: __, noiseCorrelation: ___, ...learningChecks } = settingChecks;
+const checks = { ...marketChecks, ...learningChecks, validateEvery: optional(integer(1)) };
+
+export async function checkTradingJob({ file, reading = {}, options }: TradingJobSpec): Promise<void> {
+  if ("signal" in reading) throw refuse("reading.signal", "left out", reading.signal);
+  // It checks its options, and then stops before it opens the file.
+  await readPrices(file, { ...reading, signal: AbortSignal.abort() }).catch((error) => {
+    if (!(error instanceof WhorlError) || error.code !== "ABORTED") throw renamed(error, "reading");
+  });
+  checkJobOptions(options, (given) => {
+    // The trader's own rollouts are short, and PPO's default would count against many environments.
+    const settings = checkOptions({ rolloutSteps: 128, ...given }, checks);
+    checkPpoSize(settings);
+    integer(1, jobLimits.window)(settings.window, "window");
+    const heldOut = settings.validation + settings.test;
+    if (heldOut >= 1) throw refuse("validation + test", "below 1", heldOut);
+  });
+}
