@@ -19,6 +19,8 @@ export interface Workplace {
   readonly storage: string;
   /** A local folder, where files wait until they are in `storage`. */
   readonly scratch: string;
+  /** A local folder, in which each job appends to `<job>/metrics.jsonl` and `<job>/output.log`. Default: neither is kept. */
+  readonly logs?: string;
   /** Of each job. */
   readonly threads: number;
   readonly checkpointSeconds: number;

@@ -6,6 +6,7 @@ import { isGym, isRemote } from "../envs/open.js";
 import { refuse } from "../errors.js";
 import { limits } from "../native/limits.js";
 import { availableCores } from "../native/machine.js";
+import { checkPlace, isS3 } from "../storage/places.js";
 import type { Catalog, Workplace } from "./attempt-types.js";
 
 export interface WorkplaceOptions {
@@ -24,6 +25,16 @@ export interface WorkplaceOptions {
   /** Of each job. Default 3. */
   keepCheckpoints?: number;
 }
+
+export const workplaceNames = [
+  "catalog",
+  "storage",
+  "scratch",
+  "concurrency",
+  "threads",
+  "checkpointSeconds",
+  "keepCheckpoints",
+] satisfies (keyof WorkplaceOptions)[];
 
 function modulePath(source: string, name: string): string {
   if (!existsSync(source)) throw refuse(name, "the path of a module that exists", source);
@@ -68,10 +79,8 @@ export const checkCatalog: Check<Catalog> = (value = {}, name) =>
   );
 
 function storagePlace(value: unknown, name: string): string {
-  const place = filePath(value, name);
-  if (/^s3:\/\/[^/]/.test(place)) return place;
-  if (/^\w+:\/\//.test(place)) throw refuse(name, "a folder, or a URL of the form s3://bucket/prefix", place);
-  return resolve(place);
+  const place = checkPlace(value, name);
+  return isS3(place) ? place : resolve(place);
 }
 
 /** Fills in the defaults, and makes every path absolute. */
