@@ -1,12 +1,14 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, open, rename, rm } from "node:fs/promises";
+import { mkdir, open, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ioFailure } from "../errors.js";
 
-async function withFile(path: string, flags: string, bytes?: Uint8Array): Promise<void> {
+type Contents = Uint8Array | AsyncIterable<Uint8Array>;
+
+async function withFile(path: string, flags: string, contents?: Contents): Promise<void> {
   const file = await open(path, flags);
   try {
-    if (bytes) await file.writeFile(bytes);
+    if (contents) await writeFile(file, contents);
     await file.sync();
   } finally {
     await file.close();
@@ -14,11 +16,11 @@ async function withFile(path: string, flags: string, bytes?: Uint8Array): Promis
 }
 
 /** Whatever interrupts this, the path holds either all of its old contents or all of the new. */
-export async function writeAtomically(path: string, bytes: Uint8Array): Promise<void> {
+export async function writeAtomically(path: string, contents: Contents): Promise<void> {
   const temporary = `${path}.${randomBytes(4).toString("hex")}.tmp`;
   try {
     await mkdir(dirname(path), { recursive: true });
-    await withFile(temporary, "wx", bytes);
+    await withFile(temporary, "wx", contents);
     await rename(temporary, path);
   } catch (cause) {
     await Promise.allSettled([rm(temporary, { force: true })]);

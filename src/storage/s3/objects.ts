@@ -1,0 +1,82 @@
+// The requests that whorl makes of S3, but for uploads.
+import type { Readable } from "node:stream";
+import { request } from "./client.js";
+import { statusOf } from "./failures.js";
+import { formatS3, parseS3, parseS3Object } from "./url.js";
+
+export interface ObjectFacts {
+  etag: string | undefined;
+  modified: number;
+  metadata: Record<string, string>;
+}
+
+/** Undefined if there is none. The answer has no body, so it is the same if there is no such bucket. */
+export function headObject(url: string, abortSignal?: AbortSignal): Promise<ObjectFacts | undefined> {
+  return request(`look up ${url}`, abortSignal, async ({ sdk, client }) => {
+    try {
+      const found = await client.send(new sdk.HeadObjectCommand(parseS3Object(url)), { abortSignal });
+      return { etag: found.ETag, modified: Number(found.LastModified ?? 0), metadata: found.Metadata ?? {} };
+    } catch (error) {
+      if (statusOf(error) === 404) return undefined;
+      throw error;
+    }
+  });
+}
+
+/** `read` may stop early, and the rest is then not fetched. */
+export function readObject<T>(
+  url: string,
+  read: (body: Readable, size: number) => Promise<T>,
+  abortSignal?: AbortSignal,
+): Promise<T> {
+  return request(`read ${url}`, abortSignal, async ({ sdk, client }) => {
+    const { Body, ContentLength = 0 } = await client.send(new sdk.GetObjectCommand(parseS3Object(url)), {
+      abortSignal,
+    });
+    const body = Body as Readable;
+    try {
+      return await read(body, ContentLength);
+    } finally {
+      body.destroy();
+    }
+  });
+}
+
+/** The URLs of the objects whose own URL begins with `prefix`, in the order of their keys. */
+export function listObjects(prefix: string, { most = Infinity, signal }: { most?: number; signal?: AbortSignal } = {}) {
+  return request(`list ${prefix}`, signal, async ({ sdk, client }): Promise<string[]> => {
+    const { Bucket, Key: Prefix } = parseS3(prefix);
+    const pages = sdk.paginateListObjectsV2(
+      { client, pageSize: Math.min(most, 1000), stopOnSameToken: true },
+      { Bucket, Prefix },
+      { abortSignal: signal },
+    );
+    const urls: string[] = [];
+    for await (const { Contents = [] } of pages) {
+      // A key that ends in a slash stands for a folder.
+      for (const { Key } of Contents) if (Key && !Key.endsWith("/")) urls.push(formatS3({ Bucket, Key }));
+      if (urls.length >= most) break;
+    }
+    return urls;
+  });
+}
+
+export function deleteObject(url: string, abortSignal?: AbortSignal): Promise<void> {
+  return request(`delete ${url}`, abortSignal, async ({ sdk, client }) => {
+    await client.send(new sdk.DeleteObjectCommand(parseS3Object(url)), { abortSignal });
+  });
+}
+
+/** Fails as a write to `url` would for want of a bucket or of permission, and leaves nothing there. */
+export function requireWritable(url: string, abortSignal?: AbortSignal): Promise<void> {
+  return request(`write ${url}`, abortSignal, async ({ sdk, client }) => {
+    const { Bucket, Key } = parseS3Object(url);
+    // First, since some servers answer a write by making the bucket that was misspelt.
+    await client.send(new sdk.ListObjectsV2Command({ Bucket, Prefix: Key, MaxKeys: 1 }), { abortSignal });
+    const { UploadId } = await client.send(new sdk.CreateMultipartUploadCommand({ Bucket, Key }), { abortSignal });
+    // An upload with no parts takes no room, so it is no matter if this is not allowed.
+    await Promise.allSettled([
+      client.send(new sdk.AbortMultipartUploadCommand({ Bucket, Key, UploadId }), { abortSignal }),
+    ]);
+  });
+}
