@@ -1,14 +1,27 @@
 import type { SchemaElement } from "hyparquet";
 import type { Pacer } from "../../abort.js";
 import { notParquet, withParquet } from "../../data/parquet.js";
+import { dayMs } from "./calendar.js";
 import { fieldOf } from "./names.js";
 import type { Column, Row, Source } from "./source.js";
 
 const perSecond = { MILLIS: 1e3, MICROS: 1e6, NANOS: 1e9 };
 
+/** Milliseconds in place of Dates, which take several times the memory. */
+const parsers = {
+  dateFromDays: (days: number) => days * dayMs,
+  timestampFromMilliseconds: Number,
+  timestampFromMicroseconds: (count: bigint) => Math.floor(Number(count) / 1000),
+  timestampFromNanoseconds: (count: bigint) => Math.floor(Number(count / 1000n) / 1000),
+};
+
+function holdsTimes({ type, converted_type: older = "UTF8", logical_type: newer }: SchemaElement): boolean {
+  return type === "INT96" || /^(DATE|TIMESTAMP)/.test(older) || newer?.type === "TIMESTAMP";
+}
+
 function textOf(value: unknown, element: SchemaElement | undefined): string {
   if (value === null || value === undefined) return "";
-  if (value instanceof Date) return value.toJSON() ?? "";
+  if (element && holdsTimes(element)) return new Date(Number(value)).toJSON() ?? "";
   if (element?.logical_type?.type !== "TIME") return String(value).trim();
   return new Date((1000 * Number(value)) / perSecond[element.logical_type.unit]).toISOString().slice(11, -1);
 }
@@ -28,9 +41,11 @@ class ParquetRow implements Row {
   group: ArrayLike<unknown>[] = [];
   index = 0;
   readonly #elements: SchemaElement[];
+  readonly #isTime: boolean[];
 
   constructor(elements: SchemaElement[]) {
     this.#elements = elements;
+    this.#isTime = elements.map(holdsTimes);
   }
 
   text(column: number): string {
@@ -40,12 +55,12 @@ class ParquetRow implements Row {
   number(column: number): number | undefined {
     const value = this.group[column]?.[this.index];
     const isNumeric = typeof value === "number" || typeof value === "bigint" || typeof value === "boolean";
-    return isNumeric && Number.isFinite(Number(value)) ? Number(value) : undefined;
+    return isNumeric && !this.#isTime[column] && Number.isFinite(Number(value)) ? Number(value) : undefined;
   }
 
   time(column: number): number | undefined {
     const value = this.group[column]?.[this.index];
-    return value instanceof Date && !Number.isNaN(value.getTime()) ? value.getTime() : undefined;
+    return this.#isTime[column] && typeof value === "number" && Math.abs(value) < 1e14 ? value : undefined;
   }
 }
 
@@ -57,7 +72,7 @@ export function parquetSource(path: string, bytes: Buffer, pacer: Pacer): Promis
       ...headingOf(element.name),
       sample: textOf(first[element.name], element),
     }));
-    const { ranges, readColumn } = await parquetScan(opened);
+    const { ranges, readColumn } = await parquetScan({ ...opened, parsers });
 
     async function scan(wanted: number[], visit: (row: Row) => void): Promise<void> {
       const row = new ParquetRow(elements);
