@@ -189,14 +189,16 @@ describe("a resumed run", () => {
       [0, { config: { early: 1 } }],
       [3, { dir }],
       [6, { dir }],
+      [9, {}],
+      [12, { dir }],
     ] as const) {
       const run = await started({ id: "one", ...options }, {}, from);
       run.train(3);
       await run.finish();
     }
     const { history, summary, config, conflicts } = recorder.run;
-    expect([column(history, "steps"), column(history, "_step")]).toEqual([range(1, 9), range(0, 8)]);
-    expect([summary._step, config.early, conflicts]).toEqual([8, { value: 1 }, []]);
+    expect([column(history, "steps"), column(history, "_step")]).toEqual([range(1, 15), range(0, 14)]);
+    expect([summary._step, config.early, conflicts]).toEqual([14, { value: 1 }, []]);
   });
 
   test("obeys resume", async () => {

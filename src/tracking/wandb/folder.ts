@@ -37,9 +37,10 @@ export class RunFolder {
     this.#syncState = `${this.log}.syncstate`;
   }
 
-  static make(dir: string, id: string): RunFolder {
-    for (let now = Date.now(); ; now += 1000) {
-      const time = new Date(now).toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "_");
+  /** The names of a run's folders sort by `startTime`, which is in seconds. */
+  static make(dir: string, id: string, startTime: number): RunFolder {
+    for (let seconds = startTime; ; seconds++) {
+      const time = new Date(1000 * seconds).toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "_");
       const folder = new RunFolder(join(dir, `offline-run-${time}-${id}`), id);
       if (mkdirSync(folder.path, { recursive: true }) !== undefined) return folder;
     }

@@ -35,16 +35,15 @@ async function firstRecordOf({ log }: RunFolder) {
   return record?.kind === "run" ? decode.run(record.body) : undefined;
 }
 
-/** Adds what a log holds to the past, and returns where its records end and how many rows it has. */
-async function replay({ log }: RunFolder, past: Past): Promise<{ end: number; rows: number }> {
+/** Adds what a log holds to the past, and returns where its records end. */
+async function replay({ log }: RunFolder, past: Past): Promise<number> {
   const reader = new LogReader(log);
   const { size } = await stat(log);
   const { curves } = past;
-  let rows = 0;
   for (let records = await reader.read(size); records.length > 0; records = await reader.read(size)) {
     for (const { bytes, position } of records) {
       const { kind, body } = unwrap(bytes);
-      if (kind === "exit") return { end: position, rows };
+      if (kind === "exit") return position;
       if (kind === "artifact") past.artifacts.push(decode.artifact(body));
       if (kind === "metric") {
         const { name, statistic } = decode.metric(body);
@@ -52,17 +51,14 @@ async function replay({ log }: RunFolder, past: Past): Promise<{ end: number; ro
       }
       if (kind !== "history" && kind !== "summary") continue;
       const items = decode.items(body);
-      if (kind === "history") {
-        curves.addRow(items);
-        rows++;
-      }
+      if (kind === "history") curves.addRow(items);
       curves.rows = (numberOf(items, "_step") ?? curves.rows - 1) + 1;
       past.runtime = numberOf(items, "_runtime") ?? past.runtime;
     }
   }
   // What follows the damage is about to be cut off.
   if (reader.damaged) await copyFile(log, `${log}.damaged`);
-  return { end: reader.position, rows };
+  return reader.position;
 }
 
 function blank(folder: RunFolder, identity: RunIdentity): Past {
@@ -78,14 +74,14 @@ async function continueIn(last: RunFolder, identity: RunIdentity, dir: string): 
   for (const part of parts.reverse()) {
     if ((await firstRecordOf(part))?.project === identity.project) await replay(part, past);
   }
-  const { end, rows } = await replay(last, past);
+  const end = await replay(last, past);
   if (!last.synced) return { ...past, end };
-  const folder = RunFolder.make(dir, last.id);
+  // Start times put a run's logs in order.
+  const startTime = Math.max(now(), identity.startTime + 1);
+  const folder = RunFolder.make(dir, last.id, startTime);
   folder.lock();
-  folder.firstStep = (last.firstStep ?? 0) + rows;
   last.unlock();
-  // Its start time puts it in order when both are synced.
-  return { ...past, folder, identity: { ...identity, startTime: Math.max(now(), identity.startTime + 1) } };
+  return { ...past, folder, identity: { ...identity, startTime } };
 }
 
 async function findEarlier(settings: Settings, config: Map<string, string>): Promise<Past | undefined> {
@@ -121,9 +117,10 @@ export async function openPast(settings: Settings, steps: number, config: Map<st
     throw new WhorlError("INVALID_ARGUMENT", `resume is "must", but there is no id, and no such W&B run in ${dir}`);
 
   const id = settings.id ?? Array.from({ length: 8 }, () => randomInt(36).toString(36)).join("");
-  const folder = RunFolder.make(dir, id);
+  const startTime = now();
+  const folder = RunFolder.make(dir, id, startTime);
   folder.lock();
-  return blank(folder, { id, project, entity, startTime: now() });
+  return blank(folder, { id, project, entity, startTime });
 }
 
 /** Locks a run that this logger has finished, unless another has written to it since. It saves reading the log. */

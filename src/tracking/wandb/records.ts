@@ -1,6 +1,6 @@
 // The messages of W&B's wandb_internal.proto that a run's log needs.
 import { createHash } from "node:crypto";
-import { PbfReader, type PbfWriter } from "pbf";
+import { PbfReader, PbfWriter } from "pbf";
 import { encodeMessage, type Field, type Fields, field } from "../../protobuf.js";
 import type { Items } from "./values.js";
 
@@ -56,12 +56,28 @@ function writeItem([key, json]: readonly [string, string], writer: PbfWriter): v
   writer.writeStringField(16, json);
 }
 
-// Rows are the bulk of a log, so this makes no closure for each item.
+function writeItems(items: Items, writer: PbfWriter): void {
+  for (const item of items) writer.writeMessage(1, writeItem, item);
+}
+
 const itemFields =
   (items: Items): Field =>
-  (writer) => {
-    for (const item of items) writer.writeMessage(1, writeItem, item);
+  (writer) =>
+    writeItems(items, writer);
+
+const rowBuffer = new Uint8Array(16_384);
+const writeStep = (row: number, writer: PbfWriter) => writer.writeVarintField(1, row);
+
+/** Rows are the bulk of a log, so they share one buffer. The result lasts until the next call. */
+function encodeRow(row: number, items: Items): Uint8Array {
+  const writer = new PbfWriter(rowBuffer);
+  const writeFields = () => {
+    writeItems(items, writer);
+    writer.writeMessage(2, writeStep, row);
   };
+  writer.writeMessage(kinds.history, writeFields, undefined);
+  return writer.finish();
+}
 
 const record = (kind: Kind, ...fields: Fields) => encodeMessage(message(kinds[kind], ...fields));
 
@@ -76,7 +92,7 @@ export const encode = {
       [message(17, integer(1, run.startTime)), boolean(24, resume)],
     ),
   config: (items: Items) => record("config", itemFields(items)),
-  history: (row: number, items: Items) => record("history", itemFields(items), message(2, integer(1, row))),
+  history: encodeRow,
   summary: (items: Items) => record("summary", itemFields(items)),
   metric: (name: string, statistic?: Statistic) =>
     name === stepMetric

@@ -5,7 +5,7 @@ import type { Past } from "./past.js";
 import * as queries from "./queries.js";
 import { decode, type Kind, type RunLabels, statistics, stepMetric } from "./records.js";
 import type { Place } from "./upload-files.js";
-import { itemsOf, joinItems } from "./values.js";
+import { itemsOf, joinItems, numberOf } from "./values.js";
 
 /** Rows cannot be sent without their run, so it too is tried for as long as training lasts. */
 const forever = Number.POSITIVE_INFINITY;
@@ -46,8 +46,8 @@ export class RemoteRun {
   }
 
   /** Finds out what the server has of the run, and returns whether it has the run at all. */
-  async lookUp(isNew: boolean, signal: AbortSignal): Promise<boolean> {
-    const { folder, identity } = this.#past;
+  async lookUp(signal: AbortSignal): Promise<boolean> {
+    const { folder, identity, end } = this.#past;
     const variables = { project: identity.project, entity: this.#entity, name: identity.id };
     const run = dig(await this.#api.graphql(queries.runResumeStatus, variables, signal, forever), "model", "bucket");
     this.#storageId = dig(run, "id");
@@ -58,16 +58,18 @@ export class RemoteRun {
     const tail = String(dig(parseJson(dig(run, "historyTail")), -1));
     this.#offset = Number(dig(run, "historyLineCount")) || 0;
     this.#firstLacking = numberIn(tail, "_step") + 1 || 0;
-    const beganElsewhere = isNew || numberIn(tail, "_timestamp") < identity.startTime;
-    if (folder.firstStep === undefined) folder.firstStep = beganElsewhere ? this.#firstLacking : 0;
+    const followsServer = end === 0 || numberIn(tail, "_timestamp") < identity.startTime;
+    folder.firstStep ??= followsServer ? this.#firstLacking : 0;
     this.#step = folder.firstStep;
     return isObject(run);
   }
 
   take(kind: Kind | undefined, body: Buffer): void {
     if (kind === "history") {
-      if (this.#step++ < this.#firstLacking) return;
-      const line = joinItems(this.#renumbered(decode.items(body)));
+      const items = decode.items(body);
+      this.#step = Math.max(this.#step, numberOf(items, "_step") ?? 0) + 1;
+      if (this.#step <= this.#firstLacking) return;
+      const line = joinItems(this.#renumbered(items));
       this.#lines.push(line);
       this.waitingLength += line.length;
     } else if (kind === "summary") {

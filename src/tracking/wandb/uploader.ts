@@ -135,7 +135,7 @@ export class Uploader {
     const { id, resume } = this.#options.settings;
     const { isNew } = this.#past;
     if (isNew && id === undefined) return;
-    const exists = await this.#remote.lookUp(isNew, signal);
+    const exists = await this.#remote.lookUp(signal);
     if (isNew && resume === (exists ? "never" : "must"))
       throw this.#api.failure(`has ${exists ? "a" : "no"} run ${id}, and resume is "${resume}"`);
   }
