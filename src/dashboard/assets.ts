@@ -1,13 +1,13 @@
 // The page's own files. They are read once, so no request's path ever reaches the file system.
 import { readdir, readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
-import { basename, extname, join } from "node:path";
+import { basename, dirname, extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { ioFailure } from "../errors.js";
 
 export interface Asset {
   type: string;
-  body: Buffer;
+  body: string;
 }
 
 const types: Record<string, string> = {
@@ -30,10 +30,16 @@ export async function loadAssets(): Promise<Map<string, Asset>> {
     });
     paths.push(...names.map((name) => join(folder, name)));
   }
+  // Or the browser would find them one level of imports at a time.
+  const modules = paths.filter((path) => dirname(path) === join(built, "page")).map((path) => basename(path));
+  const preloads = modules.map((name) => `<link rel="modulepreload" href="${name}">`).join("");
   const assets = new Map<string, Asset>();
   for (const path of paths) {
     const [name, type] = [basename(path), types[extname(path)]];
-    if (type) assets.set(name === "index.html" ? "/" : `/${name}`, { type, body: await readFile(path) });
+    if (!type) continue;
+    const text = await readFile(path, "utf8");
+    if (name === "index.html") assets.set("/", { type, body: text.replace("</head>", `${preloads}</head>`) });
+    else assets.set(`/${name}`, { type, body: text });
   }
   return assets;
 }

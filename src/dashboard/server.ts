@@ -53,10 +53,10 @@ const headers = {
 };
 
 function send(response: ServerResponse, status: number, { type, body }: Asset): void {
-  response.writeHead(status, { ...headers, "content-type": type, "content-length": body.length }).end(body);
+  response.writeHead(status, { ...headers, "content-type": type, "content-length": Buffer.byteLength(body) }).end(body);
 }
 
-const json = (value: object): Asset => ({ type: "application/json", body: Buffer.from(JSON.stringify(value)) });
+const json = (value: object): Asset => ({ type: "application/json", body: JSON.stringify(value) });
 
 /** Serves a page that shows the runs under a folder, which it only reads. */
 export async function serveDashboard(folder: string, options: DashboardOptions = {}): Promise<Dashboard> {

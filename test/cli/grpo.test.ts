@@ -1,11 +1,11 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
-import { openCalibration } from "../../src/cli/grpo-calibration.js";
 import { readGrpoState } from "../../src/grpo/checkpoint.js";
 import { makeTask, taskNames } from "../../src/grpo/tasks.js";
 import { LanguageModel } from "../../src/llm.js";
 import { serveEnv } from "../../src/openenv.js";
+import { openCalibration } from "../../src/problems/calibration.js";
 import { root, scratchFolder, startProcess } from "../support/helpers.js";
 import { writeTinyModel } from "../support/tiny-model.js";
 import { startVllm } from "../support/vllm.js";
@@ -149,8 +149,11 @@ test("calibration is scored after its warm-up and at the end, with a diagram of 
     before: { steps: 2, calibration: { count: 6 } },
     after: { steps: 3, calibration: { count: 6, malformedRate: 1 } },
   });
-  for (const when of ["before", "after"])
+  for (const when of ["before", "after"]) {
     expect(readFileSync(join(cwd, `whole/reliability-${when}.svg`), "utf8")).toContain(`${when} training`);
+    const figures = JSON.parse(readFileSync(join(cwd, `whole/reliability-${when}.json`), "utf8"));
+    expect(figures).toEqual({ format: "whorl-reliability", version: 1, ...whole.evaluations[when].calibration });
+  }
   await json(`${line} --steps 2 --out parts --set learningRate=0.01`);
   expect((await json(`${line} --steps 3 --out parts --resume`)).evaluations).toEqual(whole.evaluations);
 });

@@ -73,10 +73,14 @@ test("runs appear, grow, overlay and finish while the page is open, and outlast 
   await page.reload();
   await texts(".latest > span").toEqual(["-5"]);
   expect(await page.getByLabel("Filter curves").inputValue()).toBe("loss");
+  await page.getByRole("button", { name: "none" }).click();
+  await texts(".empty h2").toEqual(["No run is chosen"]);
+  await page.getByRole("button", { name: "latest" }).click();
+  await texts(".latest > span").toEqual(["0.125", "-5"]);
 
   await stop();
   await texts("[role=status]").toEqual(["disconnected"]);
-  await texts(".latest > span").toEqual(["-5"]);
+  await texts(".latest > span").toEqual(["0.125", "-5"]);
 });
 
 test("a spike in a large run is drawn, and zooming in finds its row", async () => {
@@ -107,6 +111,27 @@ test("a spike in a large run is drawn, and zooming in finds its row", async () =
   await texts(".tip :is(b, .dim)").toEqual(["1,000", "step 50,000"]);
   await loss.locator(".u-over").dblclick();
   await texts(".hint").toEqual(["Drag across a chart to zoom"]);
+});
+
+test("extreme values are drawn on both scales", async () => {
+  const { url, write } = await served();
+  const curves = {
+    exploding: [1e-3, 1e40, 1e300],
+    widest: [-1.7e308, 0, 1.7e308],
+    tiny: [5e-324, 1e-300, 3e-300],
+    close: [1e15, 1e15 + 0.125, 1e15],
+    zero: [0, 0, 0],
+    lost: ["NaN", "NaN", "NaN"],
+  };
+  const at = (step) => Object.fromEntries(Object.entries(curves).map(([name, values]) => [name, values[step - 1]]));
+  write("metrics.jsonl", updates(1, 3, at));
+  const { page, texts } = await opened(url);
+  await texts(".latest").toEqual(["1e+300", "1.7e+308", "3e-300", "1e+15", "0", ""]);
+  const inks = (names) =>
+    eventually(() => Promise.all(names.map(async (name) => (await inkOf(page.getByLabel(`train/${name}`), blue)) > 0)));
+  await inks(["exploding", "tiny", "close", "zero"]).toEqual([true, true, true, true]);
+  for (const button of await page.getByRole("button", { name: "log" }).all()) await button.click();
+  await inks(["exploding", "close", "zero"]).toEqual([true, true, false]);
 });
 
 test("configs are set side by side, and samples are paged and sorted", async () => {
@@ -185,7 +210,7 @@ test("trees, reliability diagrams and equity curves show their files' figures", 
   await tab("equity");
   await page.getByRole("button", { name: "broken" }).click();
   await texts(".empty p").toEqual([expect.stringContaining("broken/backtest.json cannot be shown")]);
-  await page.locator(".sidebar button").first().click();
+  await page.locator(".sidebar li button").first().click();
   await texts("dd").toEqual(["-10%", "3"]);
   await eventually(() => inkOf(page.getByLabel("Equity"), blue)).toBeGreaterThan(0.5);
 });

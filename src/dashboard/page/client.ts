@@ -30,19 +30,23 @@ export async function ask<T>(route: string, query: Query = {}): Promise<T> {
 }
 
 const mostRemembered = 32;
-const answers = new Map<string, { key: string; answer: unknown }>();
+const answers = new Map<string, { key: string; answer: object }>();
 
-/** Returns the very same object as last time, unless the file or the query has changed, or the file was half read. */
+const loadedOf = (answer: object) => ("loaded" in answer ? answer.loaded : 1);
+
+/** What has not changed is returned as the very same objects, so that it need not be drawn again. */
 export async function askAbout<T extends object>(
   route: string,
   file: { id: string; revision: string },
   query: Query = {},
 ) {
   const [slot, key] = [`${route} ${file.id}`, JSON.stringify([file.revision, query])];
-  const known = answers.get(slot);
-  const answer = known?.key === key ? (known.answer as T) : await ask<T>(route, { id: file.id, ...query });
+  const known = answers.get(slot)?.key === key ? (answers.get(slot)?.answer as T) : undefined;
+  let answer = known && loadedOf(known) === 1 ? known : await ask<T>(route, { id: file.id, ...query });
+  // The sample stays the same until the whole file has been read.
+  if (known && loadedOf(answer) !== 1) answer = { ...known, loaded: loadedOf(answer) };
   answers.delete(slot);
-  if (!("loaded" in answer) || answer.loaded === 1) answers.set(slot, { key, answer });
+  answers.set(slot, { key, answer });
   if (answers.size > mostRemembered) answers.delete(answers.keys().next().value as string);
   return answer;
 }

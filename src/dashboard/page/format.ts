@@ -1,4 +1,4 @@
-const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0, signDisplay: "negative" });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const compactExactly = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 9 });
 
@@ -10,13 +10,13 @@ export const counted = (number: number, noun: string) => `${formatCount(number)}
 
 export function formatNumber(value: number, digits = 4): string {
   const [size, rounded] = [Math.abs(value), Number(value.toPrecision(digits))];
-  if (size >= 1e15 || (size > 0 && size < 1e-3)) return rounded.toExponential();
-  return size >= 1000 ? formatCount(value) : String(rounded);
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) return rounded.toExponential();
+  return size >= 10 ** (digits - 1) || Number.isInteger(rounded) ? formatCount(value) : String(rounded);
 }
 
 /** Short, yet with enough digits to tell neighbouring ticks apart. */
 export function formatTick(value: number): string {
-  if (Math.abs(value) < 1000 || Math.abs(value) >= 1e15) return formatNumber(value, 8);
+  if (Math.abs(value) < 10_000 || Math.abs(value) >= 1e15) return formatNumber(value, 8);
   const short = compactExactly.format(value);
   return short.length > 6 && Number.isInteger(value) ? formatCount(value) : short;
 }

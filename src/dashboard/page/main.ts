@@ -43,7 +43,7 @@ const nothingYet: Record<FileKind, HTMLElement> = {
   ),
 };
 const noneChosen = emptyState("No run is chosen", "Tick one or more in the list.");
-const pauseMs = { idle: 1000, loading: 300 };
+const pauseMs = { loading: 200, idle: 1000, longest: 5000 };
 
 const views = new Map<Tab, View>();
 const side = sidebar();
@@ -108,9 +108,12 @@ async function refresh(): Promise<void> {
   if (busy || document.hidden) return;
   clearTimeout(timer);
   busy = true;
+  const start = performance.now();
   const loading = await update().catch(report);
   busy = false;
-  timer = setTimeout(refresh, again ? 0 : loading ? pauseMs.loading : pauseMs.idle);
+  // A folder that is slow to look at is looked at less often, which leaves the processor to training.
+  const idleMs = Math.max(pauseMs.idle, Math.min(pauseMs.longest, 4 * (performance.now() - start)));
+  timer = setTimeout(refresh, again ? 0 : loading ? pauseMs.loading : idleMs);
 }
 
 watchPlace(refresh);

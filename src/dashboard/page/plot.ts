@@ -27,7 +27,11 @@ const seriesPerLine = 4;
 /** A curve with no more points than this shows each of them. */
 const fewPoints = 24;
 const font = "11px Inter, system-ui, sans-serif";
-const wholeSteps = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((lead) => lead * 10 ** power)).flat();
+/** The distances that ticks may be apart: 1, 2 and 5 times the powers of ten. */
+const roundNumbers = Array.from({ length: 320 }, (_, at) =>
+  [1, 2, 5].map((lead) => Number(`${lead}e${at - 16}`)),
+).flat();
+const wholeNumbers = roundNumbers.filter((number) => number >= 1);
 
 const day = 86_400_000;
 /** By the time between ticks: the label, and then what is added when the year, the month or the day changes. */
@@ -42,7 +46,9 @@ const dateLabels = [
 const themed = (name: string) => () => getComputedStyle(document.documentElement).getPropertyValue(name);
 
 export function dataOf(lines: readonly Line[], { smoothing }: Look, { logarithmic }: Scales): uPlot.AlignedData {
-  const drawable = (values: number[]) => (logarithmic ? values.map((value) => (value > 0 ? value : null)) : values);
+  // uPlot's own logarithmic scale never finishes its ticks for very large or small values.
+  const drawable = (values: number[]) =>
+    logarithmic ? values.map((value) => (value > 0 ? Math.log10(value) : null)) : values;
   const tables = lines.map(({ curve: { x, y, low, high } }): uPlot.AlignedData => {
     const none = x.map(() => null);
     const trend = smoothed(y, x.length > fewPoints ? smoothing : 0);
@@ -58,6 +64,9 @@ function rangeOfValues(_: uPlot, least: number | null, most: number | null): uPl
   const margin = isFlat ? Math.abs(most) / 2 || 1 : 0.06 * (most - least);
   return [least - margin, most + margin];
 }
+
+/** The labels of a narrow range have all their digits. */
+const roomForStep = (_: uPlot, _axis: number, from: number, to: number) => (to - from < to / 100 ? 100 : 64);
 
 export function optionsOf(lines: () => readonly Line[], range: () => Range | undefined, scales: Scales) {
   const { dated, logarithmic, formatY = formatTick } = scales;
@@ -75,27 +84,37 @@ export function optionsOf(lines: () => readonly Line[], range: () => Range | und
     const { from, to } = range() ?? { from: first, to: last };
     return from < to ? [from, to] : [from - 1, to + 1];
   };
-  const plain: uPlot.Series = { spanGaps: true, points: { show: false } };
+  const yIncrements = (_: uPlot, _axis: number, least: number, most: number) =>
+    logarithmic && most - least >= 2 ? wholeNumbers : roundNumbers;
+  const formatPower = (power: number) => formatY(Number((10 ** power).toPrecision(3)));
+  const plain: uPlot.Series = { spanGaps: true, pxAlign: false, points: { show: false } };
   const isSparse = (index: number) => () => (lines()[index]?.curve.x.length ?? 0) <= fewPoints;
   return {
     ms: 1,
     tzDate: (time) => uPlot.tzDate(new Date(time), "Etc/UTC"),
-    padding: [8, 14, 0, 0],
+    padding: [8, 20, 0, 0],
     legend: { show: false },
-    scales: { x: { time: dated, range: rangeOfSteps }, y: logarithmic ? { distr: 3 } : { range: rangeOfValues } },
+    scales: { x: { time: dated, range: rangeOfSteps }, y: { range: rangeOfValues } },
     axes: [
       dated
         ? { ...axis, size: 38, space: 80, values: dateLabels }
-        : { ...axis, size: 24, space: 64, incrs: wholeSteps, values: labels(formatTick) },
-      { ...axis, size: widthOf, space: 26, gap: 7, values: labels(formatY) },
+        : { ...axis, size: 24, space: roomForStep, incrs: wholeNumbers, values: labels(formatTick) },
+      {
+        ...axis,
+        size: widthOf,
+        space: 26,
+        gap: 7,
+        incrs: yIncrements,
+        values: labels(logarithmic ? formatPower : formatY),
+      },
     ],
     series: [
       {},
       ...lines().flatMap(({ colour }, index): uPlot.Series[] => [
-        { ...plain, stroke: `${colour}30`, width: 1 },
-        { ...plain, stroke: `${colour}30`, width: 1 },
+        { ...plain, stroke: `${colour}50`, width: 1 },
+        { ...plain, stroke: `${colour}50`, width: 1 },
         { ...plain, stroke: `${colour}48`, width: 1 },
-        { spanGaps: true, stroke: colour, width: 1.75, points: { show: isSparse(index), size: 5, fill: colour } },
+        { ...plain, stroke: colour, width: 1.75, points: { show: isSparse(index), size: 5, fill: colour } },
       ]),
     ],
     bands: lines().map(({ colour }, index) => ({

@@ -47,7 +47,7 @@ function likeTheLatest(runs: RunEntry[]): RunEntry[] {
   return latest.filter(({ subject }) => subject === latest[0]?.subject).slice(0, shownUnasked);
 }
 
-export function showRuns(runs: readonly RunEntry[]): void {
+export function showRuns(runs: readonly FileEntry[]): void {
   choose({ run: runs.length > 0 ? runs.map(({ name }) => name) : "" });
 }
 

@@ -1,7 +1,7 @@
 import type { FileEntry, FileKind, Listing, RunEntry } from "../api.js";
 import { h, redrawing } from "./dom.js";
 import { formatAge, formatCompact, formatDuration } from "./format.js";
-import { choose, redraw } from "./place.js";
+import { choose, redraw, setting } from "./place.js";
 import { byName, mostShown, type ShownRun, showRuns } from "./selection.js";
 import { passes, searchBox } from "./widgets.js";
 
@@ -57,8 +57,11 @@ function fileRow(kind: FileKind, { name, modified }: FileEntry, isShown: boolean
 export function sidebar() {
   const [heading, list] = [h("summary"), h("ul")];
   const filter = searchBox("Filter by name", "", redraw);
+  const latest = h("button", { title: "Follow the latest runs", onclick: () => choose({ run: undefined }) }, "latest");
+  const every = h("button", { title: `Show the runs that are listed, up to ${mostShown}` }, "all");
+  const actions = h("p.actions", {}, "Show", latest, every, h("button", { onclick: () => showRuns([]) }, "none"));
   const drawList = redrawing(list);
-  const element = h("details.sidebar", { open: true }, heading, filter, list);
+  const element = h("details.sidebar", { open: true }, heading, filter, actions, list);
   const narrow = matchMedia("(max-width: 760px)");
   narrow.onchange = () => element.toggleAttribute("open", !narrow.matches);
   element.open = !narrow.matches;
@@ -72,7 +75,10 @@ export function sidebar() {
       (passing.length > mostListed || listing.truncated) && h("li.note", {}, "There are more than are listed.");
     heading.textContent = `${headings[kind]} · ${kind === "run" ? `${runs.length} of ` : ""}${all.length}`;
     element.hidden = all.length === 0;
+    actions.hidden = kind !== "run";
     if (kind === "run") {
+      latest.ariaPressed = String(setting("run") === undefined);
+      every.onclick = () => showRuns(passing.slice(0, mostShown));
       rows = new Map(listed.map((run) => [run.id, rows.get(run.id) ?? new RunRow(run as RunEntry)]));
       for (const run of listed) rows.get(run.id)?.update(run as RunEntry, runs);
       drawList([kind, [...rows.keys()]], () => [...[...rows.values()].map((row) => row.element), rest]);
