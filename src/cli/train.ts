@@ -12,7 +12,15 @@ import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
-import { checkLogNames, type RunFlags, requestedOptions, resumable, runListeners, withRunFlags } from "./run.js";
+import {
+  checkLogNames,
+  type RunFlags,
+  requestedOptions,
+  resumable,
+  runListeners,
+  trainAndEvaluate,
+  withRunFlags,
+} from "./run.js";
 import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
 
 type Flags = RunFlags & Pick<VectorizeOptions, "vectorize" | "workers">;
@@ -87,8 +95,11 @@ async function train(source: string, flags: Flags): Promise<void> {
   const { onUpdate } = logNames.includes("console") ? announceVectorization(trainer) : {};
 
   const trainAndReport = async (signal: AbortSignal) => {
-    const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, onUpdate, listeners });
-    const evaluation = await trainer.evaluate({ episodes: 100, signal });
+    const { steps, updates, seconds, stepsPerSecond, evaluation } = await trainAndEvaluate(
+      { train: (options) => trainer.train({ ...options, onUpdate }) },
+      { signal, listeners },
+      () => trainer.evaluate({ episodes: 100, signal }),
+    );
     printResult(
       flags.json,
       {
