@@ -76,7 +76,7 @@ const checkCheckpoint = (value: unknown, name: string) =>
 /** Errors call the record `place`. */
 export function decodeRecord(json: string, place: string): JobRecord {
   try {
-    const stored = object(JSON.parse(json), "The record");
+    const stored = object(JSON.parse(json.replace(/^\uFEFF/, "")), "The record");
     if (typeof stored.version === "number" && stored.version > recordVersion)
       throw new Error(`it has version ${describe(stored.version)}, from a newer whorl. Upgrade whorl to open it`);
     return checkOptions<JobRecord>(stored, {

@@ -48,7 +48,7 @@ interface ProcessOptions {
   /** The file that takes what it prints. A pipe would hold it up whenever this process is slow. */
   output: string;
   onProgress(progress: Extract<FromChild, { type: "progress" }>): void;
-  /** Asks it to save and end, and kills it after `stopSeconds`. */
+  /** Asks it to save and end, and kills it after `stopSeconds`, or at once if it has nothing to save yet. */
   stop: AbortSignal;
   kill: AbortSignal;
 }
@@ -69,6 +69,7 @@ export async function runProcess(
       serialization: "advanced",
     });
     let ending: Ending | undefined;
+    let hasBegun = false;
     const ended = new Promise<string>((resolve) => {
       child.on("close", (status, signal) =>
         resolve(signal ? `was killed by ${signal}` : `exited with status ${status}`),
@@ -77,8 +78,12 @@ export async function runProcess(
     });
     // A user's code may send messages of its own, as some do for process managers.
     child.on("message", (message: FromChild | null) => {
-      if (message?.type === "progress") onProgress(message);
-      else if (message && ["succeeded", "failed", "stopped"].includes(message.type)) ending = message;
+      if (message?.type === "progress" && Array.isArray(message.happenings)) {
+        hasBegun = true;
+        onProgress(message);
+      } else if (message && ["succeeded", "failed", "stopped"].includes(message.type)) {
+        ending = message as Ending;
+      }
     });
     const send = (message: ToChild) => child.connected && child.send(message, () => {}); // `ended` tells of a failure
     const end = () => child.kill("SIGKILL");
@@ -88,7 +93,7 @@ export async function runProcess(
       whenAborted(kill, end),
       whenAborted(stop, () => {
         send({ type: "stop" });
-        const timer = setTimeout(end, 1000 * stopSeconds);
+        const timer = setTimeout(end, hasBegun ? 1000 * stopSeconds : 0);
         undo.push(() => clearTimeout(timer));
       }),
     );
