@@ -16,12 +16,13 @@ const nativeFiles = ["native", "test/native", "test/cuda"].flatMap((folder) =>
 );
 
 run(join(tools, "clang-format"), [...(write ? ["-i"] : ["--dry-run", "--Werror"]), ...nativeFiles]);
-run(join(tools, "ruff"), ["format", ...(write ? [] : ["--check"]), "bench", "test"]);
-run(join(tools, "ruff"), ["check", ...(write ? ["--fix"] : []), "bench", "test"]);
+run(join(tools, "ruff"), ["format", ...(write ? [] : ["--check"]), "bench", "python", "test"]);
+run(join(tools, "ruff"), ["check", ...(write ? ["--fix"] : []), "bench", "python", "test"]);
 runPackage("@biomejs/biome/bin/biome", ["check", "--error-on-warnings", ...(write ? ["--write"] : [])]);
 if (!write) {
   runPackage("typescript/bin/tsc", ["--project", "tsconfig.tools.json"]);
-  runPackage("typescript/bin/tsc", ["--project", "src/dashboard/page", "--noEmit"]);
-  run(join(tools, "mypy"), ["bench/peers"]);
+  for (const page of ["src/dashboard/page", "examples/browser/page"])
+    runPackage("typescript/bin/tsc", ["--project", page, "--noEmit"]);
+  run(join(tools, "mypy"), ["bench/peers", "python"]);
   buildAddon({ strict: true });
 }

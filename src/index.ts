@@ -1,13 +1,18 @@
 export { type DebugLevel, debugStatus, setDebug } from "./diagnostics/debug.js";
 export { type MemoryUsage, memoryUsage } from "./diagnostics/memory.js";
 export type { BuiltinId } from "./envs/builtin.js";
+export { type CheckEnvOptions, checkEnv, type EnvReport } from "./envs/check/check-env.js";
+export type { Finding } from "./envs/check/findings.js";
+export { gymEnv } from "./envs/gym/index.js";
 export { openEnv } from "./envs/open.js";
 export { batchedEnv, defineEnv, type EnvSource } from "./envs/source.js";
 export {
   type Action,
   type Box,
   box,
+  type Dict,
   type Discrete,
+  dict,
   discrete,
   type MultiDiscrete,
   multiDiscrete,
@@ -15,7 +20,9 @@ export {
   type Space,
 } from "./envs/spaces.js";
 export type { BatchedEnv, Env, EnvContext, EnvFactory } from "./envs/types.js";
+export { frameStack, timeLimit } from "./envs/wrappers.js";
 export { type ErrorCode, WhorlError } from "./errors.js";
+export { exportPolicy } from "./export/export-policy.js";
 export { DeviceArray } from "./kernels/device-array.js";
 export { tokenEntropy } from "./kernels/entropy.js";
 export { computeGae, type GaeResult } from "./kernels/gae.js";
@@ -26,8 +33,21 @@ export type { Hyperparameters, PpoOptions } from "./ppo/options.js";
 export type { Policy } from "./ppo/policy.js";
 export { presets } from "./ppo/presets.js";
 export { PpoTrainer, type TrainOptions } from "./ppo/trainer.js";
+export { compareEnvs, profileEnv } from "./profile/profile-env.js";
+export type { EnvProfile, ProfileOptions } from "./profile/types.js";
 export { consoleLogger } from "./tracking/console-logger.js";
-export type { Evaluation, Listener, TrainingRun, TrainingSummary, UpdateMetrics } from "./tracking/events.js";
+export { createLoggers } from "./tracking/create-loggers.js";
+export type {
+  Evaluation,
+  Listener,
+  SavedCheckpoint,
+  Table,
+  TrainingRun,
+  TrainingSummary,
+  UpdateMetrics,
+} from "./tracking/events.js";
 export { jsonlLogger } from "./tracking/jsonl-logger.js";
 export { autosave, evaluateEvery, keepBest, stopEarly } from "./tracking/listeners.js";
 export { type Logger, logTo } from "./tracking/logger.js";
+export { tensorboardLogger } from "./tracking/tensorboard/logger.js";
+export { type WandbOptions, wandbLogger } from "./tracking/wandb/logger.js";

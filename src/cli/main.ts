@@ -3,12 +3,17 @@ import { Command, CommanderError } from "commander";
 import { messageOf, WhorlError } from "../errors.js";
 import { plainText } from "../tracking/format.js";
 import { benchCommand } from "./bench.js";
+import { checkCommand } from "./check-command.js";
+import { dashboardCommand } from "./dashboard-command.js";
 import { doctorCommand } from "./doctor.js";
 import { evalCommand } from "./eval.js";
+import { exportCommand } from "./export-command.js";
 import { grpoCommand } from "./grpo-command.js";
 import { tell, version } from "./output.js";
+import { profileCommand } from "./profile-command.js";
 import { searchCommand } from "./search-command.js";
 import { serveCommand } from "./serve-command.js";
+import { tradeCommand } from "./trade-command.js";
 import { trainCommand } from "./train.js";
 
 const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
@@ -47,7 +52,21 @@ function inherit(command: Command, parent: Command): Command {
   for (const child of command.copyInheritedSettings(parent).commands) inherit(child, command);
   return command;
 }
-for (const make of [trainCommand, evalCommand, grpoCommand, searchCommand, serveCommand, benchCommand, doctorCommand]) {
+const commands = [
+  trainCommand,
+  evalCommand,
+  checkCommand,
+  profileCommand,
+  tradeCommand,
+  exportCommand,
+  grpoCommand,
+  searchCommand,
+  dashboardCommand,
+  serveCommand,
+  benchCommand,
+  doctorCommand,
+];
+for (const make of commands) {
   program.addCommand(inherit(make(), program));
 }
 

@@ -1,5 +1,6 @@
 // Short timed runs of a set of environments, which `vectorize: "auto"` and the profiler decide by.
 import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
+import { debug } from "../diagnostics/debug.js";
 import { messageOf } from "../errors.js";
 import { thenClose, type VectorEnv } from "./vector.js";
 import { inThread, type Vectorization } from "./vectorize.js";
@@ -36,6 +37,7 @@ export function runTrial(envs: VectorEnv, act: Actor, seconds: number, signal: A
     await lap();
     let best = 0;
     for (let count = 0; count < laps; count++) best = Math.max(best, await lap());
+    debug("benchmark", "info")?.(`A trial of ${countOf(envs.size, "environment")} gave ${formatRate(best)}`);
     return best;
   });
 }

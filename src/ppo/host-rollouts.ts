@@ -1,4 +1,5 @@
 import { Pacer, unlessAborted } from "../abort.js";
+import type { Phases } from "../diagnostics/phases.js";
 import { meansOf } from "../envs/info.js";
 import type { VectorEnv } from "../envs/vector.js";
 import type { NativeTrainer } from "../native/types.js";
@@ -42,21 +43,25 @@ export class HostRollouts {
   }
 
   /** Fills the native rollout. Returns the state to `commit` once the update has completed too, and the means of `info`. */
-  async collect(signal: AbortSignal): Promise<{ state: HostState; info: Record<string, number> }> {
+  async collect(signal: AbortSignal, phases: Phases): Promise<{ state: HostState; info: Record<string, number> }> {
     const { envs } = this;
     if (!this.#inStep) await this.#catchUp(signal);
     this.#inStep = false;
 
     const pacer = new Pacer(signal);
     const finalObservations: Float32Array[] = [];
+    let actingMs = 0;
     for (let step = 0; step < this.#steps; step++) {
       if (pacer.due) await pacer.pause();
+      const began = performance.now();
       this.#native.act(step, envs.observations, envs.masks, this.#actions);
+      actingMs += performance.now() - began;
       if (envs.resetting) this.#skipped?.set(envs.resetting, step * envs.size);
       const pending = envs.step(this.#actions);
       if (pending) await this.#wait(pending, signal);
       this.#record(step, finalObservations);
     }
+    phases.concede("policy", actingMs);
 
     const width = envs.codec.observationWidth;
     const finals = new Float32Array(finalObservations.length * width);

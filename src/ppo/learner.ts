@@ -1,4 +1,6 @@
 import { throwIfAborted } from "../abort.js";
+import { Phases } from "../diagnostics/phases.js";
+import { Watch } from "../diagnostics/watch.js";
 import { type BuiltinId, builtinSpaces } from "../envs/builtin.js";
 import { Codec } from "../envs/codec.js";
 import type { EnvSource } from "../envs/source.js";
@@ -17,8 +19,10 @@ import { actingWith, planEvaluation, playBuiltin, playHosted, summarize } from "
 import { HostRollouts } from "./host-rollouts.js";
 import { metricsOf, type PpoMetrics } from "./metrics.js";
 import { modelSpec } from "./model-spec.js";
+import { narrateNetworks, narratePlacement, narrateUpdate, narrateVectorization } from "./narration.js";
 import { nativeConfig, type PlacementSettings, type Settings } from "./options.js";
 import { createModel, NativePolicy } from "./policy.js";
+import { ppoSymptoms } from "./symptoms.js";
 import { againstGpu } from "./workload-size.js";
 
 function isShortage(error: unknown): error is WhorlError {
@@ -65,6 +69,7 @@ export class Learner {
   readonly #spec: ModelSpec;
   readonly #native: NativeTrainer;
   readonly #host: HostRollouts | undefined;
+  readonly #watch: Watch<PpoMetrics>;
   /** An environment may draw from the policy during a rollout, and those draws belong to the update. */
   #drawsBeforeUpdate: number | undefined;
 
@@ -85,6 +90,9 @@ export class Learner {
       [this.choice, this.#native] = place(device, this.#spec, settings, nativeConfig(env, settings), threads);
       this.#host = envs && new HostRollouts(envs, this.#native, settings.rolloutSteps);
       this.policy = new NativePolicy(this.codec, this.#spec, settings.seed, this.#weights);
+      this.#watch = new Watch(ppoSymptoms(this.codec.actionSpace), "updates");
+      narratePlacement(this.codec, this.choice, threads);
+      narrateVectorization(this.vectorization);
     } catch (error) {
       envs?.close().catch(() => {}); // the first error is the one worth reporting
       throw advising(error, "numEnvs, rolloutSteps or hidden");
@@ -93,6 +101,7 @@ export class Learner {
 
   initialize(): void {
     this.#native.initialize(this.settings.initialLogStd);
+    narrateNetworks(this.#spec, `orthogonal from seed ${this.settings.seed}`, this.#weights);
   }
 
   /** Null for a user's own environment. */
@@ -109,10 +118,10 @@ export class Learner {
     return this.#host?.envs.canSave ?? true;
   }
 
-  async update(signal: AbortSignal): Promise<PpoMetrics> {
+  async update(signal: AbortSignal, warn: (message: string) => void): Promise<PpoMetrics> {
     const { settings } = this;
     await this.#settleEnvs(signal);
-    const started = performance.now();
+    const phases = new Phases("learning");
     const progress = settings.totalSteps === null ? 0 : this.steps / settings.totalSteps;
     const learningRate = valueAt(settings.learningRate, progress);
     const clipRange = valueAt(settings.clipRange, progress);
@@ -120,7 +129,8 @@ export class Learner {
     // Undoes whatever an aborted or failed update left behind.
     this.#native.rollBack();
     this.#native.begin(this.updates, learningRate, clipRange);
-    const { hosted, report } = await this.#collectAndLearn(signal);
+    const { hosted, report } = await this.#collectAndLearn(signal, phases);
+    if (!hosted && report.simulationSeconds !== undefined) phases.concede("rollout", 1000 * report.simulationSeconds);
 
     const samples = settings.numEnvs * settings.rolloutSteps;
     this.#native.commit();
@@ -128,14 +138,19 @@ export class Learner {
     this.policy.follow(this.#weights);
     this.steps += samples;
     this.updates += 1;
-    return metricsOf(report, {
+    const { seconds, timing } = phases.stop();
+    const metrics = metricsOf(report, {
       steps: this.steps,
       updates: this.updates,
-      stepsPerSecond: (1000 * samples) / (performance.now() - started),
+      stepsPerSecond: samples / seconds,
+      timing,
       learningRate,
       clipRange,
       info: hosted?.info ?? {},
     });
+    narrateUpdate(metrics);
+    this.#watch.observe(metrics, warn);
+    return metrics;
   }
 
   #makeTrainingEnvs(vectorizer: Vectorizer): VectorEnv {
@@ -149,6 +164,7 @@ export class Learner {
     const model = createModel(this.#spec, this.#weights(), this.#threads);
     try {
       await env.choose(actingWith(model), signal);
+      narrateVectorization(env.choice);
     } finally {
       model.dispose();
     }
@@ -163,11 +179,13 @@ export class Learner {
     if (env.choice?.vectorize === "thread" && host.envs instanceof WorkerEnvs) host.envs = this.#makeTrainingEnvs(env);
   }
 
-  async #collectAndLearn(signal: AbortSignal) {
+  async #collectAndLearn(signal: AbortSignal, phases: Phases) {
+    const host = this.#host;
     const draws = this.policy.draws;
     this.#drawsBeforeUpdate = draws;
     try {
-      return { hosted: await this.#host?.collect(signal), report: await finishJob(this.#native.learn(), signal) };
+      const hosted = host && (await phases.during("environment", () => host.collect(signal, phases)));
+      return { hosted, report: await finishJob(this.#native.learn(), signal) };
     } catch (error) {
       this.policy.draws = draws;
       throw advising(error, "hidden, minibatchSize, numEnvs or rolloutSteps");
@@ -230,6 +248,7 @@ export class Learner {
     this.steps = state.steps;
     this.updates = state.updates;
     this.policy.draws = state.policyDraws;
+    narrateNetworks(this.#spec, `restored at step ${state.steps}`, this.#weights);
     return state.updates === 0 || (sameEnvs && this.savesEnvs && (!host || host.state.saved !== undefined));
   }
 

@@ -30,7 +30,7 @@ export interface PpoMetrics extends UpdateMetrics {
   readonly info: Readonly<Record<string, number>>;
 }
 
-type Context = Omit<UpdateMetrics, "timing"> & Pick<PpoMetrics, "learningRate" | "clipRange" | "info">;
+type Context = UpdateMetrics & Pick<PpoMetrics, "learningRate" | "clipRange" | "info">;
 
 export function metricsOf(report: UpdateReport, context: Context): PpoMetrics {
   const { episodes, returnVariance } = report;
@@ -55,6 +55,6 @@ export function metricsOf(report: UpdateReport, context: Context): PpoMetrics {
     learningRate: context.learningRate,
     clipRange: context.clipRange,
     info: context.info,
-    timing: {},
+    timing: context.timing,
   };
 }

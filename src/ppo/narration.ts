@@ -2,8 +2,9 @@
 import { debug } from "../diagnostics/debug.js";
 import { listFigures } from "../diagnostics/narration.js";
 import { outlineOf, type Spaces } from "../envs/spaces.js";
+import type { Vectorization } from "../envs/vectorize.js";
 import type { DeviceChoice } from "../native/device.js";
-import type { ModelSpec } from "../native/types.js";
+import type { ModelSpec, Weights } from "../native/types.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import type { PpoMetrics } from "./metrics.js";
 import { parameterShapes } from "./model-spec.js";
@@ -16,8 +17,14 @@ export function narratePlacement(spaces: Spaces, { device, reason }: DeviceChoic
   debug("performance", "info")?.(`On ${device === "cpu" ? `${threads} CPU threads` : "the GPU"}, since ${reason}`);
 }
 
+export function narrateVectorization(choice: Vectorization | null): void {
+  if (!choice) return;
+  const place = choice.vectorize === "workers" ? `${choice.workers} workers` : "this thread";
+  debug("vectorization", "info")?.(`The environments run in ${place}, since ${choice.reason}`);
+}
+
 /** `read` copies the weights out of the device, so it is called only for a trace. */
-export function narrateNetworks(spec: ModelSpec, origin: string, read: () => Float32Array): void {
+export function narrateNetworks(spec: ModelSpec, origin: string, read: () => Weights): void {
   let offset = 0;
   const tensors = [...parameterShapes(spec)].map(([name, shape]) => {
     const size = shape.reduce((product, length) => product * length);
@@ -34,7 +41,7 @@ export function narrateNetworks(spec: ModelSpec, origin: string, read: () => Flo
     debug(category, "info")?.(`${widths.join("-")}, ${spec.activation}, ${formatCount(count)} parameters, ${origin}`);
     const trace = debug(category, "trace");
     if (!trace) continue;
-    const parameters = read();
+    const { parameters } = read();
     for (const { name, shape, size, first } of own) {
       const squares = parameters.subarray(first, first + size).reduce((total, value) => total + value * value, 0);
       trace(`${name} [${shape.join(", ")}]: root mean square ${formatNumber(Math.sqrt(squares / size))}`);

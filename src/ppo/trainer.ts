@@ -135,7 +135,9 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     }
     this.#loop = loop;
     try {
-      return await this.#lifetime.during(signal, (either) => loop.run(either, () => learner.update(either)));
+      return await this.#lifetime.during(signal, (either) =>
+        loop.run(either, () => learner.update(either, (message) => loop.warn(message))),
+      );
     } finally {
       this.#loop = undefined;
     }

@@ -19,5 +19,6 @@ export function formatNumber(value: number): string {
 }
 
 export function formatEvaluation({ meanReturn, stdReturn, episodes }: Evaluation): string {
+  if (episodes === 1) return `return ${formatNumber(meanReturn)}`;
   return `mean return ${formatNumber(meanReturn)} ± ${formatNumber(stdReturn)} over ${formatCount(episodes)} episodes`;
 }

@@ -4,16 +4,34 @@ import { isObject } from "../checks.js";
 export type Scalars = Map<string, number>;
 
 /** They place a row, and are no curves themselves. */
-const counters = ["steps", "updates"];
+const counters = new Set(["steps", "updates"]);
 
 /** Groups of an update's metrics that get a section of their own. */
 const sections = ["info", "timing", "memory"];
 
-function addNumbers(scalars: Scalars, prefix: string, values: unknown): void {
+const apart = new Set([...counters, ...sections]);
+const apartWithRewards = new Set([...apart, "rewards", "rewardMean", "rewardMin", "rewardMax"]);
+
+const knownNames = new Map<string, Map<string, string>>();
+const mostKnownNames = 4096;
+let known = 0;
+
+/** The same string every time: joining and hashing a new one for each number would be most of a logger's work. */
+function nameOf(prefix: string, key: string): string {
+  const found = knownNames.get(prefix)?.get(key);
+  if (found !== undefined) return found;
+  const name = `${prefix}/${key}`;
+  if (known++ < mostKnownNames) knownNames.set(prefix, (knownNames.get(prefix) ?? new Map()).set(key, name));
+  return name;
+}
+
+function addNumbers(scalars: Scalars, prefix: string, values: unknown, skipped?: ReadonlySet<string>): void {
   if (!isObject(values)) return;
-  for (const [key, value] of Object.entries(values)) {
-    if (typeof value === "number") scalars.set(`${prefix}/${key}`, value);
-    else addNumbers(scalars, `${prefix}/${key}`, value);
+  for (const key of Object.keys(values)) {
+    if (skipped?.has(key)) continue;
+    const value = values[key];
+    if (typeof value === "number") scalars.set(nameOf(prefix, key), value);
+    else if (isObject(value)) addNumbers(scalars, nameOf(prefix, key), value);
   }
 }
 
@@ -21,15 +39,11 @@ function addReward(scalars: Scalars, name: string, { mean, min, max }: Record<st
   addNumbers(scalars, "rewards", { [name]: mean, [`${name}_min`]: min, [`${name}_max`]: max });
 }
 
-const without = (values: object, names: readonly string[]) =>
-  Object.fromEntries(Object.entries(values).filter(([name]) => !names.includes(name)));
-
 /** Nulls and text are left out. NaN and the infinities are kept. */
 export function trainingScalars(metrics: object): Scalars {
   const all = metrics as Record<string, unknown>;
   const scalars: Scalars = new Map();
-  const breakdown = isObject(all.rewards) ? ["rewards", "rewardMean", "rewardMin", "rewardMax"] : [];
-  addNumbers(scalars, "train", without(all, [...counters, ...sections, ...breakdown]));
+  addNumbers(scalars, "train", all, isObject(all.rewards) ? apartWithRewards : apart);
   if (isObject(all.rewards)) {
     for (const [name, statistics] of Object.entries(all.rewards)) {
       if (isObject(statistics)) addReward(scalars, name, statistics);
@@ -42,6 +56,6 @@ export function trainingScalars(metrics: object): Scalars {
 
 export function evaluationScalars(evaluation: object): Scalars {
   const scalars: Scalars = new Map();
-  addNumbers(scalars, "eval", without(evaluation, counters));
+  addNumbers(scalars, "eval", evaluation, counters);
   return scalars;
 }

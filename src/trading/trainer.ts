@@ -97,7 +97,7 @@ export class TradingTrainer {
     // A validation belongs to its update, so that no checkpoint holds one without the other.
     let validation: Evaluation | undefined;
     const update = async (either: AbortSignal) => {
-      const metrics = await learner.update(either);
+      const metrics = await learner.update(either, (message) => loop.warn(message));
       validation = passed(every) || passed(totalSteps ?? wanted) ? await this.#validateAndKeep() : undefined;
       return metrics;
     };
