@@ -1,9 +1,9 @@
 // The JSON files that a command writes once: reliability-*.json and backtest.json.
 import { type Check, finite, integer, isObject, listOf, nullable, number, object, oneOf } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
+import { backtestFormat, reliabilityFormat } from "../tracking/report-formats.js";
 import type { BacktestDetail, Range, ReliabilityDetail } from "./api.js";
 import type { Folder } from "./folder.js";
-import { backtestFormat, reliabilityFormat } from "./formats.js";
 import { curvesOf, History } from "./history.js";
 import { readBytes, textOf } from "./lines.js";
 

@@ -5,12 +5,12 @@ import { CalibrationEnv } from "../calibration/env.js";
 import { readQuestions } from "../calibration/files/read.js";
 import { calibrationMetrics, type Outcome } from "../calibration/metrics.js";
 import { type CalibrationOptions, replyFormat } from "../calibration/options.js";
-import { reliabilityFormat } from "../dashboard/formats.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import type { GrpoHyperparameters } from "../grpo/options.js";
 import type { LanguageModel } from "../llm/model.js";
 import { deriveSeed } from "../seeds.js";
 import { writeAtomically } from "../storage/atomic-write.js";
+import { reliabilityFormat } from "../tracking/report-formats.js";
 import type { Problem, ProblemRequest } from "./problem.js";
 
 export const calibrationOptions: GrpoHyperparameters = {

@@ -1,4 +1,4 @@
-// How the JSON files that the dashboard shows name themselves.
+// How the JSON reports in a run's folder name themselves.
 
 export const reliabilityFormat = { format: "whorl-reliability", version: 1 } as const;
 export const backtestFormat = { format: "whorl-backtest", version: 1 } as const;
