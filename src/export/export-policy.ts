@@ -1,9 +1,11 @@
 import { stat } from "node:fs/promises";
 import { extname } from "node:path";
-import { boolean, checkOptions, filePath, withDefault } from "../checks.js";
+import { boolean, checkOptions, withDefault } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
-import { writeAtomically } from "../storage/atomic-write.js";
 import { readCheckpoint, writeCheckpoint } from "../storage/checkpoint.js";
+import { isStored, writePlace } from "../storage/files.js";
+import { checkFilePlace } from "../storage/place-names.js";
+import { isS3 } from "../storage/s3/url.js";
 import type { Port } from "./onnx-graph.js";
 import { policyFormat, readTrainedPolicy } from "./trained-policy.js";
 
@@ -14,15 +16,16 @@ export interface ExportOptions {
 
 export type Exported = { format: "onnx"; inputs: Port[]; outputs: Port[] } | { format: "safetensors" };
 
+async function isSameFile(...places: [string, string]): Promise<boolean> {
+  if (places.some(isS3)) return places[0] === places[1];
+  const [first, second] = await Promise.all(places.map((path) => stat(path, { bigint: true }).catch(() => undefined)));
+  return first !== undefined && first.dev === second?.dev && first.ino === second.ino;
+}
+
 /** Checkpoints end in .safetensors too, and one that is written over cannot be made again. */
 async function refuseToLose(checkpoint: string, out: string, format: Exported["format"]): Promise<void> {
-  const [source, target] = await Promise.all(
-    [checkpoint, out].map((path) => stat(path, { bigint: true }).catch(() => undefined)),
-  );
-  if (!target) return;
-  if (source?.dev === target.dev && source.ino === target.ino)
-    throw refuse("out", "a file other than the checkpoint", out);
-  if (format === "onnx") return;
+  if (await isSameFile(checkpoint, out)) throw refuse("out", "a file other than the checkpoint", out);
+  if (format === "onnx" || !(await isStored(out))) return;
   await readCheckpoint(out, policyFormat).catch((cause) => {
     const message = `${out} exists and is not an exported policy, so it is left alone. Choose another file, or delete it`;
     throw new WhorlError("INVALID_ARGUMENT", message, { cause });
@@ -31,11 +34,11 @@ async function refuseToLose(checkpoint: string, out: string, format: Exported["f
 
 /**
  * Writes a PPO checkpoint's policy, with its normaliser and without the state of training. The extension of `out`
- * chooses the format: `.onnx`, or `.safetensors` for `whorl/infer`.
+ * chooses the format: `.onnx`, or `.safetensors` for `whorl/infer`. Either path may be an s3:// URL.
  */
 export async function exportPolicy(checkpoint: string, out: string, options: ExportOptions = {}): Promise<Exported> {
-  filePath(checkpoint, "checkpoint");
-  const format = extname(filePath(out, "out")).slice(1).toLowerCase();
+  checkFilePlace(checkpoint, "checkpoint");
+  const format = extname(checkFilePlace(out, "out")).slice(1).toLowerCase();
   if (format !== "onnx" && format !== "safetensors")
     throw refuse("out", "a file whose name ends in .onnx, or in .safetensors for whorl/infer", out);
   const { actionMask } = checkOptions<Required<ExportOptions>>(options, { actionMask: withDefault(false, boolean) });
@@ -50,6 +53,6 @@ export async function exportPolicy(checkpoint: string, out: string, options: Exp
   }
   const { toOnnx } = await import("./onnx.js");
   const { bytes, inputs, outputs } = toOnnx(policy, actionMask);
-  await writeAtomically(out, bytes);
+  await writePlace(out, bytes);
   return { format, inputs, outputs };
 }

@@ -1,9 +1,8 @@
 // A checkpoint is a safetensors file whose metadata names its format and version and holds a checksum.
 import { createHash } from "node:crypto";
-import { type FileHandle, open } from "node:fs/promises";
 import { isObject } from "../checks.js";
-import { describe, ioFailure, messageOf, WhorlError } from "../errors.js";
-import { writeAtomically } from "./atomic-write.js";
+import { describe, messageOf, WhorlError } from "../errors.js";
+import { catchUp, readPlace, type Source, writePlace } from "./files.js";
 import { encodeSafetensors, layOutTensors, lengthBytes, longestHeader, type Tensor } from "./safetensors.js";
 
 export interface Format {
@@ -18,6 +17,8 @@ export interface Checkpoint {
   tensors: Map<string, Tensor>;
   /** How the run scored at this point, if it was saved for that. */
   score?: number | undefined;
+  /** The file's own name, in a numbered copy, which `autosave` may delete for as long as it has that name. */
+  autosave?: string;
 }
 
 /** How our headers begin, which tells a damaged checkpoint from a file of another kind. */
@@ -57,20 +58,38 @@ function sha256(file: Buffer): string {
   return createHash("sha256").update(file).digest("hex");
 }
 
-export async function writeCheckpoint(
-  path: string,
-  format: Format,
-  { run, tensors, score }: Checkpoint,
-): Promise<void> {
+export function encodeCheckpoint(format: Format, { run, tensors, score, autosave }: Checkpoint): Buffer {
   const metadata = {
     format: format.name,
     version: String(format.version),
     sha256: blankChecksum,
     run: JSON.stringify(run),
+    ...(score !== undefined && { score: String(score) }),
+    ...(autosave !== undefined && { autosave }),
   };
-  const file = encodeSafetensors(score === undefined ? metadata : { ...metadata, score: String(score) }, tensors);
+  const file = encodeSafetensors(metadata, tensors);
   replaceChecksum(file, blankChecksum, sha256(file));
-  await writeAtomically(path, file);
+  return file;
+}
+
+export type WriteCheckpoint = (path: string, format: Format, checkpoint: Checkpoint) => Promise<void>;
+
+export const writeCheckpoint: WriteCheckpoint = async (path, format, checkpoint) =>
+  writePlace(path, encodeCheckpoint(format, checkpoint), checkpoint.score);
+
+let currentWrite = writeCheckpoint;
+
+/**
+ * Has a trainer's checkpoint written by `write`. A trainer takes its state and hands it to its `SerialWriter` before it
+ * first waits, so this reaches the save that `save` starts, and no other.
+ */
+export function writingWith<T>(write: WriteCheckpoint, save: () => T): T {
+  currentWrite = write;
+  try {
+    return save();
+  } finally {
+    currentWrite = writeCheckpoint;
+  }
 }
 
 /** Writes one checkpoint at a time, so that the latest call is the one that stays. */
@@ -78,27 +97,16 @@ export class SerialWriter {
   #last: Promise<unknown> = Promise.resolve();
 
   write(path: string, format: Format, checkpoint: Checkpoint): Promise<void> {
-    const writing = Promise.allSettled([this.#last]).then(() => writeCheckpoint(path, format, checkpoint));
+    const write = currentWrite;
+    const writing = Promise.allSettled([this.#last]).then(() => write(path, format, checkpoint));
     this.#last = writing;
     return writing;
   }
 }
 
-async function readStart(file: FileHandle, length: number): Promise<Buffer> {
-  const bytes = Buffer.alloc(length);
-  let filled = 0;
-  while (filled < length) {
-    const { bytesRead } = await file.read(bytes, filled, Math.min(length - filled, 2 ** 30), filled);
-    if (bytesRead === 0) break;
-    filled += bytesRead;
-  }
-  return bytes.subarray(0, filled);
-}
-
 /** Reads no more than the header, since a file of another kind may be huge. */
-async function readHeader(path: string, file: FileHandle) {
-  const { size } = await file.stat();
-  const start = await readStart(file, lengthBytes + signature.length);
+async function readHeader(path: string, { size, readStart }: Source) {
+  const start = await readStart(lengthBytes + signature.length);
   const length = Number(Buffer.concat([start], lengthBytes).readBigUInt64LE());
   const opening = start.toString("latin1", lengthBytes);
   const ours = signature.startsWith(opening) && (opening === signature || length <= longestHeader);
@@ -107,9 +115,10 @@ async function readHeader(path: string, file: FileHandle) {
   if (length > longestHeader) throw unreadable();
   if (lengthBytes + length > size) throw ours ? truncated(path, size) : unreadable();
 
+  const json = await readStart(lengthBytes + length);
   let header: unknown;
   try {
-    header = JSON.parse((await readStart(file, lengthBytes + length)).toString("utf8", lengthBytes));
+    header = JSON.parse(json.toString("utf8", lengthBytes));
   } catch {
     throw unreadable();
   }
@@ -120,18 +129,6 @@ async function readHeader(path: string, file: FileHandle) {
     size,
     dataStart: lengthBytes + length,
   };
-}
-
-async function reading<T>(path: string, read: (file: FileHandle) => Promise<T>): Promise<T> {
-  let file: FileHandle | undefined;
-  try {
-    file = await open(path);
-    return await read(file);
-  } catch (cause) {
-    throw cause instanceof WhorlError ? cause : ioFailure("read", path, cause);
-  } finally {
-    await file?.close();
-  }
 }
 
 function requireFormat(path: string, metadata: Record<string, unknown>, format: Format): void {
@@ -148,8 +145,9 @@ function requireFormat(path: string, metadata: Record<string, unknown>, format: 
   }
 }
 
-export function readCheckpoint(path: string, format: Format): Promise<Checkpoint> {
-  return reading(path, async (file) => {
+export async function readCheckpoint(path: string, format: Format): Promise<Checkpoint> {
+  await catchUp(path);
+  return readPlace(path, async (file) => {
     const { header, metadata, size, dataStart } = await readHeader(path, file);
     requireFormat(path, metadata, format);
     const parsing = <T>(step: () => T): T => {
@@ -163,16 +161,19 @@ export function readCheckpoint(path: string, format: Format): Promise<Checkpoint
     if (size < dataStart + layout.bytes) throw truncated(path, size);
     if (size > dataStart + layout.bytes) throw corrupt(path, "there are bytes after its last tensor");
 
-    const bytes = await readStart(file, size);
+    const bytes = await file.readStart(size);
     if (typeof metadata.sha256 === "string") replaceChecksum(bytes, metadata.sha256, blankChecksum);
     if (sha256(bytes) !== metadata.sha256) throw corrupt(path, "its checksum does not match its contents");
     return { run: parsing(() => JSON.parse(String(metadata.run))), tensors: layout.read(bytes.subarray(dataStart)) };
   });
 }
 
-export function readScore(path: string): Promise<number | undefined> {
-  return reading(path, async (file) => {
-    const { score } = (await readHeader(path, file)).metadata;
-    return typeof score === "string" && Number.isFinite(Number(score)) ? Number(score) : undefined;
-  });
+/** Reads the header alone, and so checks nothing of the rest. */
+export function readMetadata(path: string): Promise<Record<string, unknown>> {
+  return readPlace(path, async (file) => (await readHeader(path, file)).metadata);
+}
+
+export async function readScore(path: string): Promise<number | undefined> {
+  const { score } = await readMetadata(path);
+  return typeof score === "string" && Number.isFinite(Number(score)) ? Number(score) : undefined;
 }

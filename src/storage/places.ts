@@ -1,33 +1,20 @@
-// A place is a local path or an s3:// URL, of a file or of a folder. These act on it at once, and nothing waits on disk.
+// Copies, lists and deletes, on disk and in S3 alike. These act at once, and know nothing of the outbox.
 import { createReadStream } from "node:fs";
 import { readdir, rm, stat } from "node:fs/promises";
 import { join, relative, sep } from "node:path";
 import { throwIfAborted } from "../abort.js";
-import { type Check, filePath } from "../checks.js";
 import { ioFailure, refuse } from "../errors.js";
 import { writeAtomically } from "./atomic-write.js";
+import { joinPlace } from "./place-names.js";
 import { deleteObject, headObject, listObjects, readObject } from "./s3/objects.js";
 import { uploadFile } from "./s3/upload.js";
-import { isS3, parseS3 } from "./s3/url.js";
+import { isS3, namesFolder, parseS3 } from "./s3/url.js";
 
+export { checkPlace } from "./place-names.js";
 export { isOutage } from "./s3/failures.js";
-export { isS3 };
-
-/** Refuses other URLs, which would otherwise make a local folder named "gs:". */
-export const checkPlace: Check<string> = (value, name) => {
-  const place = filePath(value, name);
-  const scheme = /^[a-z][\w+.-]+:\/\//i.exec(place)?.[0];
-  if (isS3(place)) parseS3(place, name);
-  else if (scheme) throw refuse(name, "a path or an s3:// URL", `${scheme}...`);
-  return place;
-};
-
-export function joinPlace(base: string, ...names: string[]): string {
-  return isS3(base) ? [base.replace(/\/$/, ""), ...names].join("/") : join(base, ...names);
-}
+export { isS3, joinPlace };
 
 const isAbsent = (error: unknown) => ["ENOENT", "ENOTDIR"].includes((error as NodeJS.ErrnoException).code ?? "");
-const namesFolder = (url: string) => /(^|\/)$/.test(parseS3(url).Key);
 
 /** The place of every file in a folder and in those within it, sorted. Empty if there is no such folder. */
 export async function listPlace(folder: string): Promise<string[]> {

@@ -1,8 +1,8 @@
-import { existsSync } from "node:fs";
-import { checkOptions, filePath, finite, integer, number, optional, withDefault } from "../checks.js";
+import { checkOptions, finite, integer, number, optional, withDefault } from "../checks.js";
 import { refuse } from "../errors.js";
 import { limits } from "../native/limits.js";
-import { readScore } from "../storage/checkpoint.js";
+import { checkFilePlace } from "../storage/place-names.js";
+import { Saver } from "../storage/saver.js";
 import type { Listener, TrainingRun } from "./events.js";
 
 export interface AutosaveOptions {
@@ -10,36 +10,53 @@ export interface AutosaveOptions {
   everyUpdates?: number;
   /** The least time between two periodic saves. Default 30. */
   minSeconds?: number;
+  /** Also keeps this many of the latest saves beside the path, as `<name>.step-<steps>.safetensors`. Default 0. */
+  keepLast?: number;
 }
 
-/** Saves a checkpoint as training goes, and when it ends, is aborted or fails. */
+/**
+ * Saves a checkpoint as training goes, and when it ends, is aborted or fails. To an s3:// URL it uploads while training
+ * goes on, and warns of what is still waiting on local disk at the end.
+ */
 export function autosave(path: string, options: AutosaveOptions = {}): Listener {
-  filePath(path, "path");
-  const { everyUpdates, minSeconds } = checkOptions(options, {
+  checkFilePlace(path, "path");
+  const { everyUpdates, minSeconds, keepLast } = checkOptions(options, {
     everyUpdates: withDefault(10, integer(1)),
     minSeconds: withDefault(30, number(0, 1e9)),
+    keepLast: withDefault(0, integer(0, 100_000)),
   });
+  const saver = new Saver(path, keepLast);
   let last: { updates: number; time: number } | undefined;
   let warned = false;
   const mark = (run: TrainingRun) => {
     last = { updates: run.updates, time: performance.now() };
   };
   const save = async (run: TrainingRun) => {
-    const { exactResume } = await run.save(path);
+    const { exactResume } = await saver.save(run);
     if (!exactResume && !warned)
       run.warn("The environment has no saveState and loadState, so a resumed run will start new episodes");
     warned ||= !exactResume;
     mark(run);
   };
   return {
-    onStart: mark,
+    async onStart(run) {
+      last = undefined;
+      await saver.start(run);
+      mark(run);
+    },
     onUpdate: (_, run) =>
       last &&
       run.updates - last.updates >= everyUpdates &&
       performance.now() - last.time >= 1000 * minSeconds &&
       save(run),
-    // A failure before any progress leaves whatever is at the path alone.
-    onFinish: ({ outcome }, run) => last && (outcome !== "failed" || run.updates > last.updates) && save(run),
+    async onFinish({ outcome }, run) {
+      try {
+        // A failure before any progress leaves whatever is at the path alone.
+        if (last && (outcome !== "failed" || run.updates > last.updates)) await save(run);
+      } finally {
+        await saver.finish(outcome);
+      }
+    },
   };
 }
 
@@ -75,18 +92,22 @@ export function evaluateEvery(options: EvaluateEveryOptions): Listener {
 
 /** Saves a checkpoint at each evaluation with the highest mean return yet. A resumed run must beat the one already there. */
 export function keepBest(path: string): Listener {
-  filePath(path, "path");
+  const saver = new Saver(checkFilePlace(path, "path"));
   let best = Number.NEGATIVE_INFINITY;
+  let isResumed = false;
   return {
     async onStart(run) {
-      best = (run.steps > 0 && existsSync(path) ? await readScore(path) : undefined) ?? Number.NEGATIVE_INFINITY;
+      await saver.start(run);
+      isResumed = run.steps > 0;
+      best = (isResumed ? await saver.storedScore() : undefined) ?? Number.NEGATIVE_INFINITY;
     },
     async onEvaluation({ meanReturn, steps }, run) {
       // An evaluation that was not awaited may end after its policy has been trained further.
       if (meanReturn <= best || steps !== run.steps) return;
       best = meanReturn;
-      await run.save(path, meanReturn);
+      await saver.save(run, { score: meanReturn, mustBeat: isResumed });
     },
+    onFinish: ({ outcome }) => saver.finish(outcome),
   };
 }
 

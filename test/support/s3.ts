@@ -64,7 +64,8 @@ function writeIdentities(path: string): void {
 /** The caller must `close` it, as in `afterAll`. Give `env` to a child process, or to `vi.stubEnv`. */
 export async function startS3() {
   const folder = mkdtempSync(join(tmpdir(), "whorl-s3-"));
-  const portFlags = ["s3", "master", "volume", "filer"].flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
+  const parts = ["s3", "master", "volume", "filer"];
+  const portFlags = parts.flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
   const ports = await freePorts(portFlags.length);
   writeIdentities(join(folder, "identities.json"));
   const flags = {
@@ -103,8 +104,10 @@ export async function startS3() {
   async function start(): Promise<void> {
     if (child) return;
     const args = ["-logtostderr", "server", ...Object.entries(flags).map(([flag, value]) => `-${flag}=${value}`)];
-    // None of this process's AWS settings, which the server would take for another identity.
-    const started = spawn(join(condaPackage("seaweedfs=4.18"), "weed"), args, { cwd: folder, env: { HOME: folder } });
+    // None of this process's AWS settings, which the server would take for another identity. It holds writes up for
+    // 15 seconds after its start if it wants a second volume.
+    const env = { HOME: folder, WEED_MASTER_VOLUME_GROWTH_COPY_1: "1" };
+    const started = spawn(join(condaPackage("seaweedfs=4.18"), "weed"), args, { cwd: folder, env });
     child = started;
     let log = "";
     for (const stream of [started.stdout, started.stderr]) {
@@ -149,6 +152,9 @@ export async function startS3() {
       client.destroy();
       process.off("exit", killAtExit);
       rmSync(folder, { recursive: true, force: true });
+      // No flag moves these.
+      for (const [index, part] of parts.entries())
+        rmSync(`/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`, { force: true });
     },
   };
 }

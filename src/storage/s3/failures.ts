@@ -9,13 +9,17 @@ export class Outage extends WhorlError {
   }
 }
 
+/** Another writer changed the object between our look and our write. */
+export class Raced extends Outage {}
+
 export function isOutage(error: unknown): boolean {
   return error instanceof Outage;
 }
 
 const networkCodes = /^(ECONN\w+|E(HOST|NET)(UNREACH|DOWN)|ETIMEDOUT|EPIPE|ENOTFOUND|EAI_AGAIN|EADDRNOTAVAIL)$/;
-// A server that restarts may forget an upload, and one that is raced asks for another try.
-const passingNames = ["RequestTimeout", "NoSuchUpload", "ConditionalRequestConflict", "PreconditionFailed"];
+// A server that restarts may forget an upload.
+const passingNames = ["RequestTimeout", "NoSuchUpload"];
+const racedNames = ["ConditionalRequestConflict", "PreconditionFailed"];
 
 export function statusOf(error: unknown): number | undefined {
   const status = isObject(error) && isObject(error.$metadata) ? error.$metadata.httpStatusCode : undefined;
@@ -47,6 +51,7 @@ function refusalOf(error: Error, server: string, secrets: readonly string[]): st
 export function explain(error: unknown, task: string, server: string, secrets: readonly string[]): WhorlError {
   if (error instanceof WhorlError) return error;
   const thrown = error instanceof Error ? error : new Error(messageOf(error));
+  if (racedNames.includes(thrown.name)) return new Raced(`Could not ${task}: something else was writing it too`);
   const outage = outageOf(thrown);
   if (outage) return new Outage(`Could not ${task}: ${server} ${outage}`);
   return new WhorlError("IO_FAILED", `Could not ${task}: ${refusalOf(thrown, server, secrets)}`);

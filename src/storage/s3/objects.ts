@@ -67,16 +67,21 @@ export function deleteObject(url: string, abortSignal?: AbortSignal): Promise<vo
   });
 }
 
-/** Fails as a write to `url` would for want of a bucket or of permission, and leaves nothing there. */
-export function requireWritable(url: string, abortSignal?: AbortSignal): Promise<void> {
+/** Comes before a first write, which some servers answer by making the bucket that was misspelt. */
+export function requireBucket(url: string, abortSignal?: AbortSignal): Promise<void> {
   return request(`write ${url}`, abortSignal, async ({ sdk, client }) => {
     const { Bucket, Key } = parseS3Object(url);
-    // First, since some servers answer a write by making the bucket that was misspelt.
     await client.send(new sdk.ListObjectsV2Command({ Bucket, Prefix: Key, MaxKeys: 1 }), { abortSignal });
-    const { UploadId } = await client.send(new sdk.CreateMultipartUploadCommand({ Bucket, Key }), { abortSignal });
+  });
+}
+
+/** Fails as a write to `url` would for want of a bucket or of permission, and leaves nothing there. */
+export async function requireWritable(url: string, abortSignal?: AbortSignal): Promise<void> {
+  await requireBucket(url, abortSignal);
+  await request(`write ${url}`, abortSignal, async ({ sdk, client }) => {
+    const address = parseS3Object(url);
+    const { UploadId } = await client.send(new sdk.CreateMultipartUploadCommand(address), { abortSignal });
     // An upload with no parts takes no room, so it is no matter if this is not allowed.
-    await Promise.allSettled([
-      client.send(new sdk.AbortMultipartUploadCommand({ Bucket, Key, UploadId }), { abortSignal }),
-    ]);
+    await client.send(new sdk.AbortMultipartUploadCommand({ ...address, UploadId }), { abortSignal }).catch(() => {});
   });
 }

@@ -10,7 +10,7 @@ const scheme = "s3://";
 const longestKeyBytes = 1024;
 
 export function isS3(place: string): boolean {
-  return place.slice(0, scheme.length).toLowerCase() === scheme;
+  return place.startsWith(scheme);
 }
 
 /** All that follows the bucket is the key, as it stands: as in AWS's own tools, "#", "?" and "%" mean nothing. */
@@ -31,10 +31,19 @@ export function parseS3(url: string, name = "An S3 URL"): S3Address {
   return { Bucket, Key };
 }
 
+export function namesFolder(url: string): boolean {
+  return /(^|\/)$/.test(parseS3(url).Key);
+}
+
+/** With its last slash. */
+export function folderOf(url: string): string {
+  return url.slice(0, url.lastIndexOf("/") + 1);
+}
+
 /** The address of one object, as against a bucket or a folder. */
 export function parseS3Object(url: string, name = "An S3 URL"): S3Address {
   const address = parseS3(url, name);
-  if (/(^|\/)$/.test(address.Key)) throw refuse(name, "that of a file, such as s3://bucket/run.safetensors", url);
+  if (namesFolder(url)) throw refuse(name, "that of a file, such as s3://bucket/run.safetensors", url);
   return address;
 }
 
