@@ -1,0 +1,101 @@
+// The flags of the commands that talk to a job service: where it is, and what job to give it.
+import { readFile } from "node:fs/promises";
+import { type Command, Option } from "commander";
+import { ioFailure, refuse } from "../errors.js";
+import type { JobsClient } from "../service/grpc/client.js";
+import type { JobSpec } from "../service/types.js";
+import { addSetting } from "./config.js";
+import { deviceFlag, wholeNumber } from "./flags.js";
+import { type PriceFlags, priceOptionsOf, withPriceFlags } from "./price-flags.js";
+import { type RunFlags, requestedOptions } from "./run.js";
+
+export interface ClientFlags {
+  address?: string;
+  tls?: boolean;
+  tlsCa?: string;
+  insecure?: boolean;
+}
+
+export interface SpecFlags extends Pick<RunFlags, "seed" | "steps" | "device" | "config" | "set">, PriceFlags {
+  prices?: string;
+  model?: string;
+  task?: string;
+  data?: string;
+  evalData?: string;
+  rewards?: string;
+  tree?: boolean;
+}
+
+/** Never a flag, which other users of the machine could read. */
+export const jobsToken = () => process.env.WHORL_JOBS_TOKEN || undefined;
+
+export function readPem(path: string): Promise<Buffer> {
+  return readFile(path).catch((cause) => {
+    throw ioFailure("read", path, cause);
+  });
+}
+
+export function withClientFlags(command: Command): Command {
+  return command
+    .option("--address <host:port>", "of the service; its token goes in WHORL_JOBS_TOKEN (default: 127.0.0.1:50051)")
+    .option("--tls", "use TLS on loopback too, as on any other address")
+    .option("--tls-ca <file>", "use TLS, and trust this PEM certificate in place of the system's")
+    .addOption(
+      new Option("--insecure", "use no TLS, even if the token then crosses a network").conflicts(["tls", "tlsCa"]),
+    );
+}
+
+export async function connect({ address, tls, tlsCa, insecure }: ClientFlags): Promise<JobsClient> {
+  const { JobsClient } = await import("../service/grpc/client.js");
+  const trust = tlsCa === undefined ? tls : { ca: await readPem(tlsCa) };
+  return JobsClient.connect({ address, token: jobsToken(), tls: trust, insecure });
+}
+
+/** The command declares the argument `[env]` itself. */
+export function withSpecFlags(command: Command): Command {
+  command
+    .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
+    .option("--steps <n>", "the job's total steps (default: as for train, trade or grpo)", wholeNumber(1))
+    .addOption(deviceFlag())
+    .option("--config <file>", "a JSON object of trainer options")
+    .option("--set <key=value>", "one trainer option; may be repeated, and wins over --config", addSetting)
+    .addOption(new Option("--prices <file>", "trade on these bars, under the service's data root").conflicts("model"));
+  return withPriceFlags(command)
+    .option("--model <name>", "fine-tune this model with GRPO: a registered name, or a folder under the data root")
+    .option("--task <name>", "GRPO's built-in task: largest (the default), sum, last-word or calibration")
+    .option("--data <file>", "GRPO's prompts, under the data root")
+    .option("--eval-data <file>", "GRPO's held-out prompts (default: a tenth of --data)")
+    .option("--rewards <name>", "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice")
+    .option("--tree", "grow GRPO's completions by tree search; --set tree={...} shapes it");
+}
+
+function given<Fields extends object>(fields: Fields): Partial<Fields> {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Partial<Fields>;
+}
+
+function refuseStrays(flags: object, needed: string): void {
+  const [stray] = Object.keys(flags);
+  if (stray === undefined) return;
+  const flag = stray === "adjust" ? "no-adjust" : stray.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+  throw refuse(needed, `given with --${flag}`, undefined);
+}
+
+/** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */
+export async function specOf(env: string | undefined, flags: SpecFlags): Promise<JobSpec> {
+  const { prices: file, model, task, data, evalData, rewards, tree, seed, steps, device, config, set } = flags;
+  const options = await requestedOptions({ seed, steps, device, config, set, log: "none" });
+  const reading = given({ ...priceOptionsOf(flags), adjust: flags.adjust === false ? false : undefined });
+  const problem = given({ task, data, evalData, rewards });
+  if (file === undefined) refuseStrays(reading, "--prices");
+  if (model !== undefined) {
+    const trees = tree && !options.tree ? { tree: {} } : {};
+    return { kind: "grpo", model, ...problem, ...given({ env }), options: { ...options, ...trees } };
+  }
+  refuseStrays({ ...problem, ...given({ tree }) }, "--model");
+  if (file === undefined) {
+    if (env === undefined) throw refuse("env", "given, unless there is --prices or --model", env);
+    return { kind: "ppo", env, options };
+  }
+  if (env !== undefined) throw refuse("env", "left out beside --prices", env);
+  return { kind: "trading", file, reading, options };
+}

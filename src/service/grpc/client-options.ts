@@ -1,0 +1,36 @@
+import { boolean, checkOptions, isObject, number, optional, withDefault } from "../../checks.js";
+import { refuse } from "../../errors.js";
+import { checkToken } from "../../http/guard.js";
+import { checkAddress, checkPem, isLoopback } from "./addresses.js";
+import { defaultPort } from "./definition.js";
+
+export interface JobsClientOptions {
+  /** As HOST:PORT. Default "127.0.0.1:50051". */
+  address?: string;
+  /** The server's bearer token. Default: none. */
+  token?: string;
+  /** `ca` is the PEM certificate to trust in place of the system's. Default: true, unless the address is loopback. */
+  tls?: boolean | { ca: string | Uint8Array };
+  /** Does without TLS on an address that is not loopback, so that the token travels in the clear. Default false. */
+  insecure?: boolean;
+  /** How long a call or a stream keeps trying while the service cannot be reached. Default 60. */
+  retrySeconds?: number;
+}
+
+export function checkClientOptions(options: unknown = {}) {
+  const { address, tls, insecure, ...others } = checkOptions(options, {
+    address: (value = `127.0.0.1:${defaultPort}`, name) => checkAddress(value, name),
+    token: optional(checkToken),
+    tls: optional((value, name) =>
+      isObject(value) ? checkOptions(value, { ca: checkPem }, name) : boolean(value, name),
+    ),
+    insecure: withDefault(false, boolean),
+    retrySeconds: withDefault(60, number(0, 1e6)),
+  });
+  const isLocal = isLoopback(address.host);
+  const needsTls = !isLocal && !insecure;
+  if (needsTls && tls === false) throw refuse("tls", `used to reach ${address.text}, unless insecure is set`, tls);
+  return { ...others, address: address.text, isLocal, tls: tls ?? needsTls };
+}
+
+export type ClientSettings = ReturnType<typeof checkClientOptions>;
