@@ -52,9 +52,10 @@ export class Shelf {
   async fetchNewest(path: string): Promise<boolean> {
     const { location } = this.newest as JobCheckpoint;
     if (this.hasWaiting) return copyFile(location, path).then(() => true);
+    const { stop } = this.#signals;
     return this.#patiently(async () => {
-      if (!(await placeExists(location))) return false;
-      await copyOut(location, path, this.#signals.halt);
+      if (!(await unlessAborted(placeExists(location), stop))) return false;
+      await copyOut(location, path, stop);
       return true;
     });
   }

@@ -9,6 +9,7 @@ export const jobLimits = {
   rolloutSamples: 2 ** 22,
   hiddenWeights: 2 ** 22,
   window: 512,
+  rolloutBars: 2 ** 24,
   completions: 4096,
   completionTokens: 2 ** 22,
   loraRank: 256,

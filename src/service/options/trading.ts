@@ -17,10 +17,12 @@ export async function checkTradingJob({ file, reading = {}, options }: TradingJo
     if (!(error instanceof WhorlError) || error.code !== "ABORTED") throw renamed(error, "reading");
   });
   checkJobOptions(options, (given) => {
-    // The trader's own rollouts are short, and PPO's default would count against many environments.
-    const settings = checkOptions({ rolloutSteps: 128, ...given }, checks);
+    // Of the trader's own defaults, these count towards the limits.
+    const settings = checkOptions({ numEnvs: 32, rolloutSteps: 128, ...given }, checks);
     checkPpoSize(settings);
     integer(1, jobLimits.window)(settings.window, "window");
+    const bars = settings.numEnvs * settings.rolloutSteps * settings.window;
+    integer(1, jobLimits.rolloutBars)(bars, "numEnvs x rolloutSteps x window");
     const heldOut = settings.validation + settings.test;
     if (heldOut >= 1) throw refuse("validation + test", "below 1", heldOut);
   });

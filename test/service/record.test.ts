@@ -1,0 +1,75 @@
+import { expect, test } from "vitest";
+import { Backlog, longestBacklog } from "../../src/service/backlog.js";
+import { applyReport, beginAttempt, cancelJob, createJob, endAttempt, resumeJob } from "../../src/service/record.js";
+import { decodeEvent, decodeRecord, encodeEvent, encodeRecord } from "../../src/service/record-json.js";
+
+const { record: queued } = createJob("id", { kind: "ppo", env: "CartPole-v1" }, null, 1);
+const { record: running } = beginAttempt(queued, 2);
+const checkpoint = { location: "here", steps: 5, bytes: 1, createdAt: 3 };
+const saving = {
+  batch: 1,
+  steps: 9,
+  targetSteps: 20,
+  checkpoints: [checkpoint],
+  happenings: [{ type: "checkpoint", checkpoint, time: 3 }],
+};
+const crash = { type: "crashed", error: { code: "INTERNAL", message: "Killed" } };
+
+test("a report counts once, and only while its attempt holds the job", () => {
+  const { record, events } = applyReport(running, 1, saving);
+  expect(events).toEqual([{ type: "checkpoint", checkpoint, time: 3, sequence: 3, attempt: 1 }]);
+  expect(applyReport(record, 1, saving).record).toBe(record);
+  const { record: taken } = beginAttempt(record, 4);
+  expect(taken.job).toMatchObject({ attempts: 2, startedAt: 2, steps: 5, targetSteps: 20 });
+  expect(applyReport(taken, 1, { ...saving, batch: 2 }).record).toBe(taken);
+  expect(endAttempt(taken, 1, crash, 5).record).toBe(taken);
+  expect(applyReport(taken, 2, saving).events).toHaveLength(1);
+});
+
+test("only crashes with no checkpoint between them add up, and resuming forgives them", () => {
+  let record = queued;
+  const attempt = (outcome, report?) => {
+    ({ record } = beginAttempt(record, 2));
+    if (report) ({ record } = applyReport(record, record.job.attempts, report));
+    ({ record } = endAttempt(record, record.job.attempts, outcome, 3));
+    return record.job.state;
+  };
+  const states = [attempt(crash), attempt(crash), attempt({ type: "stopped" }), attempt(crash, saving), attempt(crash)];
+  expect([...new Set(states), attempt(crash)]).toEqual(["queued", "failed"]);
+  ({ record } = resumeJob(record, 4));
+  expect(attempt(crash)).toBe("queued");
+});
+
+test("a job that is being cancelled ends so, whether it stops, crashes or is taken up again", () => {
+  const { record } = cancelJob(running, 3);
+  const changes = [
+    endAttempt(record, 1, { type: "stopped" }, 4),
+    endAttempt(record, 1, crash, 4),
+    beginAttempt(record, 4),
+  ];
+  for (const change of changes)
+    expect(change.record).toMatchObject({ cancelling: false, job: { state: "cancelled", finishedAt: 4, attempts: 1 } });
+});
+
+test("numbers that JSON lacks survive it", () => {
+  const metrics = { a: Number.NaN, b: Number.POSITIVE_INFINITY, c: Number.NEGATIVE_INFINITY, d: 0.1 };
+  const event = { type: "update", steps: 1, metrics, sequence: 1, time: 1, attempt: 1 };
+  expect(decodeEvent(encodeEvent(event))).toEqual(event);
+  const result = { score: Number.NaN, metrics, files: { checkpoint: "NaN" } };
+  const { record } = endAttempt(running, 1, { type: "succeeded", result }, 3);
+  expect(decodeRecord(encodeRecord(record), "it")).toEqual(record);
+});
+
+test.each(["update", "warning"])(
+  "a backlog of %ss stays bounded, keeps the checkpoints and the newest, and counts the rest",
+  (type) => {
+    const backlog = new Backlog();
+    backlog.add(saving.happenings[0]);
+    for (let time = 1; time <= 50_000; time++) backlog.add({ type, time });
+    const [notice, first, ...kept] = backlog.take(Number.POSITIVE_INFINITY);
+    expect(kept.length).toBeLessThan(longestBacklog);
+    expect([first.type, kept.at(-1).time]).toEqual(["checkpoint", 50_000]);
+    expect(Number.parseInt(notice.message.replace(",", ""), 10) + kept.length).toBe(50_000);
+    expect(backlog.isEmpty).toBe(true);
+  },
+);

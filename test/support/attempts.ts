@@ -1,0 +1,39 @@
+import { join } from "node:path";
+import { onTestFinished } from "vitest";
+import { runAttempt } from "../../src/service/attempt.js";
+import type { Report } from "../../src/service/attempt-types.js";
+import { applyReport, attemptOf, beginAttempt, createJob } from "../../src/service/record.js";
+import type { JobSpec, ProgressEvent } from "../../src/service/types.js";
+import { checkWorkplace, type WorkplaceOptions } from "../../src/service/workplace.js";
+import { scratchFolder } from "./helpers.js";
+
+/** A job called "job" with its record in memory, and no service. */
+export function loneJob(spec: JobSpec, options: WorkplaceOptions = {}) {
+  const dir = scratchFolder();
+  const workplace = { ...checkWorkplace({ threads: 1, ...options }, dir), logs: join(dir, "logs") };
+  const job = {
+    workplace,
+    record: createJob("job", spec, null, 0).record,
+    events: [] as ProgressEvent[],
+    eventsOf: (type: string) => job.events.filter((event) => event.type === type),
+    /** `before` runs ahead of each report, which is refused if it gives false. */
+    attempt(before: (report: Report) => unknown = () => {}) {
+      job.record = beginAttempt(job.record, 0).record;
+      const [attempt, stop] = [attemptOf(job.record), new AbortController()];
+      const record = async (report: Report) => {
+        if ((await before(report)) === false) return false;
+        const change = applyReport(job.record, attempt.number, report);
+        job.record = change.record;
+        job.events.push(...change.events);
+        return true;
+      };
+      const outcome = runAttempt(attempt, workplace, { record }, stop.signal);
+      onTestFinished(async () => {
+        stop.abort();
+        await outcome;
+      });
+      return { outcome, stop: () => stop.abort() };
+    },
+  };
+  return job;
+}
