@@ -1,0 +1,25 @@
+import { randomUUID } from "node:crypto";
+import { join } from "node:path";
+import { messageOf } from "../../errors.js";
+import { writeAtomically } from "../../storage/atomic-write.js";
+import { copyIn, isOutage, isS3, joinPlace, removePlace } from "../../storage/places.js";
+import { discard } from "../attempt/scratch.js";
+import type { Workplace } from "../attempt-types.js";
+
+/** A worker that cannot write would fail every job in the queue, so it must not start. */
+export async function inspectWorkplace({ storage, scratch }: Workplace, warn: (message: string) => void) {
+  const name = `probe-${randomUUID()}`;
+  const [local, stored] = [join(scratch, name), joinPlace(storage, `${name}.stored`)];
+  await writeAtomically(local, Buffer.from(name));
+  try {
+    await copyIn(local, stored);
+    await removePlace(stored);
+  } catch (error) {
+    if (!isOutage(error)) throw error;
+    warn(`Storage is out of reach, and checkpoints will wait on disk until it is back: ${messageOf(error)}`);
+  } finally {
+    await discard(local);
+  }
+  if (!isS3(storage))
+    warn(`${storage} is a folder. A job starts over on any worker that does not see the same folder at that path`);
+}

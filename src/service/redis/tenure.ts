@@ -1,0 +1,98 @@
+// A worker's hold on one job, from its ticket to the end of its attempt.
+import { randomUUID } from "node:crypto";
+import { WhorlError } from "../../errors.js";
+import { joinPlace, listPlace, removePlace } from "../../storage/places.js";
+import { runAttempt } from "../attempt.js";
+import type { Outcome, Report, Workplace } from "../attempt-types.js";
+import { persist } from "../persist.js";
+import { applyReport, attemptOf, beginAttempt, endAttempt, isHeldBy } from "../record.js";
+import type { Job } from "../types.js";
+import { type Stored, type StoredChange, ticketOf } from "./changes.js";
+import type { Store } from "./store.js";
+import type { HeldLease } from "./upkeep.js";
+
+const isOutage = (error: unknown) => error instanceof WhorlError && error.code === "SERVER_FAILED";
+
+export class Tenure implements HeldLease {
+  readonly id: string;
+  readonly holder = randomUUID();
+  /** The job saves a checkpoint, and is queued again unless it was cancelled. */
+  readonly stop = new AbortController();
+  readonly #store: Store;
+  readonly #closing: AbortSignal;
+  #attempt = 0;
+  /** As this worker last wrote or read it. */
+  #known: Stored | undefined;
+
+  /** Once `closing` aborts, outages are no longer waited out. */
+  constructor(id: string, store: Store, closing: AbortSignal) {
+    this.id = id;
+    this.#store = store;
+    this.#closing = closing;
+  }
+
+  /** Undefined if the ticket is no longer good. */
+  async begin(ticket: string, leaseMs: number): Promise<Job | undefined> {
+    const { holder } = this;
+    const stored = await this.#patiently(({ record }, now) =>
+      ticketOf(record) === ticket ? { ...beginAttempt(record, now), holder, leaseMs } : undefined,
+    );
+    this.#attempt = stored.record.job.attempts;
+    return this.#holds(stored) ? stored.record.job : undefined;
+  }
+
+  /** Resolves to the job as the attempt left it, or to undefined if it is in other hands. */
+  async run(workplace: Workplace): Promise<Job | undefined> {
+    const attempt = attemptOf((this.#known as Stored).record);
+    const recorder = { record: (report: Report) => this.#record(report) };
+    const outcome = await runAttempt(attempt, workplace, recorder, this.stop.signal);
+    return this.#end(outcome, workplace);
+  }
+
+  async heed(revision: string): Promise<void> {
+    if (this.#attempt === 0 || this.stop.signal.aborted) return;
+    const stored = revision === this.#known?.revision ? this.#known : await this.#find();
+    if (!stored || stored.record.cancelling || !this.#holds(stored)) this.stop.abort();
+  }
+
+  #holds({ record, holder }: Stored): boolean {
+    return holder === this.holder && isHeldBy(record, this.#attempt);
+  }
+
+  /** Undefined if Redis has lost the job. */
+  #find(reading = this.#store.read(this.id)): Promise<Stored | undefined> {
+    return reading.catch((error) => (error.code === "NOT_FOUND" ? undefined : Promise.reject(error)));
+  }
+
+  async #record(report: Report): Promise<boolean> {
+    const hasCheckpoint = report.happenings.some(({ type }) => type === "checkpoint");
+    const apply = (stored: Stored) =>
+      this.#holds(stored)
+        ? { ...applyReport(stored.record, this.#attempt, report), losses: hasCheckpoint ? 0 : stored.losses }
+        : undefined;
+    const stored = await this.#find(this.#change(apply));
+    return stored !== undefined && this.#holds(stored);
+  }
+
+  async #end(outcome: Outcome, workplace: Workplace): Promise<Job | undefined> {
+    const { record, holder } = await this.#patiently((stored, now) =>
+      this.#holds(stored) ? endAttempt(stored.record, this.#attempt, outcome, now) : undefined,
+    );
+    if (holder === this.holder) return record.job;
+
+    // What it stored and could not record is of no use to anyone.
+    const kept = new Set(record.checkpoints.map(({ location }) => location));
+    const own = await listPlace(joinPlace(workplace.storage, this.id, String(this.#attempt))).catch(() => []);
+    await Promise.allSettled(own.filter((place) => !kept.has(place)).map(removePlace));
+    return undefined;
+  }
+
+  async #change(make: (stored: Stored, now: number) => StoredChange | undefined): Promise<Stored> {
+    this.#known = await this.#store.change(this.id, make, this.#known);
+    return this.#known;
+  }
+
+  #patiently(make: (stored: Stored, now: number) => StoredChange | undefined): Promise<Stored> {
+    return persist(() => this.#change(make), this.#closing, isOutage);
+  }
+}
