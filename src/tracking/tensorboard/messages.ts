@@ -40,7 +40,8 @@ const encodedValues = new Map<string, Uint8Array>();
 function valueOpening(tag: string): Uint8Array {
   let opening = encodedValues.get(tag);
   if (!opening) {
-    opening = encodeMessage(field.message(1, field.text(1, tag), field.float(2, 0))).slice(0, -floatBytes);
+    const value = encodeMessage(field.message(1, field.text(1, tag), field.float(2, 0)));
+    opening = Uint8Array.from(value.subarray(0, -floatBytes));
     if (encodedValues.size >= mostTags) encodedValues.clear();
     encodedValues.set(tag, opening);
   }

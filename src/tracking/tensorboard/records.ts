@@ -3,16 +3,26 @@ import { PbfWriter } from "pbf";
 
 const castagnoli = 0x82f63b78;
 
-const crcTable = Int32Array.from({ length: 256 }, (_, byte) => {
-  let crc = byte;
-  for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? (crc >>> 1) ^ castagnoli : crc >>> 1;
-  return crc;
-});
+/** What each byte adds to the checksum, when this many bytes follow it in its word. */
+const crcTable = (following: number) =>
+  Int32Array.from({ length: 256 }, (_, byte) => {
+    let crc = byte;
+    for (let bit = 0; bit < 8 * (following + 1); bit++) crc = crc & 1 ? (crc >>> 1) ^ castagnoli : crc >>> 1;
+    return crc;
+  });
 
-/** CRC-32C, rotated and offset as the format asks. */
-function maskedCrc(bytes: Uint8Array, start: number, end: number): number {
+const [first, second, third, last] = [crcTable(3), crcTable(2), crcTable(1), crcTable(0)];
+const lookUp = (table: Int32Array, bits: number) => table[bits & 0xff] as number;
+
+/** CRC-32C, a word at a time, rotated and offset as the format asks. */
+function maskedCrc(bytes: DataView, start: number, end: number): number {
   let crc = -1;
-  for (let at = start; at < end; at++) crc = (crcTable[(crc ^ (bytes[at] as number)) & 0xff] as number) ^ (crc >>> 8);
+  let at = start;
+  for (; at + 4 <= end; at += 4) {
+    const word = crc ^ bytes.getInt32(at, true);
+    crc = lookUp(first, word) ^ lookUp(second, word >>> 8) ^ lookUp(third, word >>> 16) ^ lookUp(last, word >>> 24);
+  }
+  for (; at < end; at++) crc = lookUp(last, crc ^ bytes.getUint8(at)) ^ (crc >>> 8);
   crc = ~crc;
   return (((crc >>> 15) | (crc << 17)) + 0xa282ead8) | 0;
 }
@@ -35,9 +45,9 @@ export function frameRecords(payloads: readonly Payload[]): Uint8Array {
     const end = writer.pos;
     writer.pos = header;
     writer.writeFixed64(end - start);
-    writer.writeFixed32(maskedCrc(writer.buf, header, writer.pos));
+    writer.writeFixed32(maskedCrc(writer.dataView, header, writer.pos));
     writer.pos = end;
-    writer.writeFixed32(maskedCrc(writer.buf, start, end));
+    writer.writeFixed32(maskedCrc(writer.dataView, start, end));
   }
   return writer.finish();
 }
