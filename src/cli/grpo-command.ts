@@ -1,18 +1,11 @@
 import { Command, Option } from "commander";
+import type { ProblemRequest } from "../problems/problem.js";
 import { addColumn, urlFlag, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
-export interface GrpoFlags extends RunFlags {
+export interface GrpoFlags extends RunFlags, ProblemRequest {
   model?: string;
   adapter?: string;
-  task?: string;
-  data?: string;
-  evalData?: string;
-  evalRows?: number;
-  column?: Record<string, string>;
-  rewards?: string;
-  env?: string;
-  tree?: boolean;
   vllm?: string[];
   adapterFolder?: string;
 }
