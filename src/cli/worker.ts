@@ -1,0 +1,48 @@
+import { once } from "node:events";
+import { join, resolve } from "node:path";
+import { filePath, integer } from "../checks.js";
+import { WhorlError } from "../errors.js";
+import { redisChecks } from "../service/redis/address.js";
+import { inspectWorkplace } from "../service/redis/inspection.js";
+import { startWorker } from "../service/redis/worker.js";
+import type { Job } from "../service/types.js";
+import { runThenClose } from "./lifetime.js";
+import { printResult, tell } from "./output.js";
+import type { WorkerFlags } from "./worker-command.js";
+import { workplaceOf } from "./workplace-flags.js";
+
+function onAttempt(id: string, job: Job | undefined): void {
+  if (!job) tell(`Job ${id} was taken from this worker`);
+  else if (job.state === "running") tell(`Job ${id} is running, from step ${job.steps}, as attempt ${job.attempts}`);
+  else if (job.state === "queued") tell(`Job ${id} is queued again, at step ${job.steps}`);
+  else if (job.error) tell(`Job ${id} failed: ${job.error.message}`);
+  else tell(`Job ${id} ${job.state === "cancelled" ? "was cancelled" : job.state}, at step ${job.steps}`);
+}
+
+export async function work(flags: WorkerFlags): Promise<void> {
+  const redis = {
+    url: redisChecks.url(flags.redis, "--redis"),
+    prefix: redisChecks.prefix(flags.redisPrefix, "--redis-prefix"),
+    onWarning: (message: string) => tell(`Warning: ${message}`),
+  };
+  const leaseSeconds = integer(3, 86_400)(flags.leaseSeconds ?? 30, "--lease-seconds");
+  if (flags.storage === undefined) {
+    const message = "--storage must be given, as s3://bucket/prefix or a folder that every worker shares";
+    throw new WhorlError("INVALID_ARGUMENT", `${message}, so that one can go on from another's checkpoint`);
+  }
+  const dir = resolve(filePath(flags.dir ?? "runs/worker", "--dir"));
+  const { concurrency, ...workplace } = { ...workplaceOf(flags, dir), logs: join(dir, "jobs") };
+  await inspectWorkplace(workplace, redis.onWarning);
+
+  const worker = await startWorker({ redis, workplace, concurrency, leaseSeconds, onAttempt });
+  process.once("SIGINT", () => {
+    process.exitCode = 130;
+  });
+  await runThenClose(worker, async (signal) => {
+    const [{ shown }, { storage }] = [redis.url, workplace];
+    printResult(flags.json, { redis: shown, prefix: redis.prefix, storage, dir, concurrency }, [
+      `Taking jobs from ${shown}, ${concurrency} at a time, with checkpoints in ${storage}`,
+    ]);
+    await once(signal, "abort");
+  });
+}
