@@ -8,7 +8,10 @@ export type Field = ((writer: PbfWriter) => void) | undefined;
 export type Fields = readonly (Field | readonly Field[])[];
 
 function writeAll(fields: Fields, writer: PbfWriter): void {
-  for (const write of fields.flat()) write?.(writer);
+  for (const entry of fields) {
+    if (typeof entry === "function") entry(writer);
+    else if (entry) writeAll(entry, writer);
+  }
 }
 
 function scalar<T>(write: (writer: PbfWriter, tag: number, value: T) => void) {
@@ -30,8 +33,11 @@ export const field = {
       writer.writeMessage(tag, writeAll, fields),
 };
 
+const usualBytes = 2048;
+
 export function encodeMessage(...fields: Fields): Uint8Array {
-  const writer = new PbfWriter();
+  // Growing from the default 16 bytes would cost more than encoding. Node hands out buffers of this size from a pool.
+  const writer = new PbfWriter(Buffer.allocUnsafe(usualBytes));
   writeAll(fields, writer);
   return writer.finish();
 }

@@ -6,12 +6,16 @@ import {
   computeGae,
   DeviceArray,
   defineEnv,
+  dict,
   discrete,
   evaluateEvery,
+  frameStack,
+  gymEnv,
   multiDiscrete,
   openEnv,
   PpoTrainer,
   presets,
+  timeLimit,
   tokenEntropy,
 } from "whorl";
 import {
@@ -142,3 +146,24 @@ new GrpoTrainer({
   dataset: await readDataset<Sum>("rows.jsonl"),
   rewards: { numeric: numericAnswer(), tags: hasTags(["answer"]), inline: ({ row }) => row.answer },
 });
+
+const named = () =>
+  defineEnv({
+    observationSpace: dict({ position: box({ shape: [2] }), arm: dict({ grip: discrete(3) }) }),
+    actionSpace: discrete(2),
+    reset: () => ({ observation: { position: [0, 0], arm: { grip: 1 } } }),
+    step: (action) => ({ observation: { position: [0, 0], arm: { grip: action } }, reward: 0, terminated: true }),
+  });
+const limited = new PpoTrainer({ env: timeLimit(named, 5) }).policy;
+limited.act({ position: [0, 0], arm: { grip: 1 } }) satisfies number;
+// @ts-expect-error A key is missing.
+limited.act({ position: [0, 0] });
+// @ts-expect-error A discrete part is a number.
+limited.act({ position: [0, 0], arm: { grip: [1] } });
+const stacked = new PpoTrainer({ env: frameStack(named, 2) }).policy;
+stacked.act({ position: [0, 0, 0, 0], arm: { grip: [1, 1] } }) satisfies number;
+// @ts-expect-error Stacked, it is an array.
+stacked.act({ position: [0, 0, 0, 0], arm: { grip: 1 } });
+new PpoTrainer({ env: frameStack(await gymEnv("Taxi-v3"), 2) }).policy.act([0, 0]);
+new PpoTrainer({ env: frameStack(await openEnv("gym:Taxi-v3"), 2) });
+new PpoTrainer({ env: frameStack(timeLimit("CartPole-v1", 9), 2) }).policy.act([0]);

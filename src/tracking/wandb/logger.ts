@@ -25,6 +25,7 @@ export function pacedWandbLogger(options: WandbOptions, pace?: Pace): Logger {
     throw new WhorlError("INVALID_ARGUMENT", "The W&B logger takes events only once its start has been awaited");
   };
   return {
+    finishSeconds: settings.finishSeconds,
     async start(run) {
       const { Session } = await import("./session.js");
       session ??= new Session(settings, pace);

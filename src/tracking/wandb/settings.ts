@@ -49,7 +49,7 @@ export interface WandbOptions {
   baseUrl?: string | undefined;
   /** Which saves become artifacts. Default "last": when training ends, its last save and its last of `keepBest`. */
   checkpoints?: "last" | "all" | "none" | undefined;
-  /** The longest that `finish` waits for uploads, at most 80. Default 60. */
+  /** The longest that `finish` waits for uploads. Default 60. */
   finishSeconds?: number | undefined;
   /** Is told where the run is, and what is left to sync. Default: standard error. */
   stream?: { write(text: string): unknown } | undefined;
@@ -128,7 +128,7 @@ export function readSettings(options: WandbOptions) {
     apiKey: orVariable("WANDB_API_KEY", serverChecks.apiKey),
     baseUrl: orVariable("WANDB_BASE_URL", withDefault("https://api.wandb.ai", checkBaseUrl)),
     checkpoints: withDefault("last", oneOf(["last", "all", "none"])),
-    finishSeconds: withDefault(60, number(0, 80)),
+    finishSeconds: withDefault(60, number(0, 86_400)),
     stream: withDefault(process.stderr, checkStream),
   });
   const apiKey = given.apiKey ?? netrcPassword(new URL(given.baseUrl).host);
