@@ -1,0 +1,96 @@
+import { createHash, randomUUID } from "node:crypto";
+import { at } from "../../arrays.js";
+import { abortSignal, callable, isObject, optional, refuseUnknown, satisfying, withDefault } from "../../checks.js";
+import { WhorlError } from "../../errors.js";
+import type { Job, JobError, JobSpec, Jobs } from "../types.js";
+import { Batch, type OnWait } from "./batch.js";
+import { canonical, type Planned, planSweep } from "./plan.js";
+import { rank } from "./ranking.js";
+import type { SweepOptions, SweepResult, SweepRun } from "./types.js";
+
+const optionNames = ["jobs", "spec", "grid", "random", "trials", "searchSeed", "seeds", "id", "signal", "onRun"];
+
+const checkJobs = satisfying<Jobs>(
+  "a job service, such as a JobsClient",
+  (value) => isObject(value) && ["start", "get", "cancel", "resume"].every((name) => typeof value[name] === "function"),
+);
+export const checkSweepId = satisfying<string>(
+  "a string of 1 to 128 characters",
+  (value) => typeof value === "string" && value.length >= 1 && value.length <= 128,
+);
+
+/** By the spec and not by its place, so that a sweep which has grown still finds its earlier jobs. */
+export function requestIdOf(id: string, spec: JobSpec): string {
+  return `sweep:${id}:${createHash("sha256").update(canonical(spec)).digest("hex").slice(0, 32)}`;
+}
+
+function errorOf({ state, result, error }: Job): JobError | null {
+  if (state !== "succeeded") return error ?? { code: "ABORTED", message: "The job was cancelled" };
+  return Number.isFinite(result?.score) ? null : { code: "NON_FINITE", message: `The score was ${result?.score}` };
+}
+
+function runOf(job: Job, seed: number): SweepRun {
+  const error = errorOf(job);
+  return {
+    seed,
+    job: job.id,
+    score: error ? null : (job.result?.score ?? null),
+    error,
+    files: job.result?.files ?? {},
+  };
+}
+
+/** Trains and ranks what `planSweep` has checked. */
+export async function runSweep(
+  planned: readonly Planned[],
+  {
+    jobs,
+    id,
+    signal,
+    onRun,
+    onWait,
+  }: Pick<SweepOptions, "jobs" | "signal" | "onRun"> & { id: string; onWait?: OnWait },
+): Promise<SweepResult> {
+  const trained = planned.map(({ options, specs }) => ({ options, specs, spec: at(specs, 0), runs: [] as SweepRun[] }));
+  const { specs: seeds, spec: first } = at(trained, 0);
+  const batch = new Batch<{ entry: (typeof trained)[number]; place: number }>(jobs, signal);
+  try {
+    // Seed by seed, so that every configuration shows a first score early.
+    for (const place of seeds.keys()) {
+      for (const entry of trained) {
+        const spec = at(entry.specs, place);
+        await batch.start({ entry, place }, spec, requestIdOf(id, spec));
+      }
+    }
+    let ended = 0;
+    for await (const [{ entry, place }, job] of batch.endings(onWait)) {
+      const run = runOf(job, Number(at(entry.specs, place).options?.seed));
+      entry.runs[place] = run;
+      await onRun?.({ options: entry.options, run, ended: ++ended, total: trained.length * seeds.length });
+    }
+  } catch (error) {
+    const haveStopped = await batch.cancel();
+    if (!signal?.aborted) throw error;
+    const fate = haveStopped ? "its unfinished jobs are cancelled" : "some of its jobs may still be running";
+    throw new WhorlError("ABORTED", `The sweep was interrupted, and ${fate}`, { cause: signal.reason });
+  }
+  const configurations = rank(trained);
+  const metric = first.kind === "trading" ? "validation/return" : "eval/meanReturn";
+  return { id, metric, best: configurations.find(({ rank }) => rank === 1) ?? null, configurations };
+}
+
+/**
+ * Trains every configuration of a grid or a random search with several seeds, and ranks them by their mean score.
+ * All are checked before any starts. A job that fails is reported in the result, and does not stop the others.
+ */
+export async function sweep(options: SweepOptions): Promise<SweepResult> {
+  refuseUnknown(options, optionNames);
+  const { jobs, id, signal, onRun, ...plan } = options;
+  const running = {
+    jobs: checkJobs(jobs, "jobs"),
+    id: withDefault<string>(randomUUID(), checkSweepId)(id, "id"),
+    signal: optional(abortSignal)(signal, "signal"),
+    onRun: optional(callable<SweepOptions["onRun"]>())(onRun, "onRun"),
+  };
+  return runSweep(await planSweep(plan, signal), running);
+}
