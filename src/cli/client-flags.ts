@@ -29,6 +29,8 @@ export interface SpecFlags extends Pick<RunFlags, "seed" | "steps" | "device" | 
 /** Never a flag, which other users of the machine could read. */
 export const jobsToken = () => process.env.WHORL_JOBS_TOKEN || undefined;
 
+export const flagOf = (key: string) => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+
 export function readPem(path: string): Promise<Buffer> {
   return readFile(path).catch((cause) => {
     throw ioFailure("read", path, cause);
@@ -76,8 +78,7 @@ function given<Fields extends object>(fields: Fields): Partial<Fields> {
 function refuseStrays(flags: object, needed: string): void {
   const [stray] = Object.keys(flags);
   if (stray === undefined) return;
-  const flag = stray === "adjust" ? "no-adjust" : stray.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
-  throw refuse(needed, `given with --${flag}`, undefined);
+  throw refuse(needed, `given with ${stray === "adjust" ? "--no-adjust" : flagOf(stray)}`, undefined);
 }
 
 /** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */

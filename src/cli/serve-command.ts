@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { jsonFlag, wholeNumber } from "./flags.js";
+import { type WorkplaceFlags, withWorkplaceFlags } from "./workplace-flags.js";
 
 export interface ServeEnvFlags {
   port?: number;
@@ -10,6 +11,20 @@ export interface ServeEnvFlags {
   capacity?: number;
   idleSeconds?: number;
   maxMessageBytes?: number;
+  json?: boolean;
+}
+
+export interface ServeJobsFlags extends WorkplaceFlags {
+  port?: number;
+  host?: string;
+  tlsCert?: string;
+  tlsKey?: string;
+  insecure?: boolean;
+  maxStreams?: number;
+  maxQueued?: number;
+  dir?: string;
+  redis?: string | true;
+  prefix?: string;
   json?: boolean;
 }
 
@@ -40,9 +55,35 @@ function envCommand(): Command {
     });
 }
 
+function jobsCommand(): Command {
+  const command = new Command("jobs")
+    .description("Run training jobs for gRPC clients, until interrupted")
+    .option("--port <n>", "0 takes any free one (default: 50051)", wholeNumber(0))
+    .option(
+      "--host <address>",
+      "any but loopback needs TLS and a token in WHORL_JOBS_TOKEN, or --insecure (default: 127.0.0.1)",
+    )
+    .option("--tls-cert <file>", "the server's certificate and its chain, in PEM")
+    .option("--tls-key <file>", "the certificate's key, in PEM")
+    .option("--insecure", "allow any --host without TLS or a token")
+    .option("--max-streams <n>", "the most progress streams at once (default: 4096)", wholeNumber(1))
+    .option("--max-queued <n>", "the most jobs that wait (default: 10000)", wholeNumber(1))
+    .option("--dir <folder>", "holds the jobs' records, and outlasts a restart (default: runs/jobs)")
+    .option("--redis [url]", "keep the jobs in Redis, for whorl worker to run (default url: WHORL_REDIS_URL)")
+    .option("--prefix <text>", "begins every key in Redis (default: whorl)");
+  return withWorkplaceFlags(command)
+    .addOption(jsonFlag())
+    .addHelpText("after", "\nExample:\n  whorl serve jobs --port 50051 --dir jobs --data-root data --env maze=maze.ts")
+    .action(async (flags: ServeJobsFlags) => {
+      const { serve } = await import("./serve-jobs.js");
+      await serve(flags);
+    });
+}
+
 export function serveCommand(): Command {
   return new Command("serve")
     .description("Run a server")
     .addCommand(envCommand())
+    .addCommand(jobsCommand())
     .addHelpText("after", "\nExample:\n  whorl serve env calibration --port 8000");
 }

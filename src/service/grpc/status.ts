@@ -52,5 +52,6 @@ export function errorOf({ status }: Grpc, cause: ServiceError, address: string):
   if (code !== undefined) return new WhorlError(code as ErrorCode, message.toString(), { cause });
   const problem = cause.code === status.UNAVAILABLE ? "cannot be reached" : `answered ${status[cause.code]}`;
   const details = cause.details.replace(/\.? Resolution note: *$/, "");
-  return new WhorlError("SERVER_FAILED", `The job service at ${address} ${problem}: ${details}`, { cause });
+  const hint = cause.code === status.UNAUTHENTICATED ? ". Commands read it from WHORL_JOBS_TOKEN" : "";
+  return new WhorlError("SERVER_FAILED", `The job service at ${address} ${problem}: ${details}${hint}`, { cause });
 }

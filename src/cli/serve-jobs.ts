@@ -1,0 +1,59 @@
+import { once } from "node:events";
+import { refuse } from "../errors.js";
+import { openEmbeddedJobs } from "../service/embedded/jobs.js";
+import { serveJobs } from "../service/grpc/server.js";
+import { checkServerOptions } from "../service/grpc/server-options.js";
+import type { Jobs } from "../service/types.js";
+import { flagOf, jobsToken, readPem } from "./client-flags.js";
+import { runThenClose } from "./lifetime.js";
+import { printResult, tell } from "./output.js";
+import type { ServeJobsFlags } from "./serve-command.js";
+import { workplaceOf } from "./workplace-flags.js";
+
+const workersOwn = ["dir", "storage", "concurrency", "threads", "checkpointSeconds", "keepCheckpoints"] as const;
+
+async function readKeyPair({ tlsCert, tlsKey }: ServeJobsFlags) {
+  if (tlsCert === undefined && tlsKey === undefined) return undefined;
+  if (tlsCert === undefined) throw refuse("--tls-cert", "given with --tls-key", tlsCert);
+  if (tlsKey === undefined) throw refuse("--tls-key", "given with --tls-cert", tlsKey);
+  return { cert: await readPem(tlsCert), key: await readPem(tlsKey) };
+}
+
+async function openJobs(flags: ServeJobsFlags): Promise<Jobs> {
+  const { dir = "runs/jobs", maxQueued, redis, prefix } = flags;
+  const workplace = workplaceOf(flags, dir);
+  if (redis === undefined) {
+    if (prefix !== undefined) throw refuse("--redis", "given with --prefix", redis);
+    return openEmbeddedJobs({ dir, maxQueued, ...workplace });
+  }
+  const onWarning = (message: string) => tell(`Warning: ${message}`);
+  for (const name of workersOwn.filter((name) => flags[name] !== undefined))
+    onWarning(`${flagOf(name)} has no effect beside --redis. Give it to whorl worker`);
+  const { openRedisJobs } = await import("../service/redis/jobs.js");
+  const url = redis === true ? undefined : redis;
+  return openRedisJobs({ url, prefix, maxQueued, catalog: workplace.catalog, onWarning });
+}
+
+export async function serve(flags: ServeJobsFlags): Promise<void> {
+  const { host, port, insecure, maxStreams } = flags;
+  // Before the jobs are opened, since that sets the unfinished ones going.
+  const options = checkServerOptions({
+    host,
+    port,
+    insecure,
+    maxStreams,
+    token: jobsToken(),
+    tls: await readKeyPair(flags),
+  });
+  const jobs = await openJobs(flags);
+  // SIGTERM is how a server is meant to end, and so is a success.
+  process.once("SIGINT", () => {
+    process.exitCode = 130;
+  });
+  await runThenClose({ [Symbol.asyncDispose]: () => jobs.close() }, async (signal) => {
+    const interrupted = once(signal, "abort");
+    await using server = await serveJobs(jobs, options);
+    printResult(flags.json, { address: server.address }, [`Serving jobs at ${server.address}`]);
+    await interrupted;
+  });
+}
