@@ -1,5 +1,3 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { Command } from "commander";
 import { openEnv } from "../envs/open.js";
 import type { VectorizeOptions } from "../envs/vectorize.js";
@@ -9,7 +7,7 @@ import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput } from "./output.js";
-import { runFiles } from "./run-folder.js";
+import { checkpointAt, warnIfWaiting } from "./run-folder.js";
 
 interface Flags {
   env?: string;
@@ -24,7 +22,7 @@ interface Flags {
 export function evalCommand(): Command {
   return new Command("eval")
     .description("Play episodes with a checkpoint's policy, taking the likeliest actions")
-    .argument("<checkpoint>", "a checkpoint, or a run's folder")
+    .argument("<checkpoint>", "a checkpoint, or a run's folder, on disk or at an s3:// URL")
     .option("--env <id, module or URL>", "needed when the checkpoint was trained on a module or a server")
     .option("--episodes <n>", "how many to play", wholeNumber(1), 100)
     .option("--seed <n>", "decides the episodes (default: the run's seed)", wholeNumber(0))
@@ -38,11 +36,12 @@ export function evalCommand(): Command {
 
 async function evaluate(path: string, { env: source, episodes, seed, json, ...placement }: Flags): Promise<void> {
   if (json) reserveStandardOutput();
-  const inFolder = join(path, runFiles.checkpoint);
+  const checkpoint = await checkpointAt(path);
   const env = source === undefined ? undefined : await openEnv(source);
   // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.
   const overrides = { ...placement, device: "cpu" } as const;
-  const trainer = await PpoTrainer.load(existsSync(inFolder) ? inFolder : path, { env, overrides });
+  const trainer = await PpoTrainer.load(checkpoint, { env, overrides });
+  await warnIfWaiting(checkpoint);
   await runThenClose(trainer, async (signal) => {
     const evaluation = await trainer.evaluate({ episodes, seed, signal });
     printResult(json, evaluation, [

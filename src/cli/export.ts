@@ -1,11 +1,10 @@
-import { existsSync, statSync } from "node:fs";
-import { join } from "node:path";
 import { type Exported, exportPolicy } from "../export/export-policy.js";
 import type { Port } from "../export/onnx-graph.js";
+import { readPlace } from "../storage/files.js";
 import { formatCount } from "../tracking/format.js";
 import type { ExportFlags } from "./export-command.js";
 import { printResult } from "./output.js";
-import { runFiles } from "./run-folder.js";
+import { checkpointAt, warnIfWaiting } from "./run-folder.js";
 
 function usage(exported: Exported): string[] {
   if (exported.format === "safetensors") return ['Give its bytes to loadPolicy, from "whorl/infer"'];
@@ -15,11 +14,11 @@ function usage(exported: Exported): string[] {
 }
 
 export async function exportCheckpoint(path: string, flags: ExportFlags): Promise<void> {
-  const isFolder = existsSync(path) && statSync(path).isDirectory();
-  const checkpoint = isFolder ? join(path, runFiles.checkpoint) : path;
+  const checkpoint = await checkpointAt(path);
   const out = flags.out ?? `${checkpoint.replace(/\.safetensors$/i, "")}.onnx`;
   const exported = await exportPolicy(checkpoint, out, { actionMask: flags.actionMask });
-  const bytes = statSync(out).size;
+  await warnIfWaiting(checkpoint);
+  const bytes = await readPlace(out, async ({ size }) => size);
   printResult(flags.json, { checkpoint, out, bytes, ...exported }, [
     `Wrote ${out} (${formatCount(bytes)} bytes)`,
     ...usage(exported),

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { refuse, WhorlError } from "../errors.js";
 import { VllmGenerator } from "../generators/index.js";
@@ -8,6 +7,8 @@ import { writeAdapter } from "../llm/files/peft.js";
 import { defaultModel, LanguageModel } from "../llm/model.js";
 import { openProblem, type Report } from "../problems/problem.js";
 import { finishWarmUp, partsOf, setUpGrpo } from "../problems/set-up.js";
+import { isStored } from "../storage/files.js";
+import { isOutage, joinPlace } from "../storage/places.js";
 import { formatCount, formatNumber, plainText } from "../tracking/format.js";
 import { digestOf } from "./digest.js";
 import { downloadBar } from "./download-bar.js";
@@ -16,7 +17,8 @@ import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
-import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
+import { checkNewRunFolder, findRunFolder, localFolderOf, runFiles, runName, startRunFolder } from "./run-folder.js";
+import { RunProducts } from "./run-products.js";
 
 function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: GrpoFlags) {
   if (!urls && adapterFolder !== undefined) throw refuse("--vllm", "given with --adapter-folder", urls);
@@ -32,9 +34,13 @@ async function prepare(flags: GrpoFlags) {
   const problem = await openProblem(flags, flagOf);
   const [source, description] = [runName(problem.source), runName(problem.description)];
   const requested = await requestedOptions(flags);
-  const earlier = flags.resume ? findRunFolder(source, flags.out) : undefined;
+  const earlier = flags.resume ? await findRunFolder(source, flags.out) : undefined;
+  if (earlier === undefined) await checkNewRunFolder(flags.out);
+  else await new RunProducts(earlier).fetch("run.json");
   const stored: RunRecord =
-    earlier === undefined ? { problem: description, rewardWeights: {} } : readRecord(earlier, description);
+    earlier === undefined
+      ? { problem: description, rewardWeights: {} }
+      : readRecord(localFolderOf(earlier), description);
   const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...partsOf(requested).weights } };
   if (earlier !== undefined)
     tell(`Resuming ${earlier}${requested.lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
@@ -42,24 +48,32 @@ async function prepare(flags: GrpoFlags) {
   const { resources, trainer } = await setUpGrpo(problem, {
     requested: { ...requested, rewardWeights: record.rewardWeights },
     tree: flags.tree,
-    checkpoint: earlier && join(earlier, runFiles.checkpoint),
+    checkpoint: earlier && joinPlace(earlier, runFiles.checkpoint),
     generator: await connectServers(flags),
     loadModel: (loading) =>
       LanguageModel.load(flags.model, { ...loading, adapter: flags.adapter, onProgress: downloadBar() }),
   });
-  return { problem, resources, record, trainer, folder: earlier ?? createRunFolder(source, flags.out) };
+  const folder = earlier ?? (await startRunFolder(source, flags.out));
+  return { problem, resources, record, trainer, folder, products: new RunProducts(folder) };
 }
 
 type Run = Awaited<ReturnType<typeof prepare>>;
 
-function score({ problem, trainer, folder }: Run, when: "before" | "after", signal: AbortSignal): Promise<Report> {
+async function score(
+  { problem, trainer, products }: Run,
+  when: "before" | "after",
+  signal: AbortSignal,
+): Promise<Report> {
   const evaluate = () => trainer.evaluate({ episodes: problem.episodes, signal });
-  return problem.examine ? problem.examine(evaluate, when, folder) : evaluate();
+  if (!problem.examine) return evaluate();
+  const report = await problem.examine(evaluate, when, products.local);
+  await products.send(`reliability-${when}.svg`, `reliability-${when}.json`);
+  return report;
 }
 
 /** A resumed run reports the score from before its first step, as long as that can be compared with its last. */
 async function scoreBefore(run: Run, signal: AbortSignal): Promise<Report> {
-  const { problem, resources, record, trainer, folder } = run;
+  const { problem, resources, record, trainer, products } = run;
   const { seed, chat, systemPrompt, maxPromptLength, maxCompletionLength, maxReplyLength, stopStrings } =
     trainer.options;
   const beforeDigest = digestOf(
@@ -72,21 +86,23 @@ async function scoreBefore(run: Run, signal: AbortSignal): Promise<Report> {
   if (record.before && !stored)
     tell("Warning: The evaluation has changed, so the score before is taken again, from here");
   const before = stored ?? (await score(run, "before", signal));
-  await writeRecord(folder, { ...record, beforeDigest, before });
+  await writeRecord(products.local, { ...record, beforeDigest, before });
+  await products.send("run.json");
   return before;
 }
 
-async function saveBestAdapter({ resources, folder }: Run): Promise<void> {
-  const path = join(folder, runFiles.best);
-  if (!existsSync(path)) return;
+async function saveBestAdapter({ resources, folder, products }: Run): Promise<void> {
+  const path = joinPlace(folder, runFiles.best);
+  if (!(await isStored(path))) return;
   const { architecture, source } = LanguageModel.engineOf(resources.model).facts;
   const { adapter, arrays } = await readGrpoState(path);
   await writeAdapter(
-    join(folder, "best-adapter"),
+    join(products.local, "best-adapter"),
     splitAdapter(adapter, arrays.get("parameters") as Float32Array, architecture),
     architecture,
     source,
   );
+  await products.send("best-adapter");
 }
 
 function describeScores({ meanReturn, rewards, info, calibration, episodes, steps }: Report): string {
@@ -108,12 +124,12 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
   if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
   const run = await prepare(flags);
-  const { trainer, folder } = run;
+  const { trainer, folder, products } = run;
   const { model } = run.resources;
-  const [checkpoint, adapter] = [join(folder, runFiles.checkpoint), join(folder, "adapter")];
+  const [checkpoint, adapter] = [joinPlace(folder, runFiles.checkpoint), joinPlace(folder, "adapter")];
   const say = logNames.includes("console") ? tell : () => {};
   say(`Training ${run.record.problem} on the ${model.device === "cuda" ? "GPU" : "CPU"}, since ${model.deviceReason}`);
-  const listeners = runListeners(folder, logNames, flags.evalEvery, run.problem.episodes);
+  const listeners = runListeners(folder, logNames, flags, run.problem.episodes);
 
   const trainAndReport = async (signal: AbortSignal) => {
     const warmUpSeconds = await finishWarmUp(run.problem, trainer, { signal, listeners });
@@ -121,20 +137,30 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
     say(`Before: ${describeScores(before)}`);
     const training = await trainer.train({ signal, listeners });
     const [steps, seconds] = [training.steps, warmUpSeconds + training.seconds];
-    await model.saveAdapter(adapter);
-    await saveBestAdapter(run);
+    await model.saveAdapter(join(products.local, "adapter"));
+    await products.send("adapter");
+    await saveBestAdapter(run).catch((error) => {
+      if (!isOutage(error)) throw error;
+      if (flags.evalEvery) tell(`Warning: ${error.message}. Add --resume later to make best-adapter`);
+    });
     const after = await score(run, "after", signal);
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
-    printResult(flags.json, { ...scores, device: model.device, steps, seconds, checkpoint, adapter }, [
-      `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s`,
-      `Before: ${describeScores(before)}`,
-      `After: ${describeScores(after)}`,
-      `Adapter: ${adapter}`,
-    ]);
+    const ending = await products.finish();
+    printResult(
+      flags.json,
+      { ...scores, device: model.device, steps, seconds, checkpoint, adapter, ...ending.fields },
+      [
+        `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s`,
+        `Before: ${describeScores(before)}`,
+        `After: ${describeScores(after)}`,
+        `Adapter: ${adapter}`,
+        ...ending.lines,
+      ],
+    );
   };
   const close = () => trainer[Symbol.asyncDispose]().finally(() => run.resources.generator?.close());
-  await runThenClose({ [Symbol.asyncDispose]: close }, trainAndReport).catch((error) => {
-    const unsaved = error instanceof WhorlError && !existsSync(checkpoint);
-    throw unsaved ? error : resumable(error, trainer.steps, checkpoint);
+  await runThenClose({ [Symbol.asyncDispose]: close }, trainAndReport).catch(async (error) => {
+    const unsaved = error instanceof WhorlError && !(await isStored(checkpoint).catch(() => false));
+    throw unsaved ? error : await resumable(error, trainer.steps, checkpoint);
   });
 }

@@ -1,8 +1,9 @@
 // What the commands that train have in common.
-import { join } from "node:path";
 import type { Command } from "commander";
 import { WhorlError } from "../errors.js";
 import type { Device } from "../native/device.js";
+import { waitingAt } from "../storage/files.js";
+import { joinPlace } from "../storage/place-names.js";
 import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/create-loggers.js";
 import type { Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
 import { formatCount } from "../tracking/format.js";
@@ -11,7 +12,7 @@ import { logTo } from "../tracking/logger.js";
 import { addSetting, type Config, readConfig } from "./config.js";
 import { deviceFlag, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { tell } from "./output.js";
-import { runFiles } from "./run-folder.js";
+import { localFolderOf, runFiles } from "./run-folder.js";
 
 export interface RunFlags {
   seed?: number;
@@ -24,6 +25,7 @@ export interface RunFlags {
   config?: string;
   set?: Config;
   evalEvery?: number;
+  keepCheckpoints?: number;
   json?: boolean;
 }
 
@@ -31,7 +33,7 @@ export function withRunFlags(command: Command, defaultSteps: string): Command {
   return command
     .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
     .option("--steps <n>", `the run's total steps (default: ${defaultSteps})`, wholeNumber(1))
-    .option("--out <dir>", "the run's folder (default: a new one under runs/)")
+    .option("--out <dir>", "the run's folder, or s3://bucket/prefix (default: a new one under runs/)")
     .option("--resume", "run what remains of the run in --out, or of the latest like this one")
     .addOption(deviceFlag())
     .addOption(threadsFlag())
@@ -43,6 +45,11 @@ export function withRunFlags(command: Command, defaultSteps: string): Command {
     .option("--config <file>", "a JSON object of trainer options")
     .option("--set <key=value>", "one trainer option; may be repeated, and wins over --config", addSetting)
     .option("--eval-every <steps>", `evaluate this often, and keep the best policy in ${runFiles.best}`, wholeNumber(1))
+    .option(
+      "--keep-checkpoints <n>",
+      "also keep numbered copies of the last n checkpoints (default: 0)",
+      wholeNumber(0),
+    )
     .addOption(jsonFlag());
 }
 
@@ -68,12 +75,16 @@ export function checkLogNames(list: string): LoggerName[] {
 export function runListeners(
   folder: string,
   logNames: LoggerName[],
-  evalEvery: number | undefined,
+  { evalEvery, keepCheckpoints: keepLast }: Pick<RunFlags, "evalEvery" | "keepCheckpoints"> = {},
   episodes?: number,
 ): Listener[] {
-  const listeners = [autosave(join(folder, runFiles.checkpoint)), logTo(...createLoggers(folder, logNames))];
+  const listeners = [
+    autosave(joinPlace(folder, runFiles.checkpoint), { keepLast }),
+    logTo(...createLoggers(localFolderOf(folder), logNames)),
+  ];
   if (!logNames.includes("console")) listeners.push({ onWarning: (message) => tell(`Warning: ${message}`) });
-  if (evalEvery) listeners.push(evaluateEvery({ steps: evalEvery, episodes }), keepBest(join(folder, runFiles.best)));
+  if (evalEvery)
+    listeners.push(evaluateEvery({ steps: evalEvery, episodes }), keepBest(joinPlace(folder, runFiles.best)));
   return listeners;
 }
 
@@ -102,10 +113,16 @@ export async function trainAndEvaluate<Score>(
   return { ...summary, evaluation: evaluation as Score };
 }
 
+/** Where a checkpoint that was saved really is. */
+export async function whereSaved(checkpoint: string): Promise<string> {
+  const path = await waitingAt(checkpoint);
+  return path ? `${path}, where it waits to be uploaded to ${checkpoint}` : checkpoint;
+}
+
 /** Says, if the error is an interruption, how to go on. */
-export function resumable(error: unknown, steps: number, checkpoint: string): unknown {
+export async function resumable(error: unknown, steps: number, checkpoint: string): Promise<unknown> {
   if (!(error instanceof WhorlError) || error.code !== "ABORTED") return error;
-  const message = `Interrupted at ${formatCount(steps)} steps and saved to ${checkpoint}. Add --resume to continue`;
+  const message = `Interrupted at ${formatCount(steps)} steps and saved to ${await whereSaved(checkpoint)}. Add --resume to continue`;
   tell(message);
   return new WhorlError("ABORTED", message);
 }

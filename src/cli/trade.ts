@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { refuse } from "../errors.js";
 import { writeAtomically } from "../storage/atomic-write.js";
+import { joinPlace } from "../storage/place-names.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import { keepBest } from "../tracking/listeners.js";
 import type { Backtest, BacktestSummary } from "../trading/backtest.js";
@@ -13,7 +14,8 @@ import { runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
 import { priceOptionsOf } from "./price-flags.js";
 import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
-import { createRunFolder, findRunFolder, runFiles } from "./run-folder.js";
+import { findRunFolder, runFiles, startRunFolder } from "./run-folder.js";
+import { RunProducts } from "./run-products.js";
 import type { TradeFlags } from "./trade-command.js";
 
 const mostPoints = 5000;
@@ -31,16 +33,16 @@ async function prepare(file: string, flags: TradeFlags) {
   const read = (names: readonly string[] = []) => readPrices(file, { ...priceOptionsOf(flags), columns: [...names] });
 
   if (flags.resume) {
-    const folder = findRunFolder(file, flags.out);
+    const folder = await findRunFolder(file, flags.out);
     tell(`Resuming ${folder}`);
-    const checkpoint = join(folder, runFiles.checkpoint);
+    const checkpoint = joinPlace(folder, runFiles.checkpoint);
     const prices = await read((await readTradingState(checkpoint)).market.columns);
     return { folder, trainer: await TradingTrainer.load(checkpoint, { prices, overrides: requested }) };
   }
   const prices = await read(marketChecks.columns(requested.columns, "columns"));
   const trainer = new TradingTrainer({ ...requested, prices });
   try {
-    return { folder: createRunFolder(file, flags.out), trainer };
+    return { folder: await startRunFolder(file, flags.out), trainer };
   } catch (error) {
     trainer.dispose();
     throw error;
@@ -48,17 +50,16 @@ async function prepare(file: string, flags: TradeFlags) {
 }
 
 async function writeReport(folder: string, trainer: TradingTrainer, backtest: Backtest) {
-  const files = {
-    trader: join(folder, "trader.safetensors"),
-    chart: join(folder, "equity.svg"),
-    backtest: join(folder, "backtest.json"),
-  };
+  const names = { trader: "trader.safetensors", chart: "equity.svg", backtest: "backtest.json" };
+  const products = new RunProducts(folder);
   using trader = trainer.trader();
-  await trader.save(files.trader);
-  await writeAtomically(files.chart, Buffer.from(equityChart(backtest)));
+  await trader.save(join(products.local, names.trader));
+  await writeAtomically(join(products.local, names.chart), Buffer.from(equityChart(backtest)));
   const record = { format: "whorl-backtest", version: 1, summary: backtest.summary, ...thinned(backtest, mostPoints) };
-  await writeAtomically(files.backtest, Buffer.from(`${JSON.stringify(record)}\n`));
-  return files;
+  await writeAtomically(join(products.local, names.backtest), Buffer.from(`${JSON.stringify(record)}\n`));
+  await products.send(...Object.values(names));
+  const files = Object.fromEntries(Object.entries(names).map(([key, name]) => [key, joinPlace(folder, name)]));
+  return { files, ending: await products.finish() };
 }
 
 function compared(validation: BacktestSummary, test: BacktestSummary): string[] {
@@ -82,7 +83,7 @@ function compared(validation: BacktestSummary, test: BacktestSummary): string[] 
 export async function trade(file: string, flags: TradeFlags): Promise<void> {
   const logNames = checkLogNames(flags.log);
   const { folder, trainer } = await prepare(file, flags);
-  const [checkpoint, best] = [join(folder, runFiles.checkpoint), join(folder, runFiles.best)];
+  const [checkpoint, best] = [joinPlace(folder, runFiles.checkpoint), joinPlace(folder, runFiles.best)];
   const { device, deviceReason, bars } = trainer;
   if (logNames.includes("console")) {
     tell(`Training on ${formatCount(bars.training)} bars, on the ${device === "cuda" ? "GPU" : "CPU"}`);
@@ -90,22 +91,27 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
   }
 
   const trainAndReport = async (signal: AbortSignal) => {
-    const listeners = [...runListeners(folder, logNames, undefined), keepBest(best)];
+    const listeners = [...runListeners(folder, logNames, { keepCheckpoints: flags.keepCheckpoints }), keepBest(best)];
     const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, listeners });
     const { summary: validation } = await trainer.backtest({ part: "validation", signal });
     const backtest = await trainer.backtest({ signal });
-    const files = await writeReport(folder, trainer, backtest);
+    const { files, ending } = await writeReport(folder, trainer, backtest);
     const { keptSteps } = trainer;
     const run = { file, device, deviceReason, steps, updates, seconds, stepsPerSecond, keptSteps };
-    printResult(flags.json, { ...run, validation, test: backtest.summary, checkpoint, best, ...files }, [
-      `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
-      ...compared(validation, backtest.summary),
-      "Validation chose this policy, so only the test is a fair measure of it.",
-      `Equity curve: ${files.chart}`,
-      `Trader: ${files.trader}`,
-    ]);
+    printResult(
+      flags.json,
+      { ...run, validation, test: backtest.summary, checkpoint, best, ...files, ...ending.fields },
+      [
+        `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
+        ...compared(validation, backtest.summary),
+        "Validation chose this policy, so only the test is a fair measure of it.",
+        `Equity curve: ${files.chart}`,
+        `Trader: ${files.trader}`,
+        ...ending.lines,
+      ],
+    );
   };
-  await runThenClose(trainer, trainAndReport).catch((error) => {
-    throw resumable(error, trainer.steps, checkpoint);
+  await runThenClose(trainer, trainAndReport).catch(async (error) => {
+    throw await resumable(error, trainer.steps, checkpoint);
   });
 }

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { Command } from "commander";
 import { object } from "../checks.js";
 import { openSource } from "../envs/open.js";
@@ -7,6 +6,7 @@ import { countOf } from "../envs/wording.js";
 import { refuse } from "../errors.js";
 import { presets } from "../ppo/presets.js";
 import { PpoTrainer } from "../ppo/trainer.js";
+import { joinPlace } from "../storage/place-names.js";
 import type { Listener } from "../tracking/events.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
@@ -19,9 +19,10 @@ import {
   resumable,
   runListeners,
   trainAndEvaluate,
+  whereSaved,
   withRunFlags,
 } from "./run.js";
-import { createRunFolder, findRunFolder, runFiles, runName } from "./run-folder.js";
+import { findRunFolder, runFiles, runName, startRunFolder } from "./run-folder.js";
 
 type Flags = RunFlags & Pick<VectorizeOptions, "vectorize" | "workers">;
 
@@ -50,14 +51,17 @@ async function prepare(source: string, flags: Flags) {
   if ("env" in requested) throw refuse("env", "the command's argument, and not an option", requested.env);
   const { env, options: exported = {} } = await openSource(source);
   if (flags.resume) {
-    const folder = findRunFolder(runName(source), flags.out);
+    const folder = await findRunFolder(runName(source), flags.out);
     tell(`Resuming ${folder}`);
-    return { folder, trainer: await PpoTrainer.load(join(folder, runFiles.checkpoint), { env, overrides: requested }) };
+    return {
+      folder,
+      trainer: await PpoTrainer.load(joinPlace(folder, runFiles.checkpoint), { env, overrides: requested }),
+    };
   }
   const defaults = typeof env === "string" ? presets[env] : object(exported, `The export "options" of ${source}`);
   const trainer = new PpoTrainer({ totalSteps: defaultSteps, ...defaults, ...requested, env });
   try {
-    return { folder: createRunFolder(runName(source), flags.out), trainer };
+    return { folder: await startRunFolder(runName(source), flags.out), trainer };
   } catch (error) {
     trainer.dispose();
     throw error;
@@ -81,11 +85,11 @@ async function train(source: string, flags: Flags): Promise<void> {
   if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
   const { folder, trainer } = await prepare(source, flags);
-  const checkpoint = join(folder, runFiles.checkpoint);
+  const checkpoint = joinPlace(folder, runFiles.checkpoint);
   const { device, deviceReason } = trainer;
   if (logNames.includes("console")) tell(`Training on the ${device === "cuda" ? "GPU" : "CPU"}, since ${deviceReason}`);
 
-  const listeners = runListeners(folder, logNames, flags.evalEvery);
+  const listeners = runListeners(folder, logNames, flags);
   let savedSteps: number | undefined;
   listeners.push({
     onSave({ path, steps }) {
@@ -100,6 +104,8 @@ async function train(source: string, flags: Flags): Promise<void> {
       { signal, listeners },
       () => trainer.evaluate({ episodes: 100, signal }),
     );
+    const { RunProducts } = await import("./run-products.js");
+    const ending = await new RunProducts(folder).finish();
     printResult(
       flags.json,
       {
@@ -113,17 +119,21 @@ async function train(source: string, flags: Flags): Promise<void> {
         stepsPerSecond,
         evaluation,
         checkpoint,
+        ...ending.fields,
       },
       [
         `Trained ${source} to ${formatCount(steps)} steps in ${formatNumber(seconds)} s (${formatCount(stepsPerSecond)} steps/s)`,
         `Evaluation: ${formatEvaluation(evaluation)}`,
         `Checkpoint: ${checkpoint}`,
+        ...ending.lines,
       ],
     );
   };
-  await runThenClose(trainer, trainAndReport).catch((error) => {
+  await runThenClose(trainer, trainAndReport).catch(async (error) => {
     if (savedSteps !== undefined && error?.code !== "ABORTED")
-      tell(`The run is saved at ${formatCount(savedSteps)} steps in ${checkpoint}. Add --resume to continue`);
-    throw resumable(error, trainer.steps, checkpoint);
+      tell(
+        `The run is saved at ${formatCount(savedSteps)} steps in ${await whereSaved(checkpoint)}. Add --resume to continue`,
+      );
+    throw await resumable(error, trainer.steps, checkpoint);
   });
 }

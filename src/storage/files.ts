@@ -56,6 +56,11 @@ export async function isStored(place: string): Promise<boolean> {
   return isS3(place) ? (await s3()).isWaitingOrInBucket(place) : existsSync(place);
 }
 
+/** Where a file is on local disk, if it has yet to be uploaded. */
+export async function waitingAt(place: string): Promise<string | undefined> {
+  return isS3(place) ? (await (await import("./s3/outbox.js")).Outbox.open()).newest(place)?.path : undefined;
+}
+
 /** Tries once to upload whatever is waiting for the folder that a file is in. */
 export async function catchUp(place: string): Promise<void> {
   if (isS3(checkFilePlace(place, "path"))) await (await s3()).catchUpWith(place);

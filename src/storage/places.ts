@@ -60,7 +60,7 @@ async function copyFile(from: string, to: string, signal: AbortSignal | undefine
   await writeAtomically(to, contents).finally(() => throwIfAborted(signal));
 }
 
-/** The names that lead from a folder to a file in it. */
+/** The names that lead from a folder to a file in it. On Windows, a key's "\..\" would lead out of the target. */
 function namesBelow(folder: string, file: string): string[] {
   if (!isS3(folder)) return relative(folder, file).split(sep);
   const names = parseS3(file).Key.slice(parseS3(joinPlace(folder, "")).Key.length);
@@ -91,5 +91,6 @@ export async function removePlace(place: string): Promise<void> {
     );
   if (parseS3(place).Key === "") throw refuse("What is deleted", "less than a whole bucket", place);
   for (const url of await listPlace(place)) await deleteObject(url);
-  if (!namesFolder(place)) await deleteObject(place);
+  // Some servers fail when asked to delete what they hold as a folder.
+  if ((await listObjects(place, { most: 1 })).includes(place)) await deleteObject(place);
 }

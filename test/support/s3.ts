@@ -15,6 +15,8 @@ import {
 } from "@aws-sdk/client-s3";
 import { condaPackage } from "../../scripts/lib/conda.js";
 
+// 4.18, the other on conda-forge, takes no writes for 15 seconds after each start.
+const seaweed = "seaweedfs=4.09";
 const bucket = "whorl-test";
 export const credentials = { accessKeyId: "DUMMYKEYID", secretAccessKey: "dummy-secret-key" };
 export const readOnlyCredentials = { accessKeyId: "DUMMYREADER", secretAccessKey: "dummy-reader-key" };
@@ -64,8 +66,7 @@ function writeIdentities(path: string): void {
 /** The caller must `close` it, as in `afterAll`. Give `env` to a child process, or to `vi.stubEnv`. */
 export async function startS3() {
   const folder = mkdtempSync(join(tmpdir(), "whorl-s3-"));
-  const parts = ["s3", "master", "volume", "filer"];
-  const portFlags = parts.flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
+  const portFlags = ["s3", "master", "volume", "filer"].flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
   const ports = await freePorts(portFlags.length);
   writeIdentities(join(folder, "identities.json"));
   const flags = {
@@ -107,7 +108,7 @@ export async function startS3() {
     // None of this process's AWS settings, which the server would take for another identity. It holds writes up for
     // 15 seconds after its start if it wants a second volume.
     const env = { HOME: folder, WEED_MASTER_VOLUME_GROWTH_COPY_1: "1" };
-    const started = spawn(join(condaPackage("seaweedfs=4.18"), "weed"), args, { cwd: folder, env });
+    const started = spawn(join(condaPackage(seaweed), "weed"), args, { cwd: folder, env });
     child = started;
     let log = "";
     for (const stream of [started.stdout, started.stderr]) {
@@ -152,9 +153,6 @@ export async function startS3() {
       client.destroy();
       process.off("exit", killAtExit);
       rmSync(folder, { recursive: true, force: true });
-      // No flag moves these.
-      for (const [index, part] of parts.entries())
-        rmSync(`/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`, { force: true });
     },
   };
 }

@@ -45,6 +45,7 @@ export class Courier {
 
   /** Throws if `url` is refused, and only warns of an outage. `afterRound` runs whenever uploads have gone well. */
   async serve(url: string, afterRound?: () => Promise<void>): Promise<void> {
+    await this.outbox.create();
     const limit = AbortSignal.timeout(timeoutMs());
     try {
       if (!this.isInTrouble) await requireWritable(url, limit);

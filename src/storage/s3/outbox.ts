@@ -46,13 +46,17 @@ export class Outbox {
     return new Outbox(resolve(folder), (await connect()).server);
   }
 
+  async create(): Promise<void> {
+    await mkdir(this.folder, { recursive: true, mode: 0o700 }).catch((cause) => {
+      throw ioFailure("create", `${this.folder}, where files wait for S3 (WHORL_OUTBOX moves it)`, cause);
+    });
+  }
+
   async add(url: string, bytes: Uint8Array, { score, mustBeat }: Scoring = {}): Promise<Parcel> {
     lastSaved = Math.max(Date.now(), lastSaved + 1, (this.newest(url)?.saved ?? 0) + 1);
     const id = `${lastSaved}-${randomBytes(4).toString("hex")}`;
     const parcel = this.#parcel(id, url, { score, mustBeat });
-    await mkdir(this.folder, { recursive: true, mode: 0o700 }).catch((cause) => {
-      throw ioFailure("create", `${this.folder}, where files wait for S3 (WHORL_OUTBOX moves it)`, cause);
-    });
+    await this.create();
     try {
       const note = { version, server: this.#server, url, score, mustBeat };
       await writeAtomically(join(this.folder, `${id}.json`), Buffer.from(`${JSON.stringify(note)}\n`));

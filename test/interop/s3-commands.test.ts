@@ -1,0 +1,120 @@
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { loadPolicy } from "../../src/infer.js";
+import { Trader } from "../../src/trading.js";
+import { root, scratchFolder, startProcess } from "../support/helpers.js";
+import { s3Error, useS3 } from "../support/s3-runs.js";
+import { writeTinyModel } from "../support/tiny-model.js";
+import { csvOf, signalled } from "../trading/markets.js";
+
+const s3 = useS3();
+const cartPole = "train CartPole-v1 --threads 1 --set numEnvs=2 --set rolloutSteps=64 --set minibatchSize=64";
+
+/** With a working folder and an outbox of its own. */
+function machine(settings = {}) {
+  const cwd = scratchFolder();
+  const outbox = join(cwd, "outbox");
+  const start = (line: string) =>
+    startProcess(process.execPath, [join(root, "dist/cli/main.js"), ...line.split(" ")], {
+      cwd,
+      env: { ...process.env, WHORL_LOG: "console,jsonl", WHORL_OUTBOX: outbox, ...settings },
+    });
+  async function json(line: string) {
+    const { status, stdout, stderr } = await start(`${line} --json`).ended;
+    expect(status, stderr).toBe(0);
+    return { ...JSON.parse(stdout), stderr };
+  }
+  return { cwd, start, json, waiting: () => s3.waiting(outbox) };
+}
+
+test("a run is trained on one machine, and resumed, evaluated and exported on others", async () => {
+  const [first, second, third] = [machine(), machine(), machine()];
+  const begun = await first.json(`${cartPole} --steps 256 --eval-every 128 --keep-checkpoints 1 --out ${s3.folder}`);
+  expect(begun).toMatchObject({ checkpoint: `${s3.folder}/checkpoint.safetensors`, waiting: [] });
+  expect(begun.stderr).toContain(`its logs in ${begun.logs}`);
+  expect(readdirSync(join(first.cwd, begun.logs))).toEqual(["metrics.jsonl"]);
+
+  const again = await second.start(`${cartPole} --out ${s3.folder}`).ended;
+  expect([again.status, again.stderr]).toEqual([2, expect.stringMatching(/already holds a run/)]);
+  const resumed = await second.json(`train CartPole-v1 --resume --steps 512 --keep-checkpoints 1 --out ${s3.folder}/`);
+  expect(resumed).toMatchObject({ steps: 512, logs: begun.logs });
+  expect(await s3.names()).toEqual(["best.safetensors", "checkpoint.safetensors", "checkpoint.step-512.safetensors"]);
+  expect((await third.json(`eval ${s3.folder}`)).meanReturn).toBe(resumed.evaluation.meanReturn);
+
+  const { out, bytes } = await third.json(`export ${s3.folder}`);
+  expect([out, (await s3.get(out)).length]).toEqual([`${s3.folder}/checkpoint.onnx`, bytes]);
+  await third.json(`export ${s3.folder}/best.safetensors --out ${s3.folder}/policy.safetensors`);
+  expect([0, 1]).toContain((await loadPolicy(await s3.get(`${s3.folder}/policy.safetensors`))).act([0, 0, 0, 0]));
+  const over = await third.start(`export ${s3.folder} --out ${s3.folder}/best.safetensors`).ended;
+  expect([over.status, over.stderr]).toEqual([2, expect.stringMatching(/is left alone/)]);
+});
+
+test("a wrong bucket, a missing run and a server that is down stop a command before it makes anything", async () => {
+  const { cwd, start } = machine();
+  const failureOf = async (line: string) => {
+    const { status, stderr } = await start(`${cartPole} ${line}`).ended;
+    return `${status} ${stderr}`;
+  };
+  expect(await failureOf("--out s3://misspelt/run")).toMatch(/^1 error: .*no such bucket\n$/);
+  expect(await failureOf(`--resume --out ${s3.folder}`)).toMatch(/^1 error: There is nothing to resume/);
+  await s3.server.stop();
+  expect(await failureOf(`--out ${s3.folder}`)).toMatch(/^1 error: .*cannot be reached/);
+  expect(readdirSync(cwd)).toEqual([]);
+});
+
+test("Ctrl-C in an outage says where the checkpoint is, and --resume goes on from it and uploads it", async () => {
+  const { start, json, waiting } = machine({ WHORL_S3_TIMEOUT_SECONDS: "2" });
+  const running = start(`${cartPole} --steps 1e9 --out ${s3.folder}`);
+  await running.printed(/steps/);
+  await s3.server.stop();
+  running.child.kill("SIGINT");
+  const { status, stderr } = await running.ended;
+  const [, count, path] = /Interrupted at ([\d,]+) steps and saved to (.*), where it waits/.exec(stderr) ?? [];
+  expect([status, existsSync(path)], stderr).toEqual([130, true]);
+
+  const steps = Number(count.replaceAll(",", "")) + 128;
+  const resume = `train CartPole-v1 --resume --steps ${steps} --out ${s3.folder}`;
+  const stillDown = await json(resume);
+  expect(stillDown).toMatchObject({ steps, waiting: [{ url: stillDown.checkpoint }] });
+  expect(stillDown.stderr).toContain(stillDown.waiting[0].path);
+  expect((await json(`eval ${s3.folder}`)).stderr).toMatch(/still cannot be uploaded/);
+  await s3.server.start();
+  expect(await json(resume)).toMatchObject({ steps, waiting: [] });
+  expect(waiting()).toEqual([]);
+  expect((await machine().json(`eval ${s3.folder}`)).steps).toBe(steps);
+});
+
+test("a trading run's products wait out an outage too", async () => {
+  const proxy = await s3.behindProxy();
+  const { cwd, json } = machine({ WHORL_S3_TIMEOUT_SECONDS: "2" });
+  writeFileSync(join(cwd, "bars.csv"), csvOf(signalled(2000, 1)));
+  proxy.fault = ({ method }, response) => method === "PUT" && s3Error(response, 500, "InternalError");
+  const result = await json(`trade bars.csv --steps 4096 --out ${s3.folder}`);
+  const names = ["backtest.json", "best.safetensors", "checkpoint.safetensors", "equity.svg", "trader.safetensors"];
+  expect(result.waiting.map(({ url }) => url).sort()).toEqual(names.map((name) => `${s3.folder}/${name}`));
+  proxy.fault = undefined;
+  await json(`trade bars.csv --resume --out ${s3.folder}`);
+  expect(await s3.names()).toEqual(names);
+  expect(JSON.parse(String(await s3.get(result.backtest))).summary).toEqual(result.test);
+  expect((await Trader.load(result.trader)).barsNeeded).toBeGreaterThan(0);
+});
+
+test("a GRPO run is resumed on a fresh machine, with its score from before, and its adapters land in the bucket", async () => {
+  const shared = scratchFolder();
+  writeTinyModel(join(shared, "tiny"));
+  writeFileSync(join(shared, "rows.csv"), `prompt\n${Array.from({ length: 40 }, (_, row) => `row ${row}\n`).join("")}`);
+  writeFileSync(join(shared, "low.mjs"), "export const low = ({ completionIds }) => completionIds[0] / 300;");
+  const inputs = `--model ${shared}/tiny --data ${shared}/rows.csv --rewards ${shared}/low.mjs`;
+  const line = `grpo ${inputs} --set maxCompletionLength=4 --eval-every 2 --out ${s3.folder}`;
+  const begun = await machine().json(`${line} --steps 2`);
+  const fresh = machine();
+  const resumed = await fresh.json(`${line} --resume --steps 4`);
+  expect(resumed).toMatchObject({ steps: 4, adapter: `${s3.folder}/adapter`, waiting: [] });
+  expect(resumed.evaluations.before).toEqual(begun.evaluations.before);
+  const adapter = ["adapter/adapter_config.json", "adapter/adapter_model.safetensors"];
+  const others = ["best.safetensors", "checkpoint.safetensors", "run.json"];
+  expect(await s3.names()).toEqual([...adapter, ...adapter.map((name) => `best-${name}`), ...others]);
+  const made = readFileSync(join(fresh.cwd, resumed.logs, adapter[1]));
+  expect((await s3.get(`${s3.folder}/${adapter[1]}`)).equals(made)).toBe(true);
+});
