@@ -1,20 +1,24 @@
 import { Command } from "commander";
 import { jsonFlag, wholeNumber } from "./flags.js";
-import { type RedisFlags, withRedisFlags } from "./redis-flags.js";
 import { type WorkplaceFlags, withWorkplaceFlags } from "./workplace-flags.js";
 
-export interface WorkerFlags extends RedisFlags, WorkplaceFlags {
+export interface WorkerFlags extends WorkplaceFlags {
+  redis?: string;
+  redisPrefix?: string;
   dir?: string;
   leaseSeconds?: number;
   json?: boolean;
 }
 
 export function workerCommand(): Command {
-  const command = withWorkplaceFlags(withRedisFlags(new Command("worker")));
-  for (const option of command.options.filter(({ long }) => long === "--storage"))
-    option.description = "for checkpoints and products: s3://bucket/prefix, or a folder that every worker shares";
-  return command
+  const command = new Command("worker")
     .description("Run the jobs that are queued in Redis, until interrupted")
+    .option("--redis <url>", "redis:// or rediss://, where the jobs are kept (default: WHORL_REDIS_URL)")
+    .option("--redis-prefix <text>", "begins every key in Redis (default: whorl)");
+  for (const option of withWorkplaceFlags(command).options.filter(({ long }) => long === "--storage"))
+    option.description =
+      "required: s3://bucket/prefix or a folder that all workers share, for checkpoints and products";
+  return command
     .option("--dir <folder>", "for jobs' logs, and checkpoints on their way to storage (default: runs/worker)")
     .option("--lease-seconds <n>", "silent for this long, it loses its jobs (default: 30)", wholeNumber(3))
     .addOption(jsonFlag())

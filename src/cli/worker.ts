@@ -3,7 +3,6 @@ import { join, resolve } from "node:path";
 import { filePath, integer } from "../checks.js";
 import { WhorlError } from "../errors.js";
 import { redisChecks } from "../service/redis/address.js";
-import { inspectWorkplace } from "../service/redis/inspection.js";
 import { startWorker } from "../service/redis/worker.js";
 import type { Job } from "../service/types.js";
 import { runThenClose } from "./lifetime.js";
@@ -32,7 +31,6 @@ export async function work(flags: WorkerFlags): Promise<void> {
   }
   const dir = resolve(filePath(flags.dir ?? "runs/worker", "--dir"));
   const { concurrency, ...workplace } = { ...workplaceOf(flags, dir), logs: join(dir, "jobs") };
-  await inspectWorkplace(workplace, redis.onWarning);
 
   const worker = await startWorker({ redis, workplace, concurrency, leaseSeconds, onAttempt });
   process.once("SIGINT", () => {

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -52,6 +52,25 @@ test("a worker runs only what its own catalog has", async () => {
   const [jobs] = await Promise.all([front({ catalog }), worker()]);
   const { error } = await untilEnded(jobs, (await jobs.start(spec)).id);
   expect(error).toMatchObject({ code: "INVALID_ARGUMENT", message: expect.stringMatching(/env must be one of/) });
+});
+
+test("a worker that starts deletes what it has left of jobs that have succeeded, and of no others", async () => {
+  const { dir, front, worker } = await startCluster();
+  const [jobs] = await Promise.all([front(), worker()]);
+  const done = await untilEnded(jobs, (await jobs.start(smallJob(1))).id);
+  const cancelled = await jobs.cancel((await jobs.start(endlessJob)).id);
+  const scratch = join(dir, "restarted", "scratch");
+  for (const name of [done.id, cancelled.id, "notes"]) mkdirSync(join(scratch, name, "1"), { recursive: true });
+  await worker({ dir: join(dir, "restarted") });
+  expect(readdirSync(scratch).sort()).toEqual([cancelled.id, "notes"]);
+});
+
+test("a worker drops a job that Redis has lost, and takes the next", async () => {
+  const { redis, front, worker } = await startCluster();
+  const [jobs] = await Promise.all([front(), worker()]);
+  await untilEvent(jobs, (await jobs.start(endlessJob)).id, "update");
+  await redis.client.flushall();
+  expect(await untilEnded(jobs, (await jobs.start(smallJob(1))).id)).toMatchObject({ state: "succeeded" });
 });
 
 test("a job is run though its front end ended between accepting and queueing it", async () => {

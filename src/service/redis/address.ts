@@ -1,7 +1,7 @@
 import { type Check, callable, satisfying, withDefault } from "../../checks.js";
 import { WhorlError } from "../../errors.js";
 
-export const urlVariable = "WHORL_REDIS_URL";
+const urlVariable = "WHORL_REDIS_URL";
 
 export interface RedisOptions {
   /** `redis://[[user]:password@]host[:port][/database]`, or `rediss://` for TLS. Default: `WHORL_REDIS_URL`. */

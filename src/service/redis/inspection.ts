@@ -1,10 +1,13 @@
+// What a worker sees to as it starts.
 import { randomUUID } from "node:crypto";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../errors.js";
 import { writeAtomically } from "../../storage/atomic-write.js";
 import { copyIn, isOutage, isS3, joinPlace, removePlace } from "../../storage/places.js";
 import { discard } from "../attempt/scratch.js";
 import type { Workplace } from "../attempt-types.js";
+import type { Store } from "./store.js";
 
 /** A worker that cannot write would fail every job in the queue, so it must not start. */
 export async function inspectWorkplace({ storage, scratch }: Workplace, warn: (message: string) => void) {
@@ -22,4 +25,12 @@ export async function inspectWorkplace({ storage, scratch }: Workplace, warn: (m
   }
   if (!isS3(storage))
     warn(`${storage} is a folder. A job starts over on any worker that does not see the same folder at that path`);
+}
+
+/** Deletes what a killed worker left on this disk of jobs that have since succeeded elsewhere. */
+export async function tidyScratch({ scratch }: Workplace, store: Store): Promise<void> {
+  for (const name of await readdir(scratch).catch(() => [])) {
+    const stored = await store.read(name).catch(() => undefined);
+    if (stored?.record.job.state === "succeeded") await discard(join(scratch, name));
+  }
 }

@@ -5,7 +5,7 @@ import { joinPlace, listPlace, removePlace } from "../../storage/places.js";
 import { runAttempt } from "../attempt.js";
 import type { Outcome, Report, Workplace } from "../attempt-types.js";
 import { persist } from "../persist.js";
-import { applyReport, attemptOf, beginAttempt, endAttempt, isHeldBy } from "../record.js";
+import { applyReport, attemptOf, beginAttempt, endAttempt, isHeldBy, type JobRecord } from "../record.js";
 import type { Job } from "../types.js";
 import { type Stored, type StoredChange, ticketOf } from "./changes.js";
 import type { Store } from "./store.js";
@@ -80,11 +80,16 @@ export class Tenure implements HeldLease {
     );
     if (holder === this.holder) return record.job;
 
-    // What it stored and could not record is of no use to anyone.
-    const kept = new Set(record.checkpoints.map(({ location }) => location));
-    const own = await listPlace(joinPlace(workplace.storage, this.id, String(this.#attempt))).catch(() => []);
-    await Promise.allSettled(own.filter((place) => !kept.has(place)).map(removePlace));
+    // A Redis that lost its last writes may give the attempt's number, and so its folder, to another worker.
+    const ownsNumber = record.job.attempts > this.#attempt || (record.job.attempts === this.#attempt && holder === "");
+    if (ownsNumber) await this.#removeUnrecorded(record, workplace);
     return undefined;
+  }
+
+  async #removeUnrecorded({ checkpoints }: JobRecord, { storage }: Workplace): Promise<void> {
+    const kept = new Set(checkpoints.map(({ location }) => location));
+    const own = await listPlace(joinPlace(storage, this.id, String(this.#attempt))).catch(() => []);
+    await Promise.allSettled(own.filter((place) => !kept.has(place)).map(removePlace));
   }
 
   async #change(make: (stored: Stored, now: number) => StoredChange | undefined): Promise<Stored> {

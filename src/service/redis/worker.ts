@@ -11,6 +11,7 @@ import type { Job } from "../types.js";
 import type { RedisSettings } from "./address.js";
 import { ticketOf } from "./changes.js";
 import { purpose } from "./connection.js";
+import { inspectWorkplace, tidyScratch } from "./inspection.js";
 import { queueName, Store, type Ticket } from "./store.js";
 import { Tenure } from "./tenure.js";
 import { keepUp } from "./upkeep.js";
@@ -41,7 +42,9 @@ export async function startWorker(settings: WorkerSettings): Promise<AsyncDispos
   const { redis, workplace, concurrency, onAttempt } = settings;
   const leaseMs = 1000 * settings.leaseSeconds;
   const { Worker, WaitingError } = await importOptional<typeof import("bullmq")>("bullmq", purpose);
+  await inspectWorkplace(workplace, redis.onWarning);
   const store = await Store.open(redis);
+  await tidyScratch(workplace, store);
   const [closing, closed] = [new AbortController(), new AbortController()];
   setMaxListeners(0, closing.signal);
   const tenures = new Set<Tenure>();
