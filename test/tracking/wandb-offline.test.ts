@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { mkdir, open } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -10,7 +11,7 @@ import { RunFolder } from "../../src/tracking/wandb/folder.js";
 import { fileHeader, frame, LogReader } from "../../src/tracking/wandb/framing.js";
 import { LogWriter } from "../../src/tracking/wandb/log-writer.js";
 import { tiny } from "../support/envs.js";
-import { expectError, root, runScript, scratchFolder, startScript } from "../support/helpers.js";
+import { expectError, root, runScript, scratchFolder, startProcess, startScript } from "../support/helpers.js";
 import { column, drive, isolateWandb, logIn, range, readLog, runFolders, samples } from "../support/wandb-runs.js";
 
 beforeEach(() => void isolateWandb());
@@ -230,6 +231,27 @@ describe("a run", () => {
     await expectError(() => run.start(1), "BUSY");
     await expectError(() => resume(dir, 1, 1, { id: "one" }), "BUSY");
     await run.finish();
+  });
+
+  describe.runIf(process.platform === "linux")("goes on after a kill", () => {
+    test("that the writer's parent has yet to notice", async () => {
+      const dir = scratchFolder();
+      const script = `${scriptIn(dir)} console.log(process.pid); process.kill(process.pid, "SIGKILL");`;
+      const line = '"$0" --input-type=module --eval "$1" & exec sleep 60';
+      const [pid] = await once(startProcess("sh", ["-c", line, process.execPath, script]).child.stdout, "data");
+      await expect.poll(() => readFileSync(`/proc/${parseInt(pid, 10)}/stat`, "utf8")).toMatch(/\) Z /);
+      await resume(dir, 1, 1, { id: "one" });
+      expect((await readLog(dir)).runs).toHaveLength(2);
+    });
+
+    test("when another process has the writer's id", async () => {
+      const dir = scratchFolder();
+      await runScript(`${scriptIn(dir)} process.exit();`);
+      const lock = join(dirname(logIn(dir)), "whorl.lock");
+      writeFileSync(lock, readFileSync(lock, "utf8").replace(/^\d+/, process.ppid));
+      await resume(dir, 1, 1, { id: "one" });
+      expect(column((await readLog(dir)).history, "steps")).toEqual([1, 2]);
+    });
   });
 
   test("spans a trainer's calls, with the save that follows the logger's finish", async () => {

@@ -6,7 +6,21 @@ import { basename, join } from "node:path";
 /** The locks that this process holds. One with its id that is not here is from an earlier container. */
 const held = new Set<string>();
 
-function isRunning(pid: number): boolean {
+/** What Linux says of a process. Elsewhere, nothing. */
+function statusOf(pid: number): { state?: string; birth?: string } {
+  try {
+    const line = readFileSync(`/proc/${pid}/stat`, "utf8");
+    const fields = line.slice(line.lastIndexOf(")") + 2).split(" ");
+    return { state: fields[0], birth: fields[19] };
+  } catch {
+    return {};
+  }
+}
+
+/** A killed process keeps its id until its parent notices, and after a restart another may have it. */
+function isRunning(pid: number, birth: string | undefined): boolean {
+  const status = statusOf(pid);
+  if (status.state === "Z" || (birth && status.birth && birth !== status.birth)) return false;
   try {
     return process.kill(pid, 0);
   } catch (error) {
@@ -86,10 +100,10 @@ export class RunFolder {
 
   /** False if another logger is writing here. */
   lock(): boolean {
-    const [pid, host] = modified(this.#lock) ? readFileSync(this.#lock, "utf8").split(" ") : [];
-    if (held.has(this.#lock) || (host === hostname() && Number(pid) !== process.pid && isRunning(Number(pid))))
+    const [pid, host, birth] = modified(this.#lock) ? readFileSync(this.#lock, "utf8").split(" ") : [];
+    if (held.has(this.#lock) || (host === hostname() && Number(pid) !== process.pid && isRunning(Number(pid), birth)))
       return false;
-    writeFileSync(this.#lock, `${process.pid} ${hostname()}`);
+    writeFileSync(this.#lock, `${process.pid} ${hostname()} ${statusOf(process.pid).birth ?? ""}`);
     held.add(this.#lock);
     return true;
   }
