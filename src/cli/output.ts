@@ -1,6 +1,7 @@
 import { Console } from "node:console";
 import { createRequire } from "node:module";
 import { plainText } from "../tracking/format.js";
+import { printLine } from "../tracking/terminal.js";
 
 export function version(): string {
   return createRequire(import.meta.url)("../../package.json").version;
@@ -8,7 +9,7 @@ export function version(): string {
 
 /** Progress and errors go to standard error. */
 export function tell(text: string): void {
-  process.stderr.write(`${plainText(text)}\n`);
+  printLine(process.stderr, plainText(text));
 }
 
 /** The result goes to standard output: one JSON object, or lines for people. */

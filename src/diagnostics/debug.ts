@@ -2,6 +2,7 @@
 // no message is built while its category is off.
 import { callable, checkOptions, oneOf, optional, satisfying } from "../checks.js";
 import { plainText } from "../tracking/format.js";
+import { printLine } from "../tracking/terminal.js";
 
 const meanings = {
   policy: "how the policy was initialised",
@@ -63,7 +64,7 @@ function parse(setting: string, name: string): Levels {
   return chosen;
 }
 
-const toStandardError = (line: string) => void process.stderr.write(`${line}\n`);
+const toStandardError = (line: string) => printLine(process.stderr, line);
 
 let current: Levels | undefined;
 let write = toStandardError;

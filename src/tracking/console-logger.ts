@@ -2,12 +2,7 @@ import { checkOptions, satisfying, withDefault } from "../checks.js";
 import type { UpdateMetrics } from "./events.js";
 import { formatCount, formatEvaluation, formatNumber, plainText } from "./format.js";
 import type { Logger } from "./logger.js";
-
-interface Output {
-  write(text: string): unknown;
-  isTTY?: boolean;
-  columns?: number;
-}
+import { drawBar, endBar, type Output, printLine } from "./terminal.js";
 
 export interface ConsoleLoggerOptions {
   /** Default: standard error. */
@@ -17,7 +12,6 @@ export interface ConsoleLoggerOptions {
 const barWidth = 20;
 const redrawMs = 125;
 const longestSilenceMs = 30_000;
-const clearLine = "\r\u001b[K";
 
 function formatPace(stepsPerSecond: number): string {
   return stepsPerSecond < 1 ? `${formatNumber(1 / stepsPerSecond)} s each` : `${formatCount(stepsPerSecond)}/s`;
@@ -56,13 +50,10 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
       formatPace(metrics.stepsPerSecond),
       ...(headline === undefined ? [] : [`${headline.label} ${formatNumber(headline.value)}`]),
     ].join("  ");
-    stream.write(stream.isTTY ? clearLine + line.slice(0, (stream.columns || 80) - 1) : `${line}\n`);
+    drawBar(stream, line);
     drawn = { metrics, time: performance.now(), tenth: Math.floor(10 * share) };
   };
-  const say = (line: string) => {
-    stream.write(`${stream.isTTY ? clearLine : ""}${line}\n`);
-    if (stream.isTTY && latest) draw(latest);
-  };
+  const say = (line: string) => printLine(stream, line);
 
   return {
     start(run) {
@@ -80,7 +71,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
     warn: (message) => say(`Warning: ${plainText(message)}`),
     finish() {
       if (latest && drawn.metrics !== latest) draw(latest);
-      if (latest && stream.isTTY) stream.write("\n");
+      endBar(stream);
       latest = undefined;
     },
   };

@@ -4,6 +4,7 @@ import type { SavedCheckpoint, Table, TrainingSummary } from "../events.js";
 import { plainText } from "../format.js";
 import type { RunStart } from "../logger.js";
 import type { Scalars } from "../scalars.js";
+import { printLine } from "../terminal.js";
 import { officialPace, type Pace } from "./pace.js";
 import { isSameTraining, openPast, type Past, reopenPast } from "./past.js";
 import { exitCodes, RunLog } from "./run-log.js";
@@ -151,7 +152,7 @@ export class Session {
   }
 
   #say(notice: string): void {
-    if (!this.#said.has(notice)) this.#settings.stream.write(`${plainText(notice)}\n`);
+    if (!this.#said.has(notice)) printLine(this.#settings.stream, plainText(notice));
     this.#said.add(notice);
   }
 }
