@@ -18,12 +18,14 @@ type Written = Generated & { text: string };
 /** Completes a dataset's prompts, independently or as trees, and has reward functions score them. */
 export class DatasetSource<Row extends PromptRow> implements Source {
   readonly rewardNames: readonly string[];
+  readonly rewardWeights: Readonly<Record<string, number>>;
   readonly #datasets: Datasets<Row>;
   readonly #scorer: RewardScorer<Row>;
   readonly #settings: GrpoSettings;
 
   constructor(datasets: Datasets<Row>, scorer: RewardScorer<Row>, settings: GrpoSettings) {
     this.rewardNames = scorer.names;
+    this.rewardWeights = Object.fromEntries(scorer.names.map((name, index) => [name, scorer.weights[index] as number]));
     this.#datasets = datasets;
     this.#scorer = scorer;
     this.#settings = settings;

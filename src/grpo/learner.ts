@@ -117,6 +117,10 @@ export class Learner<Row extends PromptRow> {
     return this.progress.steps;
   }
 
+  get rewardWeights(): Source["rewardWeights"] {
+    return this.#source.rewardWeights;
+  }
+
   async step(signal: AbortSignal): Promise<{ metrics: GrpoMetrics; table: Table | undefined }> {
     const { engine, settings } = this;
     const phases = new Phases("learning");

@@ -43,6 +43,8 @@ export interface HeldOutPlan {
 
 export interface Source {
   readonly rewardNames: readonly string[];
+  /** By name. An environment has none. */
+  readonly rewardWeights?: Readonly<Record<string, number>>;
   /** A group for each draw that is not skipped. The model is free while users' code runs, so that may call it. */
   sampleGroups(
     draws: readonly Draw[],

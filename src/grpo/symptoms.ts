@@ -32,7 +32,7 @@ export const grpoSymptoms: Symptom<PolicyStep>[] = [
     patience: 5,
     shows: ({ truncatedFraction }) => truncatedFraction > 0.5,
     explain: ({ truncatedFraction }) =>
-      `most completions have been cut off (now ${Math.round(100 * truncatedFraction)}%), so the rewards judge unfinished text. Raise maxCompletionLength, set stopStrings, or ask for shorter answers`,
+      `most completions have been cut off (now ${Math.round(100 * truncatedFraction)}%), so the rewards judge unfinished text. Raise maxCompletionLength (or an environment's maxReplyLength), set stopStrings, or ask for shorter answers`,
   },
   {
     patience: 3,

@@ -6,7 +6,7 @@ import { LanguageModel } from "../llm/model.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
 import type { TrainingSummary } from "../tracking/events.js";
 import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
+import { TrainingLoop, type TrainOptionsOf, trainChecks, type Warn } from "../tracking/loop.js";
 import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation } from "./evaluation.js";
 import { type GrpoMetrics, Learner } from "./learner.js";
@@ -112,13 +112,18 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     const loop = new TrainingLoop<GrpoMetrics>([{ onUpdate }, ...listeners], {
       counters: learner,
       targetSteps: steps === undefined ? Math.max(learner.steps, totalSteps ?? 0) : learner.steps + steps,
-      config: { trainer: "grpo", model: learner.engine.facts.source, ...this.options },
+      config: {
+        trainer: "grpo",
+        model: learner.engine.facts.source,
+        ...this.options,
+        rewardWeights: learner.rewardWeights,
+      },
       evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
       save: (path, score) => this.#save(path, score),
     });
     const run = async (either: AbortSignal) => {
       await this.#checkDatasets(loop, either);
-      return loop.run(either, () => this.#step(loop, either));
+      return loop.run(either, (warn) => this.#step(loop, warn, either));
     };
     this.#loop = loop;
     try {
@@ -197,9 +202,9 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     this.#earlierDigest = null;
   }
 
-  async #step(loop: TrainingLoop<GrpoMetrics>, signal: AbortSignal): Promise<GrpoMetrics> {
+  async #step(loop: TrainingLoop<GrpoMetrics>, warn: Warn, signal: AbortSignal): Promise<GrpoMetrics> {
     const { metrics, table } = await this.#learner.step(signal);
-    if (metrics.phase === "policy") this.#watch.observe(metrics, (message) => loop.warn(message));
+    if (metrics.phase === "policy") this.#watch.observe(metrics, warn);
     if (table) await loop.tabulated(table);
     return metrics;
   }

@@ -135,9 +135,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     }
     this.#loop = loop;
     try {
-      return await this.#lifetime.during(signal, (either) =>
-        loop.run(either, () => learner.update(either, (message) => loop.warn(message))),
-      );
+      return await this.#lifetime.during(signal, (either) => loop.run(either, (warn) => learner.update(either, warn)));
     } finally {
       this.#loop = undefined;
     }

@@ -43,6 +43,8 @@ function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: stri
   return value as Listener<Metrics>;
 }
 
+export type Warn = (message: string) => void;
+
 interface Subject extends Pick<TrainingRun, "targetSteps" | "config" | "evaluate" | "save"> {
   counters: Pick<TrainingRun, "steps" | "updates">;
 }
@@ -98,7 +100,8 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
     for (const listener of this.#listeners) await listener.onSave?.(checkpoint, this.#run);
   }
 
-  async run(signal: AbortSignal, update: () => Promise<Metrics>): Promise<TrainingSummary> {
+  /** What an update warns of is told after its metrics, so that logs put it at that step. */
+  async run(signal: AbortSignal, update: (warn: Warn) => Promise<Metrics>): Promise<TrainingSummary> {
     const run = this.#run;
     const [started, firstStep] = [performance.now(), run.steps];
     const errors: unknown[] = [];
@@ -106,8 +109,13 @@ export class TrainingLoop<Metrics extends UpdateMetrics> {
       await this.#start();
       while (run.steps < run.targetSteps && !this.#stopped) {
         throwIfAborted(signal);
-        const metrics = this.#memory.addTo(await update());
-        for (const listener of this.#listeners) await listener.onUpdate?.(metrics, run);
+        const warnings: string[] = [];
+        try {
+          const metrics = this.#memory.addTo(await update((message) => warnings.push(message)));
+          for (const listener of this.#listeners) await listener.onUpdate?.(metrics, run);
+        } finally {
+          for (const message of warnings) this.warn(message);
+        }
       }
     } catch (error) {
       errors.push(error);

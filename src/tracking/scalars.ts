@@ -39,6 +39,12 @@ function addReward(scalars: Scalars, name: string, { mean, min, max }: Record<st
   addNumbers(scalars, "rewards", { [name]: mean, [`${name}_min`]: min, [`${name}_max`]: max });
 }
 
+/** Beside a function named "length", the curve "length_max" is that one's maximum. */
+function curveOfReward(name: string, rewards: object): string {
+  const other = /^(.*)_(?:min|max)$/s.exec(name)?.[1];
+  return other !== undefined && (other === "total" || Object.hasOwn(rewards, other)) ? `${name} (reward)` : name;
+}
+
 /** Nulls and text are left out. NaN and the infinities are kept. */
 export function trainingScalars(metrics: object): Scalars {
   const all = metrics as Record<string, unknown>;
@@ -46,7 +52,7 @@ export function trainingScalars(metrics: object): Scalars {
   addNumbers(scalars, "train", all, isObject(all.rewards) ? apartWithRewards : apart);
   if (isObject(all.rewards)) {
     for (const [name, statistics] of Object.entries(all.rewards)) {
-      if (isObject(statistics)) addReward(scalars, name, statistics);
+      if (isObject(statistics)) addReward(scalars, curveOfReward(name, all.rewards), statistics);
     }
     addReward(scalars, "total", { mean: all.rewardMean, min: all.rewardMin, max: all.rewardMax });
   }

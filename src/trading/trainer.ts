@@ -10,7 +10,7 @@ import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
 import type { Evaluation, TrainingSummary } from "../tracking/events.js";
 import { formatCount } from "../tracking/format.js";
 import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, trainChecks } from "../tracking/loop.js";
+import { TrainingLoop, trainChecks, type Warn } from "../tracking/loop.js";
 import { type Backtest, backtestOf, replay } from "./backtest.js";
 import type { MarketData } from "./bars.js";
 import { type Kept, readTradingState, toTradingCheckpoint } from "./checkpoint.js";
@@ -96,8 +96,8 @@ export class TradingTrainer {
 
     // A validation belongs to its update, so that no checkpoint holds one without the other.
     let validation: Evaluation | undefined;
-    const update = async (either: AbortSignal) => {
-      const metrics = await learner.update(either, (message) => loop.warn(message));
+    const update = async (either: AbortSignal, warn: Warn) => {
+      const metrics = await learner.update(either, warn);
       validation = passed(every) || passed(totalSteps ?? wanted) ? await this.#validateAndKeep() : undefined;
       return metrics;
     };
@@ -122,7 +122,7 @@ export class TradingTrainer {
       );
     this.#training = true;
     try {
-      return await this.#lifetime.during(signal, (either) => loop.run(either, () => update(either)));
+      return await this.#lifetime.during(signal, (either) => loop.run(either, (warn) => update(either, warn)));
     } finally {
       this.#training = false;
     }

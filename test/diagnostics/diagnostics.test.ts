@@ -110,6 +110,16 @@ describe("memory", () => {
   });
 });
 
+test.each([
+  ["PPO", () => new PpoTrainer({ ...tiny, env: bandit({ actionSpace: discrete(2), pay: () => 0 }) }), 320],
+  ["GRPO", async () => (await toyTrainer({ rewards: { flat: () => 0 } })).trainer, 10],
+])("%s's warning follows the update that it is about", async (_, make, steps) => {
+  const events = [];
+  const listener = { onUpdate: (metrics) => events.push(metrics.steps), onWarning: (message) => events.push(message) };
+  await (await make()).train({ steps, listeners: [listener] });
+  expect(events.slice(-2)).toEqual([steps, expect.stringMatching(/^For 10 /)]);
+});
+
 describe("PPO's warnings", () => {
   const warned = (options, updates) => warningsOf(new PpoTrainer({ ...tiny, ...options }), { steps: 32 * updates });
   const choosing = bandit({ actionSpace: discrete(2), pay: (action) => action });

@@ -26,6 +26,27 @@ async function tablesOf(options, steps = 1) {
 }
 
 describe("the reward breakdown", () => {
+  test("loses no curve to a function that is named like another's extreme", async () => {
+    const rewards = { a: () => 1, a_max: () => 2, total_min: () => 4, b_min: () => 8 };
+    const [metrics] = await metricsOf((await toyTrainer({ rewards })).trainer, { steps: 1 });
+    const curves = [...trainingScalars(metrics)].filter(([name]) => name.startsWith("rewards/"));
+    expect(curves).toHaveLength(15);
+    expect(Object.fromEntries(curves)).toMatchObject({
+      "rewards/a_max": 1,
+      "rewards/a_max (reward)": 2,
+      "rewards/total_min (reward)": 4,
+      "rewards/b_min": 8,
+      "rewards/total_min": 15,
+    });
+  });
+
+  test("has its weights in the run's config", async () => {
+    const { trainer } = await toyTrainer({ rewards: { a: () => 1, b: () => 2 }, rewardWeights: { b: 0 } });
+    const configs = [];
+    await trainer.train({ steps: 0, listeners: [{ onStart: ({ config }) => configs.push(config) }] });
+    expect(configs).toMatchObject([{ rewardWeights: { a: 1, b: 0 } }]);
+  });
+
   test("has each function's and the total's mean, min and max, and calls no function again", async () => {
     let calls = 0;
     const rewards = { count: () => calls++, even: () => (calls % 2 ? null : 1) };

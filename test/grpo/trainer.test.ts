@@ -481,7 +481,8 @@ describe("evaluation", () => {
       .split("\n")
       .map((line) => JSON.parse(line));
     expect(lines.filter(({ type }) => type === "eval").map(({ meanReturn }) => meanReturn)).toEqual([1, 5, 2, 3]);
-    expect(lines[1]).toMatchObject({ type: "train", steps: 1, rewards: { ascii: { mean: lines[1].rewardMean } } });
+    const first = lines.find(({ type }) => type === "train");
+    expect(first).toMatchObject({ steps: 1, rewards: { ascii: { mean: first.rewardMean } } });
     expect(printed).toMatch(/8 steps/);
     expect(printed).not.toMatch(/NaN|undefined|saveState/);
   });
