@@ -206,6 +206,10 @@ test("trees, reliability diagrams and equity curves show their files' figures", 
   await tab("reliability");
   await texts(".bin title").toEqual(["1 answer: 30% sure, 0% right", "1 answer: 90% sure, 100% right"]);
   await texts("dd").toEqual(["0.200", "0.500", "0.600", "0.050"]);
+  write("a/reliability-before.json", [{ format: "whorl-reliability", version: 1, ...metrics }]);
+  const tops = () => page.locator(".diagrams > *").evaluateAll((cards) => cards.map(({ offsetTop }) => offsetTop));
+  await eventually(tops).toHaveLength(2);
+  expect(new Set(await tops()).size, "before and after are side by side").toBe(1);
 
   await tab("equity");
   await page.getByRole("button", { name: "broken" }).click();
