@@ -85,9 +85,11 @@ export function sweepCommand(): Command {
   for (const option of command.options) option.description = meanings[option.long ?? ""] ?? option.description;
   return command
     .addOption(
-      new Option("--redis [url]", "train on the workers of this Redis, or of WHORL_REDIS_URL's").conflicts("address"),
+      new Option("--redis [url]", "train on the workers of this Redis (default url: WHORL_REDIS_URL)").conflicts(
+        "address",
+      ),
     )
-    .option("--redis-prefix <name>", "the workers' own (default: whorl)")
+    .option("--redis-prefix <name>", "the prefix of the workers' keys (default: whorl)")
     .option("--data-root <folder>", "with --redis, this machine's copy of the workers' data root")
     .addOption(jsonFlag())
     .addHelpText(

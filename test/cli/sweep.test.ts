@@ -6,6 +6,7 @@ import { trainingCommand } from "../../src/cli/sweep-report.js";
 import { localNames } from "../../src/cli/sweep-services.js";
 import { readPpoState } from "../../src/ppo/checkpoint.js";
 import { builtPackage, root, scratchFolder, startProcess } from "../support/helpers.js";
+import { writeTinyModel } from "../support/tiny-model.js";
 import { csvOf, signalled } from "../trading/markets.js";
 
 const cli = join(root, "dist/cli/main.js");
@@ -80,6 +81,17 @@ posix("a price file is ranked by validation, as whorl trade reports it", async (
   expect(result).toMatchObject({ metric: "validation/return", best: { mean: traded.validation.return } });
   expect(traded.validation.return).not.toBe(traded.test.return);
   expect(JSON.stringify(result)).not.toContain("test/");
+});
+
+test("ranks GRPO on the user's own model, rows and rewards", async () => {
+  const { cwd, json } = project();
+  writeTinyModel(join(cwd, "tiny"));
+  writeFileSync(join(cwd, "rows.csv"), "prompt\none\ntwo\nthree\n");
+  writeFileSync(join(cwd, "rewards.mjs"), "export const length = ({ completionIds }) => completionIds.length;");
+  const problem = "--model ./tiny --data rows.csv --rewards rewards.mjs";
+  const { best, command } = await json(`${problem} --steps 1 --grid maxCompletionLength=1,3 --seeds 1`);
+  expect(best.mean).toBe(3);
+  expect(command).toBe(`whorl grpo ${problem} --steps 1 --set maxCompletionLength=3`);
 });
 
 test("reports failures and ranks none of them, and --resume tries them again", async () => {

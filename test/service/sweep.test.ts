@@ -203,6 +203,15 @@ test("an abort cancels what is unfinished, and the same id goes on and grows wit
   expect(all).toHaveLength(9);
 });
 
+test("a large sweep queues a hundred jobs at a time", async () => {
+  const { jobs, all } = scripted(({ seed }) => seed);
+  const queued = [];
+  const onRun = () => queued.push(all.filter(({ state }) => state === "queued").length);
+  const { best } = await sweep({ jobs, spec, seeds: 251, onRun });
+  expect([best.mean, all.length]).toEqual([125, 251]);
+  expect(Math.max(...queued)).toBeLessThanOrEqual(100);
+});
+
 test("waits out a full queue and an outage, but not a service that has never answered", async () => {
   const { jobs } = scripted(({ seed }) => seed);
   const failing = (name, call, code) => {

@@ -8,6 +8,8 @@ import { hasEnded } from "../record.js";
 import type { Job, JobSpec, Jobs } from "../types.js";
 
 const callsAtOnce = 8;
+/** So that a large sweep reports and stops promptly, and others' jobs need not wait for all of it. */
+const mostQueued = 100;
 const shortestPauseMs = 100;
 /** For a service that has answered before to come back. */
 const patienceMs = 300_000;
@@ -17,6 +19,12 @@ const stopMs = 35_000;
 const hasCode = (error: unknown, code: string) => error instanceof WhorlError && error.code === code;
 const isOutage = (error: unknown) => hasCode(error, "SERVER_FAILED");
 
+interface Request<Key> {
+  key: Key;
+  spec: JobSpec;
+  requestId: string;
+}
+
 export type OnWait = (running: readonly Job[], queued: number) => void;
 
 export class Batch<Key> {
@@ -24,30 +32,22 @@ export class Batch<Key> {
   readonly #signal: AbortSignal;
   /** By id, oldest first. */
   readonly #unfinished = new Map<string, Key>();
+  #hasAnswered = false;
 
   constructor(jobs: Jobs, signal: AbortSignal = new AbortController().signal) {
     this.#jobs = jobs;
     this.#signal = signal;
   }
 
-  /** A job that the request made earlier is kept, and goes on if it has failed or been cancelled. */
-  async start(key: Key, spec: JobSpec, requestId: string): Promise<void> {
-    throwIfAborted(this.#signal);
-    await this.#patiently(async () => {
-      const { id, state } = await this.#jobs.start(spec, { requestId });
-      this.#unfinished.set(id, key);
-      if (state !== "failed" && state !== "cancelled") return;
-      await this.#jobs.resume(id).catch((error) => {
-        if (!hasCode(error, "CONFLICT")) throw error; // someone else has resumed it
-      });
-    });
-  }
-
-  /** Asks for states, since a stream for each job would carry all its updates. */
-  async *endings(onWait?: OnWait): AsyncGenerator<[Key, Job]> {
-    while (this.#unfinished.size > 0) {
+  /** Yields each job once it has ended. It asks for states, since a stream for each job would carry all its updates. */
+  async *run(requests: readonly Request<Key>[], onWait?: OnWait): AsyncGenerator<[Key, Job]> {
+    const waiting = requests.toReversed();
+    let running: Job[] = [];
+    const hasRoom = () => waiting.length > 0 && this.#unfinished.size - running.length < mostQueued;
+    for (;;) {
+      while (hasRoom()) await this.#start(waiting.pop() as Request<Key>);
       const began = performance.now();
-      const running: Job[] = [];
+      running = [];
       for (const ids of chunksOf([...this.#unfinished.keys()], callsAtOnce)) {
         const jobs = await this.#patiently(() => Promise.all(ids.map((id) => this.#jobs.get(id))));
         for (const job of jobs.filter(({ state }) => hasEnded(state))) {
@@ -56,11 +56,12 @@ export class Batch<Key> {
           yield [key, job];
         }
         running.push(...jobs.filter(({ state }) => state === "running"));
-        // Jobs are taken in order, so the rest are waiting too.
+        // Jobs are taken in order, so the rest are queued too.
         if (jobs.every(({ state }) => state === "queued")) break;
       }
+      if (hasRoom()) continue;
       if (this.#unfinished.size === 0) return;
-      onWait?.(running, this.#unfinished.size - running.length);
+      onWait?.(running, waiting.length + this.#unfinished.size - running.length);
       // However many jobs run, most of the service's time is left to them.
       const pauseMs = Math.min(5000, Math.max(shortestPauseMs, 4 * (performance.now() - began)));
       await setTimeout(pauseMs, undefined, { signal: this.#signal }).catch(() => throwIfAborted(this.#signal));
@@ -87,9 +88,23 @@ export class Batch<Key> {
     }
   }
 
+  /** A job that the request made earlier is kept, and goes on if it has failed or been cancelled. */
+  async #start({ key, spec, requestId }: Request<Key>): Promise<void> {
+    throwIfAborted(this.#signal);
+    await this.#patiently(async () => {
+      const { id, state } = await this.#jobs.start(spec, { requestId });
+      this.#hasAnswered = true;
+      this.#unfinished.set(id, key);
+      if (state !== "failed" && state !== "cancelled") return;
+      await this.#jobs.resume(id).catch((error) => {
+        if (!hasCode(error, "CONFLICT")) throw error; // someone else has resumed it
+      });
+    });
+  }
+
   /** Waits for room in a full queue, and for a service that restarts. One that has never answered is a wrong address. */
   async #patiently<T>(call: () => Promise<T>): Promise<T> {
-    let deadline = this.#unfinished.size > 0 ? performance.now() + patienceMs : 0;
+    let deadline = this.#hasAnswered ? performance.now() + patienceMs : 0;
     const isPassing = (error: unknown) => {
       if (!hasCode(error, "BUSY")) return isOutage(error) && performance.now() < deadline;
       deadline = performance.now() + patienceMs;

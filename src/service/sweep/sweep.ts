@@ -54,19 +54,19 @@ export async function runSweep(
   const trained = planned.map(({ options, specs }) => ({ options, specs, spec: at(specs, 0), runs: [] as SweepRun[] }));
   const { specs: seeds, spec: first } = at(trained, 0);
   const batch = new Batch<{ entry: (typeof trained)[number]; place: number }>(jobs, signal);
+  // Seed by seed, so that every configuration shows a first score early.
+  const requests = seeds.flatMap((_, place) =>
+    trained.map((entry) => {
+      const spec = at(entry.specs, place);
+      return { key: { entry, place }, spec, requestId: requestIdOf(id, spec) };
+    }),
+  );
   try {
-    // Seed by seed, so that every configuration shows a first score early.
-    for (const place of seeds.keys()) {
-      for (const entry of trained) {
-        const spec = at(entry.specs, place);
-        await batch.start({ entry, place }, spec, requestIdOf(id, spec));
-      }
-    }
     let ended = 0;
-    for await (const [{ entry, place }, job] of batch.endings(onWait)) {
+    for await (const [{ entry, place }, job] of batch.run(requests, onWait)) {
       const run = runOf(job, Number(at(entry.specs, place).options?.seed));
       entry.runs[place] = run;
-      await onRun?.({ options: entry.options, run, ended: ++ended, total: trained.length * seeds.length });
+      await onRun?.({ options: entry.options, run, ended: ++ended, total: requests.length });
     }
   } catch (error) {
     const haveStopped = await batch.cancel();
