@@ -1,6 +1,6 @@
 import type { Pacer } from "../../abort.js";
 import { invalidData } from "../../data/table.js";
-import { type Fields, nameIt } from "./fields.js";
+import { type Fields, hintAtColumn, nameIt } from "./fields.js";
 import { type Rows, slots } from "./rows.js";
 import { orSkip, type Source, setting } from "./source.js";
 import type { Prices, ReadPricesOptions } from "./types.js";
@@ -37,7 +37,8 @@ export async function barsOf(
     else if (options.duplicates === "last") order[count - 1] = row;
     else if (options.duplicates !== "first" && differ(rows, row, kept)) {
       const problem = `has the same time as ${placeOf(kept)} (${new Date(timeOf(row)).toISOString()}) but other values`;
-      throw fail(row, `${problem}. To keep one, set ${setting("duplicates")} to "first" or "last"`);
+      const remedy = `To keep one, set ${setting("duplicates")} to "first" or "last"`;
+      throw fail(row, `${problem}. ${hintAtColumn(source, fields)}${remedy}`);
     }
   });
 

@@ -58,7 +58,7 @@ export function startOfDay(parts: string[], order: Choice<"dateOrder">): number 
 const zones: Record<string, number> = { "": 0, z: 0, utc: 0, gmt: 0, est: -5, edt: -4, cet: 1, cest: 2 };
 const clockForm = new RegExp(
   String.raw`^(?:(\d\d?)(?:[:.](\d\d)(?:[:.](\d\d)(?:[.,:](\d+))?)?)?|(\d\d)(\d\d)(?:(\d\d)(?:[. ](\d+))?)?)` +
-    String.raw`(?:[ -]?([ap])\.?m\.?)? ?(z|[a-z]{3,4})? ?(?:([-+])(\d\d?)(?::?([0-5]\d))?)?$`,
+    String.raw`(?:[ -]?([ap])\.?m\.?)? ?(z|[a-z]{3,4})? ?(?:([-+])(\d\d?)(?::?([0-5]\d))?(?: \([^()]+\))?)?$`,
   "i",
 );
 

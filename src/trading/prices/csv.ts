@@ -2,8 +2,9 @@ import type { Pacer } from "../../abort.js";
 import { encodingOf } from "../../data/file.js";
 import { invalidData } from "../../data/table.js";
 import { formatCount } from "../../tracking/format.js";
-import { layoutOf } from "./layout.js";
-import { isNumber } from "./numbers.js";
+import { layoutOf, separateTables } from "./layout.js";
+import { fieldOf, isSameName } from "./names.js";
+import { isMissing, isNumber } from "./numbers.js";
 import { Records } from "./records.js";
 import { priceLimits, type Row, type Source } from "./source.js";
 
@@ -35,9 +36,16 @@ export function csvSource(path: string, head: Buffer, open: () => Chunks, named:
   const fail = ({ position }: Row, problem: string) => invalidData(`${path}, ${placeOf(position)}`, problem);
   const strayQuote = "has a stray or unclosed quote";
   const numeric = columns.findLastIndex(({ name, sample }) => name !== "" && isNumber(sample));
-  // Files that were joined repeat their header.
-  const isHeader = (row: Row) =>
-    numeric >= 0 && row.number(numeric, ".") === undefined && row.text(numeric) === columns[numeric]?.name;
+
+  /** Files that were joined repeat their header. One that differs cannot be skipped, since its rows would be misread. */
+  function isHeader(row: CsvRow): boolean {
+    if (numeric < 0 || row.number(numeric, ".") !== undefined) return false;
+    const text = row.text(numeric);
+    if (text !== columns[numeric]?.name && (/\d/.test(text) || isMissing(text))) return false;
+    if (columns.every(({ name }, column) => isSameName(name, row.text(column)))) return true;
+    if (row.texts().filter(fieldOf).length < 2 && text !== columns[numeric]?.name) return false;
+    throw fail(row, `is a second header, with other columns than the first. ${separateTables}`);
+  }
 
   async function scan(_: number[], visit: (row: Row) => void): Promise<void> {
     const transcode = transcoder(head);

@@ -20,6 +20,8 @@ export interface Fields extends Found {
   assumed: PriceField[];
 }
 
+const couldBeSymbol = (sample: string) => /\p{L}/u.test(sample) && !isDate(sample) && !isNumber(sample);
+
 export function severalSymbols(place: string, symbols: string[]): Error {
   return invalidData(place, `has several symbols: ${listNames(symbols)}. Choose one with ${setting("symbol")}`);
 }
@@ -33,6 +35,20 @@ export function unknownSymbol(path: string, symbol: string, symbols: string[]): 
 
 export const nameIt = (field: PriceField) =>
   `Name its column with ${setting("fields")}, as in ${field}=<name or number>`;
+
+/** Rows often share a time only because the column that tells them apart was not known by its name. */
+export function hintAtColumn({ columns }: Source, fields: Fields): string {
+  const used = priceFields.map((field) => fields[field]);
+  for (const [field, fits] of [
+    ["timeOfDay", isClock],
+    ["symbol", couldBeSymbol],
+  ] as const) {
+    const index = columns.findIndex(({ sample }, column) => !used.includes(column) && fits(sample));
+    if (fields[field] !== undefined || index < 0) continue;
+    return `If column ${index + 1} tells them apart, set ${setting("fields")} to ${field}=${index + 1}. `;
+  }
+  return "";
+}
 
 /** Decides which column holds what. */
 export function fieldsOf({ path, columns: all }: Source, options: ReadPricesOptions): Fields {
@@ -71,6 +87,10 @@ export function fieldsOf({ path, columns: all }: Source, options: ReadPricesOpti
   const couldBePrice = ({ name, index, sample }: Candidate) =>
     !used.includes(index) && !fieldOf(name) && isNumber(sample) && (absent.length < 3 || /open(?!.?int)/i.test(name));
   if (absent[0] && given.close === undefined && columns.some(couldBePrice)) throw lacks(absent[0]);
+
+  const half = columns.find(({ sample }) => /^[ap]\.?m\.?$/i.test(sample));
+  if (half && found.timeOfDay !== undefined && !used.includes(half.index))
+    throw invalidData(path, `has AM and PM apart from the time of day, in column ${half.index + 1}. Join the two`);
 
   const isNamed = columns.some(({ symbol, name }) => (symbol ?? name) === options.symbol);
   if (options.symbol !== undefined && found.symbol === undefined && !isNamed) {
@@ -139,7 +159,7 @@ function byPlace(columns: Candidate[], given: Found): Found {
   const take = (field: PriceField, fits: (sample: string) => boolean = () => true) => {
     if (found[field] === undefined && free[0] && fits(free[0].sample)) found[field] = free.shift()?.index;
   };
-  take("symbol", (sample) => /\p{L}/u.test(sample) && !isDate(sample) && !isNumber(sample));
+  take("symbol", couldBeSymbol);
   take("time");
   take("timeOfDay", (sample) => isClock(sample) || /^0\d{3}(\d\d)?$/.test(sample));
   // Whoever names the close knows the layout, so nothing else is guessed.

@@ -25,7 +25,9 @@ const sampledLines = 200;
 /** Commas and spaces come last, as they also stand within numbers and dates. */
 const delimiters = ["\t", ";", "|", ",", " "];
 
-const isValue = (cell: string) => cell.length < 60 && (isNumber(cell) || isDate(cell) || isClock(cell));
+export const separateTables = "Put each table in a file of its own";
+
+const isValue = (cell: string) => cell.length < 100 && (isNumber(cell) || isDate(cell) || isClock(cell));
 const isRow = ({ values }: Line) => values >= 2;
 const couldBeRow = ({ filled, values }: Line) => filled >= 2 && values >= 1;
 const listsTickers = ({ cells }: Line) => /^(ticker|symbol)s?$/i.test(cells[0] ?? "");
@@ -62,6 +64,11 @@ export function layoutOf(head: Buffer, isWhole: boolean, path: string, named: st
     : lines.find((line) => isRow(line) || (line.filled > 1 && isValue(line.cells[0] ?? "")));
   if (!first)
     throw invalidData(path, "has no rows of prices. It must be CSV or Parquet, with a time and a price in each row");
+  const stray = header && lines.find((line) => line.number < header.number && isLike(line, first));
+  if (stray) {
+    const problem = `is a row of prices above the header in line ${header.number}`;
+    throw invalidData(`${path}, line ${stray.number}`, `${problem}. ${separateTables}`);
+  }
 
   const columns = (header ?? first).cells.map((name, index) => ({
     name: header ? name : "",
@@ -70,6 +77,14 @@ export function layoutOf(head: Buffer, isWhole: boolean, path: string, named: st
   }));
   while (columns.at(-1)?.name === "" && columns.at(-1)?.sample === "") columns.pop();
   return { delimiter, columns, firstLine: first.number };
+}
+
+/** Whether a line has a time and about as many numbers as the row, which a title has not. */
+function isLike(line: Line, row: Line): boolean {
+  const numbersIn = ({ cells }: Line) => cells.filter(isNumber).length;
+  const hasTime = line.cells.some((cell) => isDate(cell) || /^\d{8}/.test(cell));
+  const fits = line.filled <= row.cells.length && 2 * line.values > line.filled;
+  return hasTime && fits && numbersIn(line) >= Math.max(1, Math.min(4, numbersIn(row)));
 }
 
 /** Of the lines of words that are about as wide as a row, the one with the most known names, or else the last. */

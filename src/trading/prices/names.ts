@@ -20,27 +20,30 @@ const patterns: Record<PriceField, string[]> = {
     "settle",
     "price|kurs|cours|c",
   ],
-  adjustedClose: ["adj(usted)?(close)?|closeadj(usted)?"],
+  adjustedClose: ["adj(usted)?(close)?|closeadj(usted)?", "splitadj(usted)?close|closesplitadj(usted)?"],
   volume: [
     "tickvol(ume)?",
     "(total|base)?vol(umen?|umi)?|wolumen|stucke?|объем|成交量|出来高",
-    "volume(?!weighted|ma$|sma|ema)[a-z]+|sharestraded|v",
+    "volume(?!weighted|ma$|sma|ema)[a-z]+|sharestraded|noofshares|totaltraded?quantity|tottrdqty|v",
   ],
-  symbol: ["symbol|ticker|tic|sym", "pair|instrument|name|stock|code|tscode"],
+  symbol: ["symbol|ticker|tic|sym", "pair|instrument|name|stock|code|tscode", "asset|security|coin|company|productid"],
 };
 
 const expressions = Object.entries(patterns).map(
   ([field, list]) => [field as PriceField, list.map((pattern) => new RegExp(`^(?:${pattern})$`))] as const,
 );
 
-/** "<CLOSE>", "4. close", "AAPL.Close", "Close Price (USD)" and "close_usd" are all "close". */
+/** "<CLOSE>", "4. close", "AAPL.Close", "Close Price (USD)" and "close_usd" are all "close", but not "Adj.Close". */
 function simplify(name: string): string {
   return name
     .slice(0, 100)
     .normalize("NFKD")
     .toLowerCase()
-    .replace(/^\d+[a-z]?\. |^\S+\.(?=(open|high|low|close|volume|adjusted)$)/, "")
-    .replace(/ ?[([](?!adj|t-|-?\d+[)\]]|%).*[)\]]$/, "")
+    .replace(
+      /^\d+[a-z]?\. |^(?!adj(usted)?\.|prev(ious)?\.)\S+?\.(?=(adj\.+)?(open|high|low|close|volume|adjusted)$)/,
+      "",
+    )
+    .replace(/ ?[([](?!(split.?)?adj|prev|t-|-?\d+[)\]]|%).*[)\]]$/, "")
     .replace(/[^\p{L}\d%]/gu, "")
     .replace(/^(px|price)(?=.)|(?<=.)(price|kurs)$|(?<=open|high|low|close|price)(usd|eur)$/g, "");
 }
@@ -50,6 +53,8 @@ export function rankOf(name: string, field: PriceField): number {
   const simple = simplify(name);
   return expressions.find(([own]) => own === field)?.[1].findIndex((pattern) => pattern.test(simple)) ?? -1;
 }
+
+export const isSameName = (one: string, other: string) => one.toLowerCase() === other.toLowerCase();
 
 export function fieldOf(name: string): PriceField | undefined {
   const simple = simplify(name);

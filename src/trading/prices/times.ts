@@ -8,6 +8,7 @@ import { type Choice, priceChoices, type ReadPricesOptions } from "./types.js";
 
 const yearMs = 365 * dayMs;
 const groupedCount = /^\d{1,3}(?:[,.'\s]\d{3}){2,}$/;
+const clockWidths = { hours: 2, minutes: 4, seconds: 6 };
 const microseconds = { s: 1e6, ms: 1e3, us: 1, ns: 1e-3 };
 
 /** The counts that mean 1973 to 2100 in one unit mean nothing likely in another. */
@@ -33,8 +34,8 @@ export class TimeReader {
   readonly #order: Convention<Choice<"dateOrder">>;
   /** Whether 20240131 is a date or a count. */
   readonly #digits: Convention<"date" | "count">;
-  /** Whether a time of day such as 930 ends in minutes or in seconds. */
-  readonly #clockDigits: Convention<"minutes" | "seconds">;
+  /** Whether a time of day such as 9 or 930 ends in hours, minutes or seconds. */
+  readonly #clockDigits: Convention<keyof typeof clockWidths>;
   readonly #lastTime = new LastTime();
   readonly #lastClock = new LastTime();
   #lastDay: { parts: string[]; start: number } | undefined;
@@ -44,7 +45,7 @@ export class TimeReader {
     this.#options = options;
     this.#order = new Convention(source, priceChoices.dateOrder, "dateOrder", options.dateOrder);
     this.#digits = new Convention(source, ["date", "count"]);
-    this.#clockDigits = new Convention(source, ["minutes", "seconds"]);
+    this.#clockDigits = new Convention(source, ["hours", "minutes", "seconds"]);
   }
 
   /** For the start of each pass over the file. */
@@ -135,7 +136,7 @@ export class TimeReader {
     const isDigits = /^\d{1,6}$/.test(text);
     const padded = (width: number) => (text.length > width ? Number.NaN : parseClock(text.padStart(width, "0")));
     const clock = isDigits
-      ? this.#clockDigits.read(text, position, (way) => padded(way === "minutes" ? 4 : 6))
+      ? this.#clockDigits.read(text, position, (way) => padded(clockWidths[way]))
       : parseClock(text);
     if (!Number.isNaN(clock) && (!isDigits || text.length === 6)) this.#lastClock.learn(text, 0, clock);
     return clock;

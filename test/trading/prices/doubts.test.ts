@@ -34,6 +34,9 @@ test.each([
   [closes("2024-01-01;5", "", "Total;5"), /line 4: "Total" is not a date/, { invalidRows: "skip" }, "2024-01-01 5"],
   [closes("2024-01-01;5", "a note", "2024-01-02;6"), /line 3: is not a row/, { invalidRows: "skip" }, "2024-01-01 5, 2024-01-02 6"],
   ["Date,Ticker,Close\n2024-01-01,A,1\n2024-01-02,B,2\n2024-01-03,C,3", /line 3: has several symbols: "A", "B", "C".*--symbol/, { symbol: "B" }, "2024-01-02 2"],
+  ["Date,Asset,Close\n2024-01-01,A,1\n2024-01-02,B,2", /line 3: has several symbols/, { symbol: "B" }, "2024-01-02 2"],
+  [",Date,Close\nA,2024-01-01,1\nB,2024-01-01,2", /line 3: .*--fields\) to symbol=1\. To keep/, { fields: { symbol: 1 }, symbol: "B" }, "2024-01-01 2"],
+  ["Date,From,Close\n2024-01-01,09:30,1\n2024-01-01,09:35,2", /line 3: .* to timeOfDay=2\./, { fields: { timeOfDay: 2 } }, "2024-01-01 1, 2024-01-01 2"],
   [wide, /several symbols: "A", "B"/, { symbol: "B" }, "2024-01-01 2"],
   ["Price,Close,Close\nTicker,C,LOW\nDate,,\n2024-01-01,1,2", /several symbols: "C", "LOW"/, { symbol: "LOW" }, "2024-01-01 2"],
   [byTicker, /several symbols: "A", "B"/, { symbol: "B" }, "2024-01-01 2"],
@@ -64,6 +67,18 @@ test.each([
   [closes("2024-01-01;1e999"), /is not a number/],
   [closes("2024-01-01;-1"), /line 2: .*got -1, and no other row is a bar/, { invalidRows: "skip" }],
   ["Date,Time,Close\n2024-01-01,09:30,5\n2024-01-01,,5", /line 3: "" is not a time of day/],
+  ["Date,Time,Half,Close\n2024-01-01,01:30,PM,5", /AM and PM apart from the time of day, in column 3/],
+  [bar("2,3,1,2,9\nDate,Close,High,Low,Open,Volume\n2024-01-03,3,3,1,2,9"), /line 4: is a second header/],
+  [
+    bar("2,3,1,2,9\nDate,Volume,Open,High,Low,Close\n2024-01-03,3,3,3,2,3"),
+    /line 4: is a second/,
+    { invalidRows: "skip" },
+  ],
+  [
+    bar("2,3,1,2,9\nDate,Open,High,Low,Close,Adj Close,Volume\n2024-01-03,2,3,1,2,2,9"),
+    /line 2: .* above the header in line 4/,
+  ],
+  [`2023-12-31;4\n${closes("2024-01-01;5")}`, /line 1: .* above the header in line 2/],
   [bar(",3,1,2,9"), /line 3: has no open/],
   [bar("2,1,3,2,9"), /line 3: the high, 1, is below the low, 3/],
   [bar("2,3,1,2500,9"), /line 3: .* far outside/],
@@ -108,6 +123,7 @@ test.each([
   [closes("31/01/24;5", "01/02/24;6"), "2024-01-31 5, 2024-02-01 6"],
   [closes("2024-1-1;5", "2024-1-15;6"), "2024-01-01 5, 2024-01-15 6"],
   [closes("01/01/2024;5"), "2024-01-01 5"],
+  [`Period;2024-01-01;2024-01-02;1\n${closes("2024-01-01;5")}`, "2024-01-01 5"],
   ["Date,Close\n2024-01-01,110.123", "2024-01-01 110.123"],
   ["<DATE>\t<CLOSE>\t<TICKVOL>\n2024.01.01\t110.123\t5", "2024-01-01 110.123"],
   ["<DATE>;<CLOSE>;<TICKVOL>\n2024.01.01;1,1849;5", "2024-01-01 1.1849"],
@@ -118,6 +134,15 @@ test.each([
 test("a time of day that has lost its zeros is read as the longer ones are", async () => {
   const { time } = await read("Date,Time,Close\n19700101,500,5\n19700101,10000,5");
   expect([...time]).toEqual([300_000, 3_600_000]);
+});
+
+test("times of day that never pass 24 are hours", async () => {
+  const minutes = async (...clocks) => {
+    const { time } = await read(`Fecha;Hora;Cierre\n${clocks.map((clock) => `19700101;${clock};5`).join("\n")}`);
+    return Array.from(time, (ms) => ms / 60_000);
+  };
+  expect(await minutes(1, 2, 24)).toEqual([60, 120, 1440]);
+  expect(await minutes(1, 2, 25, 100)).toEqual([1, 2, 25, 60]);
 });
 
 test.skipIf(process.platform === "win32")("a pipe is read, though it must be gone over twice", async () => {

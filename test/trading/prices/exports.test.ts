@@ -58,6 +58,12 @@ test.each([
 ${plain.slice(header.length)}\n"Downloaded from a vendor as of 03-01-2024"`,
   ],
   ["files joined, which overlap", plain + plain],
+  ["files joined, in other letter case", plain + plain.toUpperCase()],
+  ["a title with dates and a count", `From,2024-01-31,2024-02-01,2\n${plain}`],
+  [
+    "the National Stock Exchange of India, through R",
+    `Date,Prev.Close,Open,High,Low,Last,Total.Traded.Quantity\n2024-01-31,1195,${first}\n2024-02-01,1234.5,${second}`,
+  ],
   ["a day without trade", `${plain}2024-02-02,null,null,null,null,null\n2024-02-03,,,,,0`],
   ["notes of several lines", `${header},Note\n2024-01-31,${first},"a ""b"",\nc"\n2024-02-01,${second},5" disk`],
 ])("%s", async (_, content) => {
@@ -108,6 +114,7 @@ test.each([
   ["1/31/2024 12:05:00\u202fpm", "2024-01-31T12:05"],
   ["2020-03-13 08-PM", "2020-03-13T20:00"],
   ["Wed, 31 Jan 2024 09:30:00 GMT", "2024-01-31T09:30"],
+  ["Wed Jan 31 2024 09:30:00 GMT+0100 (Central European Standard Time)", "2024-01-31T08:30"],
   ["January 3rd, 2024", "2024-01-03T00:00"],
   ["3-Jan-99", "1999-01-03T00:00"],
   ["03JAN2024", "2024-01-03T00:00"],
@@ -163,6 +170,13 @@ test("an adjusted close takes a split out of the prices", async () => {
   expect(await values({})).toEqual(["48 52 44 50 7", "50 52 49 51 8"]);
   expect(await values({ adjust: false })).toEqual(["96 104 88 100 7", "50 52 49 51 8"]);
 });
+
+test.each(["Adj.Close", "Adj..Close", "X.Adj.Close", "X.Adjusted", "Split Adjusted Close", "Close (split adjusted)"])(
+  "%s is an adjusted close",
+  async (name) => {
+    expect([...(await read(`Date,Close,${name}\n2024-01-31,100,50`)).close]).toEqual([50]);
+  },
+);
 
 test("a feature that starts late loses no rows, and lagged closes are not the close", async () => {
   const content = "Date,Close (t-1),close_2,Close,a,b,c1,d\n2024-01-30,,,5,,,,\n2024-01-31,5,4,6,1,2,3,4";
