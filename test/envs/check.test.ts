@@ -162,6 +162,12 @@ test.each([
   ]);
 });
 
+test("a close that waits for the step that hung is no second fault", async () => {
+  const never = () => new Promise(() => {});
+  const { findings } = await checkEnv(counter({ step: never, close: never }), { timeoutSeconds: 0.1 });
+  expect(findings).toMatchObject([{ code: "HUNG", message: expect.stringMatching(/^step/) }]);
+});
+
 test.each([
   [{}, []],
   [{ step: "if (calls === 4) process.exit(3);" }, [{ code: "CRASHED", stack: expect.stringMatching(/env.mjs/) }]],

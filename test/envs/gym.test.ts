@@ -43,6 +43,16 @@ test.skipIf(process.platform === "win32").each([
   expectError(() => gymEnv("Any-v0", { python: impostor(source) }), code, message),
 );
 
+test
+  .skipIf(process.platform === "win32")
+  .each([`const text = '{"code":"ENV_FAILED","message":"Traceback"}'; reply(1, text.length, text)`, "process.exit(3)"])(
+  "a failure in Python is not blamed on JavaScript: %s",
+  async (source) => {
+    const { cause } = await gymEnv("Any-v0", { python: impostor(source) }).catch((error) => error);
+    expect(cause).toMatchObject({ code: "ENV_FAILED", stack: "" });
+  },
+);
+
 test.skipIf(process.platform === "win32")("the wait for a silent child can be stopped", () =>
   expectError(() => gymEnv("Any-v0", { python: impostor(""), signal: AbortSignal.timeout(20) }), "ABORTED"),
 );

@@ -22,7 +22,8 @@ export async function examineInThread(
 
   const guard: Guard = async (method, call) => {
     const hung = (awaited: boolean) => {
-      findings.add("HUNG", method, hangMessage(nameOfCall(method, "the environment"), awaited, seconds));
+      // Only once, since a `close` may well wait for the call that hung.
+      findings.add("HUNG", "", hangMessage(nameOfCall(method, "the environment"), awaited, seconds));
       return new Halt();
     };
     if (pacer.due) await pacer.pause();

@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { fileURLToPath } from "node:url";
 import { oneOf } from "../../checks.js";
-import { messageOf, WhorlError } from "../../errors.js";
+import { type ErrorCode, messageOf, WhorlError } from "../../errors.js";
 import { FrameReader, frame } from "./frames.js";
 
 const script = fileURLToPath(new URL("../../../python/whorl_gym.py", import.meta.url));
@@ -52,7 +52,7 @@ export class Python {
       child.on("error", (cause) => end(unavailable(program, cause)));
       child.on("exit", (status, signal) => {
         const how = signal ? `was killed by ${signal}` : `exited with status ${status}`;
-        end(new WhorlError("ENV_FAILED", `The Python process (${program}) ${how}`));
+        end(fromPython("ENV_FAILED", `The Python process (${program}) ${how}`));
       });
     });
     // There are none when Node has run out of descriptors.
@@ -127,9 +127,14 @@ export class Python {
   }
 }
 
+/** It has no stack, which would repeat Python's traceback and then point at the code that reads the pipe. */
+function fromPython(code: ErrorCode, message: string): WhorlError {
+  return Object.assign(new WhorlError(code, message), { stack: "" });
+}
+
 function failureIn(body: Buffer): WhorlError {
   const { code, message } = JSON.parse(body.toString());
-  return new WhorlError(failureCode(code, "code"), String(message));
+  return fromPython(failureCode(code, "code"), String(message));
 }
 
 function unavailable(program: string, cause: Error): WhorlError {
