@@ -156,6 +156,18 @@ test("a killed process is an error, a reset replaces it, and closing ends it", a
   await expectError(() => batch.reset({ seed: 1 }), "DISPOSED");
 });
 
+test("processes that die one after another in a step are one failure", async () => {
+  const batch = await batchOf(medley, { kwargs: { mishap: "exit in turn" }, processes: 2 }, 2);
+  const play = async () => {
+    for (;;) await batch.step(Int32Array.of(0, 0));
+  };
+  for (const seed of [0, 1]) {
+    await batch.reset({ seed });
+    await expectError(play, "ENV_FAILED", /exited with status 7/);
+  }
+  await batch.close();
+});
+
 test("closing kills a process that is stuck", async () => {
   const batch = await batchOf(medley, { kwargs: { mishap: "hang" } }, 1);
   const { pid } = (await batch.reset({ seed: 1 })).info;

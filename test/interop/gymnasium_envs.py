@@ -53,6 +53,9 @@ class Medley(gymnasium.Env):
             raise ZeroDivisionError("the wheel came off")
         if self.mishap == "exit":
             os._exit(7)
+        if self.mishap == "exit in turn":
+            time.sleep(0.3 * (self.np_random_seed % 2))
+            os._exit(7)
         if self.mishap == "shape":
             observation["z"] = 1.0
         if self.mishap == "nan":

@@ -3,6 +3,7 @@ import { Codec } from "../codec.js";
 import { requireSameSpaces, type Space, type Spaces } from "../spaces.js";
 import type { BatchedEnv, BatchedEnvFactory, BatchedResetResult, BatchedStepResult } from "../types.js";
 import { allFinished } from "../vector.js";
+import { briefly } from "../workers/thread.js";
 import { asJson, type Launcher } from "./launcher.js";
 import { type Python, Request } from "./python.js";
 import { Results, reportBytes, type Share } from "./results.js";
@@ -93,7 +94,11 @@ export class GymBatch implements BatchedEnv {
     const asked = members.map((member) =>
       (member.python as Python).ask(kind, bodyFor(member), member.count * this.#reportBytes),
     );
-    const reports = await Promise.all(asked);
+    const reports = await Promise.all(asked).catch(async (error) => {
+      // Others may be about to die of the same fault, and would otherwise fail the next reset or the close.
+      await briefly(Promise.allSettled(asked));
+      throw error;
+    });
     if (kind === Request.reset) for (const { infoKeys } of members) infoKeys.length = 0;
     return this.#results.gather(members, reports);
   }
