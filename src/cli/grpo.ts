@@ -16,7 +16,7 @@ import type { GrpoFlags } from "./grpo-command.js";
 import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, reserveStandardOutput, tell } from "./output.js";
-import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
+import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
 import { checkNewRunFolder, findRunFolder, localFolderOf, runFiles, runName, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
 
@@ -135,15 +135,16 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
     const warmUpSeconds = await finishWarmUp(run.problem, trainer, { signal, listeners });
     const before = await scoreBefore(run, signal);
     say(`Before: ${describeScores(before)}`);
-    const training = await trainer.train({ signal, listeners });
-    const [steps, seconds] = [training.steps, warmUpSeconds + training.seconds];
-    await model.saveAdapter(join(products.local, "adapter"));
-    await products.send("adapter");
-    await saveBestAdapter(run).catch((error) => {
-      if (!isOutage(error)) throw error;
-      if (flags.evalEvery) tell(`Warning: ${error.message}. Add --resume later to make best-adapter`);
+    const training = await trainAndEvaluate(trainer, { signal, listeners, before }, async () => {
+      await model.saveAdapter(join(products.local, "adapter"));
+      await products.send("adapter");
+      await saveBestAdapter(run).catch((error) => {
+        if (!isOutage(error)) throw error;
+        if (flags.evalEvery) tell(`Warning: ${error.message}. Add --resume later to make best-adapter`);
+      });
+      return score(run, "after", signal);
     });
-    const after = await score(run, "after", signal);
+    const [steps, seconds, after] = [training.steps, warmUpSeconds + training.seconds, training.evaluation];
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
     const ending = await products.finish();
     printResult(

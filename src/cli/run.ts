@@ -5,7 +5,7 @@ import type { Device } from "../native/device.js";
 import { waitingAt } from "../storage/files.js";
 import { joinPlace } from "../storage/place-names.js";
 import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/create-loggers.js";
-import type { Evaluation, Listener, TrainingSummary } from "../tracking/events.js";
+import type { Evaluation, Listener, Table, TrainingSummary } from "../tracking/events.js";
 import { formatCount } from "../tracking/format.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
@@ -99,17 +99,24 @@ interface Trainer {
 export async function trainAndEvaluate<Score>(
   trainer: Trainer,
   { signal, listeners, before }: { signal: AbortSignal; listeners: Listener[]; before?: Evaluation },
-  evaluate: () => Promise<Score>,
+  evaluate: (log: (table: Table) => unknown) => Promise<Score>,
 ): Promise<TrainingSummary & { evaluation: Score }> {
   const [saving, logging, ...others] = listeners as [Listener, Listener, ...Listener[]];
   let evaluation: Score | undefined;
   const opening: Listener = { onStart: (run) => before?.steps === run.steps && logging.onEvaluation?.(before, run) };
+  let finishing = false;
   const closing: Listener = {
-    async onFinish({ outcome }) {
-      if (outcome === "completed" || outcome === "stopped") evaluation = await evaluate();
+    async onFinish({ outcome }, run) {
+      finishing = true;
+      if (outcome === "completed" || outcome === "stopped")
+        evaluation = await evaluate((table) => logging.onTable?.(table, run));
     },
   };
-  const summary = await trainer.train({ signal, listeners: [saving, closing, logging, opening, ...others] });
+  // The final evaluation plays other episodes than the periodic ones, so keepBest cannot compare it with them.
+  const periodic = others.map(
+    (other): Listener => ({ ...other, onEvaluation: (...heard) => finishing || other.onEvaluation?.(...heard) }),
+  );
+  const summary = await trainer.train({ signal, listeners: [saving, closing, logging, opening, ...periodic] });
   return { ...summary, evaluation: evaluation as Score };
 }
 

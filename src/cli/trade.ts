@@ -1,24 +1,22 @@
-import { join } from "node:path";
 import { refuse } from "../errors.js";
-import { writeAtomically } from "../storage/atomic-write.js";
 import { joinPlace } from "../storage/place-names.js";
+import type { Table } from "../tracking/events.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import { keepBest } from "../tracking/listeners.js";
 import type { Backtest, BacktestSummary } from "../trading/backtest.js";
-import { equityChart, formatReturn, formatTime, thinned } from "../trading/chart.js";
+import { formatReturn, formatTime } from "../trading/chart.js";
 import { readTradingState } from "../trading/checkpoint.js";
 import { marketChecks } from "../trading/options.js";
 import { readPrices } from "../trading/prices/read.js";
+import { reportFiles, writeReport } from "../trading/report.js";
 import { TradingTrainer } from "../trading/trainer.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
 import { priceOptionsOf } from "./price-flags.js";
-import { checkLogNames, requestedOptions, resumable, runListeners } from "./run.js";
+import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
 import { findRunFolder, runFiles, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
 import type { TradeFlags } from "./trade-command.js";
-
-const mostPoints = 5000;
 
 async function prepare(file: string, flags: TradeFlags) {
   const { features: columns, fee, slippage, short, window, validation, test, evalEvery: validateEvery } = flags;
@@ -49,20 +47,15 @@ async function prepare(file: string, flags: TradeFlags) {
   }
 }
 
-async function writeReport(folder: string, trainer: TradingTrainer, backtest: Backtest) {
-  const names = { trader: "trader.safetensors", chart: "equity.svg", backtest: "backtest.json" };
+async function storeReport(folder: string, trainer: TradingTrainer, test: Backtest) {
   const products = new RunProducts(folder);
-  using trader = trainer.trader();
-  await trader.save(join(products.local, names.trader));
-  await writeAtomically(join(products.local, names.chart), Buffer.from(equityChart(backtest)));
-  const record = { format: "whorl-backtest", version: 1, summary: backtest.summary, ...thinned(backtest, mostPoints) };
-  await writeAtomically(join(products.local, names.backtest), Buffer.from(`${JSON.stringify(record)}\n`));
-  await products.send(...Object.values(names));
-  const files = Object.fromEntries(Object.entries(names).map(([key, name]) => [key, joinPlace(folder, name)]));
+  await writeReport(products.local, trainer, test);
+  await products.send(...Object.values(reportFiles));
+  const files = Object.fromEntries(Object.entries(reportFiles).map(([key, name]) => [key, joinPlace(folder, name)]));
   return { files, ending: await products.finish() };
 }
 
-function compared(validation: BacktestSummary, test: BacktestSummary): string[] {
+function compared(validation: BacktestSummary, test: BacktestSummary): { columns: string[]; rows: string[][] } {
   const percent = (share: number) => `${(100 * share).toFixed(2)}%`;
   const gap = (test.to - test.from) / (test.bars - 1);
   const cells: Record<string, (summary: BacktestSummary) => string> = {
@@ -77,7 +70,7 @@ function compared(validation: BacktestSummary, test: BacktestSummary): string[] 
     "Time in the market": ({ timeInMarket }) => percent(timeInMarket),
   };
   const rows = Object.entries(cells).map(([label, cell]) => [label, cell(validation), cell(test)]);
-  return table([["", "Validation", "Test"], ...rows]);
+  return { columns: ["Part", "Validation", "Test"], rows };
 }
 
 export async function trade(file: string, flags: TradeFlags): Promise<void> {
@@ -92,10 +85,17 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
 
   const trainAndReport = async (signal: AbortSignal) => {
     const listeners = [...runListeners(folder, logNames, { keepCheckpoints: flags.keepCheckpoints }), keepBest(best)];
-    const { steps, updates, seconds, stepsPerSecond } = await trainer.train({ signal, listeners });
-    const { summary: validation } = await trainer.backtest({ part: "validation", signal });
-    const backtest = await trainer.backtest({ signal });
-    const { files, ending } = await writeReport(folder, trainer, backtest);
+    const backtestBoth = async (log: (table: Table) => unknown) => {
+      const { summary: validation } = await trainer.backtest({ part: "validation", signal });
+      const backtest = await trainer.backtest({ signal });
+      const comparison = { name: "backtest", steps: trainer.steps, ...compared(validation, backtest.summary) };
+      await log(comparison);
+      return { validation, backtest, comparison };
+    };
+    const training = await trainAndEvaluate(trainer, { signal, listeners }, backtestBoth);
+    const { steps, updates, seconds, stepsPerSecond } = training;
+    const { validation, backtest, comparison } = training.evaluation;
+    const { files, ending } = await storeReport(folder, trainer, backtest);
     const { keptSteps } = trainer;
     const run = { file, device, deviceReason, steps, updates, seconds, stepsPerSecond, keptSteps };
     printResult(
@@ -103,7 +103,7 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
       { ...run, validation, test: backtest.summary, checkpoint, best, ...files, ...ending.fields },
       [
         `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
-        ...compared(validation, backtest.summary),
+        ...table([comparison.columns, ...comparison.rows]),
         "Validation chose this policy, so only the test is a fair measure of it.",
         `Equity curve: ${files.chart}`,
         `Trader: ${files.trader}`,

@@ -48,6 +48,9 @@ test("a file and a reward module give an adapter that scores better on held-out 
   expect(existsSync(join(cwd, "runs/rows-1/best-adapter/adapter_model.safetensors"))).toBe(true);
   const log = readFileSync(join(cwd, "runs/rows-1/metrics.jsonl"), "utf8").trim().split("\n").map(JSON.parse);
   expect(log.filter(({ type }) => type === "train")).toHaveLength(25);
+  const evaluations = log.filter(({ type }) => type === "eval");
+  expect(evaluations.map(({ steps }) => steps)).toEqual([0, 10, 20, 25]);
+  expect([evaluations[0].meanReturn, evaluations[3].meanReturn]).toEqual([result.before, result.after]);
 
   using trained = await LanguageModel.load(join(cwd, "tiny"), { adapter: join(cwd, result.adapter) });
   const [[completion]] = await trained.generate({
