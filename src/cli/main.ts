@@ -9,12 +9,15 @@ import { doctorCommand } from "./doctor.js";
 import { evalCommand } from "./eval.js";
 import { exportCommand } from "./export-command.js";
 import { grpoCommand } from "./grpo-command.js";
+import { jobsCommand } from "./jobs-command.js";
 import { tell, version } from "./output.js";
 import { profileCommand } from "./profile-command.js";
 import { searchCommand } from "./search-command.js";
 import { serveCommand } from "./serve-command.js";
+import { sweepCommand } from "./sweep-command.js";
 import { tradeCommand } from "./trade-command.js";
 import { trainCommand } from "./train.js";
+import { workerCommand } from "./worker-command.js";
 
 const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
 
@@ -63,6 +66,9 @@ const commands = [
   searchCommand,
   dashboardCommand,
   serveCommand,
+  jobsCommand,
+  workerCommand,
+  sweepCommand,
   benchCommand,
   doctorCommand,
 ];
