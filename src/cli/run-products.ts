@@ -7,7 +7,7 @@ import { isStored, readWhole } from "../storage/files.js";
 import { isOutage, isS3, joinPlace, listPlace } from "../storage/places.js";
 import { Courier, describeWaiting } from "../storage/s3/courier.js";
 import { tell } from "./output.js";
-import { localFolderOf } from "./run-folder.js";
+import { localFolderOf, runFiles } from "./run-folder.js";
 
 /** What a command adds to its result, for a run in a bucket. */
 interface Ending {
@@ -18,6 +18,7 @@ interface Ending {
 export class RunProducts {
   readonly local: string;
   readonly #folder: string;
+  #hasSent = false;
   #courier: Promise<Courier> | undefined;
 
   constructor(folder: string) {
@@ -40,6 +41,7 @@ export class RunProducts {
   async send(...names: string[]): Promise<void> {
     if (!isS3(this.#folder)) return;
     const courier = await this.#open();
+    this.#hasSent = true;
     for (const path of names.map((name) => join(this.local, name)).filter(existsSync)) {
       for (const file of statSync(path).isDirectory() ? await listPlace(path) : [path])
         await courier.send(joinPlace(this.#folder, ...relative(this.local, file).split(sep)), await readFile(file));
@@ -50,10 +52,11 @@ export class RunProducts {
   async finish(): Promise<Ending> {
     if (!isS3(this.#folder)) return { fields: {}, lines: [] };
     const courier = await this.#open();
-    // The listeners have given an outage its time already.
-    await courier.finish(false);
+    // If the checkpoint is waiting, the listeners have given the outage its time already, and told of it.
+    const isKnown = courier.outbox.newest(joinPlace(this.#folder, runFiles.checkpoint)) !== undefined;
+    await courier.finish(!isKnown);
     const parcels = courier.outbox.list(joinPlace(this.#folder, ""));
-    if (parcels.length > 0) tell(`Warning: ${describeWaiting(parcels)}`);
+    if (parcels.length > 0 && (this.#hasSent || !isKnown)) tell(`Warning: ${describeWaiting(parcels)}`);
     const advice =
       parcels.length > 0 ? ["Not all of this is in S3 yet. Once it is back, add --resume to upload the rest"] : [];
     return {

@@ -189,6 +189,20 @@ describe("in an outage", () => {
     expect(proxy.seen.filter((line) => line.startsWith("HEAD")).length).toBeLessThanOrEqual(9);
   });
 
+  test("a checkpoint that is replaced in the middle of a failing upload does not stay", async () => {
+    const proxy = await s3.behindProxy();
+    using trainer = newTrainer();
+    let saves = 0;
+    vi.stubEnv("WHORL_S3_TIMEOUT_SECONDS", "1");
+    proxy.fault = async (request, response) => {
+      if (request.method !== "HEAD") return false;
+      await vi.waitUntil(() => saves >= 2, { timeout: 30_000, interval: 5 });
+      return down(request, response);
+    };
+    await train(trainer, 2, [autosave(runUrl(), always), { onSave: () => saves++ }]);
+    expect(s3.waiting()).toEqual(["run.safetensors"]);
+  });
+
   test("an awaited save rejects, and a load finds the file before and after the server is back", async () => {
     const proxy = await s3.behindProxy();
     using trainer = newTrainer();

@@ -115,7 +115,11 @@ export class Courier {
     if (waiting.length === 0 && this.#own.size === 0) return;
     // What another run left may be for credentials other than ours.
     for (const [url, error] of await deliverEach(this.outbox, waiting, this.#justSaved)) {
-      if (isOutage(error) || this.#own.has(url)) throw error;
+      if (!isOutage(error) && !this.#own.has(url)) continue;
+      // One that was being uploaded when a newer came has been spared until now.
+      const newest = this.outbox.newest(url);
+      if (newest) this.outbox.removeOlder(newest);
+      throw error;
     }
     if (this.isInTrouble) this.#tell("S3 is back, and the checkpoints that were waiting are uploaded");
     this.#trouble = undefined;
