@@ -10,7 +10,7 @@ import { evalCommand } from "./eval.js";
 import { exportCommand } from "./export-command.js";
 import { grpoCommand } from "./grpo-command.js";
 import { jobsCommand } from "./jobs-command.js";
-import { tell, version } from "./output.js";
+import { tell, version, writeOutput } from "./output.js";
 import { profileCommand } from "./profile-command.js";
 import { searchCommand } from "./search-command.js";
 import { serveCommand } from "./serve-command.js";
@@ -35,13 +35,13 @@ function report(error: unknown): void {
     tell((error instanceof Error && error.stack) || messageOf(error));
   } else if (error.code !== "ABORTED") {
     tell(`error: ${error.message}`);
-    if (["ENV_FAILED", "REWARD_FAILED"].includes(error.code) && error.cause instanceof Error)
-      tell(error.cause.stack ?? "");
+    if (["ENV_FAILED", "REWARD_FAILED"].includes(error.code) && error.cause instanceof Error && error.cause.stack)
+      tell(error.cause.stack);
   }
   if (process.argv.includes("--json")) {
     const code =
       error instanceof WhorlError ? error.code : error instanceof CommanderError ? "INVALID_ARGUMENT" : "INTERNAL";
-    process.stdout.write(`${JSON.stringify({ error: { code, message: messageOf(error) } })}\n`);
+    writeOutput(`${JSON.stringify({ error: { code, message: messageOf(error) } })}\n`);
   }
 }
 
@@ -86,7 +86,6 @@ try {
   if (process.exitCode !== 0) report(error);
 }
 // An environment may have left timers or sockets open.
-await Promise.all(
-  [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write("", flushed))),
-);
+await new Promise((flushed) => writeOutput("", flushed));
+await new Promise((flushed) => process.stderr.write("", flushed));
 process.exit();

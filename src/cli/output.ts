@@ -1,4 +1,3 @@
-import { Console } from "node:console";
 import { createRequire } from "node:module";
 import { plainText } from "../tracking/format.js";
 import { printLine } from "../tracking/terminal.js";
@@ -12,14 +11,17 @@ export function tell(text: string): void {
   printLine(process.stderr, plainText(text));
 }
 
+/** Reaches standard output even once that is reserved. */
+export const writeOutput = process.stdout.write.bind(process.stdout);
+
 /** The result goes to standard output: one JSON object, or lines for people. */
 export function printResult(json: boolean | undefined, result: object, lines: readonly string[]): void {
-  process.stdout.write(`${json ? JSON.stringify(result) : plainText(lines.join("\n"))}\n`);
+  writeOutput(`${json ? JSON.stringify(result) : plainText(lines.join("\n"))}\n`);
 }
 
-/** Keeps what a user's module prints with `console` out of the JSON. */
+/** Keeps what a user's module prints, with `console` or `process.stdout`, out of the JSON. */
 export function reserveStandardOutput(): void {
-  globalThis.console = new Console(process.stderr);
+  process.stdout.write = process.stderr.write.bind(process.stderr);
 }
 
 /** The first column to the left and the others to the right. */

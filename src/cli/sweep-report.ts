@@ -1,22 +1,18 @@
 // What a sweep tells people: its table, a verdict, its failures, and the command that trains the best.
+
 import { countOf } from "../envs/wording.js";
 import type { OnWait } from "../service/sweep/batch.js";
 import { optionsText, valueText } from "../service/sweep/plan.js";
 import type { SweepConfiguration, SweepProgress, SweepResult } from "../service/sweep/types.js";
 import type { JobSpec } from "../service/types.js";
 import { sum } from "../statistics.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
+import { formatCount, formatNumber, shellWord } from "../tracking/format.js";
 import type { ClientFlags } from "./client-flags.js";
 import { table, tell } from "./output.js";
 
 const mostRows = 30;
 const mostErrors = 5;
 const longestSilenceMs = 15_000;
-
-function quoted(word: string): string {
-  if (/^[\w./:=,+-]+$/.test(word)) return word;
-  return process.platform === "win32" ? `"${word.replaceAll('"', '\\"')}"` : `'${word.replaceAll("'", `'"'"'`)}'`;
-}
 
 const flagOf = (field: string) => `--${field.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 
@@ -47,7 +43,7 @@ export function trainingCommand(spec: JobSpec, service?: ClientFlags): string {
     ...Object.entries(others).flatMap(([name, value]) => ["--set", optionsText({ [name]: value })]),
     ...flagsOf(service ?? {}),
   ];
-  return words.map(quoted).join(" ");
+  return words.map(shellWord).join(" ");
 }
 
 const omitted = (count: number) => (count > 0 ? [`... and ${formatCount(count)} more in the results`] : []);

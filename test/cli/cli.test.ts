@@ -86,6 +86,7 @@ test.each(["env.mjs", "env.ts"])(
     writeFileSync(
       join(cwd, file),
       `console.log("loading");
+    process.stdout.write("still loading");
     setInterval(() => {}, 1000);
     export const options = { rolloutSteps: 64, totalSteps: 640, learningRate: 0.01 };
     export default () => ({

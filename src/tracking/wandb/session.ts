@@ -1,7 +1,7 @@
 import { stat } from "node:fs/promises";
 import { ioFailure, WhorlError } from "../../errors.js";
 import type { SavedCheckpoint, Table, TrainingSummary } from "../events.js";
-import { plainText } from "../format.js";
+import { plainText, shellWord } from "../format.js";
 import type { RunStart } from "../logger.js";
 import type { Scalars } from "../scalars.js";
 import { printLine } from "../terminal.js";
@@ -11,11 +11,6 @@ import { exitCodes, RunLog } from "./run-log.js";
 import type { Settings } from "./settings.js";
 import type { Uploader } from "./uploader.js";
 import { itemsOf } from "./values.js";
-
-const shellWord = (word: string) => {
-  if (/^[\w./:\\-]+$/.test(word) && (process.platform === "win32" || !word.includes("\\"))) return word;
-  return process.platform === "win32" ? `"${word}"` : `'${word.replaceAll("'", "'\\''")}'`;
-};
 
 /** A logger's state: the run's offline log, and the upload on top of it. */
 export class Session {
