@@ -1,5 +1,6 @@
 // A worker's hold on one job, from its ticket to the end of its attempt.
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { WhorlError } from "../../errors.js";
 import { joinPlace, listPlace, removePlace } from "../../storage/places.js";
 import { runAttempt } from "../attempt.js";
@@ -13,6 +14,15 @@ import type { HeldLease } from "./upkeep.js";
 
 const isOutage = (error: unknown) => error instanceof WhorlError && error.code === "SERVER_FAILED";
 
+/**
+ * A report costs Redis much the same whatever it holds, so a long attempt saves up its updates for as much as a second.
+ * A short one would be held up by that, and one with a backlog would fall behind.
+ */
+export function restMsAfter({ happenings }: Pick<Report, "happenings">, ageMs: number): number {
+  const isRoutine = happenings.length < 500 && happenings.every(({ type }) => type === "update");
+  return isRoutine ? Math.min(1000, ageMs / 100) : 0;
+}
+
 export class Tenure implements HeldLease {
   readonly id: string;
   readonly holder = randomUUID();
@@ -20,6 +30,7 @@ export class Tenure implements HeldLease {
   readonly stop = new AbortController();
   readonly #store: Store;
   readonly #closing: AbortSignal;
+  readonly #since = performance.now();
   #attempt = 0;
   /** As this worker last wrote or read it. */
   #known: Stored | undefined;
@@ -71,7 +82,10 @@ export class Tenure implements HeldLease {
         ? { ...applyReport(stored.record, this.#attempt, report), losses: hasCheckpoint ? 0 : stored.losses }
         : undefined;
     const stored = await this.#find(this.#change(apply));
-    return stored !== undefined && this.#holds(stored);
+    if (!stored || !this.#holds(stored)) return false;
+    const restMs = restMsAfter(report, performance.now() - this.#since);
+    await sleep(restMs, undefined, { signal: this.stop.signal }).catch(() => {});
+    return true;
   }
 
   async #end(outcome: Outcome, workplace: Workplace): Promise<Job | undefined> {

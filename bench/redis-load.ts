@@ -1,0 +1,49 @@
+// Workers that train nothing. Each is a worker's own code from the report onwards, and replays a real job's events.
+import { setTimeout as sleep } from "node:timers/promises";
+import { checkOptions } from "../src/checks.js";
+import type { TimedHappening } from "../src/service/backlog.js";
+import { applyReport, beginAttempt, createJob, type JobRecord } from "../src/service/record.js";
+import { redisChecks } from "../src/service/redis/address.js";
+import type { Stored } from "../src/service/redis/changes.js";
+import { Store } from "../src/service/redis/store.js";
+import { newJobId } from "../src/service/requests.js";
+
+/** What a real job left. */
+export interface Sample {
+  record: JobRecord;
+  updates: readonly TimedHappening[];
+}
+
+const leaseMs = 600_000;
+
+export async function pretendWorker(url: string, { record: { job, checkpoints }, updates }: Sample) {
+  const store = await Store.open(checkOptions({ url }, redisChecks));
+  const [id, holder] = [newJobId(), "a holder as long as a real one's UUID"];
+  await store.commit(undefined, createJob(id, job.spec, null, Date.now()));
+  let known: Stored = await store.change(id, ({ record }, now) => ({ ...beginAttempt(record, now), holder, leaseMs }));
+  let replayed = 0;
+
+  const tick = () => store.tick([{ id, holder }], leaseMs);
+  async function report(events: number): Promise<void> {
+    const happenings = Array.from({ length: events }, () => updates[replayed++ % updates.length] as TimedHappening);
+    const progress = { happenings, steps: job.steps, targetSteps: job.steps, checkpoints };
+    known = await store.change(
+      id,
+      ({ record }) => applyReport(record, 1, { ...progress, batch: record.batch + 1 }),
+      known,
+    );
+  }
+
+  /** At the pace of a job that has run for a while: a report and a tick each second. Resolves to the reports' times. */
+  async function work(seconds: number, events: number): Promise<number[]> {
+    const [start, times] = [performance.now() + 1000 * Math.random(), [] as number[]];
+    for (let second = 0; second < seconds; second++) {
+      const due = start + 1000 * second;
+      await sleep(Math.max(0, due - performance.now()));
+      await Promise.all([report(events), tick()]);
+      times.push(performance.now() - due);
+    }
+    return times;
+  }
+  return { id, tick, report, work, close: () => store.close() };
+}
