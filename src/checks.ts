@@ -30,6 +30,12 @@ function isWithin(value: unknown, low: number, high: number): boolean {
 export const finite = satisfying<number>("a finite number", Number.isFinite);
 export const boolean = satisfying<boolean>("true or false", (value) => typeof value === "boolean");
 export const filePath = satisfying<string>("a path", (value) => typeof value === "string" && /^[^\0]+$/.test(value));
+/** For what is written on this machine only. A URL would otherwise make a folder named "s3:". */
+export const localPath: Check<string> = (value, name) => {
+  const scheme = /^[a-z][\w+.-]+:\/\//i.exec(filePath(value, name))?.[0];
+  if (scheme) throw refuse(name, "a path on this machine", `${scheme}...`);
+  return value as string;
+};
 export const abortSignal = satisfying<AbortSignal>("an AbortSignal", (value) => value instanceof AbortSignal);
 
 export function callable<T>(): Check<T> {

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { join, resolve } from "node:path";
-import { filePath, integer } from "../checks.js";
+import { integer, localPath } from "../checks.js";
 import { WhorlError } from "../errors.js";
 import { redisChecks } from "../service/redis/address.js";
 import { startWorker } from "../service/redis/worker.js";
@@ -29,7 +29,7 @@ export async function work(flags: WorkerFlags): Promise<void> {
     const message = "--storage must be given, as s3://bucket/prefix or a folder that every worker shares";
     throw new WhorlError("INVALID_ARGUMENT", `${message}, so that one can go on from another's checkpoint`);
   }
-  const dir = resolve(filePath(flags.dir ?? "runs/worker", "--dir"));
+  const dir = resolve(localPath(flags.dir ?? "runs/worker", "--dir"));
   const { concurrency, ...workplace } = { ...workplaceOf(flags, dir), logs: join(dir, "jobs") };
 
   const worker = await startWorker({ redis, workplace, concurrency, leaseSeconds, onAttempt });

@@ -6,6 +6,7 @@ import {
   filePath,
   integer,
   listOf,
+  localPath,
   number,
   optional,
   withDefault,
@@ -245,7 +246,7 @@ export class LanguageModel {
 
   /** Writes the adapter to a folder in PEFT's format. */
   async saveAdapter(folder: string): Promise<void> {
-    filePath(folder, "folder");
+    localPath(folder, "folder");
     const adapter = await this.#engine.readAdapter();
     if (!adapter)
       throw new WhorlError("INVALID_ARGUMENT", "This model has no adapter to save: load or train one first");
@@ -254,7 +255,7 @@ export class LanguageModel {
 
   /** Writes a whole Hugging Face model, with the adapter added into its weights, to a new folder. */
   async saveMerged(folder: string, options: { signal?: AbortSignal } = {}): Promise<void> {
-    filePath(folder, "folder");
+    localPath(folder, "folder");
     const { signal } = checkOptions(options, { signal: optional(abortSignal) });
     const { facts } = this.#engine;
     await writeMergedModel(facts.folder, folder, await this.#engine.readAdapter(signal), facts.architecture, signal);

@@ -1,5 +1,5 @@
 import { basename, join, resolve } from "node:path";
-import { filePath, listOf, oneOf } from "../checks.js";
+import { listOf, localPath, oneOf } from "../checks.js";
 import { refuse } from "../errors.js";
 import { consoleLogger } from "./console-logger.js";
 import { jsonlLogger } from "./jsonl-logger.js";
@@ -52,6 +52,6 @@ export function createLoggers(
   dir: string,
   names: string | readonly (LoggerName | "auto" | "none")[] = "auto",
 ): Logger[] {
-  filePath(dir, "dir");
+  localPath(dir, "dir");
   return resolveLoggerNames(names, "names").map((name) => makers[name](dir));
 }

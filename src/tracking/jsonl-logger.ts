@@ -1,6 +1,6 @@
 import { mkdir, open } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
-import { filePath } from "../checks.js";
+import { localPath } from "../checks.js";
 import { LogFile } from "./log-file.js";
 import type { Logger } from "./logger.js";
 
@@ -42,7 +42,7 @@ function lineOf({ type, time, fields }: Row): string {
 
 /** Appends one JSON object a line to a file, within a second of each event. docs/logging.md gives the format. */
 export function jsonlLogger(path: string): Logger {
-  const absolute = resolve(filePath(path, "path"));
+  const absolute = resolve(localPath(path, "path"));
   const file = new LogFile<Row>(path, {
     prepare: () => endLastLine(absolute),
     encode: (rows) => rows.map(lineOf).join(""),

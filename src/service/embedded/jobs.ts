@@ -1,7 +1,7 @@
 // The service that needs no other server: records in a folder, and jobs in child processes.
 import { mkdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { filePath, integer, refuseUnknown, withDefault } from "../../checks.js";
+import { integer, localPath, refuseUnknown, withDefault } from "../../checks.js";
 import { ioFailure, WhorlError } from "../../errors.js";
 import type { Catalog } from "../attempt-types.js";
 import { cancelJob, createJob, endAttempt, resumeJob } from "../record.js";
@@ -172,7 +172,7 @@ class EmbeddedJobs implements Jobs {
 export async function openEmbeddedJobs(options: EmbeddedJobsOptions): Promise<Jobs> {
   refuseUnknown(options, ["dir", "maxQueued", ...workplaceNames]);
   const { dir: givenDir, maxQueued: givenMost, ...others } = options;
-  const dir = resolve(filePath(givenDir, "dir"));
+  const dir = resolve(localPath(givenDir, "dir"));
   const maxQueued = withDefault(10_000, integer(1))(givenMost, "maxQueued");
   const { concurrency, ...workplace } = checkWorkplace(others, dir);
   const folder = join(dir, "jobs");

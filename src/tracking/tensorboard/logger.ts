@@ -1,6 +1,6 @@
 import { mkdir, readdir, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { filePath } from "../../checks.js";
+import { localPath } from "../../checks.js";
 import { LogFile } from "../log-file.js";
 import type { Logger } from "../logger.js";
 import { evaluationScalars, trainingScalars } from "../scalars.js";
@@ -28,7 +28,7 @@ async function createEventFile(folder: string): Promise<string> {
 
 /** Writes curves, tables, warnings and hyperparameters to an event file in `dir`, which TensorBoard shows as one run. */
 export function tensorboardLogger(dir: string): Logger {
-  const folder = resolve(filePath(dir, "dir"));
+  const folder = resolve(localPath(dir, "dir"));
   const file = new LogFile(dir, { prepare: () => createEventFile(folder), encode: frameRecords });
   const at = (step: number) => ({ time: Date.now(), step });
   let latestStep = 0;

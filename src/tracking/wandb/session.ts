@@ -1,5 +1,7 @@
 import { stat } from "node:fs/promises";
 import { ioFailure, WhorlError } from "../../errors.js";
+import { withLocalCopy } from "../../storage/files.js";
+import { isS3 } from "../../storage/s3/url.js";
 import type { SavedCheckpoint, Table, TrainingSummary } from "../events.js";
 import { plainText, shellWord } from "../format.js";
 import type { RunStart } from "../logger.js";
@@ -53,6 +55,8 @@ export class Session {
 
   addCheckpoint(checkpoint: SavedCheckpoint): Promise<void> | undefined {
     if (this.#settings.checkpoints === "none") return undefined;
+    if (isS3(checkpoint.path))
+      return withLocalCopy(checkpoint.path, (path) => this.addCheckpoint({ ...checkpoint, path }));
     if (!this.#log && this.#finished) {
       this.#late = this.#addLate(checkpoint, this.#finished.summary);
       return this.#late;

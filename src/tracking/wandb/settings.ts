@@ -2,9 +2,9 @@ import { resolve } from "node:path";
 import {
   type Check,
   checkOptions,
-  filePath,
   isObject,
   listOf,
+  localPath,
   number,
   object,
   oneOf,
@@ -110,7 +110,7 @@ const splitTags = (tags: string) => tags.split(",").flatMap((tag) => tag.trim() 
 
 export function readSettings(options: WandbOptions) {
   const given = checkOptions(options, {
-    dir: orVariable("WANDB_DIR", withDefault(".", filePath)),
+    dir: orVariable("WANDB_DIR", withDefault(".", localPath)),
     mode: orVariable("WANDB_MODE", optional(oneOf(["online", "offline", "disabled"])), usualWord),
     project: orVariable("WANDB_PROJECT", optional(urlPart)),
     entity: orVariable("WANDB_ENTITY", optional(urlPart)),
