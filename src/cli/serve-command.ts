@@ -24,7 +24,7 @@ export interface ServeJobsFlags extends WorkplaceFlags {
   maxQueued?: number;
   dir?: string;
   redis?: string | true;
-  prefix?: string;
+  redisPrefix?: string;
   json?: boolean;
 }
 
@@ -70,7 +70,7 @@ function jobsCommand(): Command {
     .option("--max-queued <n>", "the most jobs that wait (default: 10000)", wholeNumber(1))
     .option("--dir <folder>", "holds the jobs' records, and outlasts a restart (default: runs/jobs)")
     .option("--redis [url]", "keep the jobs in Redis, for whorl worker to run (default url: WHORL_REDIS_URL)")
-    .option("--prefix <text>", "begins every key in Redis (default: whorl)");
+    .option("--redis-prefix <name>", "begins every key; one prefix is one set of jobs (default: whorl)");
   return withWorkplaceFlags(command)
     .addOption(jsonFlag())
     .addHelpText("after", "\nExample:\n  whorl serve jobs --port 50051 --dir jobs --data-root data --env maze=maze.ts")

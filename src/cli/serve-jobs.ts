@@ -20,10 +20,10 @@ async function readKeyPair({ tlsCert, tlsKey }: ServeJobsFlags) {
 }
 
 async function openJobs(flags: ServeJobsFlags): Promise<Jobs> {
-  const { dir = "runs/jobs", maxQueued, redis, prefix } = flags;
+  const { dir = "runs/jobs", maxQueued, redis, redisPrefix: prefix } = flags;
   const workplace = workplaceOf(flags, dir);
   if (redis === undefined) {
-    if (prefix !== undefined) throw refuse("--redis", "given with --prefix", redis);
+    if (prefix !== undefined) throw refuse("--redis", "given with --redis-prefix", redis);
     return openEmbeddedJobs({ dir, maxQueued, ...workplace });
   }
   const onWarning = (message: string) => tell(`Warning: ${message}`);

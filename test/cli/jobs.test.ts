@@ -49,7 +49,7 @@ test("a job is submitted, watched and inspected over TLS, with the token from th
   const submitted = await jobs("submit CartPole-v1 --steps 512 --request-id mine --watch --json");
   const job = JSON.parse(submitted.stdout);
   expect([submitted.status, job.state, job.requestId]).toEqual([0, "succeeded", "mine"]);
-  expect(submitted.stderr).toMatch(/^Submitted job \S+\n#1 queued\n#2 running\n#3 update at \d+ steps, train\//);
+  expect(submitted.stderr).toMatch(/^Submitted job \S+\n#1 queued\n#2 running\n#3 update at [\d,]+ steps, train\//);
 
   const [status, list, kept, resume, refused, stranger] = await Promise.all([
     jobs(`status ${job.id}`),

@@ -1,12 +1,13 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { pythonEnvironment } from "../../scripts/lib/python.js";
-import { makeCertificate } from "../service/grpc/support.js";
+import { makeCertificate, openClient } from "../service/grpc/support.js";
 import { root, scratchFolder, startProcess } from "../support/helpers.js";
-import { expectUndisturbed, smallJob } from "../support/jobs.js";
+import { endlessJob, expectUndisturbed, smallJob } from "../support/jobs.js";
 import { startJobsServer, writeJobData } from "../support/jobs-server.js";
+import { startRedis } from "../support/redis.js";
 
 let python = "";
 beforeAll(() => {
@@ -70,4 +71,20 @@ test("a client that grpcio generates from the .proto uses every method, over TLS
 
   server.child.kill("SIGTERM");
   expect(await server.ended).toMatchObject({ status: 0, stderr: "" });
+});
+
+test("with serve jobs --redis, a job is queued there, and any front end finds it", async () => {
+  const [cwd, redis] = [scratchFolder(), await startRedis()];
+  onTestFinished(() => redis.close());
+  const flags = `--port 0 --redis ${redis.url} --redis-prefix mine`;
+  const [first, second] = await Promise.all([
+    startJobsServer(cwd, flags),
+    startJobsServer(cwd, `${flags} --threads 1`),
+  ]);
+  const { id } = await (await openClient(first)).start(endlessJob);
+  expect(await (await openClient(second)).get(id)).toMatchObject({ state: "queued", spec: endlessJob });
+  await second.printed(/--threads has no effect beside --redis/);
+  first.child.kill("SIGTERM");
+  expect(await first.ended).toMatchObject({ status: 0, stderr: "" });
+  expect(readdirSync(cwd)).toEqual([]);
 });

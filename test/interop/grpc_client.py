@@ -12,6 +12,7 @@ from typing import Any
 import grpc
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from whorl.jobs.v1 import jobs_pb2 as pb
@@ -28,7 +29,7 @@ channel = grpc.secure_channel(
 jobs = jobs_pb2_grpc.JobServiceStub(channel)
 
 
-def plain(message: Any) -> dict[str, Any]:
+def plain(message: Message) -> dict[str, Any]:
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
@@ -40,13 +41,13 @@ def refusal(call: Callable[[], object]) -> str:
     return "accepted"
 
 
-def cartpole(request_id: str = "", options_json: str = '{"hidden": [8]}', **parameters: Any) -> Any:
+def cartpole(request_id: str = "", options_json: str = '{"hidden": [8]}', **parameters: float) -> Message:
     small = {"num_envs": 4, "rollout_steps": 16, "minibatch_size": 32, "epochs": 1, "total_steps": 640}
     job = pb.PpoJob(env="CartPole-v1", parameters=pb.PpoParameters(**small | parameters), options_json=options_json)
     return pb.StartJobRequest(spec=pb.JobSpec(ppo=job), request_id=request_id)
 
 
-def run(request: Any) -> dict[str, Any]:
+def run(request: Message) -> dict[str, Any]:
     """Drops the stream after three events, and takes it up again."""
     job = jobs.StartJob(request)
     stream = jobs.WatchJob(pb.WatchJobRequest(id=job.id))

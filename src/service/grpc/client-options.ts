@@ -27,10 +27,9 @@ export function checkClientOptions(options: unknown = {}) {
     insecure: withDefault(false, boolean),
     retrySeconds: withDefault(60, number(0, 1e6)),
   });
-  const isLocal = isLoopback(address.host);
-  const needsTls = !isLocal && !insecure;
+  const needsTls = !isLoopback(address.host) && !insecure;
   if (needsTls && tls === false) throw refuse("tls", `used to reach ${address.text}, unless insecure is set`, tls);
-  return { ...others, address: address.text, isLocal, tls: tls ?? needsTls };
+  return { ...others, address: address.text, host: address.host, tls: tls ?? needsTls };
 }
 
 export type ClientSettings = ReturnType<typeof checkClientOptions>;

@@ -1,16 +1,16 @@
-// The client's channel: its calls, and trying them again.
+// The client's calls, and trying them again.
 import { setTimeout } from "node:timers/promises";
 import type { Client, Metadata, ServiceError } from "@grpc/grpc-js";
 import { throwIfAborted, whenAborted } from "../../abort.js";
 import { WhorlError } from "../../errors.js";
-import { targetOf } from "./addresses.js";
+import { longestDelayMs, openChannel } from "./channel.js";
 import type { ClientSettings } from "./client-options.js";
 import type { Grpc, Service } from "./definition.js";
 import { errorOf, isPassing } from "./status.js";
 import type { Methods, ProgressEvent, UnaryName } from "./wire.js";
 
 const callTimeoutMs = 30_000;
-const [firstDelayMs, longestDelayMs] = [50, 2000];
+const firstDelayMs = 50;
 
 /** When a run of failures began, and how many it has had. */
 type Outage = { since?: number; failures: number };
@@ -26,30 +26,13 @@ export class Connection {
   #closed = false;
 
   constructor(grpc: Grpc, service: Service, settings: ClientSettings) {
-    const { address, token, tls, isLocal } = settings;
+    const { token } = settings;
     this.#grpc = grpc;
     this.#service = service;
     this.#settings = settings;
     this.#metadata = new grpc.Metadata();
     if (token !== undefined) this.#metadata.set("authorization", `Bearer ${token}`);
-    const { createSsl, createInsecure } = grpc.credentials;
-    this.#client = new grpc.Client(
-      targetOf(address),
-      tls ? createSsl(tls === true ? null : tls.ca) : createInsecure(),
-      {
-        // A proxy would see the token, and has another loopback.
-        "grpc.enable_http_proxy": isLocal ? 0 : 1,
-        "grpc.service_config_disable_resolution": 1,
-        "grpc.use_local_subchannel_pool": 1,
-        "grpc.enable_channelz": 0,
-        "grpc.enable_retries": 0,
-        "grpc.initial_reconnect_backoff_ms": 2 * firstDelayMs,
-        "grpc.max_reconnect_backoff_ms": longestDelayMs,
-        "grpc.dns_min_time_between_resolutions_ms": longestDelayMs,
-        // Finds out when a quiet stream's server has vanished.
-        "grpc.keepalive_time_ms": 60_000,
-      },
-    );
+    this.#client = openChannel(grpc, settings);
   }
 
   /** Only a call that does no harm when it is repeated may `retry`. */

@@ -1,6 +1,7 @@
 // The shipped .proto, and the optional packages that read it.
 import { fileURLToPath } from "node:url";
 import type { MethodDefinition } from "@grpc/proto-loader";
+import { WhorlError } from "../../errors.js";
 import { importOptional } from "../../import-optional.js";
 import type { Methods } from "./wire.js";
 
@@ -12,7 +13,14 @@ export const serviceName = "whorl.jobs.v1.JobService";
 export const protoPath = fileURLToPath(new URL("../../../proto/whorl/jobs/v1/jobs.proto", import.meta.url));
 export const defaultPort = 50051;
 
-export const importPeer = <Exports>(name: string) => importOptional<Exports>(name, "The job service");
+const peers = ["@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check"] as const;
+
+/** Its error's command installs the other peers too, so that nobody finds out about them one by one. */
+export function importPeer<Exports>(name: (typeof peers)[number]): Promise<Exports> {
+  return importOptional<Exports>(name, "The job service").catch(({ code, message, cause }: WhorlError) => {
+    throw new WhorlError(code, [message, ...peers.filter((peer) => peer !== name)].join(" "), { cause });
+  });
+}
 
 export async function loadService(): Promise<{ grpc: Grpc; service: Service }> {
   const grpc = await importPeer<Grpc>("@grpc/grpc-js");

@@ -64,8 +64,8 @@ export function encodeProgress(event: ProgressEvent): wire.ProgressEvent {
 }
 
 function happeningOf({ state, update, evaluation, checkpoint, warning }: wire.ProgressEvent): Happening {
-  if (update) return { type: "update", ...update };
-  if (evaluation) return { type: "evaluation", ...evaluation };
+  if (update) return { type: "update", steps: update.steps, metrics: update.metrics };
+  if (evaluation) return { type: "evaluation", steps: evaluation.steps, metrics: evaluation.metrics };
   if (checkpoint) return { type: "checkpoint", checkpoint: decodeCheckpoint(checkpoint) };
   if (state !== undefined) return { type: "state", state: decodeState(state) };
   return { type: "warning", message: warning ?? "This event is of a kind that only a newer whorl can read" };
@@ -73,5 +73,5 @@ function happeningOf({ state, update, evaluation, checkpoint, warning }: wire.Pr
 
 export function decodeProgress(message: wire.ProgressEvent): ProgressEvent {
   const { sequence, eventTime, attempt } = message;
-  return { ...happeningOf(message), sequence, time: decodeTime(eventTime), attempt };
+  return Object.assign(happeningOf(message), { sequence, time: decodeTime(eventTime), attempt });
 }

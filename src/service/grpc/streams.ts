@@ -3,6 +3,7 @@ import { once } from "node:events";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { WhorlError } from "../../errors.js";
 import type { Jobs, ProgressEvent } from "../types.js";
+import { Allowance } from "./allowance.js";
 import type { Grpc, Service } from "./definition.js";
 import { encodeProgress } from "./job-messages.js";
 import { shuttingDown, statusOf } from "./status.js";
@@ -14,7 +15,10 @@ type Call = ServerWritableStream<Methods["WatchJob"][0], ProgressEvent>;
 export function sharingEncoder({ WatchJob }: Service): (event: ProgressEvent) => Buffer {
   const encoded = new WeakMap<ProgressEvent, Buffer>();
   return (event) => {
-    const bytes = encoded.get(event) ?? WatchJob.responseSerialize(encodeProgress(event));
+    const known = encoded.get(event);
+    if (known) return known;
+    // A copy, since a slice of Buffer's pool would keep all of the pool alive.
+    const bytes = Buffer.from(new Uint8Array(WatchJob.responseSerialize(encodeProgress(event))).buffer);
     encoded.set(event, bytes);
     return bytes;
   };
@@ -25,6 +29,7 @@ export class Streams {
   readonly #jobs: Jobs;
   readonly #most: number;
   readonly #open = new Set<AbortController>();
+  readonly #allowance = new Allowance();
 
   constructor(grpc: Grpc, jobs: Jobs, most: number) {
     this.#grpc = grpc;
@@ -59,6 +64,7 @@ export class Streams {
     await this.#jobs.get(id);
     call.sendMetadata(new this.#grpc.Metadata());
     for await (const event of this.#jobs.watch(id, { after, signal })) {
+      await this.#allowance.take();
       if (!call.write(event)) await once(call, "drain", { signal });
     }
   }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createServer, type Socket } from "node:net";
-import { setTimeout } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { WhorlError } from "../../../src/errors.js";
 import { checkClientOptions } from "../../../src/service/grpc/client-options.js";
@@ -10,6 +10,8 @@ import { JobsClient, serveJobs } from "../../../src/service.js";
 import { expectError } from "../../support/helpers.js";
 import { eventsOf, expectGapless, smallJob } from "../../support/jobs.js";
 import { id, jobOf, makeCertificate, mockJobs, openClient, openServer } from "./support.js";
+
+const soon = (read: () => number) => expect.poll(read, { timeout: 30_000, interval: 2 });
 
 const warning = (sequence: number, message = "") =>
   ({ type: "warning", message, sequence, time: 0, attempt: 1 }) as const;
@@ -51,8 +53,8 @@ async function openRelay({ port }: { port: number }) {
   return { address: `127.0.0.1:${relay.address().port}`, cut };
 }
 
-function keyPair() {
-  const { cert, key } = makeCertificate();
+function keyPair(address?: string) {
+  const { cert, key } = makeCertificate(address);
   return { cert: readFileSync(cert), key: readFileSync(key) };
 }
 
@@ -65,17 +67,34 @@ describe("streams", () => {
     for (let call = 0; call < 50; call++) await client.get(id);
     expect(counts.taken).toBeLessThan(1000);
     await events.return();
-    await expect.poll(() => counts.open).toBe(0);
+    await soon(() => counts.open).toBe(0);
+  });
+
+  test("many with events to spare send a few in each round of the event loop, and all get theirs", async () => {
+    const { jobs, counts } = streaming(100);
+    const client = await openClient(await openServer(jobs));
+    const read = async () => {
+      for await (const { sequence } of client.watch(id)) if (sequence === 100) break;
+    };
+    let [most, isDone] = [0, false];
+    const reading = Promise.all(Array.from({ length: 40 }, read)).finally(() => (isDone = true));
+    while (!isDone) {
+      const before = counts.taken;
+      await setImmediate();
+      most = Math.max(most, counts.taken - before);
+    }
+    await reading;
+    expect(most).toBeLessThan(300);
   });
 
   test("closing the client ends them on both sides", async () => {
     const { jobs, counts } = streaming(0);
     const client = await openClient(await openServer(jobs));
     const watching = expectError(() => eventsOf(client, id), "DISPOSED");
-    await expect.poll(() => counts.open).toBe(1);
+    await soon(() => counts.open).toBe(1);
     await client.close();
     await watching;
-    await expect.poll(() => counts.open).toBe(0);
+    await soon(() => counts.open).toBe(0);
     await expectError(() => client.get(id), "DISPOSED");
   });
 
@@ -88,7 +107,7 @@ describe("streams", () => {
     const { cause } = await expectError(() => open().next(), "BUSY", /1 progress streams/);
     expect(cause.message).toContain("RESOURCE_EXHAUSTED");
     await first.return();
-    await expect.poll(() => counts.open).toBe(0);
+    await soon(() => counts.open).toBe(0);
     expect((await open().next()).value).toEqual(warning(1));
   });
 
@@ -114,7 +133,7 @@ describe("streams", () => {
     const stop = new AbortController();
     const givingUp = expectError(() => eventsOf(hasty, id), "SERVER_FAILED");
     const waiting = expectError(() => eventsOf(patient, id, { signal: stop.signal }), "ABORTED");
-    await expect.poll(() => counts.open).toBe(2);
+    await soon(() => counts.open).toBe(2);
     await server.close();
     await givingUp;
     stop.abort();
@@ -169,7 +188,7 @@ describe("calls", () => {
     const server = await openServer(mockJobs({ cancel }));
     await expectError(() => serveJobs(mockJobs(), { port: server.port }), "SERVER_FAILED", /Could not listen on port/);
     const answer = (await openClient(server, { retrySeconds: 0 })).cancel(id);
-    await expect.poll(() => cancel.mock.calls.length, { interval: 1 }).toBe(1);
+    await soon(() => cancel.mock.calls.length).toBe(1);
     await server.close();
     expect(await answer).toEqual(jobOf());
     await expectError(() => openClient(server), "SERVER_FAILED", `${server.address} cannot be reached`);
@@ -231,6 +250,12 @@ describe("access", () => {
       );
     expect(list).not.toHaveBeenCalled();
     expect(await (await openClient(server, { ...trusting, token: "secret" })).get(id)).toEqual(jobOf());
+  });
+
+  test("a trusted certificate for another address is refused", async () => {
+    const tls = keyPair("127.0.0.2");
+    const server = await openServer(mockJobs(), { tls });
+    await expectError(() => openClient(server, { tls: { ca: tls.cert } }), "SERVER_FAILED", /127\.0\.0\.1 is not in/);
   });
 
   test("a proxy in the environment is not sent what is meant for loopback", async () => {

@@ -34,12 +34,12 @@ export async function openClient({ address }: { address: string }, options = {})
   return client;
 }
 
-/** The paths of a self-signed certificate for this machine's loopback, and of its key. */
-export function makeCertificate() {
+/** The paths of a self-signed certificate for an IP address, and of its key. */
+export function makeCertificate(address = "127.0.0.1") {
   const folder = scratchFolder();
   const [cert, key] = [join(folder, "cert.pem"), join(folder, "key.pem")];
   const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=localhost";
-  const names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"];
+  const names = ["-addext", `subjectAltName=IP:${address}`];
   execFileSync("openssl", [...request.split(" "), ...names, "-out", cert, "-keyout", key], { stdio: "pipe" });
   return { cert, key };
 }
