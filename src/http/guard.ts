@@ -30,9 +30,12 @@ const loopback = new BlockList();
 loopback.addSubnet("127.0.0.0", 8);
 loopback.addAddress("::1", "ipv6");
 
+export function isLoopback(host: string): boolean {
+  return isIP(host) === 0 ? host === "localhost" : loopback.check(host, isIP(host) === 6 ? "ipv6" : "ipv4");
+}
+
 export function requireProtection({ host, token, insecure }: Access, tokenVariable: string): void {
-  const local = host === "localhost" || (isIP(host) !== 0 && loopback.check(host, isIP(host) === 6 ? "ipv6" : "ipv4"));
-  if (local || token !== undefined || insecure) return;
+  if (isLoopback(host) || token !== undefined || insecure) return;
   const expected = `a loopback address, unless there is a token (${tokenVariable}) or insecure (--insecure) is set`;
   throw refuse("host", expected, host);
 }

@@ -1,15 +1,7 @@
 // What the server's options and the client's have in common.
-import { BlockList, isIP, isIPv6 } from "node:net";
+import { isIP, isIPv6 } from "node:net";
 import type { Check } from "../../checks.js";
 import { refuse, WhorlError } from "../../errors.js";
-
-const loopback = new BlockList();
-loopback.addSubnet("127.0.0.0", 8);
-loopback.addAddress("::1", "ipv6");
-
-export function isLoopback(host: string): boolean {
-  return isIP(host) === 0 ? host === "localhost" : loopback.check(host, isIPv6(host) ? "ipv6" : "ipv4");
-}
 
 export const isHost = (value: unknown) => typeof value === "string" && (isIP(value) !== 0 || /^\w[\w.-]*$/.test(value));
 

@@ -1,7 +1,8 @@
 import { isIP } from "node:net";
 import { checkServerIdentity } from "node:tls";
 import type { Client } from "@grpc/grpc-js";
-import { isLoopback, targetOf } from "./addresses.js";
+import { isLoopback } from "../../http/guard.js";
+import { targetOf } from "./addresses.js";
 import type { ClientSettings } from "./client-options.js";
 import type { Grpc } from "./definition.js";
 

@@ -1,7 +1,7 @@
 import { boolean, checkOptions, isObject, number, optional, withDefault } from "../../checks.js";
 import { refuse } from "../../errors.js";
-import { checkToken } from "../../http/guard.js";
-import { checkAddress, checkPem, isLoopback } from "./addresses.js";
+import { checkToken, isLoopback } from "../../http/guard.js";
+import { checkAddress, checkPem } from "./addresses.js";
 import { defaultPort } from "./definition.js";
 
 export interface JobsClientOptions {

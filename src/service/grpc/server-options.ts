@@ -1,8 +1,8 @@
 import { createSecureContext } from "node:tls";
 import { boolean, type Check, checkOptions, integer, optional, satisfying, withDefault } from "../../checks.js";
 import { messageOf, refuse, WhorlError } from "../../errors.js";
-import { checkToken } from "../../http/guard.js";
-import { checkPem, isHost, isLoopback } from "./addresses.js";
+import { checkToken, isLoopback } from "../../http/guard.js";
+import { checkPem, isHost } from "./addresses.js";
 import { defaultPort } from "./definition.js";
 
 export interface ServeJobsOptions {
