@@ -51,8 +51,12 @@ async function startRun() {
   const slow = join(cluster.dir, "slow");
   writeFileSync(slow, "");
   const flags = { storage: `${s3.url}/jobs`, env: `drift=${driftModule}`, concurrency: 2, "lease-seconds": 5 };
-  // Each has a new folder, as on another machine.
-  const startWorker = () => cluster.worker({ ...flags, "checkpoint-seconds": 1 }, { SLOW_WHILE: slow });
+  // Each has a new folder, as on another machine. One that finds Redis down exits, and is started again.
+  const startWorker = () =>
+    until(async () => {
+      const worker = await cluster.worker({ ...flags, "checkpoint-seconds": 1 }, { SLOW_WHILE: slow });
+      return worker.child.exitCode === null && worker;
+    });
   const healthy = new Set(await Promise.all([1, 2, 3].map(startWorker)));
   const jobs = await cluster.front({ catalog: { envs: { drift: driftModule } } });
 
@@ -166,6 +170,7 @@ test("20 jobs on 3 workers finish once, with undisturbed weights, through kills,
   }
   const hits = await Promise.all(strikes);
   const finishedMeanwhile = countJobs(run, (event) => event.type === "state" && event.state === "succeeded");
+  expect([...run.healthy].map(({ child }) => child.exitCode ?? child.signalCode)).toEqual([null, null, null]);
   run.hurry();
   await run.ended;
 

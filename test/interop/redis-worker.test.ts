@@ -116,25 +116,31 @@ test("no write is doubled when its reply is lost", async () => {
   await expectUndisturbed((await jobs.get(id)).result.files.checkpoint, spec);
 });
 
-test("training goes on through an outage that outlasts the lease, and an idle worker does not take the job", async () => {
-  const { redis, front, worker } = await startCluster();
-  const [jobs] = await Promise.all([front(), worker({ "lease-seconds": 6 }), worker({ "lease-seconds": 6 })]);
-  const { id } = await jobs.start(endlessJob);
-  const watching = eventsOf(jobs, id);
-  await untilEvent(jobs, id, "update");
-  await redis.stop();
-  const stoppedAt = Date.now();
-  await sleep(8000);
-  const startedAt = Date.now();
-  await redis.start();
-  await sleep(7000);
-  await jobs.cancel(id);
+test.each([
+  ["down", "stop", "start"],
+  ["hung", "freeze", "thaw"],
+] as const)(
+  "with Redis %s for longer than the lease, training goes on and no worker loses its job",
+  async (_, down, up) => {
+    const { redis, front, worker } = await startCluster();
+    const [jobs] = await Promise.all([front(), worker({ "lease-seconds": 6 }), worker({ "lease-seconds": 6 })]);
+    const { id } = await jobs.start(endlessJob);
+    const watching = eventsOf(jobs, id);
+    await untilEvent(jobs, id, "update");
+    await redis[down]();
+    const stoppedAt = Date.now();
+    await sleep(8000);
+    const startedAt = Date.now();
+    await redis[up]();
+    await sleep(7000);
+    await jobs.cancel(id);
 
-  const events = await watching;
-  expectGapless(events);
-  expect(statesIn(events)).toEqual(["queued", "running", "cancelled"]);
-  expect(updatesIn(events).some(({ time }) => time > stoppedAt + 4000 && time < startedAt)).toBe(true);
-});
+    const events = await watching;
+    expectGapless(events);
+    expect(statesIn(events)).toEqual(["queued", "running", "cancelled"]);
+    expect(updatesIn(events).some(({ time }) => time > stoppedAt + 4000 && time < startedAt)).toBe(true);
+  },
+);
 
 test("a paused worker that has lost its job changes nothing when it wakes, and ends its child", async () => {
   const { dir, storage, front, worker } = await startCluster();
