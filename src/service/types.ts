@@ -104,7 +104,7 @@ export type Happening =
   | { readonly type: "warning"; readonly message: string };
 
 export type ProgressEvent = Happening & {
-  /** Counts a job's events from 1, without gaps, across attempts and restarts. */
+  /** Counts a job's events from 1, across attempts and restarts. It skips only those that Redis no longer keeps. */
   readonly sequence: number;
   readonly time: number;
   readonly attempt: number;
