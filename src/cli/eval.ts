@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { openEnv } from "../envs/open.js";
 import type { VectorizeOptions } from "../envs/vectorize.js";
+import { WhorlError } from "../errors.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
@@ -34,13 +35,24 @@ export function evalCommand(): Command {
     .action(evaluate);
 }
 
+/** Whoever ran `whorl trade` wrote no environment, and could not guess what is being asked for. */
+async function withTradingAdvice(error: WhorlError, checkpoint: string): Promise<WhorlError> {
+  const { isOfTradingRun } = await import("../trading/checkpoint.js");
+  if (!(await isOfTradingRun(checkpoint))) return error;
+  const advice =
+    "Its scores are in the run's backtest.json. For other bars, open its trader.safetensors with Trader.load";
+  return new WhorlError(error.code, `${checkpoint} is of a trading run, which is backtested and not played. ${advice}`);
+}
+
 async function evaluate(path: string, { env: source, episodes, seed, json, ...placement }: Flags): Promise<void> {
   if (json) reserveStandardOutput();
   const checkpoint = await checkpointAt(path);
   const env = source === undefined ? undefined : await openEnv(source);
   // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.
   const overrides = { ...placement, device: "cpu" } as const;
-  const trainer = await PpoTrainer.load(checkpoint, { env, overrides });
+  const trainer = await PpoTrainer.load(checkpoint, { env, overrides }).catch(async (error) => {
+    throw env === undefined && error.code === "INVALID_ARGUMENT" ? await withTradingAdvice(error, checkpoint) : error;
+  });
   await warnIfWaiting(checkpoint);
   await runThenClose(trainer, async (signal) => {
     const evaluation = await trainer.evaluate({ episodes, seed, signal });

@@ -132,11 +132,11 @@ async function readHeader(path: string, { size, readStart }: Source) {
 }
 
 function requireFormat(path: string, metadata: Record<string, unknown>, format: Format): void {
-  if (metadata.format !== format.name) {
-    throw foreign(
-      path,
-      `its format is ${metadata.format === undefined ? "not named" : describe(metadata.format)}, not "${format.name}"`,
-    );
+  const { format: found } = metadata;
+  if (found !== format.name) {
+    const problem = `its format is ${found === undefined ? "not named" : describe(found)}, not "${format.name}"`;
+    if (typeof found !== "string" || !found.startsWith("whorl-")) throw foreign(path, problem);
+    throw new WhorlError("CHECKPOINT_FOREIGN", `${path} is another kind of whorl file: ${problem}`);
   }
   const version = Number(String(metadata.version));
   if (version > format.version) {

@@ -32,6 +32,10 @@ export function toTradingCheckpoint({ ppo, kept, ...run }: TradingState): Checkp
   return checkpoint;
 }
 
+export async function isOfTradingRun(path: string): Promise<boolean> {
+  return (await readCheckpoint(path, ppoFormat)).tensors.has(runTensor);
+}
+
 export async function readTradingState(path: string): Promise<TradingState> {
   const ppo = await readPpoState(path);
   const { tensors } = await readCheckpoint(path, ppoFormat);

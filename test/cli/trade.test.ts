@@ -26,6 +26,10 @@ test("finds a planted column with its defaults, and leaves a trader, a chart and
   expect(result.test.buyAndHold).toBeCloseTo(prices.close[1999] / (prices.open[1700] * 1.002 * 1.0005) - 1, 10);
   expect(result.checkpoint).toBe(join("runs", "bars-1", "checkpoint.safetensors"));
   expect(String(read(result.chart))).toMatch(/^<svg/);
+  const evaluating = startProcess(process.execPath, [join(root, "dist/cli/main.js"), "eval", result.checkpoint], {
+    cwd,
+  });
+  expect((await evaluating.ended).stderr).toMatch(/is of a trading run.*Trader\.load/);
 
   using trader = await Trader.load(join(cwd, result.trader));
   const { summary, time, equity, buyAndHold, positions } = await trader.backtest({

@@ -63,6 +63,11 @@ test.each([
   expectError(loading(bytes), "CHECKPOINT_FOREIGN", /is not a whorl checkpoint/),
 );
 
+test("whorl's own file of another kind is not disowned", async () => {
+  await writeCheckpoint(path, { name: "whorl-grpo", version: 1 }, await readCheckpoint(path, ppoFormat));
+  await expectError(() => PpoTrainer.load(path), "CHECKPOINT_FOREIGN", /another kind of whorl file.*"whorl-grpo"/);
+});
+
 test("a newer format is called newer", async () => {
   await writeCheckpoint(path, { ...ppoFormat, version: 2 }, await readCheckpoint(path, ppoFormat));
   await expectError(() => PpoTrainer.load(path), "CHECKPOINT_TOO_NEW", /version 2.*Upgrade/);
