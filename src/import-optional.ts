@@ -1,7 +1,14 @@
 import { messageOf, WhorlError } from "./errors.js";
 
-/** Loads an optional peer. `purpose` is the subject of the error's sentence, such as "Saving to S3". */
-export async function importOptional<Exports>(name: string, purpose: string): Promise<Exports> {
+/**
+ * Loads an optional peer. `purpose` is the subject of the error's sentence, such as "Saving to S3". Its command installs all
+ * the `peers` that the purpose needs, so that nobody finds out about them one by one.
+ */
+export async function importOptional<Exports>(
+  name: string,
+  purpose: string,
+  peers: readonly string[] = [name],
+): Promise<Exports> {
   try {
     return await import(name);
   } catch (cause) {
@@ -9,7 +16,7 @@ export async function importOptional<Exports>(name: string, purpose: string): Pr
       (cause as NodeJS.ErrnoException | undefined)?.code === "ERR_MODULE_NOT_FOUND" &&
       messageOf(cause).includes(`'${name}'`);
     const problem = isAbsent ? "is not installed" : `did not load (${messageOf(cause)})`;
-    const message = `${purpose} needs the package ${name}, which ${problem}. Run: npm install ${name}`;
+    const message = `${purpose} needs the package ${name}, which ${problem}. Run: npm install ${peers.join(" ")}`;
     throw new WhorlError("PACKAGE_UNAVAILABLE", message, { cause });
   }
 }

@@ -4,8 +4,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { deriveSeed } from "../../src/seeds.js";
 import { openEmbeddedJobs } from "../../src/service/embedded/jobs.js";
+import { inspectWorkplace } from "../../src/service/redis/inspection.js";
+import { checkWorkplace } from "../../src/service/workplace.js";
 import { copyOut, listPlace } from "../../src/storage/places.js";
-import { builtPackage, scratchFolder, startScript } from "../support/helpers.js";
+import { builtPackage, expectError, scratchFolder, startScript } from "../support/helpers.js";
 import {
   eventsOf,
   expectGapless,
@@ -15,7 +17,7 @@ import {
   untilEnded,
   untilEvent,
 } from "../support/jobs.js";
-import { startS3 } from "../support/s3.js";
+import { readOnlyCredentials, startS3 } from "../support/s3.js";
 
 afterEach(() => vi.unstubAllEnvs());
 
@@ -113,4 +115,23 @@ test("a job outlasts an outage of S3, and a restart of its service in the middle
   const copy = join(options.dir, "copy.safetensors");
   await copyOut(result.files.checkpoint, copy);
   await expectUndisturbed(copy, spec);
+}, 600_000);
+
+test("neither a service nor a worker starts on a bucket that is missing or refuses it, and none is made", async () => {
+  const s3 = await startS3();
+  onTestFinished(() => s3.close());
+  for (const [name, value] of Object.entries(s3.env)) vi.stubEnv(name, value);
+  const dir = scratchFolder();
+  const starts = [
+    (storage) => openEmbeddedJobs({ dir, storage }),
+    (storage) => inspectWorkplace(checkWorkplace({ storage }, dir), () => {}),
+  ];
+  for (const start of starts) await expectError(() => start("s3://misspelt/jobs"), "IO_FAILED", /no such bucket/);
+  vi.stubEnv("AWS_ACCESS_KEY_ID", readOnlyCredentials.accessKeyId);
+  vi.stubEnv("AWS_SECRET_ACCESS_KEY", readOnlyCredentials.secretAccessKey);
+  for (const start of starts) await expectError(() => start(`${s3.url}/jobs`), "IO_FAILED", /refused these/);
+
+  s3.freeze();
+  vi.stubEnv("WHORL_S3_TIMEOUT_SECONDS", "0.2");
+  for (const start of starts) await (await start(`${s3.url}/jobs`))?.close();
 }, 600_000);

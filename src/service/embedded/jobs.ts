@@ -14,6 +14,7 @@ import {
   repeatedRequest,
 } from "../requests.js";
 import { checkJobSpec, plainSpec } from "../spec.js";
+import { requireStorage } from "../storage-check.js";
 import type { Job, JobSpec, Jobs, ListOptions, WatchOptions } from "../types.js";
 import { checkWorkplace, type WorkplaceOptions, workplaceNames } from "../workplace.js";
 import { lockFolder } from "./lock.js";
@@ -179,6 +180,7 @@ export async function openEmbeddedJobs(options: EmbeddedJobsOptions): Promise<Jo
 
   const unlock = await lockFolder(dir);
   try {
+    await requireStorage(workplace.storage);
     await mkdir(folder, { recursive: true });
     await Promise.all([dirname(dir), dir].map(syncFolder));
     const earlier = await StoredJob.loadAll(folder);

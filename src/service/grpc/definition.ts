@@ -1,7 +1,6 @@
 // The shipped .proto, and the optional packages that read it.
 import { fileURLToPath } from "node:url";
 import type { MethodDefinition } from "@grpc/proto-loader";
-import { WhorlError } from "../../errors.js";
 import { importOptional } from "../../import-optional.js";
 import type { Methods } from "./wire.js";
 
@@ -15,11 +14,8 @@ export const defaultPort = 50051;
 
 const peers = ["@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check"] as const;
 
-/** Its error's command installs the other peers too, so that nobody finds out about them one by one. */
 export function importPeer<Exports>(name: (typeof peers)[number]): Promise<Exports> {
-  return importOptional<Exports>(name, "The job service").catch(({ code, message, cause }: WhorlError) => {
-    throw new WhorlError(code, [message, ...peers.filter((peer) => peer !== name)].join(" "), { cause });
-  });
+  return importOptional<Exports>(name, "The job service", peers);
 }
 
 export async function loadService(): Promise<{ grpc: Grpc; service: Service }> {

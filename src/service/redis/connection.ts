@@ -3,7 +3,11 @@ import { messageOf, WhorlError } from "../../errors.js";
 import { importOptional } from "../../import-optional.js";
 import type { RedisSettings } from "./address.js";
 
-export const purpose = "Keeping jobs in Redis";
+const peers = ["bullmq", "ioredis"] as const;
+
+export function importPeer<Exports>(name: (typeof peers)[number]): Promise<Exports> {
+  return importOptional<Exports>(name, "Keeping jobs in Redis", peers);
+}
 
 const patienceMs = 5000;
 
@@ -46,7 +50,7 @@ export class Connection {
   }
 
   static async open(settings: RedisSettings): Promise<Connection> {
-    const { Redis } = await importOptional<typeof import("ioredis")>("ioredis", purpose);
+    const { Redis } = await importPeer<typeof import("ioredis")>("ioredis");
     const client = new Redis({
       ...settings.url.options,
       ...prompt,

@@ -7,22 +7,31 @@ import { writeAtomically } from "../../storage/atomic-write.js";
 import { copyIn, isOutage, isS3, joinPlace, removePlace } from "../../storage/places.js";
 import { discard } from "../attempt/scratch.js";
 import type { Workplace } from "../attempt-types.js";
+import { requireStorage } from "../storage-check.js";
 import type { Store } from "./store.js";
 
-/** A worker that cannot write would fail every job in the queue, so it must not start. */
-export async function inspectWorkplace({ storage, scratch }: Workplace, warn: (message: string) => void) {
+/** Resolves to the description of an outage, if there is one. */
+async function storeAndDelete({ storage, scratch }: Workplace): Promise<string | undefined> {
   const name = `probe-${randomUUID()}`;
   const [local, stored] = [join(scratch, name), joinPlace(storage, `${name}.stored`)];
   await writeAtomically(local, Buffer.from(name));
   try {
     await copyIn(local, stored);
     await removePlace(stored);
+    return undefined;
   } catch (error) {
     if (!isOutage(error)) throw error;
-    warn(`Storage is out of reach, and checkpoints will wait on disk until it is back: ${messageOf(error)}`);
+    return messageOf(error);
   } finally {
     await discard(local);
   }
+}
+
+/** A worker that cannot write would fail every job in the queue, so it must not start. */
+export async function inspectWorkplace(workplace: Workplace, warn: (message: string) => void) {
+  const { storage } = workplace;
+  const outage = (await requireStorage(storage)) ?? (await storeAndDelete(workplace));
+  if (outage) warn(`Storage is out of reach, and checkpoints will wait on disk until it is back: ${outage}`);
   if (!isS3(storage))
     warn(`${storage} is a folder. A job starts over on any worker that does not see the same folder at that path`);
 }

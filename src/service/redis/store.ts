@@ -2,13 +2,12 @@
 import { randomBytes } from "node:crypto";
 import type { Queue } from "bullmq";
 import { WhorlError } from "../../errors.js";
-import { importOptional } from "../../import-optional.js";
 import { decodeRecord, encodeRecord } from "../record-json.js";
 import { isJobId, noSuchJob } from "../requests.js";
 import type { Job, JobState, ProgressEvent } from "../types.js";
 import type { RedisSettings } from "./address.js";
 import { type Stored, type StoredChange, ticketOf } from "./changes.js";
-import { Connection, purpose } from "./connection.js";
+import { Connection, importPeer } from "./connection.js";
 import { eventsPerChunk, packEvents, progressLimits, unpackEvents } from "./progress.js";
 import { layoutVersion, type ScriptName, scripts } from "./scripts.js";
 
@@ -49,7 +48,7 @@ export class Store {
   }
 
   static async open(settings: RedisSettings): Promise<Store> {
-    const { Queue } = await importOptional<typeof import("bullmq")>("bullmq", purpose);
+    const { Queue } = await importPeer<typeof import("bullmq")>("bullmq");
     const connection = await Connection.open(settings);
     const { prefix, url } = settings;
     // BullMQ's own check of the server prints what it finds.

@@ -13,6 +13,12 @@ export interface Connection {
   server: string;
 }
 
+const peers = ["@aws-sdk/client-s3", "@aws-sdk/lib-storage"] as const;
+
+export function importPeer<Exports>(name: (typeof peers)[number]): Promise<Exports> {
+  return importOptional<Exports>(name, "Storage in S3", peers);
+}
+
 const defaultTimeoutSeconds = 10;
 
 /** For how long a server may be silent. */
@@ -41,7 +47,7 @@ function serverAt(endpoint: string): string {
 }
 
 async function open(timeout: number): Promise<Connection> {
-  const sdk = await importOptional<typeof S3>("@aws-sdk/client-s3", "Storage in S3");
+  const sdk = await importPeer<typeof S3>("@aws-sdk/client-s3");
   const { config } = createQuietly(sdk, {});
   const endpoint = config.ignoreConfiguredEndpointUrls ? undefined : await config.serviceConfiguredEndpoint?.();
   const client = createQuietly(sdk, {

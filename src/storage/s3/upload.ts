@@ -2,8 +2,7 @@ import { open } from "node:fs/promises";
 import type { PutObjectCommand, PutObjectCommandInput, S3Client } from "@aws-sdk/client-s3";
 import type * as Storage from "@aws-sdk/lib-storage";
 import { ioFailure } from "../../errors.js";
-import { importOptional } from "../../import-optional.js";
-import { type Connection, request, timeoutMs } from "./client.js";
+import { type Connection, importPeer, request, timeoutMs } from "./client.js";
 import { statusOf } from "./failures.js";
 import { parseS3Object } from "./url.js";
 
@@ -35,8 +34,10 @@ function stoppable({ sdk, client }: Connection, signal: AbortSignal | undefined)
   return Object.create(client, { send: { value: send } });
 }
 
+export const loadUploader = () => importPeer<typeof Storage>("@aws-sdk/lib-storage");
+
 async function put(connection: Connection, path: string, params: PutObjectCommandInput, signal?: AbortSignal) {
-  const { Upload } = await importOptional<typeof Storage>("@aws-sdk/lib-storage", "Storage in S3");
+  const { Upload } = await loadUploader();
   const file = await open(path).catch((cause) => Promise.reject(ioFailure("read", path, cause)));
   const Body = file.createReadStream({ highWaterMark: 2 ** 20 });
   try {
