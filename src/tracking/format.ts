@@ -11,7 +11,7 @@ export function plainText(text: string): string {
 /** One word of a command that is printed for pasting. */
 export function shellWord(word: string): string {
   if (/^[\w./:=,+-]+$/.test(word)) return word;
-  return process.platform === "win32" ? `"${word.replaceAll('"', '\\"')}"` : `'${word.replaceAll("'", `'"'"'`)}'`;
+  return process.platform === "win32" ? `"${word.replaceAll('"', '\\"')}"` : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 // Not toLocaleString, whose first call costs 20 ms and 10 MB.
