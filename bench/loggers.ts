@@ -6,7 +6,15 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { oneOf } from "../src/checks.js";
 import { table } from "../src/cli/output.js";
-import { consoleLogger, type Listener, logTo, type PpoOptions, PpoTrainer, presets } from "../src/index.js";
+import {
+  consoleLogger,
+  type Listener,
+  logTo,
+  type PpoOptions,
+  PpoTrainer,
+  presets,
+  wandbLogger,
+} from "../src/index.js";
 import { workloads } from "../src/ppo/workloads.js";
 import { createLoggers } from "../src/tracking/create-loggers.js";
 import { formatCount } from "../src/tracking/format.js";
@@ -20,7 +28,6 @@ const turnSeconds = 2;
 const [chosen, turns = "15"] = process.argv.slice(2);
 const allCases = Object.keys(cases) as Case[];
 const names = chosen?.split(",").map((name) => oneOf(allCases)(name, "A workload")) ?? allCases;
-process.env.WANDB_MODE = "offline";
 
 /** Both sides of a turn do the very same updates. The loggers' start and finish are timed too. */
 async function timeRun(options: PpoOptions, steps: number, listeners: Listener[]) {
@@ -34,10 +41,11 @@ async function timeLoggedRun(options: PpoOptions, steps: number) {
   const folder = mkdtempSync(join(tmpdir(), "whorl-bench-"));
   const terminal = openSync(join(folder, "terminal"), "w");
   const bar = consoleLogger({ stream: { isTTY: true, write: (text) => writeSync(terminal, text) } });
+  const wandb = wandbLogger({ dir: folder, mode: "offline", stream: { write() {} } });
   const warnings: string[] = [];
   try {
     const run = await timeRun(options, steps, [
-      logTo(bar, ...createLoggers(folder, "jsonl,tensorboard,wandb")),
+      logTo(bar, ...createLoggers(folder, "jsonl,tensorboard"), wandb),
       { onWarning: (message) => warnings.push(message) },
     ]);
     const trouble = warnings.find((message) => /logger/i.test(message));

@@ -18,12 +18,18 @@ interface Page {
   readonly news: number;
 }
 
+interface SharedPage {
+  readonly page: Promise<Page>;
+  /** A page that came back empty holds only while the audience's `news` is still this. */
+  emptyAt?: number;
+}
+
 /** What the watchers of one job share, for as long as there are any. */
 interface Audience {
   /** Counts the signs that the job may have changed. */
   news: number;
-  /** By the sequence number that they follow: those being read, and the latest that had events. */
-  readonly pages: Map<number, Promise<Page>>;
+  /** By the sequence number that they follow: those being read, and the latest. */
+  readonly pages: Map<number, SharedPage>;
   /** One for each watcher. */
   readonly alarms: Set<() => void>;
 }
@@ -93,7 +99,7 @@ export class Watching {
     const read = async (): Promise<Page> => {
       try {
         const page = await this.#store.progress(id, after);
-        if (page.events.length === 0) pages.delete(after);
+        if (page.events.length === 0) shared.emptyAt = news;
         return { ...page, news };
       } catch (error) {
         pages.delete(after);
@@ -101,10 +107,11 @@ export class Watching {
         throw error;
       }
     };
-    const page = pages.get(after) ?? read();
-    pages.set(after, page);
+    const known = pages.get(after);
+    const shared: SharedPage = known && (known.emptyAt ?? news) === news ? known : { page: read() };
+    pages.set(after, shared);
     if (pages.size > sharedPages) pages.delete(pages.keys().next().value as number);
-    return page;
+    return shared.page;
   }
 
   #turn(): Promise<void> {
@@ -117,6 +124,8 @@ export class Watching {
     this.#audiences.set(channel, audience);
     if (audience.alarms.size === 0) this.#subscribe(channel);
     audience.alarms.add(alarm);
+    // The newcomer may know of a resumption that has yet to be announced here.
+    audience.news++;
     return audience;
   }
 
