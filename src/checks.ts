@@ -46,6 +46,10 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !ArrayBuffer.isView(value);
 }
 
+export function isThenable<T>(value: T | PromiseLike<T>): value is PromiseLike<T> {
+  return typeof (value as Partial<PromiseLike<T>> | null | undefined)?.then === "function";
+}
+
 export const object = satisfying<Record<string, unknown>>("an object", isObject);
 
 const simplify = (name: string) => name.slice(0, 64).toLowerCase().replace(/[-_]/g, "");

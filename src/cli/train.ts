@@ -1,10 +1,9 @@
 import { Command } from "commander";
-import { object } from "../checks.js";
 import { openSource } from "../envs/open.js";
 import { askedForThread, type VectorizeOptions } from "../envs/vectorize.js";
 import { countOf } from "../envs/wording.js";
 import { refuse } from "../errors.js";
-import { presets } from "../ppo/presets.js";
+import { defaultSteps, startingOptions } from "../ppo/starting-options.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { joinPlace } from "../storage/place-names.js";
 import type { Listener } from "../tracking/events.js";
@@ -25,8 +24,6 @@ import {
 import { findRunFolder, runFiles, runName, startRunFolder } from "./run-folder.js";
 
 type Flags = RunFlags & Pick<VectorizeOptions, "vectorize" | "workers">;
-
-const defaultSteps = 100_000;
 
 export function trainCommand(): Command {
   return withRunFlags(new Command("train"), `the preset's, or ${defaultSteps}`)
@@ -49,7 +46,7 @@ async function prepare(source: string, flags: Flags) {
     ...(workers && { workers }),
   };
   if ("env" in requested) throw refuse("env", "the command's argument, and not an option", requested.env);
-  const { env, options: exported = {} } = await openSource(source);
+  const { env, options: exported } = await openSource(source);
   if (flags.resume) {
     const folder = await findRunFolder(runName(source), flags.out);
     tell(`Resuming ${folder}`);
@@ -58,8 +55,7 @@ async function prepare(source: string, flags: Flags) {
       trainer: await PpoTrainer.load(joinPlace(folder, runFiles.checkpoint), { env, overrides: requested }),
     };
   }
-  const defaults = typeof env === "string" ? presets[env] : object(exported, `The export "options" of ${source}`);
-  const trainer = new PpoTrainer({ totalSteps: defaultSteps, ...defaults, ...requested, env });
+  const trainer = new PpoTrainer({ ...startingOptions(source, env, exported), ...requested, env });
   try {
     return { folder: await startRunFolder(runName(source), flags.out), trainer };
   } catch (error) {

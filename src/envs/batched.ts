@@ -1,8 +1,8 @@
-import { oneOf, withDefault } from "../checks.js";
+import { isThenable, oneOf, withDefault } from "../checks.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
 import { LocalEnvs } from "./local.js";
 import type { Awaitable, BatchedEnv, BatchedResetResult, BatchedStepResult } from "./types.js";
-import { badResult, envFailure, isThenable, type Pending } from "./vector.js";
+import { badResult, envFailure, type Pending } from "./vector.js";
 
 const optionalKeys = ["truncated", "actionMasks", "info"];
 const batchName = "the batched environment";

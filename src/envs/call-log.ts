@@ -1,5 +1,5 @@
+import { isThenable } from "../checks.js";
 import { type Interceptor, type Method, methods } from "./intercept.js";
-import { isThenable } from "./vector.js";
 
 export interface OpenCall {
   method: Method;

@@ -1,5 +1,4 @@
-import { isObject } from "../checks.js";
-import { isThenable } from "./vector.js";
+import { isObject, isThenable } from "../checks.js";
 
 export const methods = ["factory", "reset", "step", "saveState", "loadState", "close"] as const;
 

@@ -1,7 +1,8 @@
+import { isThenable } from "../checks.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "./codec.js";
 import { LocalEnvs } from "./local.js";
 import type { Awaitable, Env, ResetResult, StepResult } from "./types.js";
-import { allFinished, badResult, envFailure, isThenable, type Pending } from "./vector.js";
+import { allFinished, badResult, envFailure, type Pending } from "./vector.js";
 
 const optionalKeys = ["truncated", "actionMask", "info"];
 

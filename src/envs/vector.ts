@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { object, refuseMisspelt } from "../checks.js";
+import { isThenable, object, refuseMisspelt } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import { Codec } from "./codec.js";
 import type { InfoTally } from "./info.js";
@@ -9,10 +9,6 @@ import type { Awaitable } from "./types.js";
 
 /** Undefined when the work is already done, so that synchronous environments pay for no promise. */
 export type Pending = Promise<void> | undefined;
-
-export function isThenable<T>(value: T | PromiseLike<T>): value is PromiseLike<T> {
-  return typeof (value as Partial<PromiseLike<T>> | null | undefined)?.then === "function";
-}
 
 /** Waits for all of them even if one fails, so that nothing is still running afterwards. */
 export async function allFinished(work: readonly Promise<unknown>[]): Promise<void> {

@@ -1,8 +1,8 @@
-import { integer, object } from "../checks.js";
+import { integer, isThenable, object } from "../checks.js";
 import { WhorlError } from "../errors.js";
-import { builtinEnv } from "./builtin-env.js";
 import { Codec, flag, flatArray, observationAt } from "./codec.js";
 import { FrameHistory } from "./frame-history.js";
+import { hosted } from "./hosted.js";
 import { checkEnvSource, type EnvSource, type HostEnv, makeDistinct } from "./source.js";
 import type { Box, Dict, MultiDiscrete, Space } from "./spaces.js";
 import type {
@@ -15,7 +15,7 @@ import type {
   EnvFactory,
   ResetResult,
 } from "./types.js";
-import { inspectEnv, isThenable } from "./vector.js";
+import { inspectEnv } from "./vector.js";
 
 /** The observation space that `frameStack` makes of another. */
 export type Stacked<S extends Space> = S extends Box
@@ -29,11 +29,6 @@ const mostFrames = 1024;
 /** A synchronous environment stays synchronous. */
 function after<T, U>(result: Awaitable<T>, next: (value: T) => U): Awaitable<U> {
   return isThenable(result) ? result.then(next) : next(result);
-}
-
-function hosted(env: unknown): HostEnv {
-  const source = checkEnvSource(env, "env");
-  return typeof source === "string" ? () => builtinEnv(source) : source;
 }
 
 /** Checks each copy as a trainer would, which will see only its wrapper. */
@@ -76,7 +71,7 @@ function passedOn(inner: Env | BatchedEnv, own: readonly (Float64Array | Uint8Ar
 export function timeLimit<O extends Space, A extends Space>(env: EnvFactory<O, A>, steps: number): EnvFactory<O, A>;
 export function timeLimit(env: EnvSource, steps: number): EnvFactory;
 export function timeLimit(env: EnvSource, steps: number): EnvFactory {
-  const source = hosted(env);
+  const source = hosted(checkEnvSource(env, "env"));
   integer(1)(steps, "steps");
   if (typeof source !== "function") {
     throw new WhorlError(
@@ -112,7 +107,7 @@ export function frameStack<O extends Space, A extends Space>(
 ): BatchedEnvFactory<Stacked<O>, A>;
 export function frameStack(env: EnvSource, frames: number): HostEnv;
 export function frameStack(env: EnvSource, frames: number): HostEnv {
-  const source = hosted(env);
+  const source = hosted(checkEnvSource(env, "env"));
   integer(1, mostFrames)(frames, "frames");
   if (typeof source === "function") return wrapping(source, (inner) => stackOne(inner, frames));
   return {

@@ -1,8 +1,9 @@
 import { Pacer, unlessAborted } from "../abort.js";
+import { isThenable } from "../checks.js";
 import type { Interceptor } from "../envs/intercept.js";
 import { EnvMaker, type HostEnv } from "../envs/source.js";
 import type { Actor } from "../envs/trials.js";
-import { isThenable, thenClose } from "../envs/vector.js";
+import { thenClose } from "../envs/vector.js";
 import { sum } from "../statistics.js";
 import type { EnvClass, Measurement, ProfilePlan, Timing } from "./types.js";
 

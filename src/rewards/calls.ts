@@ -1,4 +1,5 @@
 import { abortError, Pacer, throwIfAborted, whenAborted } from "../abort.js";
+import { isThenable } from "../checks.js";
 
 /** A call into a user's code, which may return a promise. */
 export interface Call {
@@ -13,10 +14,6 @@ export interface Call {
 export interface CallLimits {
   concurrency: number;
   timeoutSeconds: number;
-}
-
-function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as { then?: unknown } | null | undefined)?.then === "function";
 }
 
 /** Starts the calls in order. The first failure rejects at once, aborts those that are running and starts no more. */

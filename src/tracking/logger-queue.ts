@@ -1,3 +1,4 @@
+import { isThenable } from "../checks.js";
 import { messageOf } from "../errors.js";
 
 /** Metrics are the first to be dropped, and a start or a finish never is. */
@@ -18,9 +19,6 @@ const limits = {
   /** Beyond the time that a logger says its finish may take. */
   marginMs: 30_000,
 };
-
-const isThenable = (value: unknown): value is PromiseLike<unknown> =>
-  typeof (value as PromiseLike<unknown> | null | undefined)?.then === "function";
 
 /** Stands between training and one logger, whose calls it makes one at a time and in order. Nothing here throws. */
 export class LoggerQueue {

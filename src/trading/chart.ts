@@ -2,6 +2,7 @@ import { at } from "../arrays.js";
 import { object, satisfying } from "../checks.js";
 import { formatCount } from "../tracking/format.js";
 import type { Backtest } from "./backtest.js";
+import { dayMs } from "./prices/calendar.js";
 
 export type Curves = Record<"time" | "equity" | "buyAndHold", number[]>;
 
@@ -30,8 +31,6 @@ export function formatReturn(share: number): string {
   if (share >= 1e6) return `×${share.toExponential(2)}`;
   return `${share > 0 ? "+" : ""}${share >= 10 ? formatCount(100 * share) : (100 * share).toFixed(2)}%`;
 }
-
-const dayMs = 86_400_000;
 
 /** A date in UTC, with as much of the time as tells apart moments that are `gapMs` apart. */
 export function formatTime(time: number, gapMs: number): string {

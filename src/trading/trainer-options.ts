@@ -21,7 +21,7 @@ export interface LearningOptions
 export interface TradingOptions extends TradingEnvOptions, LearningOptions {}
 
 // Bars are few and noisy: larger networks and longer horizons learn the noise.
-const tuned = {
+export const tuned = {
   hidden: [32],
   numEnvs: 32,
   rolloutSteps: 128,

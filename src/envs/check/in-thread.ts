@@ -1,9 +1,9 @@
 import { createContext, Script } from "node:vm";
 import { Pacer, throwIfAborted, unlessAborted } from "../../abort.js";
+import { isThenable } from "../../checks.js";
 import { hangMessage, unlessStalled } from "../call-log.js";
 import { nameOfCall } from "../intercept.js";
 import type { HostEnv } from "../source.js";
-import { isThenable } from "../vector.js";
 import { Examination, type ExaminationPlan } from "./examination.js";
 import { type Finding, Findings } from "./findings.js";
 import { type Guard, Halt } from "./player.js";

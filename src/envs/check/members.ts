@@ -1,8 +1,8 @@
-import { isObject, oneOf, optional, refuseMisspelt } from "../../checks.js";
+import { isObject, isThenable, oneOf, optional, refuseMisspelt } from "../../checks.js";
 import { refuse } from "../../errors.js";
 import { Codec } from "../codec.js";
 import { checkSpace, discrete, type Space } from "../spaces.js";
-import { checkMethods, isThenable } from "../vector.js";
+import { checkMethods } from "../vector.js";
 import type { Findings } from "./findings.js";
 import type { Layout } from "./frames.js";
 

@@ -1,19 +1,15 @@
-import { object } from "../../checks.js";
 import { openSource } from "../../envs/open.js";
-import { presets } from "../../ppo/presets.js";
+import { startingOptions } from "../../ppo/starting-options.js";
 import { PpoTrainer } from "../../ppo/trainer.js";
 import { evaluationScalars } from "../../tracking/scalars.js";
 import type { JobResult, PpoJobSpec } from "../types.js";
 import { metricsOf, type Session } from "./session.js";
 
-const defaultSteps = 100_000;
-
 /** As `whorl train`. */
 export async function trainPpo({ env: source, options }: PpoJobSpec, session: Session): Promise<JobResult> {
   const { threads, resumeFrom } = session.task;
-  const { env, options: exported = {} } = await openSource(source);
-  const own = typeof env === "string" ? presets[env] : object(exported, `The export "options" of ${source}`);
-  const all = { totalSteps: defaultSteps, ...own, ...options, threads, workers: threads };
+  const { env, options: exported } = await openSource(source);
+  const all = { ...startingOptions(source, env, exported), ...options, threads, workers: threads };
   const { device, vectorize, workerTimeoutSeconds }: Record<string, unknown> = all;
   // The checkpoint has the settings, which must not follow a module that has since been edited.
   const placement = { device, vectorize, workerTimeoutSeconds, threads, workers: threads } as object;

@@ -3,6 +3,7 @@ import { refuse, WhorlError } from "../../errors.js";
 import { settingChecks } from "../../ppo/options.js";
 import { marketChecks } from "../../trading/options.js";
 import { readPrices } from "../../trading/prices/read.js";
+import { tuned } from "../../trading/trainer-options.js";
 import type { TradingJobSpec } from "../types.js";
 import { checkPpoSize } from "./ppo.js";
 import { checkJobOptions, jobLimits, renamed } from "./shared.js";
@@ -17,8 +18,7 @@ export async function checkTradingJob({ file, reading = {}, options }: TradingJo
     if (!(error instanceof WhorlError) || error.code !== "ABORTED") throw renamed(error, "reading");
   });
   checkJobOptions(options, (given) => {
-    // Of the trader's own defaults, these count towards the limits.
-    const settings = checkOptions({ numEnvs: 32, rolloutSteps: 128, ...given }, checks);
+    const settings = checkOptions({ ...tuned, ...given }, checks);
     checkPpoSize(settings);
     integer(1, jobLimits.window)(settings.window, "window");
     const bars = settings.numEnvs * settings.rolloutSteps * settings.window;
