@@ -162,7 +162,7 @@ test("a paused worker that has lost its job changes nothing when it wakes, and e
   await eventually(sleeper.output).toMatch(/was taken from this worker/);
   expect(isAlive(child)).toBe(false);
   expect([await jobs.get(id), await jobs.checkpoints(id)]).toEqual([job, kept]);
-  await eventually(() => listPlace(storage)).toEqual(kept.map(({ location }) => location));
+  await eventually(() => listPlace(storage)).toEqual(kept.map(({ location }) => location).sort());
 });
 
 test("at SIGTERM a worker saves its job and hands it back, ahead of the queue and long before its lease is out", async () => {
