@@ -1,23 +1,8 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from "commander";
+import { CommanderError } from "commander";
 import { messageOf, WhorlError } from "../errors.js";
-import { plainText } from "../tracking/format.js";
-import { benchCommand } from "./bench.js";
-import { checkCommand } from "./check-command.js";
-import { dashboardCommand } from "./dashboard-command.js";
-import { doctorCommand } from "./doctor.js";
-import { evalCommand } from "./eval.js";
-import { exportCommand } from "./export-command.js";
-import { grpoCommand } from "./grpo-command.js";
-import { jobsCommand } from "./jobs-command.js";
-import { tell, version, writeOutput } from "./output.js";
-import { profileCommand } from "./profile-command.js";
-import { searchCommand } from "./search-command.js";
-import { serveCommand } from "./serve-command.js";
-import { sweepCommand } from "./sweep-command.js";
-import { tradeCommand } from "./trade-command.js";
-import { trainCommand } from "./train.js";
-import { workerCommand } from "./worker-command.js";
+import { tell, writeOutput } from "./output.js";
+import { createProgram } from "./program.js";
 
 const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
 
@@ -45,42 +30,11 @@ function report(error: unknown): void {
   }
 }
 
-const program = new Command("whorl")
-  .description("Reinforcement learning for Node.js")
-  .version(version())
-  .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
-  .addHelpText("after", "\nExample:\n  whorl train CartPole-v1")
-  .exitOverride();
-function inherit(command: Command, parent: Command): Command {
-  for (const child of command.copyInheritedSettings(parent).commands) inherit(child, command);
-  return command;
-}
-const commands = [
-  trainCommand,
-  evalCommand,
-  checkCommand,
-  profileCommand,
-  tradeCommand,
-  exportCommand,
-  grpoCommand,
-  searchCommand,
-  dashboardCommand,
-  serveCommand,
-  jobsCommand,
-  workerCommand,
-  sweepCommand,
-  benchCommand,
-  doctorCommand,
-];
-for (const make of commands) {
-  program.addCommand(inherit(make(), program));
-}
-
 // A reader that has gone, as in `whorl train ... | head`, must not cost the run its checkpoint.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
 try {
-  await program.parseAsync();
+  await createProgram().parseAsync();
 } catch (error) {
   process.exitCode = statusFor(error);
   if (process.exitCode !== 0) report(error);
