@@ -1,11 +1,11 @@
 import { Command } from "commander";
 import { envMeaning, timeoutFlag } from "./env-flags.js";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { examples, jsonFlag, seedFlag, wholeNumber } from "./flags.js";
 
 export interface CheckFlags {
   steps?: number;
   seed?: number;
-  timeout?: number;
+  timeoutSeconds?: number;
   strict?: boolean;
   json?: boolean;
 }
@@ -15,10 +15,10 @@ export function checkCommand(): Command {
     .description("Exercise an environment, and list all that is wrong with it, with remedies")
     .argument("<env>", envMeaning)
     .option("--steps <n>", "steps of random actions (default: 2000)", wholeNumber(1))
-    .option("--seed <n>", "decides the episodes and the actions (default: 0)", wholeNumber(0))
+    .addOption(seedFlag())
     .addOption(timeoutFlag(10))
     .option("--strict", "fail on warnings too")
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl check my-env.ts --steps 10000")
+    .addHelpText("after", examples("whorl check my-env.ts --steps 10000"))
     .action(async (source: string, flags: CheckFlags) => (await import("./check.js")).check(source, flags));
 }

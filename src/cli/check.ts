@@ -3,9 +3,8 @@ import type { Finding } from "../envs/check/findings.js";
 import { openEnv } from "../envs/open.js";
 import { countOf } from "../envs/wording.js";
 import type { CheckFlags } from "./check-command.js";
-import { nothingToClose } from "./env-flags.js";
-import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput } from "./output.js";
+import { nothingToClose, runThenClose } from "./lifetime.js";
+import { printResult } from "./output.js";
 
 const shownFrames = 3;
 
@@ -13,11 +12,10 @@ function linesOf({ severity, code, message, remedy, stack }: Finding): string[] 
   return [`${severity} ${code}: ${message}`, ...(stack?.split("\n").slice(0, shownFrames) ?? []), `  ${remedy}.`, ""];
 }
 
-export async function check(source: string, { steps, seed, timeout, strict, json }: CheckFlags): Promise<void> {
-  if (json) reserveStandardOutput();
+export async function check(source: string, { strict, json, ...options }: CheckFlags): Promise<void> {
   const env = await openEnv(source);
   await runThenClose(nothingToClose, async (signal) => {
-    const report = await checkEnv(env, { steps, seed, timeoutSeconds: timeout, signal });
+    const report = await checkEnv(env, { ...options, signal });
     const { findings } = report;
     const errors = findings.filter(({ severity }) => severity === "error").length;
     const found = `${countOf(errors, "error")} and ${countOf(findings.length - errors, "warning")}`;

@@ -5,7 +5,7 @@ import { ioFailure, refuse } from "../errors.js";
 import type { JobsClient } from "../service/grpc/client.js";
 import type { JobSpec } from "../service/types.js";
 import { addSetting } from "./config.js";
-import { deviceFlag, wholeNumber } from "./flags.js";
+import { deviceFlag, flagOf, seedFlag, wholeNumber } from "./flags.js";
 import { type PriceFlags, priceOptionsOf, withPriceFlags } from "./price-flags.js";
 import { type RunFlags, requestedOptions } from "./run.js";
 
@@ -29,8 +29,6 @@ export interface SpecFlags extends Pick<RunFlags, "seed" | "steps" | "device" | 
 /** Never a flag, which other users of the machine could read. */
 export const jobsToken = () => process.env.WHORL_JOBS_TOKEN || undefined;
 
-export const flagOf = (key: string) => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
-
 export function readPem(path: string): Promise<Buffer> {
   return readFile(path).catch((cause) => {
     throw ioFailure("read", path, cause);
@@ -39,7 +37,7 @@ export function readPem(path: string): Promise<Buffer> {
 
 export function withClientFlags(command: Command): Command {
   return command
-    .option("--address <host:port>", "of the service; its token goes in WHORL_JOBS_TOKEN (default: 127.0.0.1:50051)")
+    .option("--address <host:port>", "the job service; its token goes in WHORL_JOBS_TOKEN (default: 127.0.0.1:50051)")
     .option("--tls", "use TLS on loopback too, as on any other address")
     .option("--tls-ca <file>", "use TLS, and trust this PEM certificate in place of the system's")
     .addOption(
@@ -56,7 +54,7 @@ export async function connect({ address, tls, tlsCa, insecure }: ClientFlags): P
 /** The command declares the argument `[env]` itself. */
 export function withSpecFlags(command: Command): Command {
   command
-    .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
+    .addOption(seedFlag())
     .option("--steps <n>", "the job's total steps (default: as for train, trade or grpo)", wholeNumber(1))
     .addOption(deviceFlag())
     .option("--config <file>", "a JSON object of trainer options")
@@ -64,7 +62,7 @@ export function withSpecFlags(command: Command): Command {
     .addOption(new Option("--prices <file>", "trade on these bars, under the service's data root").conflicts("model"));
   return withPriceFlags(command)
     .option("--model <name>", "fine-tune this model with GRPO: a registered name, or a folder under the data root")
-    .option("--task <name>", "GRPO's built-in task: largest (the default), sum, last-word or calibration")
+    .option("--task <name>", "GRPO's built-in task: largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "GRPO's prompts, under the data root")
     .option("--eval-data <file>", "GRPO's held-out prompts (default: a tenth of --data)")
     .option("--rewards <name>", "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice")
@@ -84,7 +82,7 @@ function refuseStrays(flags: object, needed: string): void {
 /** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */
 export async function specOf(env: string | undefined, flags: SpecFlags): Promise<JobSpec> {
   const { prices: file, model, task, data, evalData, rewards, tree, seed, steps, device, config, set } = flags;
-  const options = await requestedOptions({ seed, steps, device, config, set, log: "none" });
+  const options = await requestedOptions({ seed, steps, device, config, set });
   const reading = given({ ...priceOptionsOf(flags), adjust: flags.adjust === false ? false : undefined });
   const problem = given({ task, data, evalData, rewards });
   if (file === undefined) refuseStrays(reading, "--prices");

@@ -1,5 +1,5 @@
 import { Command } from "commander";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { collect, examples, jsonFlag, portFlag } from "./flags.js";
 
 export interface DashboardFlags {
   port?: number;
@@ -13,19 +13,15 @@ export function dashboardCommand(): Command {
   return new Command("dashboard")
     .description("Show runs' curves, configs, samples, trees and backtests on a local page, until interrupted")
     .argument("[folder]", "a folder of runs, or one run's", "runs")
-    .option("--port <n>", "0 takes any free one (default: 7007)", wholeNumber(0))
+    .addOption(portFlag(7007))
     .option(
-      "--host <address>",
+      "--host <name>",
       "any but loopback needs a token in WHORL_DASHBOARD_TOKEN, or --insecure (default: 127.0.0.1)",
     )
     .option("--insecure", "let anyone who can reach --host see the runs")
-    .option(
-      "--allow-host <name>",
-      "a name that a dashboard without a token may be called by; may be repeated",
-      (name, earlier: string[] = []) => [...earlier, name],
-    )
+    .option("--allow-host <name>", "a name that a dashboard without a token may be called by; may be repeated", collect)
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl dashboard runs --port 7007")
+    .addHelpText("after", examples("whorl dashboard runs --port 7007"))
     .action(async (folder: string, flags: DashboardFlags) => {
       // Only now, so that other commands load no server.
       const { dashboard } = await import("./dashboard.js");

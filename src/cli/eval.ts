@@ -5,9 +5,9 @@ import { WhorlError } from "../errors.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
-import { jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { examples, jsonFlag, seedFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput } from "./output.js";
+import { printResult } from "./output.js";
 import { checkpointAt, warnIfWaiting } from "./run-folder.js";
 
 interface Flags {
@@ -24,14 +24,17 @@ export function evalCommand(): Command {
   return new Command("eval")
     .description("Play episodes with a checkpoint's policy, taking the likeliest actions")
     .argument("<checkpoint>", "a checkpoint, or a run's folder, on disk or at an s3:// URL")
-    .option("--env <id, module or URL>", "needed when the checkpoint was trained on a module or a server")
+    .option("--env <env>", "what it was trained on, unless that is built in: a module, gym:<id> or OpenEnv URLs")
     .option("--episodes <n>", "how many to play", wholeNumber(1), 100)
-    .option("--seed <n>", "decides the episodes (default: the run's seed)", wholeNumber(0))
+    .addOption(seedFlag("decides the episodes (default: the run's seed)"))
     .addOption(threadsFlag())
     .addOption(vectorizeFlag())
     .addOption(workersFlag())
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl eval runs/CartPole-v1-1/checkpoint.safetensors --episodes 1000")
+    .addHelpText(
+      "after",
+      examples("whorl eval runs/CartPole-v1-1 --episodes 1000", "whorl eval runs/maze/best.safetensors --env maze.ts"),
+    )
     .action(evaluate);
 }
 
@@ -45,7 +48,6 @@ async function withTradingAdvice(error: WhorlError, checkpoint: string): Promise
 }
 
 async function evaluate(path: string, { env: source, episodes, seed, json, ...placement }: Flags): Promise<void> {
-  if (json) reserveStandardOutput();
   const checkpoint = await checkpointAt(path);
   const env = source === undefined ? undefined : await openEnv(source);
   // Evaluation runs on the CPU, so a GPU would only hold the trainer's buffers.

@@ -1,4 +1,5 @@
-import { InvalidArgumentError, Option } from "commander";
+// Parsers and flags that many commands share.
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { devices } from "../native/device.js";
 
 /** Takes 200000, 200_000 and 2e5. */
@@ -10,11 +11,12 @@ export function wholeNumber(least: number): (text: string) => number {
   };
 }
 
-export const jsonFlag = () => new Option("--json", "print the result as one JSON object");
-export const deviceFlag = (meaning = "where to run (default: auto)") =>
-  new Option("--device <name>", meaning).choices(devices);
-export const threadsFlag = () =>
-  new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
+export function seconds(text: string): number {
+  if (/^(\d+\.?\d*|\.\d+)(e-?\d+)?$/i.test(text)) return Number(text);
+  throw new InvalidArgumentError("It must be a number of seconds, such as 30 or 0.5.");
+}
+
+export const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 export function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
@@ -23,8 +25,30 @@ export function addColumn(assignment: string, earlier: Record<string, string> = 
   return { ...earlier, [ours]: theirs };
 }
 
+export const flagOf = (key: string) => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+
+export const jsonFlag = () => new Option("--json", "print the result as one JSON object");
+export const deviceFlag = (meaning = "where to run (default: auto)") =>
+  new Option("--device <name>", meaning).choices(devices);
+export const threadsFlag = () =>
+  new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
+export const seedFlag = (meaning = "decides every random draw (default: 0)") =>
+  new Option("--seed <n>", meaning).argParser(wholeNumber(0));
+export const portFlag = (fallback: number) =>
+  new Option("--port <n>", `0 takes any free one (default: ${fallback})`).argParser(wholeNumber(0));
 export const urlFlag = (flag: string, meaning: string) =>
-  new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser((url, earlier: string[] = []) => [
-    ...earlier,
-    url,
-  ]);
+  new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser(collect);
+
+export function withRedisFlags(command: Command, meaning: string): Command {
+  return command
+    .option("--redis [url]", `${meaning} (default: WHORL_REDIS_URL)`)
+    .option("--redis-prefix <name>", "begins every key; one prefix is one set of jobs (default: whorl)");
+}
+
+/** The URL that `--redis` was given, if any. */
+export const redisUrlOf = (flag: string | true | undefined) => (flag === true ? undefined : flag);
+
+/** The end of a command's help. */
+export function examples(...lines: string[]): string {
+  return `\nExample${lines.length > 1 ? "s" : ""}:${lines.map((line) => `\n  ${line}`).join("")}`;
+}

@@ -1,6 +1,6 @@
 import { Command, Option } from "commander";
 import type { ProblemRequest } from "../problems/problem.js";
-import { addColumn, urlFlag, wholeNumber } from "./flags.js";
+import { addColumn, examples, urlFlag, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface GrpoFlags extends RunFlags, ProblemRequest {
@@ -13,33 +13,33 @@ export interface GrpoFlags extends RunFlags, ProblemRequest {
 export function grpoCommand(): Command {
   const command = new Command("grpo")
     .description("Fine-tune a language model with GRPO, and score it on held-out prompts before and after")
-    .option("--model <folder or hub id>", "default: HuggingFaceTB/SmolLM2-135M-Instruct")
-    .option("--adapter <dir>", "a PEFT adapter to start from")
-    .option("--task <name>", "largest (the default), sum, last-word or calibration")
+    .option("--model <name>", "a folder or a hub id (default: HuggingFaceTB/SmolLM2-135M-Instruct)")
+    .option("--adapter <folder>", "a PEFT adapter to start from")
+    .option("--task <name>", "largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
     .option("--eval-rows <n>", "the most held-out prompts to score (default: 200, or the task's)", wholeNumber(1))
-    .option("--column <ours=theirs>", "takes one of the file's columns for another; may be repeated", addColumn)
-    .option(
-      "--rewards <module or name>",
-      "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice",
-    )
+    .option("--column <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .option("--rewards <name>", "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice")
     .addOption(
       new Option(
-        "--env <module or url>",
+        "--env <env>",
         "a module that exports a text environment as `env`, or OpenEnv URLs with commas between",
       ).conflicts(["task", "data", "evalData", "column", "rewards"]),
     )
     .option("--tree", "grow each prompt's completions by tree search; --set tree={...} shapes it")
     .addOption(urlFlag("--vllm", "a vLLM server of the same model to generate with"))
     .option(
-      "--adapter-folder <dir>",
+      "--adapter-folder <folder>",
       "where --vllm's servers read each step's adapter (default: the temporary folder)",
     );
   return withRunFlags(command, "the task's, or 100")
     .addHelpText(
       "after",
-      "\nExample:\n  whorl grpo --data questions.jsonl --rewards rewards.ts --steps 200 --out runs/tutor",
+      examples(
+        "whorl grpo --task sum",
+        "whorl grpo --data questions.jsonl --rewards rewards.ts --steps 200 --out runs/tutor",
+      ),
     )
     .action(async (flags: GrpoFlags) => {
       // Only now, so that other commands load no tokenizer.

@@ -1,7 +1,7 @@
 // What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { checkOptions, object, oneOf, optional, satisfying } from "../checks.js";
+import { checkOptions, integer, object, oneOf, optional, satisfying } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import type { Report } from "../problems/problem.js";
 import { writeAtomically } from "../storage/atomic-write.js";
@@ -16,6 +16,7 @@ export interface RunRecord {
   before?: Report | undefined;
 }
 
+const header = { format: "whorl-grpo-run", version: 1 };
 const pathIn = (folder: string) => join(folder, "run.json");
 const text = satisfying<string>("a string", (value) => typeof value === "string");
 
@@ -32,7 +33,8 @@ export function readRecord(folder: string, problem: string): RunRecord {
   let record: RunRecord;
   try {
     const checks = {
-      format: oneOf(["whorl-grpo-run-1"]),
+      format: oneOf([header.format]),
+      version: integer(1, header.version),
       problem: text,
       rewardWeights: object,
       beforeDigest: optional(text),
@@ -40,11 +42,9 @@ export function readRecord(folder: string, problem: string): RunRecord {
     };
     record = checkOptions(JSON.parse(new TextDecoder().decode(readFileSync(path))), checks);
   } catch (cause) {
-    throw new WhorlError(
-      "CHECKPOINT_CORRUPT",
-      `${path} cannot be read: ${messageOf(cause)}. Delete it to go on without it`,
-      { cause },
-    );
+    throw new WhorlError("INVALID_DATA", `${path} cannot be read: ${messageOf(cause)}. Delete it to go on without it`, {
+      cause,
+    });
   }
   if (record.problem === problem) return record;
   throw new WhorlError(
@@ -54,8 +54,5 @@ export function readRecord(folder: string, problem: string): RunRecord {
 }
 
 export function writeRecord(folder: string, record: RunRecord): Promise<void> {
-  return writeAtomically(
-    pathIn(folder),
-    Buffer.from(`${JSON.stringify({ format: "whorl-grpo-run-1", ...record }, null, 2)}\n`),
-  );
+  return writeAtomically(pathIn(folder), Buffer.from(`${JSON.stringify({ ...header, ...record }, null, 2)}\n`));
 }

@@ -12,10 +12,11 @@ import { isOutage, joinPlace } from "../storage/places.js";
 import { formatCount, formatNumber, plainText } from "../tracking/format.js";
 import { digestOf } from "./digest.js";
 import { downloadBar } from "./download-bar.js";
+import { flagOf } from "./flags.js";
 import type { GrpoFlags } from "./grpo-command.js";
 import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput, tell } from "./output.js";
+import { printResult, tell, warn } from "./output.js";
 import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
 import { checkNewRunFolder, findRunFolder, localFolderOf, runFiles, runName, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
@@ -27,8 +28,6 @@ function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: Grp
     VllmGenerator.connect({ urls, model, adapterFolder, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
   );
 }
-
-const flagOf = (field: string) => `--${field.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 
 async function prepare(flags: GrpoFlags) {
   const problem = await openProblem(flags, flagOf);
@@ -83,8 +82,7 @@ async function scoreBefore(run: Run, signal: AbortSignal): Promise<Report> {
     [chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings],
   );
   const stored = record.beforeDigest === beforeDigest ? record.before : undefined;
-  if (record.before && !stored)
-    tell("Warning: The evaluation has changed, so the score before is taken again, from here");
+  if (record.before && !stored) warn("The evaluation has changed, so the score before is taken again, from here");
   const before = stored ?? (await score(run, "before", signal));
   await writeRecord(products.local, { ...record, beforeDigest, before });
   await products.send("run.json");
@@ -121,14 +119,14 @@ function describeScores({ meanReturn, rewards, info, calibration, episodes, step
 }
 
 export async function grpo(flags: GrpoFlags): Promise<void> {
-  if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
   const run = await prepare(flags);
   const { trainer, folder, products } = run;
   const { model } = run.resources;
+  const { device, deviceReason } = model;
   const [checkpoint, adapter] = [joinPlace(folder, runFiles.checkpoint), joinPlace(folder, "adapter")];
   const say = logNames.includes("console") ? tell : () => {};
-  say(`Training ${run.record.problem} on the ${model.device === "cuda" ? "GPU" : "CPU"}, since ${model.deviceReason}`);
+  say(`Training ${run.record.problem} on the ${device === "cuda" ? "GPU" : "CPU"}, since ${deviceReason}`);
   const listeners = runListeners(folder, logNames, flags, run.problem.episodes);
 
   const trainAndReport = async (signal: AbortSignal) => {
@@ -140,16 +138,17 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
       await products.send("adapter");
       await saveBestAdapter(run).catch((error) => {
         if (!isOutage(error)) throw error;
-        if (flags.evalEvery) tell(`Warning: ${error.message}. Add --resume later to make best-adapter`);
+        if (flags.evalEvery) warn(`${error.message}. Add --resume later to make best-adapter`);
       });
       return score(run, "after", signal);
     });
-    const [steps, seconds, after] = [training.steps, warmUpSeconds + training.seconds, training.evaluation];
+    const { steps, updates, evaluation: after } = training;
+    const seconds = warmUpSeconds + training.seconds;
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
     const ending = await products.finish();
     printResult(
       flags.json,
-      { ...scores, device: model.device, steps, seconds, checkpoint, adapter, ...ending.fields },
+      { ...scores, device, deviceReason, steps, updates, seconds, out: folder, checkpoint, adapter, ...ending.fields },
       [
         `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s`,
         `Before: ${describeScores(before)}`,

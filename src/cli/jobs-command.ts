@@ -1,7 +1,7 @@
 import { Command, Option } from "commander";
 import { type JobState, jobStates } from "../service/types.js";
 import { type ClientFlags, type SpecFlags, withClientFlags, withSpecFlags } from "./client-flags.js";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { examples, jsonFlag, wholeNumber } from "./flags.js";
 
 export interface JobFlags extends ClientFlags {
   json?: boolean;
@@ -24,11 +24,11 @@ export interface ListFlags extends JobFlags {
 // Only on use, so that other commands load no client.
 const load = () => import("./jobs.js");
 
-function finish(command: Command, ...examples: string[]): Command {
-  const lines = examples.map((example) => `\n  whorl jobs ${command.name()} ${example}`);
+function finish(command: Command, ...endings: string[]): Command {
+  const lines = endings.map((ending) => `whorl jobs ${command.name()} ${ending}`);
   return withClientFlags(command)
     .addOption(jsonFlag())
-    .addHelpText("after", `\nExample:${lines.join("")}`);
+    .addHelpText("after", examples(...lines));
 }
 
 const exampleId = "0mjm9x2kq-5f3a9c1e";
@@ -66,8 +66,8 @@ export function jobsCommand(): Command {
   ];
 
   const jobs = new Command("jobs")
-    .description("Start and follow jobs on a whorl serve jobs")
-    .addHelpText("after", "\nExample:\n  whorl jobs submit CartPole-v1 --address 127.0.0.1:50051 --watch")
+    .description("Start and follow jobs on the service that whorl serve jobs runs")
+    .addHelpText("after", examples("whorl jobs submit CartPole-v1 --address 127.0.0.1:50051 --watch"))
     .addCommand(
       finish(
         submit,

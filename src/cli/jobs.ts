@@ -45,9 +45,7 @@ export async function watch(id: string, flags: WatchFlags): Promise<void> {
   await runThenClose(jobs, async (signal) => {
     await follow(jobs, id, flags.after, signal).catch((error) => {
       if (!signal.aborted) throw error;
-      const message = `The job goes on. To stop it, run: whorl jobs cancel ${id}`;
-      tell(message);
-      throw new WhorlError("ABORTED", message);
+      throw new WhorlError("ABORTED", `The job goes on. To stop it, run: whorl jobs cancel ${id}`);
     });
     const job = await jobs.get(id);
     printResult(flags.json, job, describeJob(job));

@@ -1,5 +1,7 @@
+import { once } from "node:events";
 import { messageOf, WhorlError } from "../errors.js";
-import { tell } from "./output.js";
+import { exitStatus } from "./failure.js";
+import { tell, warn } from "./output.js";
 
 // npm passes a terminal's Ctrl-C on to a child that has already had it.
 const echoMs = 1000;
@@ -14,7 +16,7 @@ function interruption(): AbortSignal {
       first = performance.now();
       setTimeout(tell, patienceMs, "Still saving and closing. Press Ctrl-C again to exit at once").unref();
     } else if (performance.now() - first > echoMs) {
-      process.exit(130);
+      process.exit(exitStatus.interrupted);
     }
     controller.abort();
   };
@@ -38,6 +40,20 @@ export async function runThenClose(
     throw stalled ? signal.reason : error;
   } finally {
     // By now the result or the real error is known, and a failed close must not replace either.
-    await resource[Symbol.asyncDispose]().then(undefined, (error) => tell(`Warning: ${messageOf(error)}`));
+    await resource[Symbol.asyncDispose]().then(undefined, (error) => warn(messageOf(error)));
   }
+}
+
+/** For `runThenClose`, where the work closes its own environments. */
+export const nothingToClose: AsyncDisposable = { [Symbol.asyncDispose]: async () => {} };
+
+/** Calls `announce` once a signal would be heard, and closes the server at one. SIGTERM is a server's proper end, and so a success. */
+export function serveUntilStopped(server: AsyncDisposable, announce: () => void): Promise<void> {
+  process.once("SIGINT", () => {
+    process.exitCode = exitStatus.interrupted;
+  });
+  return runThenClose(server, async (signal) => {
+    announce();
+    await once(signal, "abort");
+  });
 }

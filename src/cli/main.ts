@@ -1,43 +1,32 @@
 #!/usr/bin/env node
-import { CommanderError } from "commander";
-import { messageOf, WhorlError } from "../errors.js";
-import { tell, writeOutput } from "./output.js";
+import { type Command, CommanderError } from "commander";
+import { failureOf } from "./failure.js";
+import { printFailure, reserveStandardOutput, tell, writeOutput } from "./output.js";
 import { createProgram } from "./program.js";
 
-const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
+let running: Command | undefined;
+const wantsJson = () => (running ? running.opts().json === true : process.argv.includes("--json"));
 
-function statusFor(error: unknown): number {
-  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : exitStatus.usage;
-  if (!(error instanceof WhorlError)) return exitStatus.failure;
-  if (error.code === "ABORTED") return exitStatus.interrupted;
-  return error.code === "INVALID_ARGUMENT" || error.code === "UNKNOWN_OPTION" ? exitStatus.usage : exitStatus.failure;
-}
-
-function report(error: unknown): void {
-  if (error instanceof CommanderError) {
-    // Commander has printed it.
-  } else if (!(error instanceof WhorlError)) {
-    tell((error instanceof Error && error.stack) || messageOf(error));
-  } else if (error.code !== "ABORTED") {
-    tell(`error: ${error.message}`);
-    if (["ENV_FAILED", "REWARD_FAILED"].includes(error.code) && error.cause instanceof Error && error.cause.stack)
-      tell(error.cause.stack);
-  }
-  if (process.argv.includes("--json")) {
-    const code =
-      error instanceof WhorlError ? error.code : error instanceof CommanderError ? "INVALID_ARGUMENT" : "INTERNAL";
-    writeOutput(`${JSON.stringify({ error: { code, message: messageOf(error) } })}\n`);
-  }
-}
+const program = createProgram().hook("preAction", (_, command) => {
+  running = command;
+  if (wantsJson()) reserveStandardOutput();
+});
 
 // A reader that has gone, as in `whorl train ... | head`, must not cost the run its checkpoint.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+// Such as an error in a module's timer. Node prints it and exits with 1.
+process.on("uncaughtExceptionMonitor", (thrown) => wantsJson() && printFailure(failureOf(thrown).error));
 
 try {
-  await createProgram().parseAsync();
-} catch (error) {
-  process.exitCode = statusFor(error);
-  if (process.exitCode !== 0) report(error);
+  await program.parseAsync();
+} catch (thrown) {
+  const wasHelp = thrown instanceof CommanderError && thrown.exitCode === 0;
+  if (!wasHelp) {
+    const { status, error, lines } = failureOf(thrown, running);
+    process.exitCode = status;
+    for (const line of lines) tell(line);
+    if (wantsJson()) printFailure(error);
+  }
 }
 // An environment may have left timers or sockets open.
 await new Promise((flushed) => writeOutput("", flushed));

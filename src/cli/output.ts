@@ -11,12 +11,22 @@ export function tell(text: string): void {
   printLine(process.stderr, plainText(text));
 }
 
+export const warn = (message: string) => tell(`Warning: ${message}`);
+
 /** Reaches standard output even once that is reserved. */
 export const writeOutput = process.stdout.write.bind(process.stdout);
 
+let hasPrinted = false;
+
 /** The result goes to standard output: one JSON object, or lines for people. */
 export function printResult(json: boolean | undefined, result: object, lines: readonly string[]): void {
+  hasPrinted = true;
   writeOutput(`${json ? JSON.stringify(result) : plainText(lines.join("\n"))}\n`);
+}
+
+/** Only in place of a result, since a server that fails has printed its one object already. */
+export function printFailure(error: { code: string; message: string }): void {
+  if (!hasPrinted) printResult(true, { error }, []);
 }
 
 /** Keeps what a user's module prints, with `console` or `process.stdout`, out of the JSON. */

@@ -1,6 +1,6 @@
 import { Command } from "commander";
-import { envMeaning, seconds, timeoutFlag, workersFlag } from "./env-flags.js";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { envMeaning, timeoutFlag, workersFlag } from "./env-flags.js";
+import { examples, jsonFlag, seconds, seedFlag, wholeNumber } from "./flags.js";
 
 export interface ProfileFlags {
   warmupSteps?: number;
@@ -8,7 +8,7 @@ export interface ProfileFlags {
   maxEnvs?: number;
   workers?: number;
   trialSeconds?: number;
-  timeout?: number;
+  timeoutSeconds?: number;
   seed?: number;
   json?: boolean;
 }
@@ -21,10 +21,10 @@ export function profileCommand(): Command {
     .option("--steps <n>", "steps to time (default: 500)", wholeNumber(1))
     .option("--max-envs <n>", "the most copies to try at once (default: 64)", wholeNumber(1))
     .addOption(workersFlag())
-    .option("--trial-seconds <seconds>", "the length of each trial (default: 0.4)", seconds)
+    .option("--trial-seconds <n>", "the length of each trial (default: 0.4)", seconds)
     .addOption(timeoutFlag(60))
-    .option("--seed <n>", "decides the episodes and the actions (default: 0)", wholeNumber(0))
+    .addOption(seedFlag())
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl profile my-env.ts CartPole-v1")
+    .addHelpText("after", examples("whorl profile my-env.ts CartPole-v1"))
     .action(async (sources: string[], flags: ProfileFlags) => (await import("./profile.js")).profile(sources, flags));
 }

@@ -4,9 +4,8 @@ import { countOf } from "../envs/wording.js";
 import { compareEnvs } from "../profile/profile-env.js";
 import type { EnvProfile, Recommendation, Timing } from "../profile/types.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
-import { nothingToClose } from "./env-flags.js";
-import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput, table, tell } from "./output.js";
+import { nothingToClose, runThenClose } from "./lifetime.js";
+import { printResult, table, tell } from "./output.js";
 import type { ProfileFlags } from "./profile-command.js";
 
 type Row = EnvProfile & { name: string };
@@ -65,14 +64,13 @@ function comparisonOf(rows: readonly Row[]): string[] {
   ];
 }
 
-export async function profile(sources: string[], { json, timeout, ...options }: ProfileFlags): Promise<void> {
-  if (json) reserveStandardOutput();
+export async function profile(sources: string[], { json, ...options }: ProfileFlags): Promise<void> {
   const envs = new Map<string, EnvSource>();
   for (const source of sources) envs.set(source, await openEnv(source));
   tell(`Profiling ${countOf(envs.size, "environment")}...`);
   await runThenClose(nothingToClose, async (signal) => {
-    const rows = await compareEnvs(Object.fromEntries(envs), { ...options, timeoutSeconds: timeout, signal });
+    const rows = await compareEnvs(Object.fromEntries(envs), { ...options, signal });
     const [only] = sources.length === 1 ? rows : [];
-    printResult(json, only ?? { profiles: rows }, only ? detailsOf(only) : comparisonOf(rows));
+    printResult(json, { profiles: rows }, only ? detailsOf(only) : comparisonOf(rows));
   });
 }

@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { plainText } from "../tracking/format.js";
 import { benchCommand } from "./bench.js";
@@ -6,6 +7,7 @@ import { dashboardCommand } from "./dashboard-command.js";
 import { doctorCommand } from "./doctor.js";
 import { evalCommand } from "./eval.js";
 import { exportCommand } from "./export-command.js";
+import { examples } from "./flags.js";
 import { grpoCommand } from "./grpo-command.js";
 import { jobsCommand } from "./jobs-command.js";
 import { version } from "./output.js";
@@ -17,37 +19,34 @@ import { tradeCommand } from "./trade-command.js";
 import { trainCommand } from "./train.js";
 import { workerCommand } from "./worker-command.js";
 
-const commands = [
-  trainCommand,
-  evalCommand,
-  checkCommand,
-  profileCommand,
-  tradeCommand,
-  exportCommand,
-  grpoCommand,
-  searchCommand,
-  dashboardCommand,
-  serveCommand,
-  jobsCommand,
-  workerCommand,
-  sweepCommand,
-  benchCommand,
-  doctorCommand,
-];
+const groups = {
+  "Small policies:": [trainCommand, evalCommand, exportCommand, checkCommand, profileCommand, tradeCommand],
+  "Language models:": [grpoCommand, searchCommand],
+  "Runs and services:": [dashboardCommand, sweepCommand, serveCommand, jobsCommand, workerCommand],
+  "This machine:": [doctorCommand, benchCommand],
+};
 
-function inherit(command: Command, parent: Command): Command {
-  for (const child of command.copyInheritedSettings(parent).commands) inherit(child, command);
+function inherit(command: Command, parent: Command, path: string): Command {
+  const name = `${path} ${command.name()}`;
+  command.copyInheritedSettings(parent).showHelpAfterError(`For its flags and an example, run: ${name} --help`);
+  for (const child of command.commands) inherit(child, command, name);
   return command;
 }
 
 /** Every command with its flags. Bad usage throws, and does not exit. */
 export function createProgram(): Command {
+  const manual = fileURLToPath(new URL("../../docs", import.meta.url));
   const program = new Command("whorl")
     .description("Reinforcement learning for Node.js")
     .version(version())
     .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
-    .addHelpText("after", "\nExample:\n  whorl train CartPole-v1")
+    .addHelpText("after", examples("whorl train CartPole-v1", "whorl train --help"))
+    .addHelpText("after", `\nThe manual is in ${manual}`)
+    .showHelpAfterError("For the commands, run: whorl --help")
     .exitOverride();
-  for (const make of commands) program.addCommand(inherit(make(), program));
-  return program;
+  for (const [heading, commands] of Object.entries(groups)) {
+    program.commandsGroup(heading);
+    for (const make of commands) program.addCommand(inherit(make(), program, "whorl"));
+  }
+  return program.commandsGroup("Help:").helpCommand(true);
 }

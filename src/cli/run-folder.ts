@@ -6,7 +6,7 @@ import { ioFailure, refuse, WhorlError } from "../errors.js";
 import { isStored, waitingAt } from "../storage/files.js";
 import { checkPlace, joinPlace } from "../storage/place-names.js";
 import { isS3, namesFolder } from "../storage/s3/url.js";
-import { tell } from "./output.js";
+import { tell, warn } from "./output.js";
 
 export const runFiles = { checkpoint: "checkpoint.safetensors", best: "best.safetensors", metrics: "metrics.jsonl" };
 
@@ -45,7 +45,7 @@ export async function checkpointAt(place: string): Promise<string> {
 
 export async function warnIfWaiting(checkpoint: string): Promise<void> {
   const path = await waitingAt(checkpoint);
-  if (path) tell(`Warning: ${checkpoint} still cannot be uploaded, so it was read from ${path}, where it is waiting`);
+  if (path) warn(`${checkpoint} still cannot be uploaded, so it was read from ${path}, where it is waiting`);
 }
 
 /** The numbers of the folders runs/<name>-<number>, highest first. */

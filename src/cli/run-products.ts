@@ -6,7 +6,7 @@ import { writeAtomically } from "../storage/atomic-write.js";
 import { isStored, readWhole } from "../storage/files.js";
 import { isOutage, isS3, joinPlace, listPlace } from "../storage/places.js";
 import { Courier, describeWaiting } from "../storage/s3/courier.js";
-import { tell } from "./output.js";
+import { warn } from "./output.js";
 import { localFolderOf, runFiles } from "./run-folder.js";
 
 /** What a command adds to its result, for a run in a bucket. */
@@ -56,7 +56,7 @@ export class RunProducts {
     const isKnown = courier.outbox.newest(joinPlace(this.#folder, runFiles.checkpoint)) !== undefined;
     await courier.finish(!isKnown);
     const parcels = courier.outbox.list(joinPlace(this.#folder, ""));
-    if (parcels.length > 0 && (this.#hasSent || !isKnown)) tell(`Warning: ${describeWaiting(parcels)}`);
+    if (parcels.length > 0 && (this.#hasSent || !isKnown)) warn(describeWaiting(parcels));
     const advice =
       parcels.length > 0 ? ["Not all of this is in S3 yet. Once it is back, add --resume to upload the rest"] : [];
     return {

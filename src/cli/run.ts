@@ -10,8 +10,8 @@ import { formatCount } from "../tracking/format.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
 import { addSetting, type Config, readConfig } from "./config.js";
-import { deviceFlag, jsonFlag, threadsFlag, wholeNumber } from "./flags.js";
-import { tell } from "./output.js";
+import { deviceFlag, jsonFlag, seedFlag, threadsFlag, wholeNumber } from "./flags.js";
+import { warn } from "./output.js";
 import { localFolderOf, runFiles } from "./run-folder.js";
 
 export interface RunFlags {
@@ -31,9 +31,9 @@ export interface RunFlags {
 
 export function withRunFlags(command: Command, defaultSteps: string): Command {
   return command
-    .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
+    .addOption(seedFlag())
     .option("--steps <n>", `the run's total steps (default: ${defaultSteps})`, wholeNumber(1))
-    .option("--out <dir>", "the run's folder, or s3://bucket/prefix (default: a new one under runs/)")
+    .option("--out <folder>", "the run's folder, or s3://bucket/prefix (default: a new one under runs/)")
     .option("--resume", "run what remains of the run in --out, or of the latest like this one")
     .addOption(deviceFlag())
     .addOption(threadsFlag())
@@ -61,7 +61,7 @@ export async function requestedOptions({
   steps: totalSteps,
   device,
   threads,
-}: RunFlags): Promise<Config> {
+}: Partial<RunFlags>): Promise<Config> {
   const flagged = Object.entries({ seed, totalSteps, device, threads }).filter(([, value]) => value !== undefined);
   return { ...(config !== undefined && (await readConfig(config))), ...set, ...Object.fromEntries(flagged) };
 }
@@ -82,7 +82,7 @@ export function runListeners(
     autosave(joinPlace(folder, runFiles.checkpoint), { keepLast }),
     logTo(...createLoggers(localFolderOf(folder), logNames)),
   ];
-  if (!logNames.includes("console")) listeners.push({ onWarning: (message) => tell(`Warning: ${message}`) });
+  if (!logNames.includes("console")) listeners.push({ onWarning: warn });
   if (evalEvery)
     listeners.push(evaluateEvery({ steps: evalEvery, episodes }), keepBest(joinPlace(folder, runFiles.best)));
   return listeners;
@@ -130,6 +130,5 @@ export async function whereSaved(checkpoint: string): Promise<string> {
 export async function resumable(error: unknown, steps: number, checkpoint: string): Promise<unknown> {
   if (!(error instanceof WhorlError) || error.code !== "ABORTED") return error;
   const message = `Interrupted at ${formatCount(steps)} steps and saved to ${await whereSaved(checkpoint)}. Add --resume to continue`;
-  tell(message);
   return new WhorlError("ABORTED", message);
 }

@@ -1,7 +1,7 @@
 import { Command, Option } from "commander";
 import type { Device } from "../native/device.js";
 import { addSetting, type Config } from "./config.js";
-import { addColumn, deviceFlag, jsonFlag, threadsFlag, urlFlag, wholeNumber } from "./flags.js";
+import { addColumn, deviceFlag, examples, jsonFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
 
 export interface SearchFlags {
   answer?: string;
@@ -34,25 +34,39 @@ export function searchCommand(): Command {
     .argument("[prompt]", "one prompt, in place of --data")
     .addOption(new Option("--answer <text>", "the prompt's right answer, for --check or --judge").conflicts("data"))
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
-    .option("--column <ours=theirs>", "takes one of the file's columns for another; may be repeated", addColumn)
-    .option("--model <folder or hub id>", "or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)")
-    .option("--adapter <dir>", "a PEFT adapter")
+    .option("--column <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .option(
+      "--model <name>",
+      "a folder, a hub id, or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)",
+    )
+    .option("--adapter <folder>", "a PEFT adapter")
     .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
     .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
-    .option("--tokenizer <folder or hub id>", "the tokenizer of the servers' model")
-    .option("--check <module or name>", "a module that exports `check`, or exactMatch, numericAnswer or multipleChoice")
+    .option("--tokenizer <name>", "the folder or hub id of the servers' model")
+    .option("--check <name>", "a module that exports `check`, or exactMatch, numericAnswer or multipleChoice")
     .addOption(urlFlag("--judge", "an OpenAI-compatible server that checks the responses").conflicts("check"))
     .option("--judge-model <name>", "the model that --judge asks")
     .addOption(urlFlag("--reward-model", "a server that scores the responses"))
-    .addOption(new Option("--preset <name>", "default: small, or large with servers").choices(["small", "large"]))
-    .option("--seed <n>", "decides every random draw (default: 0)", wholeNumber(0))
+    .addOption(
+      new Option("--preset <name>", "the size of the search (default: small, or large with servers)").choices([
+        "small",
+        "large",
+      ]),
+    )
+    .addOption(seedFlag())
     .option("--out <file>", "JSON Lines, a result for each prompt; a second run continues it")
     .addOption(deviceFlag())
     .addOption(threadsFlag())
     .option("--config <file>", "a JSON object of search options")
     .option("--set <key=value>", "one search option; may be repeated, and wins over --config", addSetting)
     .addOption(jsonFlag())
-    .addHelpText("after", '\nExample:\n  whorl search "What is 17 + 25?" --answer 42 --check numericAnswer')
+    .addHelpText(
+      "after",
+      examples(
+        'whorl search "What is 17 + 25?" --answer 42 --check numericAnswer',
+        "whorl search --data test.jsonl --check numericAnswer --out runs/trees.jsonl",
+      ),
+    )
     .action(async (prompt: string | undefined, flags: SearchFlags) => {
       // Only now, so that other commands load no tokenizer.
       const { search } = await import("./search.js");

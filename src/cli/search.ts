@@ -9,7 +9,7 @@ import { formatCount, formatNumber } from "../tracking/format.js";
 import { readConfig } from "./config.js";
 import { digestOf } from "./digest.js";
 import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput, tell } from "./output.js";
+import { printResult, tell } from "./output.js";
 import type { SearchFlags } from "./search-command.js";
 import { describeFindings, describePrompt, drawForest } from "./search-drawing.js";
 import { ResultFile } from "./search-file.js";
@@ -61,7 +61,6 @@ function summarise(figures: Figures[]) {
 
 export async function search(prompt: string | undefined, flags: SearchFlags): Promise<void> {
   const { json, out } = flags;
-  if (json) reserveStandardOutput();
   const prepared = await prepare(prompt, flags);
   const { jobs } = prepared;
   const identity = await identify(flags);
@@ -98,9 +97,7 @@ export async function search(prompt: string | undefined, flags: SearchFlags): Pr
     } catch (error) {
       if (!file || !signal.aborted) throw error;
       const kept = `${formatCount(figures.length)} of ${formatCount(jobs.length)} prompts`;
-      const message = `Interrupted with ${kept} in ${out}. Run the same command to continue`;
-      tell(message);
-      throw new WhorlError("ABORTED", message);
+      throw new WhorlError("ABORTED", `Interrupted with ${kept} in ${out}. Run the same command to continue`);
     }
     const { summary, line } = summarise(figures);
     const lines = [...(jobs.length > 1 ? [line] : []), ...(file ? [`Results: ${out}`] : [])];

@@ -1,5 +1,5 @@
 import { Command } from "commander";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { collect, examples, jsonFlag, portFlag, seconds, wholeNumber, withRedisFlags } from "./flags.js";
 import { type WorkplaceFlags, withWorkplaceFlags } from "./workplace-flags.js";
 
 export interface ServeEnvFlags {
@@ -28,14 +28,12 @@ export interface ServeJobsFlags extends WorkplaceFlags {
   json?: boolean;
 }
 
-const collect = (value: string, earlier: string[] = []) => [...earlier, value];
-
 function envCommand(): Command {
   return new Command("env")
     .description("Serve an environment over the OpenEnv protocol, until interrupted")
-    .argument("<env>", "a built-in id, calibration, or a module that exports a numeric or text `env`")
-    .option("--port <n>", "0 takes any free one (default: 8000)", wholeNumber(0))
-    .option("--host <address>", "any but loopback needs a token in WHORL_ENV_TOKEN, or --insecure (default: 127.0.0.1)")
+    .argument("<env>", "a built-in id, calibration, gym:<id>, or a module that exports a numeric or text `env`")
+    .addOption(portFlag(8000))
+    .option("--host <name>", "any but loopback needs a token in WHORL_ENV_TOKEN, or --insecure (default: 127.0.0.1)")
     .option("--insecure", "let anyone who can reach --host use the server")
     .option("--allow-origin <origin>", "a web page that may call the server; may be repeated", collect)
     .option("--allow-host <name>", "a name that a server without a token may be called by; may be repeated", collect)
@@ -43,11 +41,11 @@ function envCommand(): Command {
     .option(
       "--idle-seconds <n>",
       "end a session after this long without a request; 0 is never (default: 1800)",
-      wholeNumber(0),
+      seconds,
     )
     .option("--max-message-bytes <n>", "the largest message (default: 4194304)", wholeNumber(1))
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl serve env CartPole-v1 --port 8000")
+    .addHelpText("after", examples("whorl serve env CartPole-v1 --port 8000"))
     .action(async (source: string, flags: ServeEnvFlags) => {
       // Only now, so that other commands load no server.
       const { serve } = await import("./serve-env.js");
@@ -58,9 +56,9 @@ function envCommand(): Command {
 function jobsCommand(): Command {
   const command = new Command("jobs")
     .description("Run training jobs for gRPC clients, until interrupted")
-    .option("--port <n>", "0 takes any free one (default: 50051)", wholeNumber(0))
+    .addOption(portFlag(50051))
     .option(
-      "--host <address>",
+      "--host <name>",
       "any but loopback needs TLS and a token in WHORL_JOBS_TOKEN, or --insecure (default: 127.0.0.1)",
     )
     .option("--tls-cert <file>", "the server's certificate and its chain, in PEM")
@@ -68,12 +66,11 @@ function jobsCommand(): Command {
     .option("--insecure", "allow any --host without TLS or a token")
     .option("--max-streams <n>", "the most progress streams at once (default: 4096)", wholeNumber(1))
     .option("--max-queued <n>", "the most jobs that wait (default: 10000)", wholeNumber(1))
-    .option("--dir <folder>", "holds the jobs' records, and outlasts a restart (default: runs/jobs)")
-    .option("--redis [url]", "keep the jobs in Redis, for whorl worker to run (default url: WHORL_REDIS_URL)")
-    .option("--redis-prefix <name>", "begins every key; one prefix is one set of jobs (default: whorl)");
+    .option("--dir <folder>", "holds the jobs' records, and outlasts a restart (default: runs/jobs)");
+  withRedisFlags(command, "keep the jobs in this Redis, for whorl worker to run");
   return withWorkplaceFlags(command)
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl serve jobs --port 50051 --dir jobs --data-root data --env maze=maze.ts")
+    .addHelpText("after", examples("whorl serve jobs --port 50051 --dir jobs --data-root data --env maze=maze.ts"))
     .action(async (flags: ServeJobsFlags) => {
       const { serve } = await import("./serve-jobs.js");
       await serve(flags);
@@ -82,8 +79,8 @@ function jobsCommand(): Command {
 
 export function serveCommand(): Command {
   return new Command("serve")
-    .description("Run a server")
+    .description("Serve an environment over OpenEnv, or training jobs over gRPC")
     .addCommand(envCommand())
     .addCommand(jobsCommand())
-    .addHelpText("after", "\nExample:\n  whorl serve env calibration --port 8000");
+    .addHelpText("after", examples("whorl serve env calibration --port 8000", "whorl serve jobs --dir jobs"));
 }

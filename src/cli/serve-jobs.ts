@@ -1,12 +1,12 @@
-import { once } from "node:events";
 import { refuse } from "../errors.js";
 import { openEmbeddedJobs } from "../service/embedded/jobs.js";
 import { serveJobs } from "../service/grpc/server.js";
 import { checkServerOptions } from "../service/grpc/server-options.js";
 import type { Jobs } from "../service/types.js";
-import { flagOf, jobsToken, readPem } from "./client-flags.js";
-import { runThenClose } from "./lifetime.js";
-import { printResult, tell } from "./output.js";
+import { jobsToken, readPem } from "./client-flags.js";
+import { flagOf, redisUrlOf } from "./flags.js";
+import { serveUntilStopped } from "./lifetime.js";
+import { printResult, warn } from "./output.js";
 import type { ServeJobsFlags } from "./serve-command.js";
 import { workplaceOf } from "./workplace-flags.js";
 
@@ -26,12 +26,10 @@ async function openJobs(flags: ServeJobsFlags): Promise<Jobs> {
     if (prefix !== undefined) throw refuse("--redis", "given with --redis-prefix", redis);
     return openEmbeddedJobs({ dir, maxQueued, ...workplace });
   }
-  const onWarning = (message: string) => tell(`Warning: ${message}`);
   for (const name of workersOwn.filter((name) => flags[name] !== undefined))
-    onWarning(`${flagOf(name)} has no effect beside --redis. Give it to whorl worker`);
+    warn(`${flagOf(name)} has no effect beside --redis. Give it to whorl worker`);
   const { openRedisJobs } = await import("../service/redis/jobs.js");
-  const url = redis === true ? undefined : redis;
-  return openRedisJobs({ url, prefix, maxQueued, catalog: workplace.catalog, onWarning });
+  return openRedisJobs({ url: redisUrlOf(redis), prefix, maxQueued, catalog: workplace.catalog, onWarning: warn });
 }
 
 export async function serve(flags: ServeJobsFlags): Promise<void> {
@@ -46,14 +44,11 @@ export async function serve(flags: ServeJobsFlags): Promise<void> {
     tls: await readKeyPair(flags),
   });
   const jobs = await openJobs(flags);
-  // SIGTERM is how a server is meant to end, and so is a success.
-  process.once("SIGINT", () => {
-    process.exitCode = 130;
+  const server = await serveJobs(jobs, options).catch(async (error) => {
+    await jobs.close();
+    throw error;
   });
-  await runThenClose({ [Symbol.asyncDispose]: () => jobs.close() }, async (signal) => {
-    const interrupted = once(signal, "abort");
-    await using server = await serveJobs(jobs, options);
-    printResult(flags.json, { address: server.address }, [`Serving jobs at ${server.address}`]);
-    await interrupted;
-  });
+  await serveUntilStopped({ [Symbol.asyncDispose]: () => server.close().finally(() => jobs.close()) }, () =>
+    printResult(flags.json, { address: server.address }, [`Serving jobs at ${server.address}`]),
+  );
 }

@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import { type ClientFlags, type SpecFlags, withClientFlags, withSpecFlags } from "./client-flags.js";
 import { addSetting } from "./config.js";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { examples, jsonFlag, wholeNumber, withRedisFlags } from "./flags.js";
 
 type Lists = Record<string, unknown[]>;
 
@@ -77,27 +77,24 @@ export function sweepCommand(): Command {
     .option("--trials <n>", "draws of --random (default: 10)", wholeNumber(1))
     .option("--search-seed <n>", "decides the draws (default: 0)", wholeNumber(0))
     .option("--seeds <n>", "how many seeds train each configuration (default: 3)", wholeNumber(1))
-    .option("--out <dir>", "the sweep's folder (default: a new one under runs/)")
+    .option("--out <folder>", "the sweep's folder (default: a new one under runs/)")
     .option("--resume", "run what remains of the sweep in --out, or of the latest like this one")
     .addOption(onlyHere("--concurrency <n>", "jobs that run at once (default: the cores, or 1 for GRPO and CUDA)"))
     .addOption(onlyHere("--threads <n>", "CPU threads of each job (default: the cores, shared out)"));
-  withClientFlags(withSpecFlags(command));
-  for (const option of command.options) option.description = meanings[option.long ?? ""] ?? option.description;
+  withRedisFlags(withClientFlags(withSpecFlags(command)), "train on the workers of this Redis");
+  for (const option of command.options) {
+    option.description = meanings[option.long ?? ""] ?? option.description;
+    if (option.long === "--redis") option.conflicts("address");
+  }
   return command
-    .addOption(
-      new Option("--redis [url]", "train on the workers of this Redis (default url: WHORL_REDIS_URL)").conflicts(
-        "address",
-      ),
-    )
-    .option("--redis-prefix <name>", "the prefix of the workers' keys (default: whorl)")
     .option("--data-root <folder>", "with --redis, this machine's copy of the workers' data root")
     .addOption(jsonFlag())
     .addHelpText(
       "after",
-      `
-Examples:
-  whorl sweep my-env.ts --grid learningRate=1e-4,3e-4,1e-3 --grid 'hidden=[64,64],[128]' --seeds 3
-  whorl sweep Pendulum-v1 --random learningRate=logUniform:1e-4,1e-2 --random epochs=integer:2,10 --trials 20`,
+      examples(
+        "whorl sweep my-env.ts --grid learningRate=1e-4,3e-4,1e-3 --grid 'hidden=[64,64],[128]' --seeds 3",
+        "whorl sweep Pendulum-v1 --random learningRate=logUniform:1e-4,1e-2 --random epochs=integer:2,10 --trials 20",
+      ),
     )
     .action(async (env: string | undefined, flags: SweepFlags) => {
       const { sweep } = await import("./sweep.js");

@@ -8,13 +8,12 @@ import type { JobSpec } from "../service/types.js";
 import { sum } from "../statistics.js";
 import { formatCount, formatNumber, shellWord } from "../tracking/format.js";
 import type { ClientFlags } from "./client-flags.js";
+import { flagOf } from "./flags.js";
 import { table, tell } from "./output.js";
 
 const mostRows = 30;
 const mostErrors = 5;
 const longestSilenceMs = 15_000;
-
-const flagOf = (field: string) => `--${field.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 
 /** A flag for each field that is set. */
 function flagsOf(fields: object): string[] {

@@ -13,7 +13,8 @@ import { checkJobSpec } from "../service/spec.js";
 import type { JobSpec, Jobs } from "../service/types.js";
 import { checkWorkplace } from "../service/workplace.js";
 import { connect } from "./client-flags.js";
-import { tell } from "./output.js";
+import { redisUrlOf } from "./flags.js";
+import { warn } from "./output.js";
 import type { SweepFlags } from "./sweep-command.js";
 
 /** A catalog with each name of the spec that is not built in. */
@@ -83,9 +84,9 @@ export async function openElsewhere(spec: JobSpec, flags: SweepFlags): Promise<J
   if (redis === undefined) return connect(flags);
   const { openRedisJobs } = await import("../service/redis/jobs.js");
   return openRedisJobs({
-    url: redis === true ? undefined : redis,
+    url: redisUrlOf(redis),
     prefix,
-    onWarning: (message) => tell(`Warning: ${message}`),
+    onWarning: warn,
     catalog: { ...catalogOf(spec, (_, field) => standIns[field]), dataRoot },
   });
 }

@@ -59,9 +59,9 @@ async function report(result: SweepResult, { spec }: SweepPlan, folder: string, 
   const { address, tls, tlsCa, insecure } = flags;
   const service = placeOf(flags) === "local" ? undefined : { address, tls, tlsCa, insecure };
   const [command, results] = [best && trainingCommand(best.spec, service), join(folder, sweepFiles.results)];
-  const whole = { ...result, best, configurations, command, results };
+  const whole = { ...result, best, configurations, command };
   await writeJson(results, { format: "whorl-sweep-results", version: 1, ...whole });
-  printResult(flags.json, whole, reportLines(whole, command, results));
+  printResult(flags.json, { ...whole, out: folder }, reportLines(whole, command, results));
   if (!best) process.exitCode = 1;
 }
 
@@ -92,7 +92,6 @@ export async function sweep(env: string | undefined, flags: SweepFlags): Promise
         throw error;
       }
       const message = `${error.message}. Add --resume to continue the sweep in ${folder}`;
-      if (error.code === "ABORTED") tell(message);
       throw new WhorlError(error.code, message, { cause: error });
     });
     await report(result, plan, folder, flags);

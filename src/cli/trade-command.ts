@@ -1,5 +1,5 @@
 import { Command, InvalidArgumentError } from "commander";
-import { wholeNumber } from "./flags.js";
+import { examples, wholeNumber } from "./flags.js";
 import { type PriceFlags, withPriceFlags } from "./price-flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
@@ -41,7 +41,7 @@ export function tradeCommand(): Command {
   for (const option of command.options.filter(({ long }) => long === "--eval-every"))
     option.description = "validate this often (default: 20 times a run)";
   return command
-    .addHelpText("after", "\nExample:\n  whorl trade btc.csv --features rsi,funding --fee 0.1% --short --out runs/btc")
+    .addHelpText("after", examples("whorl trade btc.csv --features rsi,funding --fee 0.1% --short --out runs/btc"))
     .action(async (file: string, flags: TradeFlags) => {
       const { trade } = await import("./trade.js");
       await trade(file, flags);

@@ -100,7 +100,7 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
     const run = { file, device, deviceReason, steps, updates, seconds, stepsPerSecond, keptSteps };
     printResult(
       flags.json,
-      { ...run, validation, test: backtest.summary, checkpoint, best, ...files, ...ending.fields },
+      { ...run, validation, test: backtest.summary, out: folder, checkpoint, best, ...files, ...ending.fields },
       [
         `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
         ...table([comparison.columns, ...comparison.rows]),

@@ -9,8 +9,9 @@ import { joinPlace } from "../storage/place-names.js";
 import type { Listener } from "../tracking/events.js";
 import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
+import { examples } from "./flags.js";
 import { runThenClose } from "./lifetime.js";
-import { printResult, reserveStandardOutput, tell } from "./output.js";
+import { printResult, tell } from "./output.js";
 import {
   checkLogNames,
   type RunFlags,
@@ -34,7 +35,13 @@ export function trainCommand(): Command {
     )
     .addOption(vectorizeFlag())
     .addOption(workersFlag())
-    .addHelpText("after", "\nExample:\n  whorl train Pendulum-v1 --seed 1 --set hidden=[32,32] --out runs/swing")
+    .addHelpText(
+      "after",
+      examples(
+        "whorl train Pendulum-v1 --seed 1 --set 'hidden=[32,32]' --out runs/swing",
+        "whorl train my-env.ts --steps 500000 --vectorize auto --set numEnvs=8",
+      ),
+    )
     .action(train);
 }
 
@@ -78,7 +85,6 @@ function announceVectorization(trainer: PpoTrainer): Listener {
 }
 
 async function train(source: string, flags: Flags): Promise<void> {
-  if (flags.json) reserveStandardOutput();
   const logNames = checkLogNames(flags.log);
   const { folder, trainer } = await prepare(source, flags);
   const checkpoint = joinPlace(folder, runFiles.checkpoint);
@@ -114,6 +120,7 @@ async function train(source: string, flags: Flags): Promise<void> {
         seconds,
         stepsPerSecond,
         evaluation,
+        out: folder,
         checkpoint,
         ...ending.fields,
       },

@@ -1,9 +1,9 @@
 import { Command } from "commander";
-import { jsonFlag, wholeNumber } from "./flags.js";
+import { examples, jsonFlag, wholeNumber, withRedisFlags } from "./flags.js";
 import { type WorkplaceFlags, withWorkplaceFlags } from "./workplace-flags.js";
 
 export interface WorkerFlags extends WorkplaceFlags {
-  redis?: string;
+  redis?: string | true;
   redisPrefix?: string;
   dir?: string;
   leaseSeconds?: number;
@@ -11,10 +11,8 @@ export interface WorkerFlags extends WorkplaceFlags {
 }
 
 export function workerCommand(): Command {
-  const command = new Command("worker")
-    .description("Run the jobs that are queued in Redis, until interrupted")
-    .option("--redis <url>", "redis:// or rediss://, where the jobs are kept (default: WHORL_REDIS_URL)")
-    .option("--redis-prefix <text>", "begins every key in Redis (default: whorl)");
+  const command = new Command("worker").description("Run the jobs that are queued in Redis, until interrupted");
+  withRedisFlags(command, "redis:// or rediss://, where the jobs are kept");
   for (const option of withWorkplaceFlags(command).options.filter(({ long }) => long === "--storage"))
     option.description =
       "required: s3://bucket/prefix or a folder that all workers share, for checkpoints and products";
@@ -22,7 +20,7 @@ export function workerCommand(): Command {
     .option("--dir <folder>", "for jobs' logs, and checkpoints on their way to storage (default: runs/worker)")
     .option("--lease-seconds <n>", "silent for this long, it loses its jobs (default: 30)", wholeNumber(3))
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl worker --redis redis://queue.internal --storage s3://bucket/jobs")
+    .addHelpText("after", examples("whorl worker --redis redis://queue.internal --storage s3://bucket/jobs"))
     .action(async (flags: WorkerFlags) => {
       // Only now, so that other commands load no queue.
       const { work } = await import("./worker.js");

@@ -1,12 +1,12 @@
-import { once } from "node:events";
 import { join, resolve } from "node:path";
 import { integer, localPath } from "../checks.js";
 import { WhorlError } from "../errors.js";
 import { redisChecks } from "../service/redis/address.js";
 import { startWorker } from "../service/redis/worker.js";
 import type { Job } from "../service/types.js";
-import { runThenClose } from "./lifetime.js";
-import { printResult, tell } from "./output.js";
+import { redisUrlOf } from "./flags.js";
+import { serveUntilStopped } from "./lifetime.js";
+import { printResult, tell, warn } from "./output.js";
 import type { WorkerFlags } from "./worker-command.js";
 import { workplaceOf } from "./workplace-flags.js";
 
@@ -20,9 +20,9 @@ function onAttempt(id: string, job: Job | undefined): void {
 
 export async function work(flags: WorkerFlags): Promise<void> {
   const redis = {
-    url: redisChecks.url(flags.redis, "--redis"),
+    url: redisChecks.url(redisUrlOf(flags.redis), "--redis"),
     prefix: redisChecks.prefix(flags.redisPrefix, "--redis-prefix"),
-    onWarning: (message: string) => tell(`Warning: ${message}`),
+    onWarning: warn,
   };
   const leaseSeconds = integer(3, 86_400)(flags.leaseSeconds ?? 30, "--lease-seconds");
   if (flags.storage === undefined) {
@@ -33,14 +33,10 @@ export async function work(flags: WorkerFlags): Promise<void> {
   const { concurrency, ...workplace } = { ...workplaceOf(flags, dir), logs: join(dir, "jobs") };
 
   const worker = await startWorker({ redis, workplace, concurrency, leaseSeconds, onAttempt });
-  process.once("SIGINT", () => {
-    process.exitCode = 130;
-  });
-  await runThenClose(worker, async (signal) => {
-    const [{ shown }, { storage }] = [redis.url, workplace];
-    printResult(flags.json, { redis: shown, prefix: redis.prefix, storage, dir, concurrency }, [
+  const [{ shown }, { storage }] = [redis.url, workplace];
+  await serveUntilStopped(worker, () =>
+    printResult(flags.json, { redis: shown, redisPrefix: redis.prefix, storage, dir, concurrency }, [
       `Taking jobs from ${shown}, ${concurrency} at a time, with checkpoints in ${storage}`,
-    ]);
-    await once(signal, "abort");
-  });
+    ]),
+  );
 }

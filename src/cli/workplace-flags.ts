@@ -2,7 +2,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Workplace } from "../service/attempt-types.js";
 import { checkWorkplace } from "../service/workplace.js";
-import { wholeNumber } from "./flags.js";
+import { seconds, wholeNumber } from "./flags.js";
 
 type Sources = Record<string, string>;
 
@@ -25,21 +25,13 @@ function addSource(assignment: string, earlier: Sources = {}): Sources {
   return { ...earlier, [name]: source };
 }
 
-function seconds(text: string): number {
-  if (/^(\d+\.?\d*|\.\d+)$/.test(text)) return Number(text);
-  throw new InvalidArgumentError("It must be a number of seconds, such as 30 or 0.5.");
-}
-
 export function withWorkplaceFlags(command: Command): Command {
   return command
-    .option(
-      "--storage <folder or url>",
-      "for checkpoints and products; may be s3://bucket/prefix (default: under --dir)",
-    )
+    .option("--storage <folder>", "for checkpoints and products; may be s3://bucket/prefix (default: under --dir)")
     .option("--data-root <folder>", "requests may name the data files and model folders under it")
-    .option("--env <name=source>", "lets requests name a module, gym:<id> or OpenEnv URLs; may be repeated", addSource)
-    .option("--rewards <name=module>", "lets requests name a module of rewards; may be repeated", addSource)
-    .option("--model <name=source>", "lets requests name a model's folder or hub id; may be repeated", addSource)
+    .option("--env <name=source>", "let requests name a module, gym:<id> or OpenEnv URLs; may be repeated", addSource)
+    .option("--rewards <name=module>", "let requests name a module of rewards; may be repeated", addSource)
+    .option("--model <name=source>", "let requests name a model's folder or hub id; may be repeated", addSource)
     .option("--concurrency <n>", "jobs that run at once (default: half the cores)", wholeNumber(1))
     .option("--threads <n>", "CPU threads of each job (default: the cores, shared out)", wholeNumber(1))
     .option("--checkpoint-seconds <n>", "between two checkpoints of a job (default: 30)", seconds)

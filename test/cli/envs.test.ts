@@ -23,7 +23,7 @@ test("check prints findings with remedies, and fails on errors, or on warnings i
 test("profile tries workers for a module, and gives one table for several environments", async () => {
   const module = envModule({ step: "if (isMainThread) sleep(20);" });
   const quick = "--warmup-steps 0 --steps 5 --max-envs 2 --workers 2 --trial-seconds 0.04".split(" ");
-  expect(JSON.parse((await whorl("profile", module, ...quick, "--json")).stdout)).toMatchObject({
+  expect(JSON.parse((await whorl("profile", module, ...quick, "--json")).stdout).profiles[0]).toMatchObject({
     episodeLength: 5,
     recommendation: { execution: "workers", options: { vectorize: "workers", workers: 2, numEnvs: 2 } },
   });

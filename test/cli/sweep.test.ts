@@ -64,8 +64,9 @@ posix("ranks a module's options, and the command that it gives trains the best a
   const result = await json("bandit.mjs --grid learningRate=0,0.1 --grid hidden=[4,4] --seeds 1 --seed 2");
   expect(result.configurations.map(({ options }) => options)).toContainEqual({ learningRate: 0, hidden: [4, 4] });
   expect(result.best.mean).toBe(1);
-  expect(result.results).toBe("runs/bandit-sweep-1/results.json");
-  expect(JSON.parse(readFileSync(join(cwd, result.results), "utf8"))).toMatchObject(result);
+  const { out, ...stored } = result;
+  expect(out).toBe("runs/bandit-sweep-1");
+  expect(JSON.parse(readFileSync(join(cwd, out, "results.json"), "utf8"))).toMatchObject(stored);
   const { checkpoint } = await shell(result.command);
   const [again, swept] = await Promise.all(
     [join(cwd, checkpoint), result.best.runs[0].files.checkpoint].map((path) => readPpoState(path)),
@@ -145,7 +146,7 @@ test("bad usage leaves no folder behind", async () => {
   const refusals = {
     "CartPole-v1 --random gamma=uniform:0.5,1.5": /With gamma=1[\d.]*: options.gamma/,
     "CartPol-v1 --grid gamma=1": /Did you mean "CartPole-v1"/,
-    "--prices absent.csv": /file must be a file that exists; got "absent.csv"/,
+    "--prices absent.csv": /--prices must be a file that exists; got "absent.csv"/,
     "CartPole-v1 --out s3://bucket/sweep": /a folder on this machine/,
   };
   for (const [line, message] of Object.entries(refusals))

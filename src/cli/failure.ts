@@ -1,0 +1,75 @@
+// How a command that fails ends: its message, its code and its exit status.
+import { type Command, CommanderError } from "commander";
+import { type ErrorCode, messageOf, WhorlError } from "../errors.js";
+
+export const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
+
+export interface Failure {
+  status: number;
+  error: { code: ErrorCode; message: string };
+  /** For standard error. */
+  lines: string[];
+}
+
+/** What the library calls a flag's value, where that is not the flag's own name. */
+const libraryNames: Record<string, readonly string[]> = {
+  "--allow-host": ["allowedHosts"],
+  "--allow-origin": ["allowedOrigins"],
+  "--column": ["columns"],
+  "--data-root": ["catalog.dataRoot"],
+  "--env": ["catalog.envs"],
+  "--eval-every": ["validateEvery"],
+  "--features": ["columns"],
+  "--model": ["catalog.models"],
+  "--prices": ["file"],
+  "--redis": ["url"],
+  "--redis-prefix": ["prefix"],
+  "--rewards": ["catalog.rewards"],
+  "--steps": ["totalSteps"],
+  "--tls-ca": ["tls.ca"],
+  "--tls-cert": ["tls.cert"],
+  "--tls-key": ["tls.key"],
+};
+
+/** The library's refusal begins with an option's name. If the value came from a flag, or should, that is named instead. */
+function inFlags(message: string, command: Command | undefined): string {
+  const [, subject, rest] = /^(?:options\.|reading\.)?([\w.]+)(?:\[\d+\])?( must .*)$/s.exec(message) ?? [];
+  if (!command || subject === undefined || rest === undefined) return message;
+  for (const option of command.options) {
+    const [flag = "", key] = [option.long, option.attributeName()];
+    if (command.getOptionValueSource(key) !== "cli" && !rest.startsWith(" must be given")) continue;
+    for (const name of [key, ...(libraryNames[flag] ?? [])]) {
+      if (subject === name) return flag + rest;
+      if (subject.startsWith(`${name}.`)) return `${flag} ${subject.slice(name.length + 1)}${rest}`;
+    }
+  }
+  return message;
+}
+
+/** Commander has printed it. */
+function usageFailure({ code, message }: CommanderError): Failure {
+  const error = {
+    code: code === "commander.unknownOption" ? "UNKNOWN_OPTION" : "INVALID_ARGUMENT",
+    message: code === "commander.help" ? "A command must be given" : message.replace(/^error: /, ""),
+  } as const;
+  return { status: exitStatus.usage, error, lines: [] };
+}
+
+/** `command` is the one that was running, if the flags got as far as that. */
+export function failureOf(thrown: unknown, command?: Command): Failure {
+  if (thrown instanceof CommanderError) return usageFailure(thrown);
+  if (!(thrown instanceof WhorlError)) {
+    const message = messageOf(thrown);
+    const lines = [(thrown instanceof Error && thrown.stack) || message];
+    return { status: exitStatus.failure, error: { code: "INTERNAL", message }, lines };
+  }
+  const { code, message, cause } = thrown;
+  if (code === "ABORTED") return { status: exitStatus.interrupted, error: { code, message }, lines: [message] };
+  if (code === "INVALID_ARGUMENT" || code === "UNKNOWN_OPTION") {
+    const worded = inFlags(message, command).replace(/; got undefined$/, "");
+    return { status: exitStatus.usage, error: { code, message: worded }, lines: [`error: ${worded}`] };
+  }
+  const isUsers = code === "ENV_FAILED" || code === "REWARD_FAILED";
+  const stack = isUsers && cause instanceof Error && cause.stack ? [cause.stack] : [];
+  return { status: exitStatus.failure, error: { code, message }, lines: [`error: ${message}`, ...stack] };
+}
