@@ -48,7 +48,7 @@ function whorl() {
     tally,
     "--port",
     "0",
-    "--capacity",
+    "--max-sessions",
     "2048",
   ]);
 }

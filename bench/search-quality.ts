@@ -27,7 +27,7 @@ const flags = new Command("search-quality")
 
 const numericTasks = taskNames.filter((name) => name !== "last-word");
 const rows = flags.data
-  ? await readDataset<{ prompt: string }>(flags.data, { columns: { prompt: flags.promptColumn } })
+  ? await readDataset<{ prompt: string }>(flags.data, { fields: { prompt: flags.promptColumn } })
   : makeTask(oneOf(numericTasks)(flags.task, "--task")).evalDataset;
 const prompts = rows.slice(0, flags.problems);
 

@@ -15,7 +15,7 @@ export interface Failure {
 const libraryNames: Record<string, readonly string[]> = {
   "--allow-host": ["allowedHosts"],
   "--allow-origin": ["allowedOrigins"],
-  "--column": ["columns"],
+  "--fields": ["columns"],
   "--data-root": ["catalog.dataRoot"],
   "--env": ["catalog.envs"],
   "--eval-every": ["validateEvery"],

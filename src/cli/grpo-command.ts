@@ -7,7 +7,7 @@ export interface GrpoFlags extends RunFlags, ProblemRequest {
   model?: string;
   adapter?: string;
   vllm?: string[];
-  adapterFolder?: string;
+  adapterDir?: string;
 }
 
 export function grpoCommand(): Command {
@@ -19,18 +19,18 @@ export function grpoCommand(): Command {
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
     .option("--eval-rows <n>", "the most held-out prompts to score (default: 200, or the task's)", wholeNumber(1))
-    .option("--column <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .option("--fields <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
     .option("--rewards <name>", "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice")
     .addOption(
       new Option(
         "--env <env>",
         "a module that exports a text environment as `env`, or OpenEnv URLs with commas between",
-      ).conflicts(["task", "data", "evalData", "column", "rewards"]),
+      ).conflicts(["task", "data", "evalData", "fields", "rewards"]),
     )
     .option("--tree", "grow each prompt's completions by tree search; --set tree={...} shapes it")
     .addOption(urlFlag("--vllm", "a vLLM server of the same model to generate with"))
     .option(
-      "--adapter-folder <folder>",
+      "--adapter-dir <folder>",
       "where --vllm's servers read each step's adapter (default: the temporary folder)",
     );
   return withRunFlags(command, "the task's, or 100")

@@ -21,11 +21,11 @@ import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvalu
 import { checkNewRunFolder, findRunFolder, localFolderOf, runFiles, runName, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
 
-function connectServers({ vllm: urls, adapterFolder, model = defaultModel }: GrpoFlags) {
-  if (!urls && adapterFolder !== undefined) throw refuse("--vllm", "given with --adapter-folder", urls);
+function connectServers({ vllm: urls, adapterDir, model = defaultModel }: GrpoFlags) {
+  if (!urls && adapterDir !== undefined) throw refuse("--vllm", "given with --adapter-dir", urls);
   return (
     urls &&
-    VllmGenerator.connect({ urls, model, adapterFolder, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
+    VllmGenerator.connect({ urls, model, adapterDir, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
   );
 }
 

@@ -75,11 +75,11 @@ export function checkLogNames(list: string): LoggerName[] {
 export function runListeners(
   folder: string,
   logNames: LoggerName[],
-  { evalEvery, keepCheckpoints: keepLast }: Pick<RunFlags, "evalEvery" | "keepCheckpoints"> = {},
+  { evalEvery, keepCheckpoints }: Pick<RunFlags, "evalEvery" | "keepCheckpoints"> = {},
   episodes?: number,
 ): Listener[] {
   const listeners = [
-    autosave(joinPlace(folder, runFiles.checkpoint), { keepLast }),
+    autosave(joinPlace(folder, runFiles.checkpoint), { keepCheckpoints }),
     logTo(...createLoggers(localFolderOf(folder), logNames)),
   ];
   if (!logNames.includes("console")) listeners.push({ onWarning: warn });

@@ -6,7 +6,7 @@ import { addColumn, deviceFlag, examples, jsonFlag, seedFlag, threadsFlag, urlFl
 export interface SearchFlags {
   answer?: string;
   data?: string;
-  column?: Record<string, string>;
+  fields?: Record<string, string>;
   model?: string;
   adapter?: string;
   vllm?: string[];
@@ -34,7 +34,7 @@ export function searchCommand(): Command {
     .argument("[prompt]", "one prompt, in place of --data")
     .addOption(new Option("--answer <text>", "the prompt's right answer, for --check or --judge").conflicts("data"))
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
-    .option("--column <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .option("--fields <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
     .option(
       "--model <name>",
       "a folder, a hub id, or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)",

@@ -17,11 +17,11 @@ import type { SearchFlags } from "./search-command.js";
 type Row = Record<string, unknown>;
 
 export async function openRows(prompt: string | undefined, flags: SearchFlags): Promise<Row[]> {
-  const { data, column: columns, answer, check, judge } = flags;
+  const { data, fields, answer, check, judge } = flags;
   if ((prompt === undefined) === (data === undefined))
     throw new WhorlError("INVALID_ARGUMENT", "Give either a prompt or --data");
-  if (data !== undefined) return readDataset(data, { columns });
-  if (columns) throw refuse("--data", "given with --column", data);
+  if (data !== undefined) return readDataset(data, { fields });
+  if (fields) throw refuse("--data", "given with --fields", data);
   if (answer === undefined) return [{ prompt }];
   if (!check && !judge) throw refuse("--check or --judge", "given with --answer", check);
   return [{ prompt, answer }];

@@ -8,7 +8,7 @@ export interface ServeEnvFlags {
   insecure?: boolean;
   allowOrigin?: string[];
   allowHost?: string[];
-  capacity?: number;
+  maxSessions?: number;
   idleSeconds?: number;
   maxMessageBytes?: number;
   json?: boolean;
@@ -37,7 +37,7 @@ function envCommand(): Command {
     .option("--insecure", "let anyone who can reach --host use the server")
     .option("--allow-origin <origin>", "a web page that may call the server; may be repeated", collect)
     .option("--allow-host <name>", "a name that a server without a token may be called by; may be repeated", collect)
-    .option("--capacity <n>", "the most sessions at once (default: 1024)", wholeNumber(1))
+    .option("--max-sessions <n>", "the most sessions at once (default: 1024)", wholeNumber(1))
     .option(
       "--idle-seconds <n>",
       "end a session after this long without a request; 0 is never (default: 1800)",

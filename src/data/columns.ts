@@ -18,11 +18,11 @@ function promptColumn(present: readonly string[], path: string): string {
     .find((found) => found.length > 0);
   if (candidates?.length === 1) return candidates[0] as string;
   const doubt = candidates ? `, and any of ${listNames(candidates)} could be it` : "";
-  throw invalidData(path, `${missingColumn("prompt", present)}${doubt}. Name one with columns: { prompt: "..." }`);
+  throw invalidData(path, `${missingColumn("prompt", present)}${doubt}. Name one with fields: { prompt: "..." }`);
 }
 
 /** The table's rows, checked, with a copy of each mapped column under our name for it. */
-export async function mapColumns(table: Table, columns: Record<string, string>, pacer: Pacer): Promise<unknown[]> {
+export async function mapColumns(table: Table, fields: Record<string, string>, pacer: Pacer): Promise<unknown[]> {
   const { path } = table;
   if (table.rows.length === 0) throw invalidData(path, "has no rows");
   const present = new Set<string>();
@@ -31,9 +31,9 @@ export async function mapColumns(table: Table, columns: Record<string, string>, 
     for (const column of Object.keys(row)) present.add(column);
     return row;
   });
-  const prompt = columns.prompt ?? promptColumn([...present], path);
-  const origin = prompt === "prompt" ? "" : ` (from the column ${describe(prompt)}; columns can name another)`;
-  const mapping = Object.entries({ ...columns, prompt });
+  const prompt = fields.prompt ?? promptColumn([...present], path);
+  const origin = prompt === "prompt" ? "" : ` (from the column ${describe(prompt)}; fields can name another)`;
+  const mapping = Object.entries({ ...fields, prompt });
   for (const [, theirs] of mapping) {
     if (!present.has(theirs)) throw invalidData(path, missingColumn(theirs, [...present]));
   }

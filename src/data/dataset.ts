@@ -8,7 +8,7 @@ export { checkRows } from "./rows.js";
 
 export interface ReadDatasetOptions {
   /** Copies the file's columns to the names that training uses, as in `{ prompt: "question", answer: "target" }`. */
-  columns?: Record<string, string>;
+  fields?: Record<string, string>;
   /** Default: by the file's extension. Gzip is recognised by itself. */
   format?: Format;
   signal?: AbortSignal;
@@ -22,7 +22,7 @@ function checkColumns(value: unknown, name: string): Record<string, string> {
 }
 
 const optionChecks = {
-  columns: withDefault<Record<string, string>>({}, checkColumns),
+  fields: withDefault<Record<string, string>>({}, checkColumns),
   format: optional(oneOf(formats)),
   signal: optional(abortSignal),
 };
@@ -30,7 +30,7 @@ const optionChecks = {
 /** Reads a whole file of rows, each with a `prompt`. `Row` is your word for the other columns: it is not checked. */
 export async function readDataset<Row = DatasetRow>(path: string, options: ReadDatasetOptions = {}): Promise<Row[]> {
   filePath(path, "path");
-  const { columns, format, signal } = checkOptions(options, optionChecks);
+  const { fields, format, signal } = checkOptions(options, optionChecks);
   const pacer = new Pacer(signal);
-  return (await mapColumns(await readTable(path, format, pacer, signal), columns, pacer)) as Row[];
+  return (await mapColumns(await readTable(path, format, pacer, signal), fields, pacer)) as Row[];
 }

@@ -14,7 +14,7 @@ export interface SharedFolder {
 const statusOf = (error: unknown) => (error instanceof ServerFailure ? error.details.status : undefined);
 
 const requirements =
-  "To take adapters, vLLM needs --enable-lora, a --max-lora-rank of at least the adapter's rank, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True in its environment, and to be able to read adapterFolder (see serverAdapterFolder)";
+  "To take adapters, vLLM needs --enable-lora, a --max-lora-rank of at least the adapter's rank, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True in its environment, and to be able to read adapterDir (see serverAdapterDir)";
 
 const unloadMs = 10_000;
 

@@ -20,17 +20,17 @@ export interface VllmOptions extends ConnectOptions {
   /** The model's Hugging Face folder or hub id. Its weights are not read. Default: `model`. */
   tokenizer?: string | undefined;
   /** Where training writes adapters for the servers to read. Default: the temporary folder, for servers on this machine. */
-  adapterFolder?: string | undefined;
-  /** The path of `adapterFolder` on the servers. Default: the same. */
-  serverAdapterFolder?: string | undefined;
+  adapterDir?: string | undefined;
+  /** The path of `adapterDir` on the servers. Default: the same. */
+  serverAdapterDir?: string | undefined;
 }
 
 const checks = {
   ...connectChecks,
   model: checkModelName,
   tokenizer: optional(filePath),
-  adapterFolder: optional(filePath),
-  serverAdapterFolder: optional(filePath),
+  adapterDir: optional(filePath),
+  serverAdapterDir: optional(filePath),
 };
 
 /** Generates on vLLM's servers. Once a trainer has given it an adapter, it generates with the latest. */
@@ -58,12 +58,12 @@ export class VllmGenerator {
 
   /** Checks that the servers agree with the tokenizer and with each other. One of them must be up. */
   static async connect(options: VllmOptions): Promise<VllmGenerator> {
-    const { model, tokenizer, revision, signal, adapterFolder, serverAdapterFolder, ...servers } = checkOptions(
+    const { model, tokenizer, revision, signal, adapterDir, serverAdapterDir, ...servers } = checkOptions(
       options,
       checks,
     );
-    if (serverAdapterFolder !== undefined && adapterFolder === undefined)
-      throw new WhorlError("INVALID_ARGUMENT", "serverAdapterFolder needs adapterFolder, its path on this machine");
+    if (serverAdapterDir !== undefined && adapterDir === undefined)
+      throw new WhorlError("INVALID_ARGUMENT", "serverAdapterDir needs adapterDir, its path on this machine");
     const vocabulary = await readVocabulary(tokenizer ?? model, { revision, signal });
     const fleet = await Fleet.connect(
       poolAtRoots(servers),
@@ -71,8 +71,8 @@ export class VllmGenerator {
       (link) => inspect(link, model, vocabulary),
       signal,
     );
-    const here = resolve(adapterFolder ?? tmpdir());
-    return new VllmGenerator(fleet, { here, there: serverAdapterFolder ?? here });
+    const here = resolve(adapterDir ?? tmpdir());
+    return new VllmGenerator(fleet, { here, there: serverAdapterDir ?? here });
   }
 
   /** Takes the last adapter off the servers and deletes its files. Any later use is an error. */

@@ -7,6 +7,7 @@ import type { Engine } from "../llm/engine.js";
 import { NativeGenerator } from "../llm/generation.js";
 import type { TokenGenerator } from "../llm/generator.js";
 import type { LoraAdapter } from "../llm/types.js";
+import { defaultLimits } from "../rewards/calls.js";
 import { RewardScorer } from "../rewards/scorer.js";
 import { valueAt } from "../schedule.js";
 import { requireRanking } from "../search/grow.js";
@@ -71,10 +72,12 @@ function sourceOf<Row extends PromptRow>(
   settings: GrpoSettings,
   { facts }: Engine,
 ): Source {
-  const { env, dataset, rewards, rewardWeights, rewardConcurrency = 16, rewardTimeoutSeconds = 60 } = resources;
+  const { env, dataset, rewards, rewardWeights } = resources;
   if (env === undefined) {
     checkRows(dataset, "dataset");
-    const limits = { concurrency: rewardConcurrency, timeoutSeconds: rewardTimeoutSeconds };
+    const { scoringConcurrency = defaultLimits.concurrency, scoringTimeoutSeconds = defaultLimits.timeoutSeconds } =
+      resources;
+    const limits = { concurrency: scoringConcurrency, timeoutSeconds: scoringTimeoutSeconds };
     return new DatasetSource(datasets, new RewardScorer({ rewards, rewardWeights, ...limits }), settings);
   }
   const needless = "left out, since an env gives its own prompts and rewards";

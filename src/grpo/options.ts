@@ -111,10 +111,10 @@ export interface GrpoResources<Row extends PromptRow> {
   rewards?: Record<string, Reward<Row>>;
   /** By the rewards' names. Default: 1 each. */
   rewardWeights?: Record<string, number>;
-  /** How many calls of reward functions may be under way at once. Default 16. */
-  rewardConcurrency?: number;
-  /** For each call. Default 60. */
-  rewardTimeoutSeconds?: number;
+  /** How many calls of reward functions may be under way at once. Default 8. */
+  scoringConcurrency?: number;
+  /** For each call. Default 600. */
+  scoringTimeoutSeconds?: number;
   /** The table of completions that listeners and loggers get; false makes none. Default: 4 rows every 10 steps. */
   sampleTable?: SampleTableOptions | false;
 }
@@ -129,8 +129,8 @@ export const datasetResources = [
   "evalDataset",
   "rewards",
   "rewardWeights",
-  "rewardConcurrency",
-  "rewardTimeoutSeconds",
+  "scoringConcurrency",
+  "scoringTimeoutSeconds",
 ] satisfies (keyof GrpoResources<PromptRow>)[];
 
 export const resourceNames = ["model", "generator", "env", "dataset", "sampleTable", ...datasetResources];

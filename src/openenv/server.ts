@@ -35,7 +35,7 @@ export interface ServeOptions {
   /** The names that a server without a token may be called by, beside `host`, localhost and addresses. */
   allowedHosts?: readonly string[];
   /** The most sessions at once. Default 1,024. */
-  capacity?: number;
+  maxSessions?: number;
   /** A session ends after this long without a request; 0 is never. Default 1,800. */
   idleSeconds?: number;
   /** The largest message or request body. Default 4 MiB. */
@@ -64,7 +64,7 @@ const optionChecks = {
   insecure: withDefault(false, boolean),
   allowedOrigins: withDefault([], listOf(checkOrigin, 1024)),
   allowedHosts: withDefault([], listOf(nonEmpty, 1024)),
-  capacity: withDefault(1024, integer(1, 2 ** 20)),
+  maxSessions: withDefault(1024, integer(1, 2 ** 20)),
   idleSeconds: withDefault(1800, number(0, 1_000_000)),
   maxMessageBytes: withDefault(2 ** 22, integer(1, 2 ** 28)),
   name: optional(nonEmpty),
@@ -103,11 +103,11 @@ function admit(request: IncomingMessage, response: ServerResponse, access: Acces
 export async function serveEnv(env: Servable, options: ServeOptions = {}): Promise<EnvServer> {
   const source = checkServable(env, "env");
   const settings = checkOptions(options, optionChecks);
-  const { host, port, capacity, idleSeconds, maxMessageBytes, onError } = settings;
+  const { host, port, maxSessions, idleSeconds, maxMessageBytes, onError } = settings;
   requireProtection(settings, "WHORL_ENV_TOKEN");
   // A listener's own failure must not cost a session its reply or its place.
   const report = (error: unknown) => void (async () => onError?.(error))().catch(() => {});
-  const sessions = new Sessions(await prepare(source, settings.name), capacity, idleSeconds, report);
+  const sessions = new Sessions(await prepare(source, settings.name), maxSessions, idleSeconds, report);
   const routes = routesOf(sessions);
 
   const socketOptions = { noServer: true, maxPayload: maxMessageBytes, autoPong: false, closeTimeout };
@@ -125,7 +125,7 @@ export async function serveEnv(env: Servable, options: ServeOptions = {}): Promi
   });
 
   // A trainer opens all of its sessions at once.
-  const url = await listen(server, { host, port, backlog: Math.max(capacity, 511) });
+  const url = await listen(server, { host, port, backlog: Math.max(maxSessions, 511) });
   server.on("error", report);
 
   let closing: Promise<void> | undefined;

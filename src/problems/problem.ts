@@ -20,7 +20,7 @@ export interface ProblemRequest {
   data?: string;
   evalData?: string;
   evalRows?: number;
-  column?: Record<string, string>;
+  fields?: Record<string, string>;
   rewards?: string;
   env?: string;
   tree?: boolean;
@@ -106,12 +106,12 @@ async function openTask({ task: name = taskNames[0], rewards }: ProblemRequest, 
 
 async function openData(
   data: string,
-  { evalData, column: columns, rewards }: ProblemRequest,
+  { evalData, fields, rewards }: ProblemRequest,
   nameOf: NameOf,
 ): Promise<RowProblem> {
-  const rows = await readDataset(data, { columns });
+  const rows = await readDataset(data, { fields });
   const files = new Map<string, PromptRow[]>([[data, rows]]);
-  if (evalData !== undefined) files.set(evalData, await readDataset(evalData, { columns }));
+  if (evalData !== undefined) files.set(evalData, await readDataset(evalData, { fields }));
   const split =
     evalData === undefined ? holdOut(rows, data, nameOf) : { dataset: rows, evalDataset: files.get(evalData) ?? [] };
   const grader = rewards ?? graderOf(rows, nameOf);
@@ -150,14 +150,14 @@ async function openTextEnv(source: string, episodes: number, nameOf: NameOf): Pr
 
 /** Refuses parts that do not go together. It opens nothing. */
 export function checkProblemRequest(request: ProblemRequest, nameOf: NameOf): void {
-  const { task, env, data, evalData, column, tree } = request;
+  const { task, env, data, evalData, fields, tree } = request;
   const refuseAny = (fields: (keyof ProblemRequest)[], why: string) => {
     const given = fields.find((field) => request[field] !== undefined);
     if (given) throw refuse(nameOf(given), `left out ${why}`, request[given]);
   };
-  if (env !== undefined) refuseAny(["task", "data", "evalData", "column", "rewards"], `beside ${nameOf("env")}`);
-  if (data === undefined && (evalData ?? column) !== undefined)
-    throw refuse(nameOf("data"), `given with ${nameOf(evalData === undefined ? "column" : "evalData")}`, data);
+  if (env !== undefined) refuseAny(["task", "data", "evalData", "fields", "rewards"], `beside ${nameOf("env")}`);
+  if (data === undefined && (evalData ?? fields) !== undefined)
+    throw refuse(nameOf("data"), `given with ${nameOf(evalData === undefined ? "fields" : "evalData")}`, data);
   if (task === undefined) return;
   oneOf([...taskNames, "calibration"])(task, nameOf("task"));
   if (task === "calibration") {

@@ -17,8 +17,8 @@ export function partsOf(options: Record<string, unknown>) {
     threads,
     memoryBudgetMb,
     rewardWeights = {},
-    rewardConcurrency,
-    rewardTimeoutSeconds,
+    scoringConcurrency,
+    scoringTimeoutSeconds,
     sampleTable,
     ...settings
   } = options;
@@ -27,7 +27,7 @@ export function partsOf(options: Record<string, unknown>) {
   }
   return {
     loading: { device, threads, memoryBudgetMb } as LoadModelOptions,
-    calling: { rewardConcurrency, rewardTimeoutSeconds, sampleTable } as object,
+    calling: { scoringConcurrency, scoringTimeoutSeconds, sampleTable } as object,
     weights: object(rewardWeights, "rewardWeights"),
     settings,
   };

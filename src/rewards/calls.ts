@@ -16,6 +16,9 @@ export interface CallLimits {
   timeoutSeconds: number;
 }
 
+/** The time is that which a judge's server has for one request. */
+export const defaultLimits: CallLimits = { concurrency: 8, timeoutSeconds: 600 };
+
 /** Starts the calls in order. The first failure rejects at once, aborts those that are running and starts no more. */
 export async function runCalls(calls: readonly Call[], limits: CallLimits, signal?: AbortSignal): Promise<void> {
   throwIfAborted(signal);

@@ -45,8 +45,8 @@ export class RewardScorer<Row> {
       throw new WhorlError("INVALID_ARGUMENT", "rewardWeights are all 0, which leaves nothing to train on");
     }
     this.#limits = {
-      concurrency: checkRewardConcurrency(options.concurrency, "rewardConcurrency"),
-      timeoutSeconds: checkRewardTimeout(options.timeoutSeconds, "rewardTimeoutSeconds"),
+      concurrency: checkRewardConcurrency(options.concurrency, "scoringConcurrency"),
+      timeoutSeconds: checkRewardTimeout(options.timeoutSeconds, "scoringTimeoutSeconds"),
     };
   }
 
@@ -127,7 +127,7 @@ class Caller<Row> {
         }),
       timedOut: () =>
         this.#error(
-          `took more than ${this.#timeoutSeconds} s (rewardTimeoutSeconds) on ${subject()}`,
+          `took more than ${this.#timeoutSeconds} s (scoringTimeoutSeconds) on ${subject()}`,
           "REWARD_FAILED",
           {
             cause: new DOMException("The reward timed out", "TimeoutError"),

@@ -15,6 +15,7 @@ import { refuse, WhorlError } from "../errors.js";
 import { checkGenerator, type TokenGenerator } from "../llm/generator.js";
 import { asModelSeesIt, checkTokenIds, encodePrompt } from "../llm/prompts.js";
 import type { Prompt } from "../llm/types.js";
+import { defaultLimits } from "../rewards/calls.js";
 import { checkRewardConcurrency, checkRewardTimeout } from "../rewards/scorer.js";
 import { deriveSeed } from "../seeds.js";
 import { type Root, requireRanking } from "./grow.js";
@@ -63,15 +64,15 @@ export async function prepareSearch(options: unknown): Promise<Search> {
     stopTokenIds: (ids = facts.stopTokenIds, name) => [...checkTokenIds(ids, name, facts)],
     check: optional(callable<Judging["check"]>()),
     rewardModel: optional(callable<Judging["rewardModel"]>()),
-    scoringConcurrency: withDefault(8, checkRewardConcurrency),
-    scoringTimeoutSeconds: withDefault(600, checkRewardTimeout),
-    judgeFailure: withDefault("throw", oneOf(["throw", "drop"])),
+    scoringConcurrency: withDefault(defaultLimits.concurrency, checkRewardConcurrency),
+    scoringTimeoutSeconds: withDefault(defaultLimits.timeoutSeconds, checkRewardTimeout),
+    judgeFailures: withDefault("error", oneOf(["error", "skip"])),
     signal: optional(abortSignal),
   });
   const { generator: _, preset: __, prompts, maxCompletionLength, signal, ...rest } = checked;
-  const { check, rewardModel, scoringConcurrency, scoringTimeoutSeconds, judgeFailure, ...settings } = rest;
+  const { check, rewardModel, scoringConcurrency, scoringTimeoutSeconds, judgeFailures, ...settings } = rest;
   const limits = { concurrency: scoringConcurrency, timeoutSeconds: scoringTimeoutSeconds };
-  const judging = { check, rewardModel, limits, dropsFailures: judgeFailure === "drop" };
+  const judging = { check, rewardModel, limits, dropsFailures: judgeFailures === "skip" };
   mostLeaves(settings);
   requireRanking(settings, generator.info);
   requireJudges(judging, settings.scoring);

@@ -74,8 +74,8 @@ export interface TreeSearchOptions<Row = Record<string, unknown>> extends Decidi
   scoringConcurrency?: number;
   /** For each call of a judge. Default 600. */
   scoringTimeoutSeconds?: number;
-  /** "drop" leaves a response out of the values when its judge fails. Default "throw". */
-  judgeFailure?: "throw" | "drop";
+  /** "skip" leaves a response out of the values when its judge fails. Default "error". */
+  judgeFailures?: "error" | "skip";
   signal?: AbortSignal;
 }
 

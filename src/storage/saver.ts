@@ -23,10 +23,10 @@ export class Saver {
   #copiedSteps = -1;
   #couldNotPrune = false;
 
-  constructor(path: string, keepLast = 0) {
+  constructor(path: string, keepCheckpoints = 0) {
     this.#path = path;
-    this.#keep = keepLast;
-    this.#copies = new NumberedCopies(path, keepLast);
+    this.#keep = keepCheckpoints;
+    this.#copies = new NumberedCopies(path, keepCheckpoints);
   }
 
   /** Fails on a wrong bucket or refused credentials, before there is any training to lose. */

@@ -11,7 +11,7 @@ export interface AutosaveOptions {
   /** The least time between two periodic saves. Default 30. */
   minSeconds?: number;
   /** Also keeps this many of the latest saves beside the path, as `<name>.step-<steps>.safetensors`. Default 0. */
-  keepLast?: number;
+  keepCheckpoints?: number;
 }
 
 /**
@@ -20,12 +20,12 @@ export interface AutosaveOptions {
  */
 export function autosave(path: string, options: AutosaveOptions = {}): Listener {
   checkFilePlace(path, "path");
-  const { everyUpdates, minSeconds, keepLast } = checkOptions(options, {
+  const { everyUpdates, minSeconds, keepCheckpoints } = checkOptions(options, {
     everyUpdates: withDefault(10, integer(1)),
     minSeconds: withDefault(30, number(0, 1e9)),
-    keepLast: withDefault(0, integer(0, 100_000)),
+    keepCheckpoints: withDefault(0, integer(0, 100_000)),
   });
-  const saver = new Saver(path, keepLast);
+  const saver = new Saver(path, keepCheckpoints);
   let last: { updates: number; time: number } | undefined;
   let warned = false;
   const mark = (run: TrainingRun) => {

@@ -81,7 +81,7 @@ test.each([
 ])("%j is posed", async (row, expected) => expect(await read("a.jsonl", [row])).toMatchObject([expected]));
 
 test("options name the columns, the format and the labels", async () => {
-  const options = { columns: { question: "q", answer: "a" }, format: "tsv", domain: "sky", difficulty: "easy" };
+  const options = { fields: { question: "q", answer: "a" }, format: "tsv", domain: "sky", difficulty: "easy" };
   expect(await read("a.txt", "q\ta\tdifficulty\nWhy?\t0\t7", options)).toMatchObject([
     { id: "a.txt:1", question: "Why?", answer: "0", domain: "sky", difficulty: "easy" },
   ]);

@@ -15,7 +15,7 @@ const write = (name, text) => writeFileSync(join(cwd, name), text);
 const start = (line, env = process.env) =>
   startProcess(process.execPath, [join(root, "dist/cli/main.js"), "grpo", ...line.split(" ")], { cwd, env });
 const small = "--model tiny --set maxCompletionLength=4";
-const own = `${small} --data rows.csv --column prompt=text --rewards rewards.mjs`;
+const own = `${small} --data rows.csv --fields prompt=text --rewards rewards.mjs`;
 
 async function json(line) {
   const { status, stdout, stderr } = await start(`${line} --json`).ended;
@@ -78,7 +78,7 @@ test("after Ctrl-C, a resumed run ends with the adapter and the scores of an unb
 test("a resumed run keeps its problem, its weights and its split, and compares only like with like", async () => {
   const weighted = await json(`${own} --steps 1 --out run --set rewardWeights={"low":2}`);
   expect(weighted.after).toBe(2 * weighted.evaluations.after.rewards.low);
-  for (const other of [small, `${small} --data rows.csv --column prompt=text`]) {
+  for (const other of [small, `${small} --data rows.csv --fields prompt=text`]) {
     expect(await start(`${other} --out run --resume`).ended).toMatchObject({
       status: 2,
       stderr: expect.stringMatching(/is a run of "rows.csv with rewards.mjs"/),
@@ -105,7 +105,7 @@ test("a built-in task is graded strictly and leniently, and rows with answers ne
     rewards: { correct: 0, lenient: 0 },
   });
   expect(
-    Object.keys((await json(`${small} --steps 1 --data rows.csv --column prompt=text`)).evaluations.after.rewards),
+    Object.keys((await json(`${small} --steps 1 --data rows.csv --fields prompt=text`)).evaluations.after.rewards),
   ).toEqual(["correct"]);
 });
 
@@ -120,7 +120,7 @@ test("--tree trains on trees, and a resumed run keeps their shape", async () => 
 
 test("--vllm generates on a server, and takes its last adapter away", async () => {
   const server = await startVllm(join(cwd, "tiny"));
-  await json(`${own} --steps 2 --vllm ${server.url} --adapter-folder shared`);
+  await json(`${own} --steps 2 --vllm ${server.url} --adapter-dir shared`);
   expect(server.requests.filter(({ path }) => path === "/v1/load_lora_adapter")).toHaveLength(2);
   expect([server.adapters.size, readdirSync(join(cwd, "shared"))]).toEqual([0, []]);
 });
@@ -146,7 +146,7 @@ test("--env gives the same adapter from a module as from a server of it", async 
 });
 
 test("calibration is scored after its warm-up and at the end, with a diagram of each, and resumes", async () => {
-  const line = `--model tiny --task calibration --data rows.csv --column question=text --column answer=answer --eval-rows 6 --set supervisedSteps=2 --set promptsPerStep=1`;
+  const line = `--model tiny --task calibration --data rows.csv --fields question=text --fields answer=answer --eval-rows 6 --set supervisedSteps=2 --set promptsPerStep=1`;
   const whole = await json(`${line} --steps 3 --out whole --set learningRate=0.01`);
   expect(whole.evaluations).toMatchObject({
     before: { steps: 2, calibration: { count: 6 } },
@@ -192,11 +192,11 @@ test.each([
   ["--task calibration --rewards exactMatch", 2, /left out of calibration/],
   ["--env rewards.mjs", 2, /The export "env" of rewards.mjs must be a function/],
   ["--task calibration --tree", 2, /tree must be left out/],
-  ["--adapter-folder shared", 2, /--vllm must be given/],
+  ["--adapter-dir shared", 2, /--vllm must be given/],
   ["--data absent.jsonl", 1, /absent.jsonl/],
-  ["--data rows.csv --column prompt=txt", 1, /"txt"/],
-  ["--data rows.csv --column prompt=text --rewards absent.ts", 2, /a module that exists/],
-  ["--data rows.csv --column prompt=text --rewards numeric", 2, /Did you mean "numericAnswer"/],
+  ["--data rows.csv --fields prompt=txt", 1, /"txt"/],
+  ["--data rows.csv --fields prompt=text --rewards absent.ts", 2, /a module that exists/],
+  ["--data rows.csv --fields prompt=text --rewards numeric", 2, /Did you mean "numericAnswer"/],
   ["--set learningRat=1", 2, /Did you mean "learningRate"/],
   ["--device cuda", 1, /CUDA is unavailable/],
   ["--resume", 1, /nothing to resume/],

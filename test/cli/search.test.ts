@@ -21,7 +21,7 @@ const start = (line, env = {}) =>
     env: { ...process.env, FORCE_COLOR: "0", ...env },
   });
 const small = "--model tiny --threads 1 --set maxCompletionLength=3";
-const onRows = `${small} --data rows.csv --column prompt=text --check check.mjs`;
+const onRows = `${small} --data rows.csv --fields prompt=text --check check.mjs`;
 const rows = (answer) => `text,answer\n${Array.from({ length: 20 }, (_, row) => `qü${row},${answer}\n`).join("")}`;
 
 beforeEach(() => {

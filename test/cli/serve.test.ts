@@ -45,7 +45,7 @@ test("a module's text environment is served under its flags, and closed at Ctrl-
     });`,
   );
   const { url, child, ended } = await serving(
-    "echo.mjs --capacity 1 --allow-host envs --allow-origin http://page.example",
+    "echo.mjs --max-sessions 1 --allow-host envs --allow-origin http://page.example",
     cwd,
   );
   const headers = { host: "envs", origin: "http://page.example" };

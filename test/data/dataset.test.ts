@@ -83,13 +83,13 @@ test("Parquet from pyarrow: nested columns, row groups, codecs, and long numbers
     { ...chat("1 + 1?"), answer: 2, price: "-12345678901234567890.05", blob: Uint8Array.of(255) },
     { ...chat("Où?"), answer: "9223372036854775807", price: null, blob: null },
   ]);
-  const options = { columns: { prompt: "price" } };
+  const options = { fields: { prompt: "price" } };
   await expectError(() => read("a.parquet", parquet, options), "INVALID_DATA", /a.parquet, row 2: the prompt/);
 });
 
 describe("columns", () => {
   test("a mapping copies, from the file's own values", async () => {
-    const options = { columns: { prompt: "answer", answer: "prompt", copy: "answer" }, format: "csv" };
+    const options = { fields: { prompt: "answer", answer: "prompt", copy: "answer" }, format: "csv" };
     expect(await read("a.txt", "prompt,answer\na,b", options)).toEqual([{ prompt: "b", answer: "a", copy: "b" }]);
   });
 
@@ -106,8 +106,8 @@ describe("columns", () => {
     ["x,y", undefined, /no column "prompt"; its columns are "x", "y"\. Name one/],
     ["instruction,input", undefined, /any of "instruction", "input" could be it/],
     ["prompt,y", { answer: "z" }, /a.csv: has no column "z"; its columns are "prompt", "y"/],
-  ])("%s with %j is refused", (header, columns, message) =>
-    expectError(() => read("a.csv", `${header}\na,b`, { columns }), "INVALID_DATA", message),
+  ])("%s with %j is refused", (header, fields, message) =>
+    expectError(() => read("a.csv", `${header}\na,b`, { fields }), "INVALID_DATA", message),
   );
 
   test("a column named __proto__ is only a column", async () => {
@@ -172,8 +172,8 @@ describe("limits", () => {
 test("arguments are checked", async () => {
   await expectError(() => readDataset(join(scratchFolder(), "absent.csv")), "IO_FAILED", /absent.csv/);
   await expectError(() => readDataset("a.xlsx"), "INVALID_ARGUMENT", /set format to one of/);
-  await expectError(() => readDataset("a.csv", { column: {} }), "UNKNOWN_OPTION", /"columns"/);
-  await expectError(() => readDataset("a.csv", { columns: { prompt: 1 } }), "INVALID_ARGUMENT", /columns.prompt/);
+  await expectError(() => readDataset("a.csv", { field: {} }), "UNKNOWN_OPTION", /"fields"/);
+  await expectError(() => readDataset("a.csv", { fields: { prompt: 1 } }), "INVALID_ARGUMENT", /fields.prompt/);
 });
 
 test.each([

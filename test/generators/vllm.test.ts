@@ -16,10 +16,10 @@ const prompts = ["one", "two", "three", "four"].map(bytesOf);
 
 async function setUp(flags: VllmFlags[] = [{}], folder = tinyFolder()) {
   const servers = await Promise.all(flags.map((flag) => startVllm(folder, flag)));
-  const adapterFolder = scratchFolder();
-  const given = { urls: servers.map(({ url }) => url), model: "tiny", tokenizer: folder, adapterFolder };
+  const adapterDir = scratchFolder();
+  const given = { urls: servers.map(({ url }) => url), model: "tiny", tokenizer: folder, adapterDir };
   const connect = (options = {}) => VllmGenerator.connect({ ...given, ...options });
-  return { folder, servers, adapterFolder, connect };
+  return { folder, servers, adapterDir, connect };
 }
 
 const completionsOn = ({ requests }) =>
@@ -59,7 +59,7 @@ describe("connecting", () => {
     );
     await expectError(() => connect({ url: "" }), "UNKNOWN_OPTION", /"urls"/);
     await expectError(
-      () => connect({ adapterFolder: undefined, serverAdapterFolder: "/a" }),
+      () => connect({ adapterDir: undefined, serverAdapterDir: "/a" }),
       "INVALID_ARGUMENT",
       /needs/,
     );
@@ -202,11 +202,11 @@ describe("adapters", () => {
   }
 
   test("each replaces the last on every server, under a new name, and close removes it", async () => {
-    const { generator, push, generated, servers, adapterFolder } = await training([{}, {}]);
+    const { generator, push, generated, servers, adapterDir } = await training([{}, {}]);
     const [outputs, names] = [new Set([String(await generated())]), new Set()];
     for (const rank of [2, 3]) {
       const expected = await push(rank);
-      const [name, ...others] = readdirSync(adapterFolder);
+      const [name, ...others] = readdirSync(adapterDir);
       expect([others, ...servers.map(({ adapters }) => [...adapters.keys()])]).toEqual([[], [name], [name]]);
       expect(await generated()).toEqual(expected);
       outputs.add(String(expected));
@@ -214,7 +214,7 @@ describe("adapters", () => {
     }
     expect([outputs.size, names.size]).toEqual([3, 2]);
     await generator.close();
-    expect([readdirSync(adapterFolder).length, ...servers.map(({ adapters }) => adapters.size)]).toEqual([0, 0, 0]);
+    expect([readdirSync(adapterDir).length, ...servers.map(({ adapters }) => adapters.size)]).toEqual([0, 0, 0]);
     await expectError(generated, "DISPOSED");
   });
 
@@ -244,23 +244,23 @@ describe("adapters", () => {
   });
 
   test("a generation keeps the adapter that it began with, and its files", async () => {
-    const { generator, push, adapterFolder } = await training([{}]);
+    const { generator, push, adapterDir } = await training([{}]);
     const [expected] = await push(2);
     const plan = { sampling: greedy, longest: 20, requests: 1, signal: undefined };
     await checkGenerator(generator, "generator").generating(plan, async (complete) => {
       await push(3);
-      expect(readdirSync(adapterFolder)).toHaveLength(2);
+      expect(readdirSync(adapterDir)).toHaveLength(2);
       expect(idsOf([await complete({ prompt: Int32Array.from(prompts[0]), seed: 0, maxTokens: 8 })])).toEqual([
         expected,
       ]);
     });
-    expect(readdirSync(adapterFolder)).toHaveLength(1);
+    expect(readdirSync(adapterDir)).toHaveLength(1);
   });
 
   test("the servers may see the folder under another path", async () => {
-    const adapterFolder = scratchFolder();
-    const mount = (path: string) => join(adapterFolder, path.replace(/^\/mounted\//, ""));
-    const { push, generated } = await training([{ mount }], { adapterFolder, serverAdapterFolder: "/mounted/" });
+    const adapterDir = scratchFolder();
+    const mount = (path: string) => join(adapterDir, path.replace(/^\/mounted\//, ""));
+    const { push, generated } = await training([{ mount }], { adapterDir, serverAdapterDir: "/mounted/" });
     expect(await push(2)).toEqual(await generated());
   });
 
@@ -270,9 +270,9 @@ describe("adapters", () => {
     ["greater than max_lora_rank", { maxLoraRank: 1 }],
     ["No adapter found", { mount: (path) => join(path, "absent") }],
   ])("one server's %j names the flags, and leaves nothing behind", async (reason, flags) => {
-    const { push, servers, adapterFolder } = await training([{}, flags]);
-    const message = new RegExp(`${reason}.*--enable-lora.*VLLM_ALLOW_RUNTIME_LORA_UPDATING=True.*adapterFolder`);
+    const { push, servers, adapterDir } = await training([{}, flags]);
+    const message = new RegExp(`${reason}.*--enable-lora.*VLLM_ALLOW_RUNTIME_LORA_UPDATING=True.*adapterDir`);
     await expectError(() => push(2), "SERVER_FAILED", message);
-    expect([readdirSync(adapterFolder), servers[0].adapters.size]).toEqual([[], 0]);
+    expect([readdirSync(adapterDir), servers[0].adapters.size]).toEqual([[], 0]);
   });
 });

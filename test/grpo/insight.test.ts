@@ -50,7 +50,7 @@ describe("the reward breakdown", () => {
   test("has each function's and the total's mean, min and max, and calls no function again", async () => {
     let calls = 0;
     const rewards = { count: () => calls++, even: () => (calls % 2 ? null : 1) };
-    const { trainer } = await toyTrainer({ rewards, rewardWeights: { count: 2, even: 0 }, rewardConcurrency: 1 });
+    const { trainer } = await toyTrainer({ rewards, rewardWeights: { count: 2, even: 0 }, scoringConcurrency: 1 });
     const [metrics] = await metricsOf(trainer, { steps: 1 });
     expect(calls).toBe(8);
     expect(Object.fromEntries([...trainingScalars(metrics)].filter(([name]) => name.startsWith("rewards/")))).toEqual({

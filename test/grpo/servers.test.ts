@@ -6,26 +6,26 @@ import { adapterOf, openModel, quick, tinyFolder, toyTask } from "../support/lan
 import { startVllm } from "../support/vllm.js";
 
 async function served({ flags = {}, folder = tinyFolder(), ...options } = {}) {
-  const [server, adapterFolder, model] = [await startVllm(folder, flags), scratchFolder(), await openModel()];
+  const [server, adapterDir, model] = [await startVllm(folder, flags), scratchFolder(), await openModel()];
   const generator = await VllmGenerator.connect({
     urls: server.url,
     model: "tiny",
     tokenizer: folder,
-    adapterFolder,
+    adapterDir,
     retries: 0,
   });
   const make = () => new GrpoTrainer({ ...toyTask, ...quick, ...options, model, generator });
-  return { server, adapterFolder, generator, model, make };
+  return { server, adapterDir, generator, model, make };
 }
 
 test("the server samples from each step's adapter, so the policy learns and the gap stays at rounding", async () => {
-  const { server, adapterFolder, generator, make } = await served({ learningRate: 0.02, numGenerations: 8 });
+  const { server, adapterDir, generator, make } = await served({ learningRate: 0.02, numGenerations: 8 });
   const steps = await metricsOf(make(), { steps: 20 });
   expect(steps.at(-1).rewardMean).toBeGreaterThan(steps[0].rewardMean + 0.25);
   for (const { logprobGapMax } of steps) expect(logprobGapMax).toBeLessThan(1e-4);
   expect(server.adapters.size).toBe(1);
   await generator.close();
-  expect([server.adapters.size, readdirSync(adapterFolder)]).toEqual([0, []]);
+  expect([server.adapters.size, readdirSync(adapterDir)]).toEqual([0, []]);
 });
 
 test.each(["raw_logprobs", "processed_logprobs"])("the gap compares like with like under %s", async (logprobsMode) => {

@@ -498,7 +498,7 @@ test("a bad option is named, and leaves the model without an adapter", async () 
     [{ lora: { targets: [] } }, /lora\.targets/],
     [{ lora: { rank: 0 } }, /lora\.rank/],
     [{ rewards: {} }, /rewards must be/],
-    [{ rewardConcurrency: 0 }, /rewardConcurrency/],
+    [{ scoringConcurrency: 0 }, /scoringConcurrency/],
     [{ algorithm: "rloo", lossType: "dapo" }, /lossType applies only/],
     [{ rewardWeights: { asci: 1 } }, /Did you mean "ascii"/, "UNKNOWN_OPTION"],
     [{ num_generations: 2 }, /Did you mean "numGenerations"/, "UNKNOWN_OPTION"],

@@ -34,7 +34,7 @@ test.each([
 
 test("CRUXEval has no question: its input is a function's arguments, and sometimes empty", async () => {
   await expect(read("cruxeval.jsonl")).rejects.toThrow(/line 136: .* \(from the column "input"/);
-  expect(await read("cruxeval.jsonl", { columns: { prompt: "code" } })).toHaveLength(800);
+  expect(await read("cruxeval.jsonl", { fields: { prompt: "code" } })).toHaveLength(800);
 });
 
 const earning = (rows, reward, completionOf) =>
@@ -64,7 +64,7 @@ test.each([
   ["pubmedqa_pqal.json", "final_decision", multipleChoice({ choices: ["yes", "no", "maybe"] })],
   ["scibench/atkins.json", "answer_number", numericAnswer()],
 ])("%s can be graded by its %s", async (name, column, reward) => {
-  const rows = await read(name, { columns: { answer: column } });
+  const rows = await read(name, { fields: { answer: column } });
   expect(earning(rows, reward, ({ answer }) => `So the answer is ${answer}.`)).toBe(rows.length);
   expect(earning(rows, reward, () => "I cannot tell.")).toBe(0);
 });

@@ -197,5 +197,5 @@ test("and a socket beyond the capacity, or for an unknown session", async () => 
     }
     return replies;
   };
-  expect(await refusals((await served(wordGame, { capacity: 2 })).url)).toEqual(await refusals(`${official}/guess`));
+  expect(await refusals((await served(wordGame, { maxSessions: 2 })).url)).toEqual(await refusals(`${official}/guess`));
 });

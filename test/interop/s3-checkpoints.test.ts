@@ -146,7 +146,7 @@ describe("in an outage", () => {
     const proxy = await s3.behindProxy();
     await s3.put(`${s3.folder}/run.step-1.safetensors`, "not whorl's");
     using trainer = newTrainer();
-    const warnings = await train(trainer, 9, [autosave(runUrl(), { ...always, keepLast: 2 })], async ({ updates }) => {
+    const warnings = await train(trainer, 9, [autosave(runUrl(), { ...always, keepCheckpoints: 2 })], async ({ updates }) => {
       if (updates === 3) {
         await eventually(s3.waiting).toEqual([]);
         await s3.server.stop();

@@ -128,7 +128,7 @@ test("GRPO learns the same adapter as at home, and leaves no session open", asyn
 });
 
 test("copies are spread over the servers, move on from a full one, and name the limit when all are", async () => {
-  const servers = [await served(walk, { capacity: 1 }), await served(walk, { capacity: 3 })];
+  const servers = [await served(walk, { maxSessions: 1 }), await served(walk, { maxSessions: 3 })];
   const factory = await remoteEnv(servers.map(({ url }) => url));
   const copies = [0, 1, 2, 3, 4].map((index) => factory({ index, evaluation: false }));
   for (const copy of copies.slice(0, 4)) await copy.reset({ seed: 0 });

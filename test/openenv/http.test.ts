@@ -5,7 +5,7 @@ import { call, counted, dial, rpc, served, wordGame } from "./support.js";
 
 test("each HTTP call has an environment of its own, and /step begins an episode first", async () => {
   const env = counted(wordGame);
-  const { url } = await served(env, { capacity: 1, maxMessageBytes: 200 });
+  const { url } = await served(env, { maxSessions: 1, maxMessageBytes: 200 });
   await dial(url);
   const step = (response) => call(url, "/step", { seed: 4, action: { response } });
   expect((await call(url, "/reset", { seed: 4 })).body.observation.prompt).toBe("Say easy-0-4");
@@ -37,7 +37,7 @@ test("tasks are listed, where there are any", async () => {
 });
 
 test("an MCP session lasts between calls, takes one socket, and closes once that has left", async () => {
-  const server = await served(wordGame, { capacity: 1 });
+  const server = await served(wordGame, { maxSessions: 1 });
   const { url } = server;
   const { session_id } = (await rpc(url, "openenv/session/create")).result;
   const tool = (name, input) => rpc(url, "tools/call", { session_id, name, arguments: input });

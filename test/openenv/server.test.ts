@@ -130,7 +130,7 @@ test("100 sessions with requests in flight each get their own replies, in order"
 
 test("a surplus socket is told the capacity, and a lost one frees its place", async () => {
   const env = counted(wordGame);
-  const { url } = await served(env, { capacity: 1 });
+  const { url } = await served(env, { maxSessions: 1 });
   const first = await dial(url);
   const surplus = await dial(url);
   expect((await surplus.next()).data).toMatchObject({ code: "CAPACITY_REACHED", active_sessions: 1, max_sessions: 1 });

@@ -100,7 +100,7 @@ test("a time-out aborts the running calls, and their late rejections go unheard"
   const signals = [];
   const slow = ({ signal }) => signals.push(signal) && sleep(60_000, 1, { signal });
   const scorer = scorerOf({ slow }, { concurrency: 2, timeoutSeconds: 0.1 });
-  const message = /"slow" took more than 0.1 s \(rewardTimeoutSeconds\) on the prompt "question 0"/;
+  const message = /"slow" took more than 0.1 s \(scoringTimeoutSeconds\) on the prompt "question 0"/;
   expect((await expectError(() => scorer.score(samplesOf(5)), "REWARD_FAILED", message)).cause.name).toBe(
     "TimeoutError",
   );
@@ -170,7 +170,7 @@ test("options are checked", async () => {
   await expectError(weighted({ format: Number.NaN }), "INVALID_ARGUMENT", /rewardWeights.format/);
   await expectError(weighted([1]), "INVALID_ARGUMENT", /rewardWeights/);
   await expectError(weighted(new Map([["format", 2]])), "INVALID_ARGUMENT", /rewardWeights/);
-  await expectError(() => scorerOf({ one }, { concurrency: 0 }), "INVALID_ARGUMENT", /rewardConcurrency/);
-  await expectError(() => scorerOf({ one }, { timeoutSeconds: Infinity }), "INVALID_ARGUMENT", /rewardTimeoutSeconds/);
+  await expectError(() => scorerOf({ one }, { concurrency: 0 }), "INVALID_ARGUMENT", /scoringConcurrency/);
+  await expectError(() => scorerOf({ one }, { timeoutSeconds: Infinity }), "INVALID_ARGUMENT", /scoringTimeoutSeconds/);
   await expectError(() => scorerOf({ numericAnswer }).score(samplesOf(1)), "REWARD_FAILED", /call it: numericAnswer\(/);
 });

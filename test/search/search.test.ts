@@ -236,7 +236,7 @@ describe("growing", () => {
       return babble(request);
     };
     const check = () => new Promise(() => controller.abort());
-    await expectError(() => searchOne({ signal: controller.signal, check, judgeFailure: "drop" }, script), "ABORTED");
+    await expectError(() => searchOne({ signal: controller.signal, check, judgeFailures: "skip" }, script), "ABORTED");
   });
 });
 
@@ -287,7 +287,7 @@ describe("judges", () => {
   test.each(Object.entries(failures))("one that %s is an error, or drops its leaf", async (_, [fail, message]) => {
     const options = { check: (input) => endsEven(input) || fail(), scoringTimeoutSeconds: 0.02 };
     await expectError(() => searchOne(options), "REWARD_FAILED", message);
-    const { nodes, traces, meanScore } = await searchOne({ ...options, judgeFailure: "drop", numTraces: "all" });
+    const { nodes, traces, meanScore } = await searchOne({ ...options, judgeFailures: "skip", numTraces: "all" });
     const kept = [...nodes.keys()].filter((id) => nodes[id].tokenIds.at(-1) % 2 === 0);
     expect(traces.map(({ node }) => node).sort((a, b) => a - b)).toEqual(kept);
     expect(meanScore).toBe(1);

@@ -94,7 +94,7 @@ test.each([
   [grpo({ options: { maxCompletionLength: 2 ** 20 } }), /x maxCompletionLength/],
   [grpo({ options: { lora: { rank: 1024 } } }), /^options\.lora\.rank/],
   [grpo({ options: { memoryBudgetMb: 1e9 } }), /^options\.memoryBudgetMb must be left out/],
-  [grpo({ options: { rewardConcurrency: 65_536 } }), /^options\.rewardConcurrency/],
+  [grpo({ options: { scoringConcurrency: 65_536 } }), /^options\.scoringConcurrency/],
   [grpo({ options: { rewardWeights: { a: "1" } } }), /^options\.rewardWeights\.a/],
 ])("refuses bad spec %#", (spec, message) =>
   expectError(() => checkJobSpec(spec, catalog), "INVALID_ARGUMENT", message),

@@ -93,12 +93,12 @@ test("an outbox that cannot be made is refused before any training", async () =>
   expect(trainer.steps).toBe(0);
 });
 
-describe("keepLast", () => {
+describe("keepCheckpoints", () => {
   const copies = (...steps) => steps.map((step) => `run.step-${step}.safetensors`);
-  const train = (trainer, folder, updates, keepLast) =>
+  const train = (trainer, folder, updates, keepCheckpoints) =>
     trainer.train({
       steps: 32 * updates,
-      listeners: [autosave(join(folder, "run.safetensors"), { everyUpdates: 1, minSeconds: 0, keepLast })],
+      listeners: [autosave(join(folder, "run.safetensors"), { everyUpdates: 1, minSeconds: 0, keepCheckpoints })],
     });
 
   test("keeps the latest saves by their steps, across a resumption, and each of them loads", async () => {

@@ -29,7 +29,7 @@ export function checkColumns(value: unknown, name: string): Columns {
 
 function columnFor(key: keyof Question, present: string[], named: string | undefined): string | undefined {
   const refusal = (problem: string) =>
-    new WhorlError("INVALID_DATA", `${problem}. Name one with columns: { ${key}: "..." }`);
+    new WhorlError("INVALID_DATA", `${problem}. Name one with fields: { ${key}: "..." }`);
   if (named !== undefined && !present.includes(named)) throw refusal(missingColumn(named, present));
   const among = (names: string[]) => present.filter((column) => names.includes(column.trim().toLowerCase()));
   const found = named ? [named] : ([among([key]), among(otherNames[key])].find(({ length }) => length > 0) ?? []);

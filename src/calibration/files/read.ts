@@ -11,7 +11,7 @@ import { publicLayouts } from "./public-layouts.js";
 
 export interface ReadQuestionsOptions {
   /** The file's names for a question's keys, as in `{ question: "text", answer: "label" }`. No layout is then detected. */
-  columns?: Columns;
+  fields?: Columns;
   /** Given to every question. Default: the file's, or its layout's. */
   domain?: string;
   /** Given to every question. Default: the file's, or its layout's. */
@@ -24,7 +24,7 @@ export interface ReadQuestionsOptions {
 }
 
 const optionChecks = {
-  columns: optional(checkColumns),
+  fields: optional(checkColumns),
   domain: optional(someText),
   difficulty: optional(checkDifficulty),
   firstChoice: optional(integer(0, 1)),
@@ -49,7 +49,7 @@ function checkRow(row: unknown): Row {
 /** Reads a file of your own questions, or a public set in its own layout. Each row becomes one question. */
 export async function readQuestions(path: string, options: ReadQuestionsOptions = {}): Promise<Question[]> {
   filePath(path, "path");
-  const { columns, domain, difficulty, firstChoice, format, signal } = checkOptions(options, optionChecks);
+  const { fields, domain, difficulty, firstChoice, format, signal } = checkOptions(options, optionChecks);
   const pacer = new Pacer(signal);
   const table = await readTable(path, format, pacer, signal);
   const placeOf = (index: number) => () => table.placeOf(index);
@@ -57,11 +57,11 @@ export async function readQuestions(path: string, options: ReadQuestionsOptions 
   const [first] = rows;
   if (first === undefined) throw invalidData(path, "has no rows");
 
-  const known: Layout | undefined = columns ? undefined : publicLayouts.find(({ fits }) => fits(first));
+  const known: Layout | undefined = fields ? undefined : publicLayouts.find(({ fits }) => fits(first));
   const source = known?.name ?? basename(path);
   const convert = at(
     () => path,
-    () => (known ? known.open({ path, rows, firstChoice }) : ownLayout(rows, columns)),
+    () => (known ? known.open({ path, rows, firstChoice }) : ownLayout(rows, fields)),
   );
   const questions: Question[] = [];
   for (const [index, row] of rows.entries()) {

@@ -12,7 +12,7 @@ import { checkJobOptions, jobLimits } from "./shared.js";
 
 export const fieldName: NameOf = (field) => (field === "tree" ? "options.tree" : field);
 
-const rewardOptions = ["rewardWeights", "rewardConcurrency", "rewardTimeoutSeconds"] satisfies typeof datasetResources;
+const rewardOptions = ["rewardWeights", "scoringConcurrency", "scoringTimeoutSeconds"] satisfies typeof datasetResources;
 
 let taskOptions: object | undefined;
 
@@ -32,8 +32,8 @@ export function checkGrpoJob(spec: GrpoJobSpec): void {
     for (const name of plays ? ["tree", ...rewardOptions] : []) {
       if (given[name]) throw refuse(name, "left out where an environment is played", given[name]);
     }
-    optional(integer(1, jobLimits.rewardConcurrency))(given.rewardConcurrency, "rewardConcurrency");
-    optional(checkRewardTimeout)(given.rewardTimeoutSeconds, "rewardTimeoutSeconds");
+    optional(integer(1, jobLimits.scoringConcurrency))(given.scoringConcurrency, "scoringConcurrency");
+    optional(checkRewardTimeout)(given.scoringTimeoutSeconds, "scoringTimeoutSeconds");
     checkSampleTable(given.sampleTable, "sampleTable");
     const { weights, settings: asked } = partsOf(given);
     for (const [name, weight] of Object.entries(weights)) finite(weight, `rewardWeights.${name}`);

@@ -13,7 +13,7 @@ export const jobLimits = {
   completions: 4096,
   completionTokens: 2 ** 22,
   loraRank: 256,
-  rewardConcurrency: 256,
+  scoringConcurrency: 256,
 } as const;
 
 /** Makes the errors of a trainer's checks name the spec's field: "options.gamma", and not "gamma". */
