@@ -3,6 +3,7 @@ import { realpathSync, statSync } from "node:fs";
 import { dirname, relative, sep } from "node:path";
 import { type BuiltinId, builtinIds } from "../envs/builtin.js";
 import { isGym, isRemote } from "../envs/open.js";
+import { serversIn } from "../envs/server-urls.js";
 import { checkEnvSource } from "../envs/source.js";
 import { refuse } from "../errors.js";
 import { availableCores } from "../native/machine.js";
@@ -29,6 +30,7 @@ const exists = (path: string) => statSync(path, { throwIfNoEntry: false }) !== u
 
 /** On the user's own machine, a name is its own source. */
 function ownSource(name: string, field: string): string {
+  if (isRemote(name)) serversIn(name, field); // the catalog's error would show the URL, as its name
   if (field === "model" || isGym(name) || isRemote(name) || exists(name)) return name;
   if (!isModule(name)) checkEnvSource(name, field); // suggests the nearest id
   throw refuse(field, "a built-in name, or the path of a module that exists", name);

@@ -2,9 +2,10 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { filePath } from "../checks.js";
-import { messageOf, refuse, WhorlError } from "../errors.js";
+import { refuse } from "../errors.js";
 import { importModule } from "../import-module.js";
 import { type BuiltinId, builtinIds } from "./builtin.js";
+import { serversIn } from "./server-urls.js";
 import { checkEnvSource, type EnvSource, modulePaths } from "./source.js";
 
 /** Whether a source is the URL of an OpenEnv server, or several with commas between. */
@@ -32,7 +33,7 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
   if (isRemote(text)) {
     // Only now, so that `import "whorl"` loads no network client.
     const { remoteEnv } = await import("../openenv/client.js");
-    return { env: await remoteEnv(text.split(","), { token: ambientToken() }) };
+    return { env: await remoteEnv(serversIn(text, "env"), { token: ambientToken() }) };
   }
   const path = text.startsWith("file:") ? fileURLToPath(text) : resolve(text);
   if (!existsSync(path)) {
@@ -40,9 +41,7 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
     if (!/[./\\]/.test(text)) checkEnvSource(text, "env");
     throw refuse("env", "a built-in id, a URL or the path of a module that exists", text);
   }
-  const exports = await importModule(path).catch((cause) => {
-    throw new WhorlError("ENV_FAILED", `Could not load ${text}: ${messageOf(cause)}`, { cause });
-  });
+  const exports = await importModule(path, text, "ENV_FAILED");
   const env = checkEnvSource(exports.env ?? exports.default, `The export "env" or the default export of ${text}`);
   if (typeof env !== "string") modulePaths.set(env, path);
   return { env, options: exports.options };

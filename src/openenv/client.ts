@@ -9,6 +9,7 @@ import {
   refuseUnknown,
   withDefault,
 } from "../checks.js";
+import { checkServers } from "../envs/server-urls.js";
 import {
   type Action,
   checkSpace,
@@ -22,7 +23,7 @@ import type { ActionMask, EnvFactory } from "../envs/types.js";
 import { refuse, WhorlError } from "../errors.js";
 import { checkToken } from "../http/guard.js";
 import type { Dialling } from "./connection.js";
-import { checkServers, publishedSpaces } from "./discovery.js";
+import { publishedSpaces } from "./discovery.js";
 import { hasPrompt, type Json, plainNumbers, type Result } from "./protocol.js";
 import { RemoteSession } from "./remote-session.js";
 

@@ -1,28 +1,10 @@
 // What the client learns of its servers before it plays.
 import { throwIfAborted, whenAborted } from "../abort.js";
-import { type Check, isObject, listOf } from "../checks.js";
+import { isObject } from "../checks.js";
 import type { Spaces } from "../envs/spaces.js";
-import { messageOf, refuse, WhorlError } from "../errors.js";
+import { messageOf, WhorlError } from "../errors.js";
 import { adviceOn, type Dialling, mostReplyBytes } from "./connection.js";
 import { spaceIn } from "./protocol.js";
-
-// Its errors do not show the value, which may hold a secret.
-const checkServer: Check<string> = (value, name) => {
-  const text = typeof value === "string" || value instanceof URL ? String(value) : "";
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (!url || !/^(http|ws)s?:$/.test(url.protocol))
-    throw new WhorlError("INVALID_ARGUMENT", `${name} must be a URL such as "http://127.0.0.1:8000"`);
-  if (url.username || url.password || url.search)
-    throw new WhorlError("INVALID_ARGUMENT", `${name} must hold no credentials and no query; give a token instead`);
-  return `${url.origin.replace(/^ws/, "http")}${url.pathname.replace(/(\/ws)?\/?$/, "")}`;
-};
-
-/** Base URLs, in http or https and with no slash at the end. */
-export const checkServers: Check<string[]> = (value, name) => {
-  if (!Array.isArray(value)) return [checkServer(value, name)];
-  if (value.length === 0) throw refuse(name, "at least one URL", value);
-  return listOf(checkServer, 4096)(value, name);
-};
 
 async function readJson({ body }: Response): Promise<unknown> {
   const chunks: Uint8Array[] = [];

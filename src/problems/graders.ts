@@ -15,9 +15,7 @@ export const isModule = (source: string) => /[./\\]/.test(source);
 
 export async function openModule(source: string, flag: string, code: ErrorCode): Promise<Record<string, unknown>> {
   if (!existsSync(source)) throw refuse(flag, "the path of a module that exists", source);
-  return importModule(resolve(source)).catch((cause) => {
-    throw new WhorlError(code, `Could not load ${source}: ${messageOf(cause)}`, { cause });
-  });
+  return importModule(resolve(source), source, code);
 }
 
 export function builtInGrader(name: string, flag: string): BuiltInReward {

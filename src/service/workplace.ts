@@ -3,6 +3,7 @@ import { join, resolve } from "node:path";
 import { type Check, checkOptions, filePath, integer, nullable, number, object, withDefault } from "../checks.js";
 import { type BuiltinId, builtinIds } from "../envs/builtin.js";
 import { isGym, isRemote } from "../envs/open.js";
+import { serversIn } from "../envs/server-urls.js";
 import { refuse } from "../errors.js";
 import { limits } from "../native/limits.js";
 import { availableCores } from "../native/machine.js";
@@ -41,8 +42,10 @@ function modulePath(source: string, name: string): string {
   return resolve(source);
 }
 
-const envSource = (source: string, name: string) =>
-  builtinIds.includes(source as BuiltinId) || isGym(source) || isRemote(source) ? source : modulePath(source, name);
+function envSource(source: string, name: string): string {
+  if (isRemote(source)) return serversIn(source, name).join(",");
+  return builtinIds.includes(source as BuiltinId) || isGym(source) ? source : modulePath(source, name);
+}
 
 function modelSource(source: string, name: string): string {
   if (existsSync(source)) return resolve(source);

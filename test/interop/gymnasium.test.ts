@@ -7,7 +7,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { pythonEnvironment } from "../../scripts/lib/python.js";
 import { gymEnv } from "../../src/envs/gym/index.js";
 import { choicesOf, dict, dimensionsOf } from "../../src/envs/spaces.js";
-import { box, discrete, multiDiscrete, PpoTrainer } from "../../src/index.js";
+import { box, checkEnv, discrete, multiDiscrete, PpoTrainer } from "../../src/index.js";
 import { deriveSeed } from "../../src/seeds.js";
 import { tiny } from "../support/envs.js";
 import { expectError, metricsOf, root, scratchFolder, startProcess, startScript, stateOf } from "../support/helpers.js";
@@ -166,6 +166,16 @@ test("processes that die one after another in a step are one failure", async () 
     await expectError(play, "ENV_FAILED", /exited with status 7/);
   }
   await batch.close();
+});
+
+test.each([
+  ["exit", "CRASHED", /exited with status 7/],
+  ["raise", "THREW", /the wheel came off/],
+])("checkEnv tells how a process that does %s failed", async (mishap, code, message) => {
+  const { findings } = await checkEnv(await gymEnv(medley, { kwargs: { mishap }, processes: 1 }), { steps: 4 });
+  expect(findings.filter(({ severity }) => severity === "error")).toMatchObject([
+    { code, message: expect.stringMatching(message) },
+  ]);
 });
 
 test("closing kills a process that is stuck", async () => {

@@ -168,6 +168,7 @@ test.each([
   [{ keepCheckpoints: 0 }, "INVALID_ARGUMENT", /keepCheckpoints/],
   [{ storage: "gs://bucket" }, "INVALID_ARGUMENT", /storage/],
   [{ catalog: { envs: { walk: "absent.mjs" } } }, "INVALID_ARGUMENT", /catalog\.envs\.walk/],
+  [{ catalog: { envs: { far: "http://me:dummy@127.0.0.1:1" } } }, "INVALID_ARGUMENT", /far must hold no credentials/],
   [{ catalog: { dataRoot: "absent" } }, "INVALID_ARGUMENT", /catalog\.dataRoot/],
 ])("the options %j are refused", async (options, code, message) => {
   const dir = scratchFolder();

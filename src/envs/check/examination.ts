@@ -9,7 +9,7 @@ import { requireTwin, savedStateText } from "../vector.js";
 import type { Findings } from "./findings.js";
 import { differenceOf, type Frame, type Layout } from "./frames.js";
 import { readMembers } from "./members.js";
-import { type Guard, Player, type Position, startAt, tryCall } from "./player.js";
+import { type Guard, Halt, Player, type Position, startAt, tryCall } from "./player.js";
 import { Survey } from "./survey.js";
 
 export interface ExaminationPlan {
@@ -49,6 +49,12 @@ export class Examination {
   }
 
   async run(): Promise<void> {
+    await this.#checkAll().catch((error) => {
+      if (!(error instanceof Halt)) throw error;
+    });
+  }
+
+  async #checkAll(): Promise<void> {
     const first = await this.#withCopy(firstCopy, async (player) => {
       await this.#playLong(player);
       return player.canStep ? { afterUse: await this.#replay(player) } : undefined;

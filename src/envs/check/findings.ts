@@ -9,7 +9,7 @@ const kinds = {
   HUNG: error(
     "Look for a loop that never ends or a promise that nothing settles. If it is only slow, raise the timeout",
   ),
-  CRASHED: error("Throw from the method that fails, and catch errors in timers and callbacks. Never call process.exit"),
+  CRASHED: error("Throw from the method that fails, and catch errors in timers and callbacks. Never exit the process"),
   INVALID_MEMBER: error(
     "Return { observationSpace, actionSpace, reset, step }, with both saveState and loadState or neither",
   ),

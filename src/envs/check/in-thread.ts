@@ -47,9 +47,7 @@ export async function examineInThread(
     }
   };
 
-  await new Examination(source, plan, guard, findings).run().catch((error) => {
-    if (!(error instanceof Halt)) throw error;
-  });
+  await new Examination(source, plan, guard, findings).run();
   throwIfAborted(signal);
   return found;
 }

@@ -1,3 +1,4 @@
+import { isObject } from "../../checks.js";
 import { messageOf } from "../../errors.js";
 import { deriveSeed } from "../../seeds.js";
 import type { Method } from "../intercept.js";
@@ -17,6 +18,11 @@ export async function tryCall(guard: Guard, findings: Findings, method: Method, 
     return await guard(method, call);
   } catch (cause) {
     if (cause instanceof Halt) throw cause;
+    if (isObject(cause) && cause.exited === true) {
+      // Only once, since `close` finds the same.
+      findings.add("CRASHED", "", `In ${name}: ${messageOf(cause)}`);
+      throw new Halt();
+    }
     findings.add("THREW", method, `${name} threw: ${messageOf(cause)}`, cause);
     return undefined;
   }

@@ -52,7 +52,8 @@ export class Python {
       child.on("error", (cause) => end(unavailable(program, cause)));
       child.on("exit", (status, signal) => {
         const how = signal ? `was killed by ${signal}` : `exited with status ${status}`;
-        end(fromPython("ENV_FAILED", `The Python process (${program}) ${how}`));
+        // `exited` lets `checkEnv` tell this from an exception.
+        end(Object.assign(fromPython("ENV_FAILED", `The Python process (${program}) ${how}`), { exited: true }));
       });
     });
     // There are none when Node has run out of descriptors.

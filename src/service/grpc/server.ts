@@ -1,6 +1,8 @@
+import { createServer } from "node:net";
 import { promisify } from "node:util";
 import { isObject, satisfying } from "../../checks.js";
 import { messageOf, WhorlError } from "../../errors.js";
+import { listen } from "../../http/listen.js";
 import type { Jobs } from "../types.js";
 import { joinAddress, targetOf } from "./addresses.js";
 import { unaryHandlers } from "./calls.js";
@@ -26,11 +28,19 @@ const checkJobs = satisfying<Jobs>(
   (value) => isObject(value) && typeof value.start === "function" && typeof value.watch === "function",
 );
 
+/** Where gRPC cannot listen, it prints a line of its own before it fails. */
+async function tryListening(host: string, port: number): Promise<void> {
+  const probe = createServer((socket) => socket.destroy());
+  await listen(probe, { host, port });
+  await promisify(probe.close.bind(probe))();
+}
+
 /** Offers the jobs over gRPC, with reflection and the standard health check. */
 export async function serveJobs(jobs: Jobs, options?: ServeJobsOptions): Promise<JobsServer> {
   checkJobs(jobs, "jobs");
   const { host, port, token, tls, maxStreams } = checkServerOptions(options);
   const { grpc, service } = await loadService();
+  await tryListening(host, port);
   const server = new grpc.Server({
     interceptors: token === undefined ? [] : [requireToken(grpc, token)],
     "grpc.max_receive_message_length": mostRequestBytes,

@@ -186,7 +186,9 @@ describe("calls", () => {
   test("closing the server lets a call finish, and then connecting fails at once", async () => {
     const cancel = vi.fn(() => setTimeout(100, jobOf()));
     const server = await openServer(mockJobs({ cancel }));
-    await expectError(() => serveJobs(mockJobs(), { port: server.port }), "SERVER_FAILED", /Could not listen on port/);
+    using printed = vi.spyOn(console, "error");
+    await expectError(() => serveJobs(mockJobs(), { port: server.port }), "SERVER_FAILED", /Choose another port/);
+    expect(printed).not.toHaveBeenCalled();
     const answer = (await openClient(server, { retrySeconds: 0 })).cancel(id);
     await soon(() => cancel.mock.calls.length).toBe(1);
     await server.close();
