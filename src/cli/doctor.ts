@@ -5,17 +5,17 @@ import { type CudaStatus, cublasProblem, cudaStatus } from "../native/cuda.js";
 import { checkDevice, chooseDevice, type Device } from "../native/device.js";
 import { instructionSets, type SelfTest, selfTest } from "../native/diagnostics.js";
 import { availableCores, memoryLimit } from "../native/machine.js";
-import { deviceFlag, jsonFlag } from "./flags.js";
+import { deviceFlag, examples, jsonFlag } from "./flags.js";
 import { printResult, version } from "./output.js";
 
 export function doctorCommand(): Command {
   return new Command("doctor")
     .description("Report what whorl can use on this machine")
     .option("--self-test", "check every native operation against its reference")
-    .option("--debug", "list the categories of WHORL_DEBUG, with their levels")
+    .option("--debug-categories", "list the categories of WHORL_DEBUG, with their levels")
     .addOption(deviceFlag("what to self-test (default: the CPU)"))
     .addOption(jsonFlag())
-    .addHelpText("after", "\nExample:\n  whorl doctor --self-test --device cuda")
+    .addHelpText("after", examples("whorl doctor --self-test --device cuda"))
     .action(doctor);
 }
 
@@ -38,7 +38,7 @@ function describeDebug(categories: readonly DebugStatus[]): string[] {
   return ["Debug output, which WHORL_DEBUG sets:", ...lines];
 }
 
-function doctor(flags: { selfTest?: boolean; debug?: boolean; device?: Device; json?: boolean }): void {
+function doctor(flags: { selfTest?: boolean; debugCategories?: boolean; device?: Device; json?: boolean }): void {
   const { device: tested } = chooseDevice(checkDevice(flags.device ?? "cpu", "--device"), undefined);
   const cuda = cudaStatus();
   const noCublas = cuda.available ? cublasProblem() : undefined;
@@ -55,7 +55,7 @@ function doctor(flags: { selfTest?: boolean; debug?: boolean; device?: Device; j
       memoryBytes: memoryLimit(),
     },
     cuda: { ...cuda, cublas: cuda.available && noCublas === undefined },
-    debug: flags.debug ? debugStatus() : undefined,
+    debugCategories: flags.debugCategories ? debugStatus() : undefined,
     selfTest: flags.selfTest ? selfTest(tested, availableCores()) : undefined,
   };
   printResult(flags.json, report, [
@@ -66,7 +66,7 @@ function doctor(flags: { selfTest?: boolean; debug?: boolean; device?: Device; j
     ...(noCublas === undefined
       ? []
       : [`Language models stay on the CPU, and out of the GPU's self-test, since ${noCublas}`]),
-    ...(report.debug ? describeDebug(report.debug) : []),
+    ...(report.debugCategories ? describeDebug(report.debugCategories) : []),
     ...(report.selfTest ? describeSelfTest(report.selfTest) : []),
   ]);
   if (report.selfTest?.passed === false) process.exitCode = 1;

@@ -15,7 +15,6 @@ export interface Failure {
 const libraryNames: Record<string, readonly string[]> = {
   "--allow-host": ["allowedHosts"],
   "--allow-origin": ["allowedOrigins"],
-  "--fields": ["columns"],
   "--data-root": ["catalog.dataRoot"],
   "--env": ["catalog.envs"],
   "--eval-every": ["validateEvery"],

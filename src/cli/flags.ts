@@ -18,13 +18,6 @@ export function seconds(text: string): number {
 
 export const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
-export function addColumn(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
-  const [, ours, theirs] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
-  if (ours === undefined || theirs === undefined)
-    throw new InvalidArgumentError("It must have the form prompt=question.");
-  return { ...earlier, [ours]: theirs };
-}
-
 export const flagOf = (key: string) => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 
 export const jsonFlag = () => new Option("--json", "print the result as one JSON object");
@@ -36,6 +29,23 @@ export const seedFlag = (meaning = "decides every random draw (default: 0)") =>
   new Option("--seed <n>", meaning).argParser(wholeNumber(0));
 export const portFlag = (fallback: number) =>
   new Option("--port <n>", `0 takes any free one (default: ${fallback})`).argParser(wholeNumber(0));
+
+/** Without `known`, a field may have any name. */
+export function fieldsFlag(meaning: string, known?: readonly string[]): Option {
+  const form = known ? `close=Last, with any of ${known.join(", ")}` : "prompt=question";
+  const entryOf = (assignment: string) => {
+    const [, field, column] = /^([^=]+)=(.+)$/s.exec(assignment) ?? [];
+    if (field !== undefined && known?.includes(field) !== false) return [field, column];
+    throw new InvalidArgumentError(`It must have the form ${form}.`);
+  };
+  return new Option("--fields <field=column,...>", meaning).argParser((list, earlier: object = {}) => ({
+    ...earlier,
+    ...Object.fromEntries(list.split(/,(?=\w+=)/).map(entryOf)),
+  }));
+}
+
+export const rowFieldsFlag = () => fieldsFlag("which column of --data holds what: prompt=question,answer=target");
+
 export const urlFlag = (flag: string, meaning: string) =>
   new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser(collect);
 

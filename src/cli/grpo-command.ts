@@ -1,6 +1,6 @@
 import { Command, Option } from "commander";
 import type { ProblemRequest } from "../problems/problem.js";
-import { addColumn, examples, urlFlag, wholeNumber } from "./flags.js";
+import { examples, rowFieldsFlag, urlFlag, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface GrpoFlags extends RunFlags, ProblemRequest {
@@ -19,7 +19,7 @@ export function grpoCommand(): Command {
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
     .option("--eval-rows <n>", "the most held-out prompts to score (default: 200, or the task's)", wholeNumber(1))
-    .option("--fields <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .addOption(rowFieldsFlag())
     .option("--rewards <name>", "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice")
     .addOption(
       new Option(

@@ -1,16 +1,8 @@
-import { type Command, InvalidArgumentError, Option } from "commander";
+import { type Command, Option } from "commander";
 import { priceChoices, priceFields, type ReadPricesOptions } from "../trading/prices/types.js";
+import { fieldsFlag } from "./flags.js";
 
 export type PriceFlags = Omit<ReadPricesOptions, "columns" | "signal">;
-
-function addFields(list: string, earlier: PriceFlags["fields"] = {}): PriceFlags["fields"] {
-  const entries = list.split(/,(?=\w+=)/).map((assignment) => {
-    const [, field, column] = /^(\w+)=(.+)$/s.exec(assignment) ?? [];
-    if (priceFields.some((known) => known === field)) return [field, column];
-    throw new InvalidArgumentError(`It must have the form close=Last, with any of ${priceFields.join(", ")}.`);
-  });
-  return { ...earlier, ...Object.fromEntries(entries) };
-}
 
 /** Adds a flag for each option of `readPrices` but `columns`. */
 export function withPriceFlags(command: Command): Command {
@@ -18,7 +10,7 @@ export function withPriceFlags(command: Command): Command {
     new Option(flag, meaning).choices(choices);
   return command
     .option("--symbol <name>", "which symbol to read, from a file that has several")
-    .option("--fields <field=column,...>", "which column holds what, by name or number: time=1,close=Last", addFields)
+    .addOption(fieldsFlag("which column holds what, by name or number: time=1,close=Last", priceFields))
     .addOption(choice("--date-order <order>", "of day, month and year in 01/02/03", priceChoices.dateOrder))
     .addOption(choice("--time-unit <unit>", "of times written as one number", priceChoices.timeUnit))
     .addOption(choice("--decimal-mark <mark>", "in numbers such as 1,234", priceChoices.decimalMark))

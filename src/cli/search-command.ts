@@ -1,7 +1,7 @@
 import { Command, Option } from "commander";
 import type { Device } from "../native/device.js";
 import { addSetting, type Config } from "./config.js";
-import { addColumn, deviceFlag, examples, jsonFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
+import { deviceFlag, examples, jsonFlag, rowFieldsFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
 
 export interface SearchFlags {
   answer?: string;
@@ -34,7 +34,7 @@ export function searchCommand(): Command {
     .argument("[prompt]", "one prompt, in place of --data")
     .addOption(new Option("--answer <text>", "the prompt's right answer, for --check or --judge").conflicts("data"))
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
-    .option("--fields <ours=theirs>", "take one of the file's columns for another; may be repeated", addColumn)
+    .addOption(rowFieldsFlag())
     .option(
       "--model <name>",
       "a folder, a hub id, or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)",

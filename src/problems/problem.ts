@@ -4,6 +4,7 @@ import type { CalibrationMetrics } from "../calibration/metrics.js";
 import { callable, object, oneOf } from "../checks.js";
 import { readDataset } from "../data/dataset.js";
 import { ambientToken, isRemote } from "../envs/open.js";
+import { serversIn } from "../envs/server-urls.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { GrpoEvaluation } from "../grpo/evaluation.js";
@@ -129,7 +130,7 @@ async function openTextEnv(source: string, episodes: number, nameOf: NameOf): Pr
     return {
       ...named,
       options: {},
-      resources: { env: await remoteTextEnv(source.split(","), { token: ambientToken() }) },
+      resources: { env: await remoteTextEnv(serversIn(source, nameOf("env")), { token: ambientToken() }) },
     };
   }
   const {

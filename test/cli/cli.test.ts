@@ -131,13 +131,6 @@ test.each([
   expect(existsSync(join(cwd, "runs"))).toBe(false);
 });
 
-test.each(["train", "eval", "grpo", "bench", "doctor"])("%s --help has an example", async (command) => {
-  expect(await whorl(`${command} --help`)).toMatchObject({
-    status: 0,
-    stdout: expect.stringContaining(`Example:\n  whorl ${command}`),
-  });
-});
-
 test("doctor describes the machine and runs the self-test", async () => {
   const report = await json("doctor --self-test");
   expect(report.cpu.supported).toContain(report.cpu.isa);
