@@ -10,7 +10,7 @@ set(host_flags -ffp-contract=off -fno-math-errno -Wall -Wextra)
 
 option(WHORL_WERROR "Treat warnings as errors" OFF)
 set(WHORL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
-set(WHORL_CUDA "" CACHE STRING "Build the CUDA addon instead, with nvcc or emulated")
+set(WHORL_CUDA "" CACHE STRING "nvcc builds the CUDA addon instead; emulated adds it as the target `emulated`")
 if(WHORL_WERROR)
   list(APPEND host_flags -Werror)
 endif()
@@ -36,21 +36,24 @@ endfunction()
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
 include_directories(native)
-foreach(list library cpu)
+foreach(list library cpu bindings)
   read_sources(${list} listed)
   add_library(whorl_${list} OBJECT EXCLUDE_FROM_ALL ${listed})
 endforeach()
 
-# The shared bindings and library, with a platform's own sources as further arguments. It needs cmake-js.
+# What an addon's sources need. It takes cmake-js, which finds Node's headers.
+add_library(node_api INTERFACE)
+target_include_directories(node_api SYSTEM INTERFACE ${CMAKE_JS_INC})
+# Without the last, terminating a worker thread in the middle of a call aborts the process.
+target_compile_definitions(node_api INTERFACE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL
+                                              NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+target_link_libraries(whorl_bindings PRIVATE node_api)
+
+# The shared bindings and library, with a platform's own sources as further arguments.
 function(add_addon name)
-  read_sources(bindings binding_sources)
-  add_library(${name} MODULE ${binding_sources} ${ARGN} ${CMAKE_JS_SRC})
+  add_library(${name} MODULE ${ARGN} ${CMAKE_JS_SRC})
   set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(${name} SYSTEM PRIVATE ${CMAKE_JS_INC})
-  # Without the last, terminating a worker thread in the middle of a call aborts the process.
-  target_compile_definitions(${name} PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL
-                                             NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
-  target_link_libraries(${name} PRIVATE whorl_library ${CMAKE_JS_LIB})
+  target_link_libraries(${name} PRIVATE node_api whorl_bindings whorl_library ${CMAKE_JS_LIB})
   if(APPLE)
     target_link_options(${name} PRIVATE -undefined dynamic_lookup)
   endif()
@@ -61,15 +64,20 @@ file(GLOB cuda_host_sources CONFIGURE_DEPENDS native/cuda/*.cpp)
 
 if(WHORL_CUDA STREQUAL "nvcc")
   include(cmake/cuda.cmake)
-elseif(WHORL_CUDA STREQUAL "emulated")
-  include(cmake/emulated-cuda.cmake)
-elseif(CMAKE_JS_VERSION)
+  return()
+endif()
+
+if(CMAKE_JS_VERSION)
   read_sources(cpuBindings platform_sources)
   add_addon(whorl ${platform_sources})
   target_link_libraries(whorl PRIVATE whorl_cpu)
-else()
-  file(GLOB test_sources CONFIGURE_DEPENDS test/native/*.cpp)
-  add_executable(native_tests ${test_sources})
-  target_link_libraries(native_tests PRIVATE whorl_library whorl_cpu)
-  target_compile_options(native_tests PRIVATE -Wno-psabi)
+endif()
+
+file(GLOB test_sources CONFIGURE_DEPENDS test/native/*.cpp)
+add_executable(native_tests EXCLUDE_FROM_ALL ${test_sources})
+target_link_libraries(native_tests PRIVATE whorl_library whorl_cpu)
+target_compile_options(native_tests PRIVATE -Wno-psabi)
+
+if(WHORL_CUDA STREQUAL "emulated")
+  include(cmake/emulated-cuda.cmake)
 endif()

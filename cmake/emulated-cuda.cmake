@@ -2,6 +2,7 @@
 # of tests, and as that program again with each of some faults.
 
 include_directories(test/cuda/emulator test/native)
+add_custom_target(emulated)
 file(GLOB emulator_sources CONFIGURE_DEPENDS test/cuda/emulator/*.cpp)
 add_library(emulated_runtime OBJECT ${emulator_sources} ${cuda_host_sources})
 # Checking the scheduler itself would take most of the tests' time.
@@ -20,6 +21,7 @@ endforeach()
 
 add_addon(whorl-cuda native/bindings/cuda_platform.cpp)
 target_link_libraries(whorl-cuda PRIVATE emulated_runtime ${kernels})
+add_dependencies(emulated whorl-cuda)
 
 file(GLOB test_sources CONFIGURE_DEPENDS test/cuda/*.cpp)
 add_library(test_objects OBJECT ${test_sources} test/native/main.cpp)
@@ -28,6 +30,7 @@ target_compile_definitions(test_objects PRIVATE WHORL_CUDA_SOURCES="${PROJECT_SO
 function(add_test_program name)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE test_objects emulated_runtime whorl_library whorl_cpu ${ARGN})
+  add_dependencies(emulated ${name})
 endfunction()
 
 add_test_program(cuda_tests ${kernels})

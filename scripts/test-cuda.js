@@ -1,8 +1,9 @@
 // Tests the CUDA backend on the emulator, and on the GPU if there is one.
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { buildCudaAddon, buildWithCmake } from "./lib/addon.js";
+import { buildCudaAddon } from "./lib/addon.js";
 import { root, run, runPackage } from "./lib/run.js";
+import { buildSanitized, sanitizerPreload } from "./lib/sanitized.js";
 
 /** @param {string} title */
 const announce = (title) => console.error(`\n-- ${title}`);
@@ -16,13 +17,7 @@ announce("Compiling with nvcc");
 buildCudaAddon();
 
 announce("The kernels and their launch code, emulated under ASan and UBSan");
-const settings = {
-  WHORL_CUDA: "emulated",
-  WHORL_WERROR: true,
-  WHORL_SANITIZE: "address,undefined",
-  CMAKE_CXX_COMPILER: "g++",
-};
-const folder = buildWithCmake("emulated-cuda", settings);
+const folder = buildSanitized("emulated");
 run(join(folder, "cuda_tests"), []);
 
 announce("The same tests on faulty kernels, which must fail");
@@ -36,11 +31,7 @@ for (const { program, cases, symptom } of [
 }
 
 announce("The TypeScript API on the emulator");
-// Node was not built with ASan, which must be loaded first and must find the C++ library there.
-const libraries = ["libasan.so", "libstdc++.so"].map((name) =>
-  execFileSync("g++", [`-print-file-name=${name}`], { encoding: "utf8" }).trim(),
-);
-testApi({ WHORL_TEST_EMULATOR: join(folder, "Release/whorl-cuda.node"), WHORL_TEST_PRELOAD: libraries.join(":") });
+testApi({ WHORL_TEST_EMULATOR: join(folder, "Release/whorl-cuda.node"), WHORL_TEST_PRELOAD: sanitizerPreload() });
 
 const doctor = execFileSync(process.execPath, [join(root, "dist/cli/main.js"), "doctor", "--json"], {
   encoding: "utf8",

@@ -17,21 +17,14 @@ export function gypEnvironment() {
 /**
  * @param {string} name Of the folder under .build/; node-gyp would delete one under build/.
  * @param {Record<string, string | boolean>} settings CMake's variables.
+ * @param {string} [target] Default: all.
  * @returns {string} The folder.
  */
-export function buildWithCmake(name, settings) {
+export function buildWithCmake(name, settings, target) {
   const folder = join(root, ".build", name);
   const definitions = Object.entries(settings).map(([key, value]) => `--CD${key}=${value}`);
-  runPackage("cmake-js/bin/cmake-js", [
-    "build",
-    "--out",
-    folder,
-    "--log-level",
-    "warn",
-    ...definitions,
-    "--parallel",
-    jobs,
-  ]);
+  const options = ["--out", folder, "--log-level", "warn", "--parallel", jobs, ...(target ? ["--target", target] : [])];
+  runPackage("cmake-js/bin/cmake-js", ["build", ...options, ...definitions]);
   return folder;
 }
 
