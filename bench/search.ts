@@ -96,8 +96,9 @@ async function withoutModel(rounds: number, length: number): Promise<Contender> 
         return { tokenIds, logprobs, entropies: logprobs.map(Math.abs), finishReason: "stop" };
       }),
   };
-  registerGenerator(generator, generator);
-  const options = { generator, prompts: [[1]], numTrees: 8, rounds, maxCompletionLength: length };
+  const handle = {} as LanguageModel;
+  registerGenerator(handle, generator);
+  const options = { generator: handle, prompts: [[1]], numTrees: 8, rounds, maxCompletionLength: length };
   return {
     async rate() {
       const { results, seconds } = await timeSearch({ ...options, numTraces: "all" });

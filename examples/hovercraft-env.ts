@@ -1,5 +1,5 @@
 // An environment as a module, which the command line can train too: whorl train examples/hovercraft-env.ts
-import { box, defineEnv, type Hyperparameters } from "whorl";
+import { box, defineEnv, type PpoHyperparameters } from "whorl";
 
 const tick = 0.1;
 const drag = 0.3;
@@ -44,7 +44,7 @@ export function env() {
   });
 }
 
-export const options: Hyperparameters = {
+export const options: PpoHyperparameters = {
   totalSteps: 200_000,
   numEnvs: 16,
   rolloutSteps: 128,

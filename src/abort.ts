@@ -1,6 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import { WhorlError } from "./errors.js";
 
+/** The options of a call that can be stopped. */
+export interface AbortOptions {
+  /** Stops the work, and the call then rejects with the code `ABORTED`. Default: none. */
+  signal?: AbortSignal;
+}
+
 export function abortError(signal: AbortSignal | undefined): WhorlError {
   return new WhorlError("ABORTED", "The operation was aborted", { cause: signal?.reason });
 }

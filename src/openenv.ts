@@ -1,9 +1,3 @@
-export type { OpenEnvFace } from "./envs/openenv-face.js";
-export {
-  type RemoteEnvOptions,
-  type RemoteResult,
-  type RemoteTextEnvOptions,
-  remoteEnv,
-  remoteTextEnv,
-} from "./openenv/client.js";
-export { type EnvServer, type ServeOptions, serveEnv } from "./openenv/server.js";
+export type { OpenEnvFace, OpenEnvResult } from "./envs/openenv-face.js";
+export { type RemoteResult, remoteEnv, remoteTextEnv } from "./openenv/client.js";
+export { type EnvServer, serveEnv } from "./openenv/server.js";

@@ -19,7 +19,13 @@ import type { Item } from "./question.js";
 import { readReply, rewardRules } from "./reward.js";
 import { RunningStatistics } from "./statistics.js";
 import { type CalibrationTask, checkTaskId, describeTask, describeTasks, type TaskId, taskRules } from "./tasks.js";
-import type { CalibrationObservation, CalibrationState, CalibrationStep } from "./types.js";
+import type {
+  CalibrationInfo,
+  CalibrationObservation,
+  CalibrationReset,
+  CalibrationState,
+  CalibrationStep,
+} from "./types.js";
 
 interface Episode {
   id: string;
@@ -70,7 +76,7 @@ export class CalibrationEnv implements TextEnv<CalibrationObservation> {
   }
 
   /** Draws a question. The seed, the task and the curriculum's phase decide which, and nothing else does. */
-  reset(options: TextResetOptions = {}): { observation: CalibrationObservation; curriculum: { phase: number | null } } {
+  reset(options: TextResetOptions = {}): CalibrationReset {
     const { seed, episodeId, taskId, curriculum } = checkOptions(options, resetChecks);
     if (seed !== undefined) [this.#seed, this.#resets] = [seed, 0];
     const resets = this.#resets++;
@@ -113,7 +119,7 @@ export class CalibrationEnv implements TextEnv<CalibrationObservation> {
   }
 
   /** What this environment is, and how many questions it draws from. */
-  info() {
+  info(): CalibrationInfo {
     const { pool, split, reward } = this.#settings;
     const tasks = this.listTasks();
     return { ...metadata, replyFormat, reward, split, questions: pool.size, domains: [...pool.domains], tasks };

@@ -1,7 +1,8 @@
 import type { TextObservation } from "../envs/text.js";
 import type { CalibrationSummary } from "./metrics.js";
+import type { Split } from "./pool.js";
 import type { Difficulty } from "./question.js";
-import type { TaskId } from "./tasks.js";
+import type { CalibrationTask, TaskId } from "./tasks.js";
 
 /** The running figures cover the last 100 steps. Confidences are probabilities. */
 export interface CalibrationObservation extends TextObservation {
@@ -18,6 +19,37 @@ export interface CalibrationObservation extends TextObservation {
   runningMeanConfidence: number;
   domainAccuracy: number;
   domainEce: number;
+}
+
+/** What `reset` returns. */
+export interface CalibrationReset {
+  /** The question. */
+  observation: CalibrationObservation;
+  /** Given to another instance's `reset`, it makes that one draw as this one did. */
+  curriculum: {
+    /** From 1 to 3, or null if `mix` is fixed. */
+    phase: number | null;
+  };
+}
+
+/** What `info` returns. */
+export interface CalibrationInfo {
+  /** The environment's name. */
+  name: string;
+  /** What it asks and pays for, for people to read. */
+  description: string;
+  /** The tags that a reply must have. */
+  replyFormat: string;
+  /** The option `reward`. */
+  reward: "brier" | "weighted";
+  /** The option `split`, with its default filled in. */
+  split: Split;
+  /** How many it draws from. */
+  questions: number;
+  /** Those that its questions have. */
+  domains: string[];
+  /** As `listTasks` returns them. */
+  tasks: CalibrationTask[];
 }
 
 export interface CalibrationStep {

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { refuse, WhorlError } from "../errors.js";
-import { VllmGenerator } from "../generators/index.js";
+import { VllmGenerator } from "../generators/vllm.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
 import { writeAdapter } from "../llm/files/peft.js";
@@ -24,8 +24,7 @@ import { RunProducts } from "./run-products.js";
 function connectServers({ vllm: urls, adapterDir, model = defaultModel }: GrpoFlags) {
   if (!urls && adapterDir !== undefined) throw refuse("--vllm", "given with --adapter-dir", urls);
   return (
-    urls &&
-    VllmGenerator.connect({ urls, model, adapterDir, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
+    urls && VllmGenerator.connect({ urls, model, adapterDir, apiKey: process.env.WHORL_GENERATOR_API_KEY || undefined })
   );
 }
 

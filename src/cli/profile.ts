@@ -2,7 +2,7 @@ import { openEnv } from "../envs/open.js";
 import type { EnvSource } from "../envs/source.js";
 import { countOf } from "../envs/wording.js";
 import { compareEnvs } from "../profile/profile-env.js";
-import type { EnvProfile, Recommendation, Timing } from "../profile/types.js";
+import type { Durations, EnvProfile, Recommendation } from "../profile/types.js";
 import { formatCount, formatNumber } from "../tracking/format.js";
 import { nothingToClose, runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
@@ -13,7 +13,7 @@ type Row = EnvProfile & { name: string };
 const short = (value: number) => formatNumber(Number(value.toPrecision(3)));
 const duration = (ms: number) => (ms < 0.1 ? `${short(1000 * ms)} µs` : `${short(ms)} ms`);
 const lengthOf = ({ episodeLength }: Row) => (episodeLength === null ? "none ended" : short(episodeLength));
-const timingCells = ({ mean, median, p95, max }: Timing) => [mean, median, p95, max].map(duration);
+const timingCells = ({ mean, median, p95, max }: Durations) => [mean, median, p95, max].map(duration);
 
 function flagsOf({ options: { numEnvs, workers } }: Recommendation): string {
   return `--set numEnvs=${numEnvs}${workers ? ` --vectorize workers --workers ${workers}` : ""}`;

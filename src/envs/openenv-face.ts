@@ -1,6 +1,6 @@
 import type { Awaitable } from "./types.js";
 
-type Json = Record<string, unknown>;
+export type Json = Record<string, unknown>;
 
 export interface OpenEnvResult<Observation = Json> {
   observation: Observation;

@@ -95,6 +95,7 @@ function extender(vocabulary: Vocabulary): Extend {
 /** Generates on llama.cpp's servers. They cannot take an adapter while they run, so they serve search and not training. */
 export class LlamaCppGenerator {
   readonly info: GeneratorInfo;
+  #closed = false;
 
   private constructor(fleet: Fleet, extend: Extend) {
     if (!(fleet instanceof Fleet)) throw new WhorlError("INVALID_ARGUMENT", "Use LlamaCppGenerator.connect");
@@ -103,7 +104,10 @@ export class LlamaCppGenerator {
     registerGenerator(this, {
       info: this.info,
       facts: fleet.facts,
-      generating: (plan, work) => fleet.generating(plan, extend, work),
+      generating: async (plan, work) => {
+        if (this.#closed) throw new WhorlError("DISPOSED", "This LlamaCppGenerator has been closed");
+        return fleet.generating(plan, extend, work);
+      },
     });
   }
 
@@ -116,5 +120,14 @@ export class LlamaCppGenerator {
     const vocabulary = await readVocabulary(tokenizer, { revision, signal });
     const fleet = await Fleet.connect(poolAtRoots(servers), vocabulary, (link) => inspect(link, vocabulary), signal);
     return new LlamaCppGenerator(fleet, extender(vocabulary));
+  }
+
+  /** Any later use is an error. The servers keep running. */
+  async close(): Promise<void> {
+    this.#closed = true;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
   }
 }

@@ -4,7 +4,11 @@ import type { EvaluateOptions, Evaluation } from "../tracking/events.js";
 import { infoMeans } from "./metrics.js";
 import { type Sample, writtenTokens } from "./source.js";
 
-export type GrpoEvaluateOptions = Omit<EvaluateOptions, "maxEpisodeSteps">;
+/** The options of a GrpoTrainer's `evaluate`. */
+export interface GrpoEvaluateOptions extends Omit<EvaluateOptions, "maxEpisodeSteps"> {
+  /** How many of `evalDataset`'s first rows to score, or episodes of `env` to play. Default: all rows, or 100 episodes. */
+  episodes?: number;
+}
 
 /** An episode is one held-out prompt, its return the weighted total of its rewards, and its length in tokens. */
 export interface GrpoEvaluation extends Evaluation {

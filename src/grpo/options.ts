@@ -13,7 +13,7 @@ import {
 } from "../checks.js";
 import type { TextEnvFactory } from "../envs/text.js";
 import { describe, refuse } from "../errors.js";
-import type { VllmGenerator } from "../generators/index.js";
+import type { VllmGenerator } from "../generators/vllm.js";
 import { checkTemperature, checkTopK, checkTopP, type LanguageModel } from "../llm/model.js";
 import { checkStopStrings } from "../llm/stopping.js";
 import { type LinearName, linearNames, type Prompt } from "../llm/types.js";
@@ -119,7 +119,9 @@ export interface GrpoResources<Row extends PromptRow> {
   sampleTable?: SampleTableOptions | false;
 }
 
-export interface GrpoOptions<Row extends PromptRow> extends GrpoHyperparameters, GrpoResources<Row> {
+export interface GrpoOptions<Row extends PromptRow = PromptRow & Record<string, unknown>>
+  extends GrpoHyperparameters,
+    GrpoResources<Row> {
   /** The adapter to make. A model that has one already goes on with it, and this must then be left out. */
   lora?: LoraOptions;
 }

@@ -4,9 +4,9 @@ import { describe, refuse, WhorlError } from "../errors.js";
 import { type AdapterShape, mapsOf } from "../llm/adapter-layout.js";
 import { LanguageModel } from "../llm/model.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
-import type { TrainingSummary } from "../tracking/events.js";
+import type { SaveResult, TrainingSummary } from "../tracking/events.js";
 import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptionsOf, trainChecks, type Warn } from "../tracking/loop.js";
+import { TrainingLoop, type TrainOptions, trainChecks, type Warn } from "../tracking/loop.js";
 import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation } from "./evaluation.js";
 import { type GrpoMetrics, Learner } from "./learner.js";
@@ -101,7 +101,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   }
 
   /** The model's adapter is that of the last completed step, however this ends. */
-  async train(options: TrainOptionsOf<GrpoMetrics> = {}): Promise<TrainingSummary> {
+  async train(options: TrainOptions<GrpoMetrics> = {}): Promise<TrainingSummary> {
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<GrpoMetrics>());
     const learner = this.#alive();
     if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
@@ -143,8 +143,8 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   }
 
   /** Writes the last completed step to one safetensors file, replacing it whole or not at all. */
-  async save(path: string): Promise<void> {
-    await this.#save(path, undefined);
+  async save(path: string): Promise<SaveResult> {
+    return this.#save(path, undefined);
   }
 
   /** Stops training, frees the optimizer and closes any environment. The model keeps the adapter, and may be given to another trainer. */
@@ -209,7 +209,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     return metrics;
   }
 
-  async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
+  async #save(path: string, score: number | undefined): Promise<SaveResult> {
     filePath(path, "path");
     const { engine, settings, progress, datasets, resumesExactly } = this.#alive();
     const { native, facts } = engine;

@@ -66,6 +66,7 @@ export class DeviceArray<T extends HostArray = Float32Array> {
     this.dispose();
   }
 
+  /** @internal */
   get [Symbol.toStringTag](): string {
     return "DeviceArray";
   }

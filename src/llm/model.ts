@@ -1,3 +1,4 @@
+import type { AbortOptions } from "../abort.js";
 import {
   abortSignal,
   type Check,
@@ -199,7 +200,7 @@ export class LanguageModel {
   }
 
   /** Entry i is the log probability of token i + 1, given tokens 0 to i. */
-  async logprobs(tokenIds: TokenIds, options: { signal?: AbortSignal } = {}): Promise<Float32Array> {
+  async logprobs(tokenIds: TokenIds, options: AbortOptions = {}): Promise<Float32Array> {
     const engine = this.#engine;
     const { signal } = checkOptions(options, { signal: optional(abortSignal) });
     const tokens = checkTokenIds(tokenIds, "tokenIds", engine.facts);
@@ -254,7 +255,7 @@ export class LanguageModel {
   }
 
   /** Writes a whole Hugging Face model, with the adapter added into its weights, to a new folder. */
-  async saveMerged(folder: string, options: { signal?: AbortSignal } = {}): Promise<void> {
+  async saveMerged(folder: string, options: AbortOptions = {}): Promise<void> {
     localPath(folder, "folder");
     const { signal } = checkOptions(options, { signal: optional(abortSignal) });
     const { facts } = this.#engine;

@@ -1,10 +1,11 @@
 // What the server and the client agree on.
 import { isObject } from "../checks.js";
+import type { Json } from "../envs/openenv-face.js";
 import { spaceFromJson } from "../envs/space-json.js";
 import type { Space } from "../envs/spaces.js";
 import type { TextObservation } from "../envs/text.js";
 
-export type Json = Record<string, unknown>;
+export type { Json };
 
 /** What an OpenEnv server answers to a reset or a step. */
 export interface Result<Observation = Json> {

@@ -38,7 +38,7 @@ export interface Served {
 
 async function factoryOf(source: Servable): Promise<(context: EnvContext) => Member> {
   if (source === "calibration") {
-    const { CalibrationEnv } = await import("../calibration/index.js");
+    const { CalibrationEnv } = await import("../calibration/env.js");
     return ({ evaluation }) => new CalibrationEnv({ split: evaluation ? "heldOut" : "training" });
   }
   if (typeof source === "string") return () => builtinEnv(source);

@@ -9,7 +9,7 @@ import { type Schedule, scheduled } from "../schedule.js";
 import { type NetworkOptions, networkChecks } from "./model-spec.js";
 
 /** The options that decide what is learned. Checkpoints store them. */
-export interface Hyperparameters extends NetworkOptions {
+export interface PpoHyperparameters extends NetworkOptions {
   /** Environments stepped side by side. Default 1. */
   numEnvs?: number;
   /** Steps of each environment between updates. Default 2048. */
@@ -60,12 +60,12 @@ export interface Placement extends VectorizeOptions {
   threads?: number;
 }
 
-export interface PpoOptions<Source = EnvSource> extends Hyperparameters, Placement {
+export interface PpoOptions<Source = EnvSource> extends PpoHyperparameters, Placement {
   /** A built-in id, a function that makes an environment, or a `batchedEnv`. */
   env: Source;
 }
 
-export type Settings = Required<Hyperparameters>;
+export type Settings = Required<PpoHyperparameters>;
 
 const coefficient = number(0, limits.coefficient);
 const threshold = nullable(number(1e-12, limits.coefficient));

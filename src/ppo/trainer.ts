@@ -6,29 +6,27 @@ import type { Vectorization } from "../envs/vectorize.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
-import type { EvaluateOptions, Evaluation, TrainingSummary } from "../tracking/events.js";
+import type { EvaluateOptions, Evaluation, SaveResult, TrainingSummary } from "../tracking/events.js";
 import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptionsOf, trainChecks } from "../tracking/loop.js";
+import { TrainingLoop, type TrainOptions, trainChecks } from "../tracking/loop.js";
 import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "./checkpoint.js";
 import { Learner } from "./learner.js";
 import type { PpoMetrics } from "./metrics.js";
 import {
   checkPpoOptions,
-  type Hyperparameters,
   type Placement,
+  type PpoHyperparameters,
   type PpoOptions,
   placementChecks,
   settingChecks,
 } from "./options.js";
 import type { Policy } from "./policy.js";
 
-export type TrainOptions = TrainOptionsOf<PpoMetrics>;
-
 export interface LoadOptions<Source> {
   /** Needed when the checkpoint was trained on a user's own environment. */
   env?: Source;
   /** Options to change. The networks and the observation normaliser cannot. */
-  overrides?: Omit<Hyperparameters, "hidden" | "activation" | "normalizeObservations"> & Placement;
+  overrides?: Omit<PpoHyperparameters, "hidden" | "activation" | "normalizeObservations"> & Placement;
 }
 
 /** TypeScript infers `A` from a user's environment and `Id` from a built-in one; the other stays at its widest. */
@@ -91,7 +89,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 
   /** The options in force, with their defaults filled in. */
-  get options(): Required<Hyperparameters> {
+  get options(): Required<PpoHyperparameters> {
     return structuredClone(this.#learner.settings);
   }
 
@@ -105,7 +103,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     return this.#learner.policy as Policy as never;
   }
 
-  async train(options: TrainOptions = {}): Promise<TrainingSummary> {
+  async train(options: TrainOptions<PpoMetrics> = {}): Promise<TrainingSummary> {
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
     const learner = this.#alive();
     if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
@@ -156,7 +154,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
    * Writes the last completed update to one safetensors file, replacing it whole or not at all.
    * `exactResume` is false when the environment has no `saveState`.
    */
-  async save(path: string): Promise<{ exactResume: boolean }> {
+  async save(path: string): Promise<SaveResult> {
     return this.#save(path, undefined);
   }
 
@@ -181,7 +179,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     return this.#learner;
   }
 
-  async #save(path: string, score: number | undefined): Promise<{ exactResume: boolean }> {
+  async #save(path: string, score: number | undefined): Promise<SaveResult> {
     filePath(path, "path");
     const state = this.#alive().capture();
     await this.#writer.write(path, ppoFormat, { ...toCheckpoint(state), score });
@@ -190,7 +188,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 }
 
-function optionsFor(state: PpoState, env: unknown, overrides: Hyperparameters): unknown {
+function optionsFor(state: PpoState, env: unknown, overrides: PpoHyperparameters): unknown {
   if (env === undefined && state.env === null) {
     throw refuse("env", "given, since this checkpoint was trained on a user's own environment", env);
   }

@@ -1,7 +1,7 @@
 // From a problem and the options that were asked for to a trainer, new or resumed.
 import { object } from "../checks.js";
 import { refuse } from "../errors.js";
-import type { VllmGenerator } from "../generators/index.js";
+import type { VllmGenerator } from "../generators/vllm.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
 import { GrpoTrainer } from "../grpo/trainer.js";
 import { LanguageModel, type LoadModelOptions } from "../llm/model.js";

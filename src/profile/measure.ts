@@ -5,7 +5,7 @@ import { EnvMaker, type HostEnv } from "../envs/source.js";
 import type { Actor } from "../envs/trials.js";
 import { thenClose } from "../envs/vector.js";
 import { sum } from "../statistics.js";
-import type { EnvClass, Measurement, ProfilePlan, Timing } from "./types.js";
+import type { Durations, EnvClass, Measurement, ProfilePlan } from "./types.js";
 
 const fewestResets = 5;
 
@@ -20,7 +20,7 @@ export function classOf(stepMs: number): EnvClass {
   return classLimitsMs.find(([, limit]) => stepMs < limit)?.[0] ?? "ultra-heavy";
 }
 
-export function timingOf(durations: readonly number[]): Timing {
+export function timingOf(durations: readonly number[]): Durations {
   const sorted = Float64Array.from(durations).sort();
   const quantile = (share: number) => sorted[Math.ceil(share * sorted.length) - 1] as number;
   return { mean: sum(durations) / sorted.length, median: quantile(0.5), p95: quantile(0.95), max: quantile(1) };

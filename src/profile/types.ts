@@ -19,7 +19,7 @@ export interface ProfileOptions {
 export type ProfilePlan = Required<Omit<ProfileOptions, "signal">> & { signal: AbortSignal | undefined };
 
 /** Of some calls, in milliseconds. */
-export interface Timing {
+export interface Durations {
   readonly mean: number;
   readonly median: number;
   readonly p95: number;
@@ -47,8 +47,8 @@ export interface Recommendation extends Trial {
 
 /** Of one copy by itself. */
 export interface Measurement {
-  readonly stepMs: Timing;
-  readonly resetMs: Timing;
+  readonly stepMs: Durations;
+  readonly resetMs: Durations;
   /** With its resets, and nothing else. */
   readonly stepsPerSecond: number;
   /** Those that ended during the timed steps, and their mean length, which is null if none did. */

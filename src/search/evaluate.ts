@@ -29,7 +29,7 @@ export interface Trace {
   advantages: number[];
 }
 
-export interface Evaluation {
+export interface ForestValues {
   segments: Segment[];
   traces: Trace[];
   /** The virtual root's. Both are null when there is no leaf. */
@@ -85,7 +85,7 @@ export function evaluateForest(
   scores: readonly (LeafScore | null)[],
   settings: ValueSettings,
   seed: number,
-): Evaluation {
+): ForestValues {
   return evaluateChosen(nodes, scores, settings, chooseLeaves(scores, settings, seed));
 }
 
@@ -94,7 +94,7 @@ export function evaluateChosen(
   scores: readonly (LeafScore | null)[],
   settings: ValueSettings,
   chosen: readonly number[],
-): Evaluation {
+): ForestValues {
   const { spans, leafSpans } = cutSegments(nodes, (node) => scores[node] !== null);
   if (spans.length === 0) return { segments: [], traces: [], root: { value: null, weightedValue: null } };
   const root = new Tally(null, 0);

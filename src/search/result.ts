@@ -1,7 +1,7 @@
 // What a search returns for each prompt. It is plain JSON, and the stored format too.
 import type { GeneratorInfo } from "../llm/generator.js";
 import type { ChatMessage, FinishReason } from "../llm/types.js";
-import type { Evaluation } from "./evaluate.js";
+import type { ForestValues } from "./evaluate.js";
 import type { Verdict } from "./judge.js";
 import type { SearchSettings } from "./settings.js";
 
@@ -26,7 +26,7 @@ export interface SearchNode extends Verdict {
 }
 
 /** One prompt's trees. `JSON.stringify` stores it, and `parseSearchResult` reads that back. */
-export interface SearchResult extends Evaluation {
+export interface SearchResult extends ForestValues {
   format: typeof resultFormat.format;
   version: typeof resultFormat.version;
   /** What wrote the responses, and which distribution its logprobs are of. */

@@ -11,7 +11,9 @@ import {
   satisfying,
   withDefault,
 } from "../checks.js";
-import { checkTemperatureOrZero, checkTopK } from "../llm/model.js";
+import type { LlamaCppGenerator } from "../generators/llama-cpp.js";
+import type { VllmGenerator } from "../generators/vllm.js";
+import { checkTemperatureOrZero, checkTopK, type LanguageModel } from "../llm/model.js";
 import { checkStopStrings } from "../llm/stopping.js";
 import type { Prompt, TokenIds } from "../llm/types.js";
 import type { Reward } from "../rewards/types.js";
@@ -60,8 +62,8 @@ export type Checker<Row> = (
 ) => number | boolean | null | PromiseLike<number | boolean | null>;
 
 export interface TreeSearchOptions<Row = Record<string, unknown>> extends DecidingOptions {
-  /** A `LanguageModel`, a `VllmGenerator` or a `LlamaCppGenerator`. */
-  generator: object;
+  /** What writes the responses. */
+  generator: LanguageModel | VllmGenerator | LlamaCppGenerator;
   /** Prompts, or rows that have one each and whatever else the judges read. */
   prompts: readonly (Prompt | (Row & { prompt: Prompt }))[];
   /** "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. Default "large". */

@@ -2,7 +2,7 @@
 // gRPC client all implement `Jobs`.
 import type { ErrorCode } from "../errors.js";
 
-type Options = Readonly<Record<string, unknown>>;
+type JobOptions = Readonly<Record<string, unknown>>;
 
 /** PPO on an environment. */
 export interface PpoJobSpec {
@@ -10,7 +10,7 @@ export interface PpoJobSpec {
   /** A built-in id, or a name that the operator registered. */
   readonly env: string;
   /** `PpoTrainer`'s, over the preset's or the module's. */
-  readonly options?: Options;
+  readonly options?: JobOptions;
 }
 
 /** PPO on a price file. */
@@ -19,9 +19,9 @@ export interface TradingJobSpec {
   /** Relative to the data root. */
   readonly file: string;
   /** `readPrices`'s options. */
-  readonly reading?: Options;
+  readonly reading?: JobOptions;
   /** `TradingTrainer`'s. */
-  readonly options?: Options;
+  readonly options?: JobOptions;
 }
 
 /** GRPO on a built-in `task`, on `data` or on a text `env`. */
@@ -38,7 +38,7 @@ export interface GrpoJobSpec {
   /** A name that the operator registered. */
   readonly env?: string;
   /** `GrpoTrainer`'s, with `tree` among them. */
-  readonly options?: Options;
+  readonly options?: JobOptions;
 }
 
 export type JobSpec = PpoJobSpec | TradingJobSpec | GrpoJobSpec;
@@ -110,6 +110,20 @@ export type ProgressEvent = Happening & {
   readonly attempt: number;
 };
 
+/** The options of `start`. */
+export interface StartOptions {
+  /** Makes the call safe to repeat. Default: none, and each call makes a new job. */
+  requestId?: string;
+}
+
+/** One page of `list`. */
+export interface JobPage {
+  /** Newest first. */
+  jobs: Job[];
+  /** The `pageToken` of the next page; null on the last. */
+  nextPageToken: string | null;
+}
+
 export interface ListOptions {
   /** Default: any. */
   state?: JobState;
@@ -126,12 +140,12 @@ export interface WatchOptions {
 }
 
 /** An id that names no job is `NOT_FOUND`. A call that the job's state or an earlier request forbids is `CONFLICT`. */
-export interface Jobs {
+export interface Jobs extends AsyncDisposable {
   /** Durable once it resolves. The same `requestId` and spec give the same job again; another spec is a conflict. */
-  start(spec: JobSpec, options?: { requestId?: string }): Promise<Job>;
+  start(spec: JobSpec, options?: StartOptions): Promise<Job>;
   get(id: string): Promise<Job>;
   /** Newest first. */
-  list(options?: ListOptions): Promise<{ jobs: Job[]; nextPageToken: string | null }>;
+  list(options?: ListOptions): Promise<JobPage>;
   /** Read as fast as the caller takes them. It ends once the job has ended and every event is delivered. */
   watch(id: string, options?: WatchOptions): AsyncIterable<ProgressEvent>;
   /** A running job saves a checkpoint first, so it may still be running when this resolves. Repeating it is harmless. */

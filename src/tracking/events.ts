@@ -64,6 +64,12 @@ export interface SavedCheckpoint {
   readonly score?: number;
 }
 
+/** What a trainer's `save` resolves to. */
+export interface SaveResult {
+  /** Whether a run resumed from the file equals an unbroken one. False when the environment has no `saveState`. */
+  readonly exactResume: boolean;
+}
+
 /** What a listener may know of, and do to, the call to `train` that it listens to. */
 export interface TrainingRun {
   readonly steps: number;
@@ -75,7 +81,7 @@ export interface TrainingRun {
   /** Every listener hears the result. */
   evaluate(options?: EvaluateOptions): Promise<Evaluation>;
   /** `score` is stored with the checkpoint. */
-  save(path: string, score?: number): Promise<{ exactResume: boolean }>;
+  save(path: string, score?: number): Promise<SaveResult>;
   /** Tells every listener's `onWarning`. */
   warn(message: string): void;
   /** Ends training before the next update. */

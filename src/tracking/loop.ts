@@ -15,7 +15,7 @@ import type {
 
 const eventNames = ["onStart", "onUpdate", "onEvaluation", "onTable", "onSave", "onWarning", "onFinish"] as const;
 
-export interface TrainOptionsOf<Metrics extends UpdateMetrics> {
+export interface TrainOptions<Metrics extends UpdateMetrics = UpdateMetrics> {
   /** How many more steps to take, which PPO rounds up to whole rollouts. Default: what remains of `totalSteps`. */
   steps?: number;
   /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. */

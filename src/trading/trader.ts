@@ -1,3 +1,4 @@
+import type { AbortOptions } from "../abort.js";
 import { at } from "../arrays.js";
 import { abortSignal, checkOptions, filePath, integer, optional, withDefault } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
@@ -9,7 +10,7 @@ import { type Backtest, backtestOf } from "./backtest.js";
 import { dataChecks, type MarketData, readSeries } from "./bars.js";
 import { barsNeededBy, featureRows, widthOf } from "./features.js";
 import { stretchOf } from "./history.js";
-import { type Costs, cost } from "./options.js";
+import { cost } from "./options.js";
 import { decide, modelOf, observe, positionOfChoice, readStrategy, type Strategy, writeStrategy } from "./strategy.js";
 
 /** Short, flat or long, with the whole account. */
@@ -27,8 +28,11 @@ export interface Decision {
   position: Position;
 }
 
-export interface BacktestOptions extends MarketData, Costs {
-  signal?: AbortSignal;
+export interface BacktestOptions extends MarketData, AbortOptions {
+  /** The share of each fill's value that is paid as a fee. Default: that of training. */
+  fee?: number;
+  /** How far each fill is from the open, against the trader, as a share of it. Default: that of training. */
+  slippage?: number;
 }
 
 /** A trained policy that reads bars. It needs neither its trainer nor the data that it was trained on. */
@@ -41,12 +45,18 @@ export class Trader {
   readonly #model: NativeModel;
   readonly #lifetime = new Lifetime("trader");
 
-  /** @internal */
-  constructor(strategy: Strategy, threads: number) {
+  private constructor(strategy: Strategy, threads: number) {
+    if (!strategy?.settings)
+      throw new WhorlError("INVALID_ARGUMENT", "Use Trader.load, or a TradingTrainer's trader()");
     this.#strategy = strategy;
     this.barsNeeded = barsNeededBy(strategy.settings);
     this.columns = [...strategy.settings.columns];
     this.#model = modelOf(strategy, threads);
+  }
+
+  /** @internal */
+  static of(strategy: Strategy, threads: number): Trader {
+    return new Trader(strategy, threads);
   }
 
   /** Opens a file that `save` or `whorl trade` wrote. */
@@ -64,7 +74,7 @@ export class Trader {
     return { action: change > 0 ? "buy" : change < 0 ? "sell" : "hold", position };
   }
 
-  /** The observation, as the network takes it. */
+  /** @internal The observation, as the network takes it. */
   observe(situation: Situation): Float32Array {
     const { settings } = this.#strategy;
     const { position, ...data } = checkOptions(situation, {

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { checkOptions, integer, object, optional, refuseUnknown } from "../checks.js";
 import { refuse } from "../errors.js";
-import { checkPpoOptions, type Hyperparameters, type Placement, settingChecks } from "../ppo/options.js";
+import { checkPpoOptions, type Placement, type PpoHyperparameters, settingChecks } from "../ppo/options.js";
+import type { Schedule } from "../schedule.js";
 import { dataChecks } from "./bars.js";
 import type { TradingState } from "./checkpoint.js";
 import { marketEnv } from "./env.js";
@@ -12,8 +13,30 @@ import { marketChecks, type TradingEnvOptions } from "./options.js";
 const inapplicable = ["normalizeObservations", "initialLogStd", "noiseCorrelation"] as const;
 
 export interface LearningOptions
-  extends Omit<Hyperparameters, (typeof inapplicable)[number]>,
+  extends Omit<PpoHyperparameters, (typeof inapplicable)[number]>,
     Pick<Placement, "device" | "threads"> {
+  /** The width of each hidden layer. Default [32]. */
+  hidden?: readonly number[];
+  /** Episodes played side by side. Default 32. */
+  numEnvs?: number;
+  /** Steps of each between updates. Default 128. */
+  rolloutSteps?: number;
+  /** Samples in a gradient step. Default 256. */
+  minibatchSize?: number;
+  /** Passes over each rollout. Default 4. */
+  epochs?: number;
+  /** The length of the whole run. Default: 400,000, or twice the training part's bars if that is more. */
+  totalSteps?: number | null;
+  /** Adam's step size. Default 1e-3. */
+  learningRate?: number | Schedule;
+  /** The discount. Default 0.9. */
+  gamma?: number;
+  /** How far advantages trust rewards over values. Default 0.8. */
+  gaeLambda?: number;
+  /** The weight of the entropy bonus. Default 0.03. */
+  entropyCoef?: number;
+  /** Divides rewards by the running deviation of the discounted return. Default true. */
+  normalizeRewards?: boolean;
   /** The steps between two validations. Default: a twentieth of `totalSteps`, or the validation part's bars if more. */
   validateEvery?: number;
 }
@@ -32,7 +55,7 @@ export const tuned = {
   gaeLambda: 0.8,
   entropyCoef: 0.03,
   normalizeRewards: true,
-} satisfies Hyperparameters;
+} satisfies PpoHyperparameters;
 
 const fewestSteps = 400_000;
 

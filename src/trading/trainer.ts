@@ -1,3 +1,4 @@
+import type { AbortOptions } from "../abort.js";
 import { abortSignal, checkOptions, filePath, oneOf, optional, refuseUnknown, withDefault } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
@@ -5,12 +6,11 @@ import { ppoFormat } from "../ppo/checkpoint.js";
 import { summarize } from "../ppo/evaluate.js";
 import { Learner } from "../ppo/learner.js";
 import type { PpoMetrics } from "../ppo/metrics.js";
-import type { TrainOptions } from "../ppo/trainer.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
-import type { Evaluation, TrainingSummary } from "../tracking/events.js";
+import type { Evaluation, SaveResult, TrainingSummary } from "../tracking/events.js";
 import { formatCount } from "../tracking/format.js";
 import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, trainChecks, type Warn } from "../tracking/loop.js";
+import { TrainingLoop, type TrainOptions, trainChecks, type Warn } from "../tracking/loop.js";
 import { type Backtest, backtestOf, replay } from "./backtest.js";
 import type { MarketData } from "./bars.js";
 import { type Kept, readTradingState, toTradingCheckpoint } from "./checkpoint.js";
@@ -22,6 +22,12 @@ import { checkTradingOptions, type LearningOptions, resumedOptions, type Trading
 export interface TradingLoadOptions extends MarketData {
   /** Options to change. The market's and the networks' cannot. */
   overrides?: Omit<LearningOptions, "hidden" | "activation">;
+}
+
+/** Which part `backtest` trades. */
+interface PartBacktestOptions extends AbortOptions {
+  /** Default "test". */
+  part?: PartName;
 }
 
 /** PPO on the training part of some bars, which keeps the policy that does best on the validation part. */
@@ -81,7 +87,7 @@ export class TradingTrainer {
   }
 
   /** As `PpoTrainer`'s. Listeners hear each validation as an evaluation, whose return is the log of the final equity. */
-  async train(options: TrainOptions = {}): Promise<TrainingSummary> {
+  async train(options: TrainOptions<PpoMetrics> = {}): Promise<TrainingSummary> {
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
     this.#lifetime.requireAlive();
     if (this.#training) throw new WhorlError("BUSY", "This trainer is already training");
@@ -130,11 +136,11 @@ export class TradingTrainer {
 
   /** A copy of the kept policy, which outlives the trainer. */
   trader(): Trader {
-    return new Trader(this.#strategy(this.#kept?.parameters ?? this.#latest()), this.#threads);
+    return Trader.of(this.#strategy(this.#kept?.parameters ?? this.#latest()), this.#threads);
   }
 
   /** Trades one part with the kept policy, by default the test part. Nothing else reads that part. */
-  async backtest(options: { part?: PartName; signal?: AbortSignal } = {}): Promise<Backtest> {
+  async backtest(options: PartBacktestOptions = {}): Promise<Backtest> {
     const { part, signal } = checkOptions(options, {
       part: withDefault<PartName>("test", oneOf(partNames)),
       signal: optional(abortSignal),
@@ -144,8 +150,9 @@ export class TradingTrainer {
   }
 
   /** Writes the last completed update and the kept policy to one file, which is also a PPO checkpoint. */
-  async save(path: string): Promise<void> {
+  async save(path: string): Promise<SaveResult> {
     await this.#save(path, undefined);
+    return { exactResume: true };
   }
 
   /** Stops training and frees the native memory. Any later call is an error. */

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { CalibrationEnv } from "../../src/calibration/index.js";
+import { CalibrationEnv } from "../../src/calibration/env.js";
 import { expectError } from "../support/helpers.js";
 import { echoes, reply } from "./support.js";
 

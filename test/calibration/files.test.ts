@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { readQuestions } from "../../src/calibration/index.js";
+import { readQuestions } from "../../src/calibration/files/read.js";
 import { expectError, scratchFolder } from "../support/helpers.js";
 import { play, reply } from "./support.js";
 

@@ -1,4 +1,4 @@
-import { CalibrationEnv } from "../../src/calibration/index.js";
+import { CalibrationEnv } from "../../src/calibration/env.js";
 
 export const reply = (answer, confidence) => `<confidence>${confidence}</confidence><answer>${answer}</answer>`;
 

@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { evaluateChosen } from "../../src/search/evaluate.js";
 import { ForkPicker } from "../../src/search/forks.js";
-import { treeSearch } from "../../src/search/index.js";
 import { prepareSearch } from "../../src/search/prepare.js";
+import { treeSearch } from "../../src/search/search.js";
 import { deriveSeed } from "../../src/seeds.js";
 import { asGenerated, growSettings, scripted, scriptedFacts, valueSettings } from "../search/scripted.js";
 import { expectClose, loadFixture } from "../support/helpers.js";

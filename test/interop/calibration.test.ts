@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { beforeEach, describe, expect, test } from "vitest";
 import { pythonEnvironment } from "../../scripts/lib/python.js";
 import { builtInQuestions } from "../../src/calibration/bank/index.js";
-import { readQuestions } from "../../src/calibration/index.js";
+import { readQuestions } from "../../src/calibration/files/read.js";
 import { readDataset } from "../../src/data/dataset.js";
 import { boxContents } from "../../src/rewards/answers/find.js";
 import { play, reply } from "../calibration/support.js";

@@ -142,6 +142,12 @@ test("another tokenizer, another model, a wrong key, the wrong client and traini
   await expectError(() => new GrpoTrainer(training), "INVALID_ARGUMENT", /adapter/);
 });
 
+test("a closed generator refuses to search", async () => {
+  const { generator } = await setUp(randomFolder());
+  await generator.close();
+  await expectError(() => treeSearch({ generator, prompts, check: toyTask.rewards.ascii }), "DISPOSED", /closed/);
+});
+
 test("the judge and the extractor work over the OpenAI-compatible endpoint", async () => {
   const { url } = await startServer(randomFolder(), "--api-key", "dummy", "--ctx-size", "4096");
   const saying = (text: string) => ({

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
 import { WebSocketServer } from "ws";
-import { CalibrationEnv } from "../../src/calibration/index.js";
+import { CalibrationEnv } from "../../src/calibration/env.js";
 import { builtinIds, builtinSpaces } from "../../src/envs/builtin.js";
 import { builtinEnv } from "../../src/envs/builtin-env.js";
 import { box, discrete, openEnv, PpoTrainer } from "../../src/index.js";

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { exactMatch, hasTags, matchesPattern, multipleChoice, numericAnswer } from "../../src/rewards/index.js";
+import { exactMatch, multipleChoice, numericAnswer } from "../../src/rewards/correctness.js";
+import { hasTags, matchesPattern } from "../../src/rewards/format.js";
 import { expectError } from "../support/helpers.js";
 
 const tex = String.raw;

@@ -1,5 +1,7 @@
 // Compiled, not run, by types.test.ts.
-import { batched, hasTags, numericAnswer, type Reward } from "../../src/rewards/index.js";
+import { numericAnswer } from "../../src/rewards/correctness.js";
+import { hasTags } from "../../src/rewards/format.js";
+import { batched, type Reward } from "../../src/rewards/types.js";
 
 declare function train<Row>(options: { dataset: Row[]; rewards: Record<string, Reward<Row>> }): void;
 

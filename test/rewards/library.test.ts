@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { importOptional } from "../../src/import-optional.js";
-import { rewardLibrary as library } from "../../src/rewards/library/index.js";
+import * as library from "../../src/rewards/library/components.js";
 import { sentencesOf } from "../../src/rewards/library/text.js";
 import { RewardScorer } from "../../src/rewards/scorer.js";
 import { builtPackage, expectError, runScript } from "../support/helpers.js";

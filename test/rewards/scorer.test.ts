@@ -1,8 +1,9 @@
 import { getEventListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { batched, numericAnswer } from "../../src/rewards/index.js";
+import { numericAnswer } from "../../src/rewards/correctness.js";
 import { RewardScorer } from "../../src/rewards/scorer.js";
+import { batched } from "../../src/rewards/types.js";
 import { expectError } from "../support/helpers.js";
 
 const scorerOf = (rewards, options = {}) =>

@@ -128,6 +128,10 @@ class EmbeddedJobs implements Jobs {
     return this.#closing;
   }
 
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
   #requireOpen(): void {
     if (this.#closing) throw closedError();
   }

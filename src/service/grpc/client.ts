@@ -1,6 +1,16 @@
 import { randomUUID } from "node:crypto";
 import { checkListOptions, checkStartOptions, checkWatchOptions, isJobId, noSuchJob } from "../requests.js";
-import type { Job, JobCheckpoint, JobSpec, Jobs, ListOptions, ProgressEvent, WatchOptions } from "../types.js";
+import type {
+  Job,
+  JobCheckpoint,
+  JobPage,
+  JobSpec,
+  Jobs,
+  ListOptions,
+  ProgressEvent,
+  StartOptions,
+  WatchOptions,
+} from "../types.js";
 import { checkClientOptions, type JobsClientOptions } from "./client-options.js";
 import { Connection } from "./connection.js";
 import { loadService } from "./definition.js";
@@ -42,7 +52,7 @@ export class JobsClient implements Jobs {
     return new JobsClient(connection);
   }
 
-  async start(spec: JobSpec, options?: { requestId?: string }): Promise<Job> {
+  async start(spec: JobSpec, options?: StartOptions): Promise<Job> {
     const requestId = checkStartOptions(options).requestId ?? `${ownPrefix}${randomUUID()}`;
     const { plainSpec } = await import("../spec.js");
     return jobOf(await this.#connection.call("StartJob", { spec: encodeSpec(plainSpec(spec)), requestId }));
@@ -52,7 +62,7 @@ export class JobsClient implements Jobs {
     return jobOf(await this.#connection.call("GetJob", { id: checkId(id) }));
   }
 
-  async list(options?: ListOptions): Promise<{ jobs: Job[]; nextPageToken: string | null }> {
+  async list(options?: ListOptions): Promise<JobPage> {
     const { state, ...paging } = checkListOptions(options);
     const page = await this.#connection.call("ListJobs", { ...paging, state: encodeState(state) });
     return { jobs: page.jobs.map(jobOf), nextPageToken: page.nextPageToken || null };

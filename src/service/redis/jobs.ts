@@ -81,6 +81,10 @@ class RedisJobs implements Jobs {
     await this.#store.close();
     this.#watching.close();
   }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
 }
 
 /** Connects to the jobs in a Redis server. While it is out of reach, calls fail with `SERVER_FAILED`. */

@@ -44,15 +44,15 @@ export interface ReadPricesOptions {
   /** Which column holds what, by name or by number from 1, as in `{ close: "PX_LAST" }`. Default: by the header. */
   fields?: Partial<Record<PriceField, string | number>>;
   /** The order of day, month and year in a date such as 01/02/03. Default: the only one that fits every row. */
-  dateOrder?: Choice<"dateOrder">;
+  dateOrder?: (typeof priceChoices.dateOrder)[number];
   /** What a time written as one number counts: a unit since 1970, or a spreadsheet's days. Default: by its size. */
-  timeUnit?: Choice<"timeUnit">;
+  timeUnit?: (typeof priceChoices.timeUnit)[number];
   /** Default: the only one that fits every number. */
-  decimalMark?: Choice<"decimalMark">;
+  decimalMark?: (typeof priceChoices.decimalMark)[number];
   /** Which to keep of rows that have the same time and different values. Default: "error". */
-  duplicates?: Choice<"duplicates">;
+  duplicates?: (typeof priceChoices.duplicates)[number];
   /** What to do about a row that is no bar, such as one with a price that is not positive. Default: "error". */
-  invalidRows?: Choice<"invalidRows">;
+  invalidRows?: (typeof priceChoices.invalidRows)[number];
   /** Whether to scale the prices by the adjusted close, if the file has one. Default: true. */
   adjust?: boolean;
   signal?: AbortSignal;
