@@ -1,5 +1,5 @@
-import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { installOnce } from "./install-once.js";
 import { cacheFolder, run } from "./run.js";
 
 /**
@@ -9,11 +9,9 @@ import { cacheFolder, run } from "./run.js";
  */
 export function condaPackage(specification) {
   const folder = join(cacheFolder, "conda", specification.replace(/[^\w.]+/g, "-"));
-  const finished = join(folder, "installed");
-  if (!existsSync(finished)) {
+  installOnce(folder, () => {
     const channel = ["--override-channels", "--channel", "conda-forge"];
     run("micromamba", ["create", "--yes", "--quiet", "--prefix", folder, ...channel, specification]);
-    writeFileSync(finished, "");
-  }
+  });
   return join(folder, "bin");
 }

@@ -1,5 +1,6 @@
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { installOnce } from "./install-once.js";
 import { cacheFolder, run } from "./run.js";
 
 /**
@@ -10,11 +11,9 @@ import { cacheFolder, run } from "./run.js";
  */
 export function npmEnvironment(name, version) {
   const folder = join(cacheFolder, "npm", `${name.replace("@", "").replace("/", "-")}-${version}`);
-  const finished = join(folder, "installed");
-  if (!existsSync(finished)) {
+  installOnce(folder, () => {
     mkdirSync(folder, { recursive: true });
     run("npm", ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder, `${name}@${version}`]);
-    writeFileSync(finished, "");
-  }
+  });
   return folder;
 }

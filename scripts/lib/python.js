@@ -1,7 +1,24 @@
 import { createHash } from "node:crypto";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { installOnce } from "./install-once.js";
 import { cacheFolder, root, run } from "./run.js";
+
+const uvVersion = "0.13.8";
+const python = process.env.PYTHON ?? "python3";
+
+/** @param {string} environment */
+const programsOf = (environment) => join(environment, process.platform === "win32" ? "Scripts" : "bin");
+
+/** uv installs in a fraction of pip's time, and environments share one copy of each package. */
+function uv() {
+  const folder = join(cacheFolder, "python", `uv-${uvVersion}`);
+  installOnce(folder, () => {
+    run(python, ["-m", "venv", folder]);
+    run(join(programsOf(folder), "python"), ["-m", "pip", "install", "--quiet", `uv==${uvVersion}`]);
+  });
+  return join(programsOf(folder), "uv");
+}
 
 /**
  * Makes, or finds in the cache, a virtual environment with exactly these requirements.
@@ -12,12 +29,17 @@ export function pythonEnvironment(requirements) {
   const file = join(root, requirements);
   const digest = createHash("sha256").update(readFileSync(file)).digest("hex").slice(0, 16);
   const folder = join(cacheFolder, "python", digest);
-  const programs = join(folder, process.platform === "win32" ? "Scripts" : "bin");
-  const finished = join(folder, "installed");
-  if (!existsSync(finished)) {
-    run(process.env.PYTHON ?? "python3", ["-m", "venv", "--clear", folder]);
-    run(join(programs, "python"), ["-m", "pip", "install", "--quiet", "--requirement", file]);
-    writeFileSync(finished, "");
-  }
-  return programs;
+  installOnce(folder, () => {
+    run(python, ["-m", "venv", "--without-pip", folder]);
+    const target = [
+      "--python",
+      join(programsOf(folder), "python"),
+      "--cache-dir",
+      join(cacheFolder, "python", "wheels"),
+    ];
+    // uv reads none of pip's settings, and waits less long for a slow mirror.
+    const env = { UV_DEFAULT_INDEX: process.env.PIP_INDEX_URL, UV_HTTP_TIMEOUT: "180", ...process.env };
+    run(uv(), ["pip", "install", "--quiet", ...target, "--requirements", file], { env });
+  });
+  return programsOf(folder);
 }
