@@ -65,7 +65,7 @@ export interface TreeSearchOptions<Row = Record<string, unknown>> extends Decidi
   /** What writes the responses. */
   generator: LanguageModel | VllmGenerator | LlamaCppGenerator;
   /** Prompts, or rows that have one each and whatever else the judges read. */
-  prompts: readonly (Prompt | (Row & { prompt: Prompt }))[];
+  prompts: readonly (Prompt | (Row & { prompt: Prompt }) | (Row & { prompt: Prompt; [column: string]: unknown }))[];
   /** "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. Default "large". */
   preset?: PresetName;
   /** Called on each response that finished by itself. With no judge, there are no scores or values. */
