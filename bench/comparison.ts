@@ -1,4 +1,4 @@
-import { formatNumber } from "../src/tracking/format.js";
+import { formatNumber } from "../src/format.js";
 import { type Contender, takeTurns } from "./contenders.js";
 
 export interface Comparison {

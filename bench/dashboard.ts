@@ -9,8 +9,8 @@ import { createInterface } from "node:readline";
 import type { Browser, Page } from "playwright-core";
 import { root } from "../scripts/lib/run.js";
 import { table } from "../src/cli/output.js";
+import { formatCount, formatNumber } from "../src/format.js";
 import { PpoTrainer, presets } from "../src/index.js";
-import { formatCount, formatNumber } from "../src/tracking/format.js";
 import { trainingScalars } from "../src/tracking/scalars.js";
 import { launchChromium } from "../test/support/browser.js";
 

@@ -6,7 +6,7 @@ import { loadService } from "../dist/service/grpc/definition.js";
 import { encodeJob, encodeProgress } from "../dist/service/grpc/job-messages.js";
 import { type JobSpec, JobsClient, type ProgressEvent } from "../dist/service.js";
 import { table } from "../src/cli/output.js";
-import { formatNumber } from "../src/tracking/format.js";
+import { formatNumber } from "../src/format.js";
 import { ask, type Service, startService, type Usage } from "./jobs/service.js";
 import type { Order, Tally } from "./jobs/watchers.js";
 

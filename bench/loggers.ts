@@ -6,6 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { oneOf } from "../src/checks.js";
 import { table } from "../src/cli/output.js";
+import { formatCount } from "../src/format.js";
 import {
   consoleLogger,
   type Listener,
@@ -17,7 +18,6 @@ import {
 } from "../src/index.js";
 import { workloads } from "../src/ppo/workloads.js";
 import { createLoggers } from "../src/tracking/create-loggers.js";
-import { formatCount } from "../src/tracking/format.js";
 import { median } from "./contenders.js";
 
 const cases = { "CartPole-v1": presets["CartPole-v1"], "MountainCar-v0": presets["MountainCar-v0"], ...workloads };

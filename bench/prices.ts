@@ -7,7 +7,7 @@ import { pathToFileURL } from "node:url";
 import { pythonEnvironment } from "../scripts/lib/python.js";
 import { root } from "../scripts/lib/run.js";
 import { table } from "../src/cli/output.js";
-import { formatCount } from "../src/tracking/format.js";
+import { formatCount } from "../src/format.js";
 
 interface Reading {
   rows: number;

@@ -1,7 +1,7 @@
 // What the default trading trainer finds in made-up prices, and how fast it goes on many bars.
 import { table } from "../src/cli/output.js";
+import { formatCount } from "../src/format.js";
 import { statisticsOf } from "../src/statistics.js";
-import { formatCount } from "../src/tracking/format.js";
 import { equityChart, TradingTrainer, tradingEnv } from "../src/trading.js";
 import { echoing, type MadeBars, signalled, walk } from "../test/trading/markets.js";
 

@@ -4,7 +4,6 @@ export type { BuiltinId } from "./envs/builtin.js";
 export { checkEnv, type EnvReport } from "./envs/check/check-env.js";
 export type { Finding } from "./envs/check/findings.js";
 export { gymEnv } from "./envs/gym/index.js";
-export { openEnv } from "./envs/open.js";
 export { batchedEnv, defineEnv, type EnvSource } from "./envs/source.js";
 export {
   type Action,
@@ -45,6 +44,7 @@ export type { PpoHyperparameters, PpoOptions } from "./ppo/options.js";
 export type { Policy } from "./ppo/policy.js";
 export { presets } from "./ppo/presets.js";
 export { PpoTrainer } from "./ppo/trainer.js";
+export { openEnv } from "./problems/open-env.js";
 export { compareEnvs, profileEnv } from "./profile/profile-env.js";
 export type { EnvProfile } from "./profile/types.js";
 export type { Schedule } from "./schedule.js";

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { formatNumber } from "../../src/format.js";
 import { type BuiltinId, type PpoMetrics, type PpoOptions, PpoTrainer, presets } from "../../src/index.js";
-import { formatNumber } from "../../src/tracking/format.js";
 import { cartPole } from "../cartpole.js";
 import { median } from "../contenders.js";
 import { presetSeeds, presetTargets } from "../preset-targets.js";

@@ -1,8 +1,8 @@
 import { messageOf } from "../../src/errors.js";
+import { formatNumber } from "../../src/format.js";
 import { ActorCritic, box, computeGae, DeviceArray, discrete, tokenEntropy } from "../../src/index.js";
 import { measureGpuCeiling } from "../../src/native/diagnostics.js";
 import { massiveWorkload } from "../../src/ppo/workloads.js";
-import { formatNumber } from "../../src/tracking/format.js";
 import { bestOf, type Contender, calling, pythonPeer, takeTurns, training, uniform } from "../contenders.js";
 import { missingModule, python } from "./python.js";
 import type { Finding } from "./task.js";

@@ -1,4 +1,4 @@
-import { formatCount } from "../tracking/format.js";
+import { formatCount } from "../format.js";
 import type { CalibrationMetrics, ReliabilityBin } from "./metrics.js";
 
 const [width, height] = [480, 570];

@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { debug } from "../diagnostics/debug.js";
 import { refuse } from "../errors.js";
+import { formatCount, formatNumber } from "../format.js";
 import { checkDevice, chooseDevice, chooseThreads, type Device } from "../native/device.js";
 import {
   instructionSets,
@@ -11,7 +12,6 @@ import {
 } from "../native/diagnostics.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { massiveWorkload, measureSpeed, workloadFlopsPerStep, workloads } from "../ppo/workloads.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
 import { deviceFlag, jsonFlag, threadsFlag } from "./flags.js";
 import { printResult, table, tell } from "./output.js";
 

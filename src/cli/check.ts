@@ -1,7 +1,7 @@
 import { checkEnv } from "../envs/check/check-env.js";
 import type { Finding } from "../envs/check/findings.js";
-import { openEnv } from "../envs/open.js";
 import { countOf } from "../envs/wording.js";
+import { openEnv } from "../problems/open-env.js";
 import type { CheckFlags } from "./check-command.js";
 import { nothingToClose, runThenClose } from "./lifetime.js";
 import { printResult } from "./output.js";

@@ -1,5 +1,5 @@
+import { formatNumber, plainText } from "../format.js";
 import type { DownloadProgress } from "../llm/files/hub.js";
-import { formatNumber, plainText } from "../tracking/format.js";
 
 /** A bar that is redrawn on a terminal, and elsewhere a line for each file. */
 export function downloadBar(): (progress: DownloadProgress) => void {

@@ -1,9 +1,9 @@
 import { Command } from "commander";
-import { openEnv } from "../envs/open.js";
 import type { VectorizeOptions } from "../envs/vectorize.js";
 import { WhorlError } from "../errors.js";
+import { formatCount, formatEvaluation, formatNumber } from "../format.js";
 import { PpoTrainer } from "../ppo/trainer.js";
-import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
+import { openEnv } from "../problems/open-env.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { examples, jsonFlag, seedFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { runThenClose } from "./lifetime.js";

@@ -1,7 +1,7 @@
 import { type Exported, exportPolicy } from "../export/export-policy.js";
 import type { Port } from "../export/onnx-graph.js";
+import { formatCount } from "../format.js";
 import { readPlace } from "../storage/files.js";
-import { formatCount } from "../tracking/format.js";
 import type { ExportFlags } from "./export-command.js";
 import { printResult } from "./output.js";
 import { checkpointAt, warnIfWaiting } from "./run-folder.js";

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { refuse, WhorlError } from "../errors.js";
+import { formatCount, formatNumber, plainText } from "../format.js";
 import { VllmGenerator } from "../generators/vllm.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
@@ -9,7 +10,6 @@ import { openProblem, type Report } from "../problems/problem.js";
 import { finishWarmUp, partsOf, setUpGrpo } from "../problems/set-up.js";
 import { isStored } from "../storage/files.js";
 import { isOutage, joinPlace } from "../storage/places.js";
-import { formatCount, formatNumber, plainText } from "../tracking/format.js";
 import { digestOf } from "./digest.js";
 import { downloadBar } from "./download-bar.js";
 import { flagOf } from "./flags.js";

@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
-import { plainText } from "../tracking/format.js";
-import { printLine } from "../tracking/terminal.js";
+import { plainText } from "../format.js";
+import { printLine } from "../terminal.js";
 
 export function version(): string {
   return createRequire(import.meta.url)("../../package.json").version;

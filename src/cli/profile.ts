@@ -1,9 +1,9 @@
-import { openEnv } from "../envs/open.js";
 import type { EnvSource } from "../envs/source.js";
 import { countOf } from "../envs/wording.js";
+import { formatCount, formatNumber } from "../format.js";
+import { openEnv } from "../problems/open-env.js";
 import { compareEnvs } from "../profile/profile-env.js";
 import type { Durations, EnvProfile, Recommendation } from "../profile/types.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
 import { nothingToClose, runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
 import type { ProfileFlags } from "./profile-command.js";

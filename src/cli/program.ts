@@ -1,6 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { Command } from "commander";
-import { plainText } from "../tracking/format.js";
+import { plainText } from "../format.js";
 import { benchCommand } from "./bench.js";
 import { checkCommand } from "./check-command.js";
 import { dashboardCommand } from "./dashboard-command.js";

@@ -1,12 +1,12 @@
 // What the commands that train have in common.
 import type { Command } from "commander";
 import { WhorlError } from "../errors.js";
+import { formatCount } from "../format.js";
 import type { Device } from "../native/device.js";
 import { waitingAt } from "../storage/files.js";
 import { joinPlace } from "../storage/place-names.js";
 import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/create-loggers.js";
 import type { Evaluation, Listener, Table, TrainingSummary } from "../tracking/events.js";
-import { formatCount } from "../tracking/format.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
 import { addSetting, type Config, readConfig } from "./config.js";

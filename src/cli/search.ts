@@ -1,11 +1,11 @@
 import { refuse, WhorlError } from "../errors.js";
+import { formatCount, formatNumber } from "../format.js";
 import { checkGenerator } from "../llm/generator.js";
 import type { LoadModelOptions } from "../llm/model.js";
 import { type Job, prepareSearch } from "../search/prepare.js";
 import type { SearchResult } from "../search/result.js";
 import { headingOf, runSearch } from "../search/search.js";
 import { statisticsOf, sum } from "../statistics.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
 import { readConfig } from "./config.js";
 import { digestOf } from "./digest.js";
 import { runThenClose } from "./lifetime.js";

@@ -1,9 +1,10 @@
 import { existsSync } from "node:fs";
 import { parse } from "node:path";
-import { ambientToken, isGym, openEnv } from "../envs/open.js";
+import { ambientToken, isGym } from "../envs/open.js";
 import { messageOf } from "../errors.js";
 import { checkServable } from "../openenv/served.js";
 import { serveEnv } from "../openenv/server.js";
+import { openEnv } from "../problems/open-env.js";
 import { serveUntilStopped } from "./lifetime.js";
 import { printResult, tell } from "./output.js";
 import type { ServeEnvFlags } from "./serve-command.js";

@@ -1,12 +1,12 @@
 // What a sweep tells people: its table, a verdict, its failures, and the command that trains the best.
 
 import { countOf } from "../envs/wording.js";
+import { formatCount, formatNumber, shellWord } from "../format.js";
 import type { OnWait } from "../service/sweep/batch.js";
 import { optionsText, valueText } from "../service/sweep/plan.js";
 import type { SweepConfiguration, SweepProgress, SweepResult } from "../service/sweep/types.js";
 import type { JobSpec } from "../service/types.js";
 import { sum } from "../statistics.js";
-import { formatCount, formatNumber, shellWord } from "../tracking/format.js";
 import type { ClientFlags } from "./client-flags.js";
 import { flagOf } from "./flags.js";
 import { table, tell } from "./output.js";

@@ -1,7 +1,7 @@
 import { refuse } from "../errors.js";
+import { formatCount, formatNumber } from "../format.js";
 import { joinPlace } from "../storage/place-names.js";
 import type { Table } from "../tracking/events.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
 import { keepBest } from "../tracking/listeners.js";
 import type { Backtest, BacktestSummary } from "../trading/backtest.js";
 import { formatReturn, formatTime } from "../trading/chart.js";

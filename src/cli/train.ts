@@ -1,13 +1,13 @@
 import { Command } from "commander";
-import { openSource } from "../envs/open.js";
 import { askedForThread, type VectorizeOptions } from "../envs/vectorize.js";
 import { countOf } from "../envs/wording.js";
 import { refuse } from "../errors.js";
+import { formatCount, formatEvaluation, formatNumber } from "../format.js";
 import { defaultSteps, startingOptions } from "../ppo/starting-options.js";
 import { PpoTrainer } from "../ppo/trainer.js";
+import { openSource } from "../problems/open-env.js";
 import { joinPlace } from "../storage/place-names.js";
 import type { Listener } from "../tracking/events.js";
-import { formatCount, formatEvaluation, formatNumber } from "../tracking/format.js";
 import { vectorizeFlag, workersFlag } from "./env-flags.js";
 import { examples } from "./flags.js";
 import { runThenClose } from "./lifetime.js";

@@ -1,5 +1,5 @@
 import { describe, WhorlError } from "../errors.js";
-import { formatCount, plainText } from "../tracking/format.js";
+import { formatCount, plainText } from "../format.js";
 
 export const dataLimits = {
   /** Of a file, and of what it unpacks to. V8's longest string is a little longer. */

@@ -1,8 +1,8 @@
 // Debug output by category and level. Call sites read `debug("training", "info")?.(message)`, so that
 // no message is built while its category is off.
 import { callable, checkOptions, oneOf, optional, satisfying } from "../checks.js";
-import { plainText } from "../tracking/format.js";
-import { printLine } from "../tracking/terminal.js";
+import { plainText } from "../format.js";
+import { printLine } from "../terminal.js";
 
 const meanings = {
   policy: "how the policy was initialised",

@@ -1,6 +1,6 @@
+import { formatCount } from "../format.js";
 import { heldMemory } from "../native/diagnostics.js";
 import { memoryLimit } from "../native/machine.js";
-import { formatCount } from "../tracking/format.js";
 
 /** In millions of bytes. The peaks are over the life of the process. */
 export interface MemoryUsage {

@@ -1,11 +1,8 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { filePath } from "../checks.js";
 import { refuse } from "../errors.js";
 import { importModule } from "../import-module.js";
-import { type BuiltinId, builtinIds } from "./builtin.js";
-import { serversIn } from "./server-urls.js";
 import { checkEnvSource, type EnvSource, modulePaths } from "./source.js";
 
 /** Whether a source is the URL of an OpenEnv server, or several with commas between. */
@@ -13,7 +10,7 @@ export function isRemote(source: string): boolean {
   return /^(http|ws)s?:\/\//i.test(source);
 }
 
-const gymPrefix = "gym:";
+export const gymPrefix = "gym:";
 
 /** Whether a source names a Gymnasium environment. */
 export function isGym(source: string): boolean {
@@ -25,16 +22,14 @@ export function ambientToken(): string | undefined {
   return process.env.WHORL_ENV_TOKEN || undefined;
 }
 
-/** The environment that a source names, and the trainer options that its module exports, if any. */
-export async function openSource(source: string | URL): Promise<{ env: EnvSource; options?: unknown }> {
-  if (builtinIds.includes(source as BuiltinId)) return { env: source as BuiltinId };
-  const text = filePath(source instanceof URL ? source.href : source, "source");
-  if (isGym(text)) return (await import("./gym/open.js")).openGym(text.slice(gymPrefix.length));
-  if (isRemote(text)) {
-    // Only now, so that `import "whorl"` loads no network client.
-    const { remoteEnv } = await import("../openenv/client.js");
-    return { env: await remoteEnv(serversIn(text, "env"), { token: ambientToken() }) };
-  }
+export interface OpenedSource {
+  env: EnvSource;
+  /** The trainer options that come with it, if any. */
+  options?: unknown;
+}
+
+/** `text` is a module's path or file URL. */
+export async function openModule(text: string): Promise<OpenedSource> {
   const path = text.startsWith("file:") ? fileURLToPath(text) : resolve(text);
   if (!existsSync(path)) {
     // Without a dot or a slash it was meant as an id, and the check suggests the nearest.
@@ -45,9 +40,4 @@ export async function openSource(source: string | URL): Promise<{ env: EnvSource
   const env = checkEnvSource(exports.env ?? exports.default, `The export "env" or the default export of ${text}`);
   if (typeof env !== "string") modulePaths.set(env, path);
   return { env, options: exports.options };
-}
-
-/** Makes an `env` of a built-in id, "gym:<id>", an OpenEnv server's URL, or a module that exports one as `env` or by default. */
-export async function openEnv(source: string | URL): Promise<EnvSource> {
-  return (await openSource(source)).env;
 }

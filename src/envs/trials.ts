@@ -3,7 +3,7 @@ import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
 import { debug } from "../diagnostics/debug.js";
 import { messageOf } from "../errors.js";
 import { thenClose, type VectorEnv } from "./vector.js";
-import { inThread, type Vectorization } from "./vectorize.js";
+import { inThread, type Vectorization } from "./vectorization.js";
 import { countOf, formatRate } from "./wording.js";
 import type { WorkerEnvs } from "./workers/worker-envs.js";
 

@@ -4,6 +4,7 @@ import { chooseThreads } from "../native/device.js";
 import { EnvMaker, type HostEnv, modulePaths } from "./source.js";
 import type { Actor } from "./trials.js";
 import type { VectorEnv } from "./vector.js";
+import { inThread, type Vectorization } from "./vectorization.js";
 import { type ModuleOutline, WorkerEnvs } from "./workers/worker-envs.js";
 
 export const vectorizeModes = ["thread", "workers", "auto"] as const;
@@ -27,16 +28,6 @@ export const vectorizeChecks: Checks<VectorizeSettings> = {
   workers: chooseThreads,
   workerTimeoutSeconds: withDefault(60, checkTimeout),
 };
-
-export interface Vectorization {
-  readonly vectorize: "thread" | "workers";
-  /** 0 in the trainer's own thread. */
-  readonly workers: number;
-  /** A clause that goes on from "since". */
-  readonly reason: string;
-}
-
-export const inThread = (reason: string): Vectorization => ({ vectorize: "thread", workers: 0, reason });
 
 export const askedForThread = 'vectorize is "thread"';
 export const builtinObstacle = "a built-in environment runs inside the addon, on its threads";

@@ -1,9 +1,9 @@
 // GRPO's debug output.
 import { debug } from "../diagnostics/debug.js";
-import { listFigures } from "../diagnostics/narration.js";
+import { formatCount } from "../format.js";
 import { type AdapterShape, parameterCount } from "../llm/adapter-layout.js";
 import type { Engine } from "../llm/engine.js";
-import { formatCount } from "../tracking/format.js";
+import { listFigures } from "../tracking/narration.js";
 import type { GrpoMetrics } from "./learner.js";
 import type { Group } from "./source.js";
 

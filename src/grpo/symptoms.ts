@@ -1,6 +1,6 @@
 // The ways in which GRPO fails quietly. docs/diagnostics.md lists them.
 import type { Symptom } from "../diagnostics/watch.js";
-import { formatNumber } from "../tracking/format.js";
+import { formatNumber } from "../format.js";
 import type { PolicyStep } from "./learner.js";
 
 /** In nats a token. At this, fewer than 1 token in 300 is other than the likeliest. */

@@ -1,7 +1,7 @@
 import { throwIfAborted } from "../abort.js";
 import { isObject } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
-import { plainText } from "../tracking/format.js";
+import { plainText } from "../format.js";
 import { exchange, longestReply, type Reply } from "./exchange.js";
 import type { ServerSettings } from "./options.js";
 import type { Server } from "./server.js";

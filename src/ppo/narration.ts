@@ -1,11 +1,11 @@
 // PPO's debug output.
 import { debug } from "../diagnostics/debug.js";
-import { listFigures } from "../diagnostics/narration.js";
 import { outlineOf, type Spaces } from "../envs/spaces.js";
-import type { Vectorization } from "../envs/vectorize.js";
+import type { Vectorization } from "../envs/vectorization.js";
+import { formatCount, formatNumber } from "../format.js";
 import type { DeviceChoice } from "../native/device.js";
 import type { ModelSpec, Weights } from "../native/types.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
+import { listFigures } from "../tracking/narration.js";
 import type { PpoMetrics } from "./metrics.js";
 import { parameterShapes } from "./model-spec.js";
 

@@ -1,8 +1,8 @@
 // The ways in which PPO fails quietly. docs/diagnostics.md lists them.
 import type { Symptom } from "../diagnostics/watch.js";
 import { choicesOf, type Space } from "../envs/spaces.js";
+import { formatNumber } from "../format.js";
 import { sum } from "../statistics.js";
-import { formatNumber } from "../tracking/format.js";
 import type { PpoMetrics } from "./metrics.js";
 
 /** Healthy updates stay near 0.01. */

@@ -2,7 +2,7 @@ import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } 
 import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
 import type { HostEnv } from "../envs/source.js";
 import { requireSameSpaces, type Space } from "../envs/spaces.js";
-import type { Vectorization } from "../envs/vectorize.js";
+import type { Vectorization } from "../envs/vectorization.js";
 import { refuse, WhorlError } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";

@@ -1,5 +1,5 @@
+import { formatCount } from "../format.js";
 import type { ModelSpec } from "../native/types.js";
-import { formatCount } from "../tracking/format.js";
 import { parameterShapes } from "./model-spec.js";
 import type { Settings } from "./options.js";
 

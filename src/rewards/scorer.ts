@@ -1,8 +1,8 @@
 import { isFloat32Array, isFloat64Array } from "node:util/types";
 import { callable, finite, integer, isObject, number, refuseUnknown, withDefault } from "../checks.js";
 import { describe, type ErrorCode, messageOf, refuse, WhorlError } from "../errors.js";
+import { plainText } from "../format.js";
 import type { Prompt } from "../llm/types.js";
-import { plainText } from "../tracking/format.js";
 import { type Call, type CallLimits, runCalls } from "./calls.js";
 import { type BatchFunction, batchFunctionOf, batchOf, type Reward, type RewardInput, type Score } from "./types.js";
 

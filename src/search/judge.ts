@@ -1,9 +1,9 @@
 // Scores responses with the user's check and reward model.
 import { throwIfAborted } from "../abort.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
+import { plainText } from "../format.js";
 import { type Call, type CallLimits, runCalls } from "../rewards/calls.js";
 import { batchFunctionOf, batchOf, type Reward, type RewardInput } from "../rewards/types.js";
-import { plainText } from "../tracking/format.js";
 import type { SearchSettings } from "./settings.js";
 
 export interface Judging {

@@ -1,4 +1,4 @@
-import { formatCount } from "../tracking/format.js";
+import { formatCount } from "../format.js";
 import type { Report } from "./attempt-types.js";
 
 export type TimedHappening = Report["happenings"][number];

@@ -1,8 +1,8 @@
 import { checkOptions, satisfying, withDefault } from "../checks.js";
+import { formatCount, formatEvaluation, formatNumber, plainText } from "../format.js";
+import { drawBar, endBar, type Output, printLine } from "../terminal.js";
 import type { UpdateMetrics } from "./events.js";
-import { formatCount, formatEvaluation, formatNumber, plainText } from "./format.js";
 import type { Logger } from "./logger.js";
-import { drawBar, endBar, type Output, printLine } from "./terminal.js";
 
 export interface ConsoleLoggerOptions {
   /** Default: standard error. */

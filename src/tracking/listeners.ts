@@ -2,8 +2,8 @@ import { checkOptions, finite, integer, number, optional, withDefault } from "..
 import { refuse } from "../errors.js";
 import { limits } from "../native/limits.js";
 import { checkFilePlace } from "../storage/place-names.js";
-import { Saver } from "../storage/saver.js";
 import type { Listener, TrainingRun } from "./events.js";
+import { Saver } from "./saver.js";
 
 export interface AutosaveOptions {
   /** Default 10. */

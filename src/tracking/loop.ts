@@ -1,7 +1,6 @@
 import { throwIfAborted } from "../abort.js";
 import { abortSignal, callable, integer, isObject, listOf, optional, withDefault } from "../checks.js";
 import { MemoryMonitor } from "../diagnostics/memory.js";
-import { narrator } from "../diagnostics/narration.js";
 import { messageOf, refuse } from "../errors.js";
 import type {
   Evaluation,
@@ -12,6 +11,7 @@ import type {
   TrainingSummary,
   UpdateMetrics,
 } from "./events.js";
+import { narrator } from "./narration.js";
 
 const eventNames = ["onStart", "onUpdate", "onEvaluation", "onTable", "onSave", "onWarning", "onFinish"] as const;
 

@@ -1,6 +1,6 @@
 import { at } from "../arrays.js";
 import { object, satisfying } from "../checks.js";
-import { formatCount } from "../tracking/format.js";
+import { formatCount } from "../format.js";
 import type { Backtest } from "./backtest.js";
 import { dayMs } from "./prices/calendar.js";
 

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { object } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
+import { formatCount } from "../format.js";
 import type { NativeFeatures, NativeMarket } from "../native/market-types.js";
-import { formatCount } from "../tracking/format.js";
 import { readSeries, type Series } from "./bars.js";
 import {
   barsNeededBy,

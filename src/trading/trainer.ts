@@ -1,6 +1,7 @@
 import type { AbortOptions } from "../abort.js";
 import { abortSignal, checkOptions, filePath, oneOf, optional, refuseUnknown, withDefault } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
+import { formatCount } from "../format.js";
 import type { ChosenDevice } from "../native/device.js";
 import { ppoFormat } from "../ppo/checkpoint.js";
 import { summarize } from "../ppo/evaluate.js";
@@ -8,7 +9,6 @@ import { Learner } from "../ppo/learner.js";
 import type { PpoMetrics } from "../ppo/metrics.js";
 import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
 import type { Evaluation, SaveResult, TrainingSummary } from "../tracking/events.js";
-import { formatCount } from "../tracking/format.js";
 import { Lifetime } from "../tracking/lifetime.js";
 import { TrainingLoop, type TrainOptions, trainChecks, type Warn } from "../tracking/loop.js";
 import { type Backtest, backtestOf, replay } from "./backtest.js";

@@ -58,11 +58,7 @@ describe("connecting", () => {
       /config.json: there is no such file/,
     );
     await expectError(() => connect({ url: "" }), "UNKNOWN_OPTION", /"urls"/);
-    await expectError(
-      () => connect({ adapterDir: undefined, serverAdapterDir: "/a" }),
-      "INVALID_ARGUMENT",
-      /needs/,
-    );
+    await expectError(() => connect({ adapterDir: undefined, serverAdapterDir: "/a" }), "INVALID_ARGUMENT", /needs/);
   });
 
   test("needs one server, and inspects a late one before it serves", async () => {

@@ -146,21 +146,26 @@ describe("in an outage", () => {
     const proxy = await s3.behindProxy();
     await s3.put(`${s3.folder}/run.step-1.safetensors`, "not whorl's");
     using trainer = newTrainer();
-    const warnings = await train(trainer, 9, [autosave(runUrl(), { ...always, keepCheckpoints: 2 })], async ({ updates }) => {
-      if (updates === 3) {
+    const warnings = await train(
+      trainer,
+      9,
+      [autosave(runUrl(), { ...always, keepCheckpoints: 2 })],
+      async ({ updates }) => {
+        if (updates === 3) {
+          await eventually(s3.waiting).toEqual([]);
+          await s3.server.stop();
+        }
+        if (updates !== 9) return;
+        // One more may be in the middle of an attempt.
+        expect(s3.waiting().length).toBeLessThanOrEqual(4);
+        expect(s3.waiting().slice(-3)).toEqual(
+          ["run.step-224", "run", "run.step-256"].map((name) => `${name}.safetensors`),
+        );
+        await s3.server.start();
         await eventually(s3.waiting).toEqual([]);
-        await s3.server.stop();
-      }
-      if (updates !== 9) return;
-      // One more may be in the middle of an attempt.
-      expect(s3.waiting().length).toBeLessThanOrEqual(4);
-      expect(s3.waiting().slice(-3)).toEqual(
-        ["run.step-224", "run", "run.step-256"].map((name) => `${name}.safetensors`),
-      );
-      await s3.server.start();
-      await eventually(s3.waiting).toEqual([]);
-      expect(await stepsAt(runUrl())).toBe(256);
-    });
+        expect(await stepsAt(runUrl())).toBe(256);
+      },
+    );
     const written = proxy.seen.flatMap((line) => /^PUT .*step-(\d+)/.exec(line)?.[1] ?? []).map(Number);
     expect(written).toEqual(written.toSorted((a, b) => a - b));
     expect(await s3.names()).toEqual(

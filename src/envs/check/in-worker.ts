@@ -1,5 +1,5 @@
 // The entry point of the worker that checks a module. The thread that started it watches for hangs.
-import { openEnv } from "../open.js";
+import { openModule } from "../open.js";
 import type { HostEnv } from "../source.js";
 import { callLog, post, serve } from "../workers/serve.js";
 import { Examination, type ExaminationPlan } from "./examination.js";
@@ -15,7 +15,7 @@ const guard: Guard = async (method, call) => {
 
 serve({
   async load(path: string) {
-    source = (await openEnv(path)) as HostEnv;
+    source = (await openModule(path)).env as HostEnv;
   },
   examine(plan: ExaminationPlan) {
     const findings = new Findings((value) => post({ kind: "note", value }));

@@ -1,4 +1,4 @@
-import { formatCount, formatNumber } from "../../tracking/format.js";
+import { formatCount, formatNumber } from "../../format.js";
 import type { Findings } from "./findings.js";
 import type { Frame } from "./frames.js";
 

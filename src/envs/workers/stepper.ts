@@ -1,7 +1,7 @@
 // The entry point of a worker that steps its share of the environments.
 import { Pacer } from "../../abort.js";
 import type { LocalEnvs } from "../local.js";
-import { openEnv } from "../open.js";
+import { openModule } from "../open.js";
 import { stateFromText } from "../saved-state.js";
 import { EnvMaker, type HostEnv } from "../source.js";
 import type { Spaces } from "../spaces.js";
@@ -77,7 +77,7 @@ serve({
   async start(given: Share) {
     share = given;
     const { path, spaces, rows, evaluation, seed, first } = given;
-    const source = (await openEnv(path)) as HostEnv;
+    const source = (await openModule(path)).env as HostEnv;
     if (closed) return;
     envs = new EnvMaker(source, callLog.track).make(rows.rewards.length, evaluation, seed, first);
     requireTwin(envs.codec, spaces, `environment ${first}`, "environment 0");

@@ -7,7 +7,7 @@ import { dirname, extname } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { whenAborted } from "../../abort.js";
 import { ioFailure } from "../../errors.js";
-import { plainText } from "../../tracking/format.js";
+import { plainText } from "../../format.js";
 import type { Outcome } from "../attempt-types.js";
 import type { Ending, FromChild, Task, ToChild } from "../child/messages.js";
 

@@ -1,6 +1,6 @@
-import { openSource } from "../../envs/open.js";
 import { startingOptions } from "../../ppo/starting-options.js";
 import { PpoTrainer } from "../../ppo/trainer.js";
+import { openSource } from "../../problems/open-env.js";
 import { evaluationScalars } from "../../tracking/scalars.js";
 import type { JobResult, PpoJobSpec } from "../types.js";
 import { metricsOf, type Session } from "./session.js";

@@ -12,7 +12,11 @@ import { checkJobOptions, jobLimits } from "./shared.js";
 
 export const fieldName: NameOf = (field) => (field === "tree" ? "options.tree" : field);
 
-const rewardOptions = ["rewardWeights", "scoringConcurrency", "scoringTimeoutSeconds"] satisfies typeof datasetResources;
+const rewardOptions = [
+  "rewardWeights",
+  "scoringConcurrency",
+  "scoringTimeoutSeconds",
+] satisfies typeof datasetResources;
 
 let taskOptions: object | undefined;
 

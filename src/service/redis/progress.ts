@@ -1,6 +1,6 @@
 // Events as Redis keeps them: compressed chunks, of which only the newest stay.
 import { deflateRawSync, inflateRawSync } from "node:zlib";
-import { formatCount } from "../../tracking/format.js";
+import { formatCount } from "../../format.js";
 import { hasEnded } from "../record.js";
 import { decodeEvent, encodeEvent } from "../record-json.js";
 import type { Job, ProgressEvent } from "../types.js";

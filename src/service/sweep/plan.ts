@@ -2,7 +2,7 @@
 import { Pacer } from "../../abort.js";
 import { type Check, checkOptions, integer, isObject, object, optional, withDefault } from "../../checks.js";
 import { describe, refuse, WhorlError } from "../../errors.js";
-import { formatCount } from "../../tracking/format.js";
+import { formatCount } from "../../format.js";
 import { plainSpec } from "../spec.js";
 import type { JobSpec } from "../types.js";
 import { checkRange, checkValues, drawTrials, mostJobs } from "./ranges.js";

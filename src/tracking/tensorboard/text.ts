@@ -1,6 +1,6 @@
 // TensorBoard shows text as Markdown, and as HTML when that is switched off. A block of HTML on one line is the same
 // in both, since Markdown leaves its inside alone.
-import { plainText } from "../format.js";
+import { plainText } from "../../format.js";
 
 type Cell = string | number | boolean | null;
 

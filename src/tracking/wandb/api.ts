@@ -6,8 +6,8 @@ import { request as requestHttps } from "node:https";
 import { pipeline, Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../errors.js";
+import { plainText } from "../../format.js";
 import { dig, ServerFailure } from "../../http/link.js";
-import { plainText } from "../format.js";
 import { type Pace, rest } from "./pace.js";
 
 const finalStatuses = [400, 401, 403, 404, 409, 410, 413, 422, 501];

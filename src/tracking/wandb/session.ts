@@ -1,12 +1,12 @@
 import { stat } from "node:fs/promises";
 import { ioFailure, WhorlError } from "../../errors.js";
+import { plainText, shellWord } from "../../format.js";
 import { withLocalCopy } from "../../storage/files.js";
 import { isS3 } from "../../storage/s3/url.js";
+import { printLine } from "../../terminal.js";
 import type { SavedCheckpoint, Table, TrainingSummary } from "../events.js";
-import { plainText, shellWord } from "../format.js";
 import type { RunStart } from "../logger.js";
 import type { Scalars } from "../scalars.js";
-import { printLine } from "../terminal.js";
 import { officialPace, type Pace } from "./pace.js";
 import { isSameTraining, openPast, type Past, reopenPast } from "./past.js";
 import { exitCodes, RunLog } from "./run-log.js";

@@ -1,7 +1,7 @@
 import type { Pacer } from "../../abort.js";
 import { encodingOf } from "../../data/file.js";
 import { invalidData } from "../../data/table.js";
-import { formatCount } from "../../tracking/format.js";
+import { formatCount } from "../../format.js";
 import { layoutOf, separateTables } from "./layout.js";
 import { fieldOf, isSameName } from "./names.js";
 import { isMissing, isNumber } from "./numbers.js";

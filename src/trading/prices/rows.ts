@@ -1,6 +1,6 @@
 import { invalidData } from "../../data/table.js";
 import { describe } from "../../errors.js";
-import { formatCount } from "../../tracking/format.js";
+import { formatCount } from "../../format.js";
 import { Convention, Settled } from "./convention.js";
 import { type Fields, severalSymbols, unknownSymbol } from "./fields.js";
 import { isMissing, parseNumber } from "./numbers.js";

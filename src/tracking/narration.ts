@@ -1,8 +1,9 @@
 // The debug output that every trainer shares: a listener which the training loop adds.
-import type { Listener, UpdateMetrics } from "../tracking/events.js";
-import { formatCount, formatNumber } from "../tracking/format.js";
-import { debug } from "./debug.js";
-import { memoryUsage } from "./memory.js";
+
+import { debug } from "../diagnostics/debug.js";
+import { memoryUsage } from "../diagnostics/memory.js";
+import { formatCount, formatNumber } from "../format.js";
+import type { Listener, UpdateMetrics } from "./events.js";
 
 /** Such as "loss 0.25, entropy 1.3". What is not a number is left out. */
 export function listFigures(values: object, names = Object.keys(values)): string {

@@ -1,5 +1,3 @@
-import type { Evaluation } from "./events.js";
-
 /** Makes control characters visible, so that text from elsewhere cannot drive a terminal. */
 export function plainText(text: string): string {
   return text.replace(
@@ -24,7 +22,8 @@ export function formatNumber(value: number): string {
   return Math.abs(value) >= 1000 ? formatCount(value) : String(Number(value.toPrecision(4)));
 }
 
-export function formatEvaluation({ meanReturn, stdReturn, episodes }: Evaluation): string {
+export function formatEvaluation(evaluation: { meanReturn: number; stdReturn: number; episodes: number }): string {
+  const { meanReturn, stdReturn, episodes } = evaluation;
   if (episodes === 1) return `return ${formatNumber(meanReturn)}`;
   return `mean return ${formatNumber(meanReturn)} ± ${formatNumber(stdReturn)} over ${formatCount(episodes)} episodes`;
 }

@@ -1,13 +1,13 @@
 import { basename } from "node:path";
 import { messageOf } from "../errors.js";
-import type { TrainingRun, TrainingSummary } from "../tracking/events.js";
-import { encodeCheckpoint, readScore, type WriteCheckpoint, writingWith } from "./checkpoint.js";
-import { isStored, writePlace } from "./files.js";
-import { NumberedCopies } from "./numbered-copies.js";
-import type { Courier } from "./s3/courier.js";
-import { isOutage } from "./s3/failures.js";
-import type { Scoring } from "./s3/outbox.js";
-import { isS3 } from "./s3/url.js";
+import { encodeCheckpoint, readScore, type WriteCheckpoint, writingWith } from "../storage/checkpoint.js";
+import { isStored, writePlace } from "../storage/files.js";
+import { NumberedCopies } from "../storage/numbered-copies.js";
+import type { Courier } from "../storage/s3/courier.js";
+import { isOutage } from "../storage/s3/failures.js";
+import type { Scoring } from "../storage/s3/outbox.js";
+import { isS3 } from "../storage/s3/url.js";
+import type { TrainingRun, TrainingSummary } from "./events.js";
 
 /** A run's listeners share one, so that an outage is waited for and told of once. */
 const couriers = new WeakMap<TrainingRun, Courier>();
@@ -34,7 +34,7 @@ export class Saver {
     this.#run = run;
     this.#courier = undefined;
     if (!isS3(this.#path)) return;
-    const courier = couriers.get(run) ?? (await (await import("./s3/courier.js")).Courier.open(run.warn));
+    const courier = couriers.get(run) ?? (await (await import("../storage/s3/courier.js")).Courier.open(run.warn));
     couriers.set(run, courier);
     await courier.serve(this.#path, () => this.#prune());
     this.#courier = courier;
@@ -67,7 +67,7 @@ export class Saver {
 
   async finish(outcome: TrainingSummary["outcome"]): Promise<void> {
     const waiting = (await this.#courier?.finish(outcome !== "aborted")) ?? [];
-    if (waiting.length > 0) this.#run?.warn((await import("./s3/courier.js")).describeWaiting(waiting));
+    if (waiting.length > 0) this.#run?.warn((await import("../storage/s3/courier.js")).describeWaiting(waiting));
   }
 
   #write(place: string, bytes: Uint8Array, scoring?: Scoring): Promise<void> {

@@ -1,0 +1,9 @@
+export interface Vectorization {
+  readonly vectorize: "thread" | "workers";
+  /** 0 in the trainer's own thread. */
+  readonly workers: number;
+  /** A clause that goes on from "since". */
+  readonly reason: string;
+}
+
+export const inThread = (reason: string): Vectorization => ({ vectorize: "thread", workers: 0, reason });

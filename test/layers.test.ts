@@ -1,0 +1,35 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { root, scratchFolder, startProcess } from "./support/helpers.js";
+
+const check = (folder) => startProcess(process.execPath, [join(root, "scripts/check-layers.js"), folder]).ended;
+
+test("imports and includes point one way", async () => {
+  expect(await check(root)).toMatchObject({ stderr: "", status: 0 });
+});
+
+test("the rule refuses every way of importing from above or beside, and a folder that has no layer", async () => {
+  const allowed = {
+    "src/ppo/a.ts": 'import "../envs/a.js";\nimport "../errors.js";\nimport "./deep/b.js";\nimport "ws";',
+    "native/cpu/a.cpp": '#include "core/a.h"\n#include "a.h"\n#include <vector>',
+  };
+  const refused = {
+    "src/envs/deep/type.ts": 'import type {\n  A,\n} from "../../ppo/a.js";',
+    "src/envs/lazy.ts": 'await import(\n  "../openenv/client.js"\n);',
+    "src/ppo/beside.ts": 'export * from "../search/a.js";',
+    "src/cli/entry.ts": 'import "../llm.js";',
+    "src/helper.ts": 'import { a } from "./native/a.js";',
+    "src/unplaced/a.ts": "",
+    "native/models/a.h": '#include "cpu/a.h"',
+    "native/cuda/a.cu": '#include "../cpu/a.h"',
+  };
+  const folder = scratchFolder();
+  for (const [path, text] of Object.entries({ ...allowed, ...refused })) {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), text);
+  }
+  const { stderr, status } = await check(folder);
+  expect(stderr.match(/^[^:\n]+/gm).sort()).toEqual(Object.keys(refused).sort());
+  expect(status).toBe(1);
+});
