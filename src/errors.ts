@@ -29,8 +29,10 @@ export type ErrorCode =
 
 /** Every error that whorl throws. With the code `ABORTED` its name is "AbortError", as in Node's own APIs. */
 export class WhorlError extends Error {
+  /** What went wrong. Unlike the message, it never changes between releases. */
   readonly code: ErrorCode;
 
+  /** `options.cause` is the error that led to this one. */
   constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.name = code === "ABORTED" ? "AbortError" : "WhorlError";

@@ -13,6 +13,7 @@ interface ActOptions {
 
 /** Chooses actions as `trainer.policy` does, with its observation normaliser built in. */
 export interface Policy<O extends Space = Space, A extends Space = Space> {
+  /** Chooses an action for one observation. */
   act(observation: Observation<O>, options?: ActOptions): Action<A>;
   /** The critic's estimate of the discounted return; of the normalised rewards, with `normalizeRewards`. */
   value(observation: Observation<O>): number;

@@ -2,7 +2,9 @@ import { type Check, checkOptions, isObject, oneOf, withDefault } from "./checks
 
 /** A value that moves from `from` to `to` over the trainer's `totalSteps`, and then stays. */
 export interface Schedule {
+  /** The value at the start. */
   from: number;
+  /** The value at `totalSteps`. */
   to: number;
   /** Default "linear". */
   curve?: "linear" | "cosine";

@@ -1,9 +1,12 @@
 /** Of some numbers. All are null when there are none, and `std` also when there is only one. */
 export interface Statistics {
+  /** Their sum over their count. */
   readonly mean: number | null;
   /** The sample deviation, which divides by one less than the count. */
   readonly std: number | null;
+  /** The least. */
   readonly min: number | null;
+  /** The greatest. */
   readonly max: number | null;
 }
 

@@ -2,8 +2,11 @@
 import { Writable } from "node:stream";
 
 export interface Output {
+  /** Takes text, with its own line breaks. */
   write(text: string): unknown;
+  /** Whether a line can be redrawn. Default false. */
   isTTY?: boolean;
+  /** The terminal's width. Default 80. */
   columns?: number;
 }
 

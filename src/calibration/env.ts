@@ -70,6 +70,7 @@ export class CalibrationEnv implements TextEnv<CalibrationObservation> {
   #statistics = new RunningStatistics();
   #episode: Episode | undefined;
 
+  /** With no options, it asks the built-in bank's training questions. */
   constructor(options: CalibrationOptions = {}) {
     this.#settings = resolveOptions(options);
     this.#seed = this.#settings.seed;
@@ -125,10 +126,12 @@ export class CalibrationEnv implements TextEnv<CalibrationObservation> {
     return { ...metadata, replyFormat, reward, split, questions: pool.size, domains: [...pool.domains], tasks };
   }
 
+  /** The tasks that `evaluate` can score. */
   listTasks(): CalibrationTask[] {
     return describeTasks(this.#settings.pool.domains.length);
   }
 
+  /** One of `listTasks`. An unknown id is an error. */
   getTask(taskId: string): CalibrationTask {
     return describeTask(checkTaskId(taskId, "taskId"), this.#settings.pool.domains.length);
   }

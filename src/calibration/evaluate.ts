@@ -1,4 +1,4 @@
-import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
+import { type AbortOptions, Pacer, throwIfAborted, unlessAborted } from "../abort.js";
 import { abortSignal, callable, checkOptions, integer, optional, satisfying, withDefault } from "../checks.js";
 import type { Awaitable } from "../envs/types.js";
 import { deriveSeed } from "../seeds.js";
@@ -14,28 +14,38 @@ import type { CalibrationObservation } from "./types.js";
 /** Returns a reply. Each call gets a `seed` of its own, to sample with. */
 export type CalibrationPolicy = (
   observation: CalibrationObservation,
-  context: { seed: number; signal: AbortSignal | undefined },
+  context: {
+    /** Differs for each question and each sample. */
+    seed: number;
+    /** The one that `evaluate` was given. */
+    signal: AbortSignal | undefined;
+  },
 ) => Awaitable<string>;
 
-export interface CalibrationEvaluateOptions {
+export interface CalibrationEvaluateOptions extends AbortOptions {
   /** Default "task_easy". */
   taskId?: TaskId;
-  /** Default: the task's own number. */
+  /** How many questions to ask. Default: the task's own number. */
   episodes?: number;
   /** Self-consistency: this many replies to each question vote on its answer. Default 1. */
   samples?: number;
   /** Decides the questions. Default 0. */
   seed?: number;
-  signal?: AbortSignal;
 }
 
+/** How a policy did on a task. */
 export interface CalibrationEvaluation {
+  /** The task that was scored. */
   taskId: TaskId;
+  /** Over all its questions. */
   metrics: CalibrationMetrics;
+  /** The same in brief, by domain. */
   domains: Record<string, CalibrationSummary>;
+  /** Under the environment's `reward` rule. */
   meanReward: number;
   /** From 0 to 1. */
   score: number;
+  /** The least score that passes. */
   threshold: number;
   /** The score reached the threshold, the accuracy is above the task's floor, and the task's conditions hold. */
   passed: boolean;

@@ -12,23 +12,31 @@ export interface Outcome {
 }
 
 export interface CalibrationSummary {
+  /** The share of right answers. */
   accuracy: number;
   /** Expected calibration error: the mean gap between a bin's accuracy and its confidence, weighted by its count. */
   ece: number;
+  /** A probability. */
   meanConfidence: number;
 }
 
 /** Confidences from `low` up to `high`, which only the last bin includes. An empty bin's means are null. */
 export interface ReliabilityBin {
+  /** The least confidence in it. */
   low: number;
+  /** Where the next bin begins. */
   high: number;
+  /** The replies in it. */
   count: number;
+  /** The share of them that were right. */
   accuracy: number | null;
+  /** What they claimed, as a probability. */
   meanConfidence: number | null;
 }
 
 /** Every figure but `count` lies between 0 and 1. */
 export interface CalibrationMetrics extends CalibrationSummary {
+  /** The replies that were graded. */
   count: number;
   /** The largest gap of any bin. */
   mce: number;
@@ -46,8 +54,11 @@ export interface CalibrationMetrics extends CalibrationSummary {
   hallucinationRate: number;
   /** The share of right answers with a confidence of 0.2 or less. */
   underconfidenceRate: number;
+  /** The share of replies that said they did not know. */
   abstentionRate: number;
+  /** The share of replies that lacked a tag, an answer or a confidence. */
   malformedRate: number;
+  /** The points of a reliability diagram, from the least confident. */
   bins: ReliabilityBin[];
 }
 

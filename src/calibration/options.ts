@@ -5,11 +5,13 @@ import { builtInQuestions } from "./bank/index.js";
 import { type CurriculumOptions, checkCurriculum, checkMix, type Mix } from "./curriculum.js";
 import { poolOf, type Split, splits } from "./pool.js";
 import { checkQuestion, type Difficulty, type Item, type Question, someText } from "./question.js";
-import type { rewardRules } from "./reward.js";
 
 type PromptWriter = (context: {
+  /** With any choices listed under it. */
   question: string;
+  /** The question's subject. */
   domain: string;
+  /** How hard the question is. */
   difficulty: Difficulty;
   /** True in the curriculum's first phase, outside a task. */
   showDifficulty: boolean;
@@ -20,14 +22,14 @@ export interface CalibrationOptions {
   questions?: readonly Question[];
   /** About a fifth of the questions are held out. Default "training" for the built-in bank, and "all" for your own. */
   split?: Split;
-  /** Default: all of them. */
+  /** Asks only the questions of these. Default: all of them. */
   domains?: readonly string[];
   /** Fixes the difficulties' weights, as in `{ easy: 3, medium: 1 }`. Default: the curriculum decides. */
   mix?: Mix;
-  /** When the curriculum moves on. */
+  /** When the curriculum moves on. It cannot be given with `mix`. Default: as its members say. */
   curriculum?: CurriculumOptions;
   /** "weighted" gives partial credit and reads replies leniently, but does not pay best for honesty. Default "brier". */
-  reward?: keyof typeof rewardRules;
+  reward?: "brier" | "weighted";
   /** Writes what the model reads. Default: the question, and a line that gives the reply's format. */
   prompt?: PromptWriter;
   /** Decides the episodes until `reset` is given a seed. Default 0. */

@@ -8,12 +8,13 @@ const gradings = ["text", "math", "python"] as const;
 
 /** A question with one right answer. Other keys are ignored. */
 export interface Question {
+  /** The text that is asked. */
   question: string;
   /** With `choices`, the right one's letter or its text. */
   answer: string | number | boolean;
-  /** Other ways to write the answer. */
+  /** Other ways to write the answer. Default: none. */
   aliases?: readonly (string | number)[];
-  /** They are listed under the question, lettered from A. */
+  /** They are listed under the question, lettered from A. Default: none. */
   choices?: readonly (string | number)[];
   /** Any name. Default "general". */
   domain?: string;
@@ -27,6 +28,7 @@ export interface Question {
   group?: string;
   /** Default: its place in the list. */
   id?: string | number;
+  /** Where it came from, for your own use. Default: none. */
   source?: string;
 }
 

@@ -7,7 +7,9 @@ export type TaskId = (typeof taskIds)[number];
 export const checkTaskId = oneOf(taskIds);
 
 export interface CalibrationTask {
+  /** What `reset` and `evaluate` take as `taskId`. */
   id: TaskId;
+  /** For people to read. */
   description: string;
   /** How many questions `evaluate` asks by default. */
   episodes: number;

@@ -1,4 +1,4 @@
-import { Pacer } from "../abort.js";
+import { type AbortOptions, Pacer } from "../abort.js";
 import { abortSignal, checkOptions, filePath, object, oneOf, optional, satisfying, withDefault } from "../checks.js";
 import { mapColumns } from "./columns.js";
 import { type Format, formats, readTable } from "./read-table.js";
@@ -6,12 +6,14 @@ import type { DatasetRow } from "./rows.js";
 
 export { checkRows } from "./rows.js";
 
-export interface ReadDatasetOptions {
-  /** Copies the file's columns to the names that training uses, as in `{ prompt: "question", answer: "target" }`. */
+export interface ReadDatasetOptions extends AbortOptions {
+  /**
+   * Copies the file's columns to the names that training uses, as in `{ prompt: "question", answer: "target" }`.
+   * Default: none.
+   */
   fields?: Record<string, string>;
   /** Default: by the file's extension. Gzip is recognised by itself. */
   format?: Format;
-  signal?: AbortSignal;
 }
 
 const columnName = satisfying<string>("the name of one of the file's columns", (value) => typeof value === "string");

@@ -4,7 +4,11 @@ import { describe, refuse } from "../errors.js";
 import type { ChatMessage } from "../llm/types.js";
 import { invalidData, listNames } from "./table.js";
 
-export type DatasetRow = Record<string, unknown> & { prompt: string | ChatMessage[] };
+/** A row of a data file, with all of its columns. */
+export type DatasetRow = Record<string, unknown> & {
+  /** Plain text, or a conversation. */
+  prompt: string | ChatMessage[];
+};
 
 const isTokenId = (value: unknown) => typeof value === "number" && value >= 0 && (value | 0) === value;
 const isMessage = (value: unknown) =>

@@ -32,7 +32,9 @@ export interface DebugOptions {
 }
 
 export interface DebugStatus {
+  /** The name that `setDebug` and `WHORL_DEBUG` know it by. */
   readonly category: DebugCategory;
+  /** How much it prints now. */
   readonly level: DebugLevel;
   /** What it prints. */
   readonly description: string;

@@ -6,19 +6,23 @@ import { memoryLimit } from "../native/machine.js";
 export interface MemoryUsage {
   /** All that the process has in physical memory. */
   readonly residentMb: number;
+  /** The most that `residentMb` has been. */
   readonly peakResidentMb: number;
   /** JavaScript's objects, and its array buffers. */
   readonly javascriptMb: number;
   /** Weights, rollouts, caches and scratch that whorl has allocated. Pages that it has yet to touch are not resident. */
   readonly nativeMb: number;
+  /** The most that `nativeMb` has been. */
   readonly peakNativeMb: number;
   /** The same on the GPU, without CUDA's own context; null until whorl has used one. */
   readonly gpuMb: number | null;
+  /** The most that `gpuMb` has been. */
   readonly peakGpuMb: number | null;
 }
 
 const megabytes = (bytes: number) => Math.round(bytes / 1e4) / 100;
 
+/** Measures the memory that this process holds now, and the most that it has held. */
 export function memoryUsage(): MemoryUsage {
   const { rss, heapUsed, arrayBuffers } = process.memoryUsage();
   const { cpu, gpu } = heldMemory();

@@ -15,28 +15,37 @@ import { sum } from "../statistics.js";
 
 /** Real numbers, given flat in row-major order. */
 export interface Box {
+  /** Tells it from the other spaces. */
   readonly kind: "box";
+  /** The length of each dimension. */
   readonly shape: readonly number[];
-  /** One bound for each number. Actions are clipped to them; observations are not. */
+  /** The least value of each number. Actions are clipped to the bounds; observations are not. */
   readonly low: readonly number[];
+  /** The greatest value of each number. */
   readonly high: readonly number[];
 }
 
 /** One of the integers from 0 to `n - 1`. */
 export interface Discrete {
+  /** Tells it from the other spaces. */
   readonly kind: "discrete";
+  /** How many choices there are. */
   readonly n: number;
 }
 
 /** Several discrete choices at once; entry `i` is below `counts[i]`. */
 export interface MultiDiscrete {
+  /** Tells it from the other spaces. */
   readonly kind: "multiDiscrete";
+  /** How many choices each entry has. */
   readonly counts: readonly number[];
 }
 
 /** Named parts, for observations only. They reach the networks one after another, in the order of their keys. */
 export interface Dict<Parts extends NamedSpaces = NamedSpaces> {
+  /** Tells it from the other spaces. */
   readonly kind: "dict";
+  /** Each part's space, by its name. */
   readonly spaces: Parts;
 }
 
@@ -47,6 +56,7 @@ interface NamedSpaces {
 /** A space that holds no other. */
 export type FlatSpace = Box | Discrete | MultiDiscrete;
 
+/** The values that an observation or an action may take. */
 export type Space = FlatSpace | Dict;
 
 /** What an environment with this observation space returns. */
@@ -60,9 +70,9 @@ export type Observation<S extends Space> = S extends Discrete
 export type Action<S extends Space> = S extends Discrete ? number : S extends MultiDiscrete ? Int32Array : Float32Array;
 
 export interface BoxOptions {
-  /** One bound for all numbers, or one for each. Default -Infinity. */
+  /** The least value: one for all numbers, or one for each. Default -Infinity. */
   low?: number | ArrayLike<number>;
-  /** Default Infinity. */
+  /** The greatest value, likewise. Default Infinity. */
   high?: number | ArrayLike<number>;
   /** Default: the length of `low` or `high`. */
   shape?: readonly number[];

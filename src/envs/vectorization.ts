@@ -1,4 +1,5 @@
 export interface Vectorization {
+  /** In the trainer's own thread, or in worker threads. */
   readonly vectorize: "thread" | "workers";
   /** 0 in the trainer's own thread. */
   readonly workers: number;

@@ -69,6 +69,7 @@ function passedOn(inner: Env | BatchedEnv, own: readonly (Float64Array | Uint8Ar
 
 /** Truncates each episode at `steps` steps, unless it has ended. */
 export function timeLimit<O extends Space, A extends Space>(env: EnvFactory<O, A>, steps: number): EnvFactory<O, A>;
+/** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
 export function timeLimit(env: EnvSource, steps: number): EnvFactory;
 export function timeLimit(env: EnvSource, steps: number): EnvFactory {
   const source = hosted(checkEnvSource(env, "env"));
@@ -101,10 +102,12 @@ export function frameStack<O extends Space, A extends Space>(
   env: EnvFactory<O, A>,
   frames: number,
 ): EnvFactory<Stacked<O>, A>;
+/** The same for a batched environment. */
 export function frameStack<O extends Space, A extends Space>(
   env: BatchedEnvFactory<O, A>,
   frames: number,
 ): BatchedEnvFactory<Stacked<O>, A>;
+/** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
 export function frameStack(env: EnvSource, frames: number): HostEnv;
 export function frameStack(env: EnvSource, frames: number): HostEnv {
   const source = hosted(checkEnvSource(env, "env"));

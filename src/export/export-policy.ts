@@ -14,7 +14,19 @@ export interface ExportOptions {
   actionMask?: boolean;
 }
 
-export type Exported = { format: "onnx"; inputs: Port[]; outputs: Port[] } | { format: "safetensors" };
+export type Exported =
+  | {
+      /** A model for any ONNX runtime. */
+      format: "onnx";
+      /** What the model must be fed. */
+      inputs: Port[];
+      /** What it gives. */
+      outputs: Port[];
+    }
+  | {
+      /** A policy for `whorl/infer`. */
+      format: "safetensors";
+    };
 
 async function isSameFile(...places: [string, string]): Promise<boolean> {
   if (places.some(isS3)) return places[0] === places[1];

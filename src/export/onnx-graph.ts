@@ -10,7 +10,9 @@ const integerAttribute = 2;
 
 /** An input or an output of the graph. */
 export interface Port {
+  /** The name that a runtime knows it by. */
   name: string;
+  /** Of its elements. */
   type: keyof typeof elementTypes;
   /** "batch" stands for any number of rows. */
   shape: ["batch", ...number[]];

@@ -94,6 +94,7 @@ function extender(vocabulary: Vocabulary): Extend {
 
 /** Generates on llama.cpp's servers. They cannot take an adapter while they run, so they serve search and not training. */
 export class LlamaCppGenerator {
+  /** What the servers run, and which figures they give. */
   readonly info: GeneratorInfo;
   #closed = false;
 

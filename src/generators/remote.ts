@@ -16,7 +16,7 @@ import type { Vocabulary } from "./vocabulary.js";
 export interface ConnectOptions extends ServerOptions {
   /** A branch, a tag or a commit of a tokenizer on the hub. Default "main". */
   revision?: string;
-  /** Stops the connecting. */
+  /** Stops the connecting. Default: none. */
   signal?: AbortSignal | undefined;
 }
 

@@ -35,6 +35,7 @@ const checks = {
 
 /** Generates on vLLM's servers. Once a trainer has given it an adapter, it generates with the latest. */
 export class VllmGenerator {
+  /** What the servers run, and which figures they give. */
   readonly info: GeneratorInfo;
   readonly #fleet: Fleet;
   readonly #folder: SharedFolder;

@@ -36,6 +36,7 @@ import { checkServers, type GapMetrics, logprobGap } from "./servers.js";
 import { type Group, type Source, samplingOf, writtenTokens } from "./source.js";
 
 interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy"> {
+  /** Of this step, after any schedule and warm-up. */
   readonly learningRate: number;
   /** Before clipping. */
   readonly gradientNorm: number;
@@ -44,6 +45,7 @@ interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy
 }
 
 interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, GapMetrics {
+  /** A step that sampled completions and learned from their rewards. */
   readonly phase: "policy";
   /** In this step. A tree's prefixes count once. */
   readonly generatedTokens: number;
@@ -53,8 +55,13 @@ interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, G
 
 export type PolicyStep = StepMetrics & PolicyMetrics;
 
-/** Those of rewards and completions cover every group that was sampled, replaced ties too. */
-export type GrpoMetrics = PolicyStep | (StepMetrics & { readonly phase: "supervised" });
+/** What one step measured. Rewards and completions cover every group that was sampled, replaced ties too. */
+export type GrpoMetrics =
+  | PolicyStep
+  | (StepMetrics & {
+      /** One of the first `supervisedSteps`, which sample nothing. */
+      readonly phase: "supervised";
+    });
 
 /** Where a run stands between two steps. */
 export interface Progress {

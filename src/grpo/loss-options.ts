@@ -9,16 +9,19 @@ export interface LossOptions {
   /**
    * GRPO only. What the tokens' summed loss is divided by: the step's tokens ("dapo", and "bnpo", which is the same
    * here), each completion's own tokens and then the completions ("grpo"), or the completions times
-   * `maxCompletionLength` ("dr_grpo"). Default "dapo".
+   * `maxCompletionLength` ("dr_grpo"). Default "dapo", and "grpo" with `tree`.
    */
   lossType?: "dapo" | "grpo" | "dr_grpo" | "bnpo" | null;
-  /** GRPO only. Whose deviation of rewards divides the advantages; null is "none". Default "group". */
+  /**
+   * GRPO only. Whose deviation of rewards divides the advantages; null is "none". Default "group", and "none" with
+   * `tree`.
+   */
   scaleRewards?: "group" | "batch" | "none" | null;
   /** GRPO only. One probability ratio for each token, or for each completion (GSPO). Default "token". */
   importanceSamplingLevel?: "token" | "sequence" | null;
   /** How far below 1 the probability ratio may go and still be rewarded. Default 0.2. */
   epsilon?: number;
-  /** How far above 1. Default: `epsilon`. */
+  /** How far above 1. Default: `epsilon`, or 0.26 with `tree` if that too is left out. */
   epsilonHigh?: number;
   /** The weight of the KL divergence from the model without its adapter. Default 0 for GRPO, and 0.05 for RLOO. */
   beta?: number;

@@ -27,8 +27,11 @@ export interface LossMetrics {
 export interface RewardMetrics {
   /** Of the weighted totals, over the whole step. */
   readonly rewardMean: number | null;
+  /** The sample deviation of those totals. */
   readonly rewardStd: number | null;
+  /** The lowest total. */
   readonly rewardMin: number | null;
+  /** The highest total. */
   readonly rewardMax: number | null;
   /** The share of groups whose rewards are all equal, from which nothing is learned. */
   readonly tiedFraction: number;
@@ -38,12 +41,17 @@ export interface RewardMetrics {
 
 /** The lengths of a step's completions, in tokens. */
 export interface CompletionMetrics {
+  /** Of all the completions. */
   readonly completionLengthMean: number;
+  /** The shortest. */
   readonly completionLengthMin: number;
+  /** The longest. */
   readonly completionLengthMax: number;
   /** Of the completions that ended by themselves; null if none did. */
   readonly terminatedLengthMean: number | null;
+  /** The shortest of those. */
   readonly terminatedLengthMin: number | null;
+  /** The longest of those. */
   readonly terminatedLengthMax: number | null;
   /** The share that ran out of tokens. */
   readonly truncatedFraction: number;

@@ -25,7 +25,7 @@ import type { SampleTableOptions } from "./sample-table.js";
 import { checkTree, type TreeOptions, type TreeSettings } from "./tree.js";
 
 export interface LoraOptions {
-  /** Default 16. */
+  /** The inner width of each pair of matrices. Default 16. */
   rank?: number;
   /** The adapter's output is scaled by alpha / rank. Default: twice the rank. */
   alpha?: number;
@@ -36,7 +36,7 @@ export interface LoraOptions {
 interface RunOptions {
   /** Decides the adapter's first weights, the order of the prompts and every token. Default 0. */
   seed?: number;
-  /** Default 4. */
+  /** The groups that a step samples and learns from. Default 4. */
   promptsPerStep?: number;
   /** Grows each prompt's completions by tree search, and trains on its segments' advantages. Default null: no trees. */
   tree?: TreeOptions | boolean | null;
@@ -62,11 +62,11 @@ interface RunOptions {
   maxCompletionLength?: number;
   /** With `env`, the most tokens of one turn's reply. Default null: whatever the episode has left. */
   maxReplyLength?: number | null;
-  /** Default 1. */
+  /** Divides the logits. Default 1. */
   temperature?: number;
-  /** Default 0: all tokens. */
+  /** Draws among this many of the likeliest tokens. Default 0: all. */
   topK?: number;
-  /** Default 1. */
+  /** Draws among the fewest likeliest tokens that hold this share of the probability. Default 1. */
   topP?: number;
   /** Beside the model's stop tokens. Default: none. */
   stopStrings?: readonly string[];
@@ -74,40 +74,46 @@ interface RunOptions {
   learningRate?: number | Schedule;
   /** The steps over which the learning rate rises from nothing. Default 0. */
   warmupSteps?: number;
-  /** Default 0. */
+  /** AdamW's pull of the adapter's weights towards 0. Default 0. */
   weightDecay?: number;
   /** Clips the norm of the whole gradient; null does not. Default 1. */
   maxGradNorm?: number | null;
-  /** Default 0.9. */
+  /** The decay of the gradient's running mean. Default 0.9. */
   adamBeta1?: number;
-  /** Default 0.999. */
+  /** The decay of its running square. Default 0.999. */
   adamBeta2?: number;
-  /** Default 1e-8. */
+  /** Added to the divisor of AdamW's step. Default 1e-8. */
   adamEpsilon?: number;
 }
 
 /** The options that decide what is learned. Checkpoints store them. */
 export interface GrpoHyperparameters extends RunOptions, LossOptions {}
 
-type RunSettings = Omit<Required<RunOptions>, "tree"> & { tree: TreeSettings | null };
+type RunSettings = Omit<Required<RunOptions>, "tree"> & {
+  /** Null without tree search. */
+  tree: TreeSettings | null;
+};
 
 export type GrpoSettings = RunSettings & LossSettings;
 
 export interface PromptRow {
+  /** What the model completes. */
   prompt: Prompt;
 }
 
 /** What a checkpoint cannot hold. A trainer needs `dataset` and `rewards`, or else `env`. */
 export interface GrpoResources<Row extends PromptRow> {
+  /** The model whose adapter is trained. */
   model: LanguageModel;
   /** Servers that generate in place of the model, and get each new adapter. Default: none. */
   generator?: VllmGenerator;
-  /** Makes an instance of an environment to play. */
+  /** Makes an instance of an environment to play. Default: none. */
   env?: TextEnvFactory;
-  /** With `env`, it is only for `supervisedSteps`. */
+  /** The rows to train on. With `env`, they are only for `supervisedSteps`. Default: none. */
   dataset?: readonly Row[];
-  /** Held-out rows, for `evaluate`. */
+  /** Held-out rows, for `evaluate`. Default: none. */
   evalDataset?: readonly Row[];
+  /** The functions that score completions, by the names that metrics give them. Default: none. */
   rewards?: Record<string, Reward<Row>>;
   /** By the rewards' names. Default: 1 each. */
   rewardWeights?: Record<string, number>;
@@ -119,10 +125,11 @@ export interface GrpoResources<Row extends PromptRow> {
   sampleTable?: SampleTableOptions | false;
 }
 
+/** The options of a GrpoTrainer. */
 export interface GrpoOptions<Row extends PromptRow = PromptRow & Record<string, unknown>>
   extends GrpoHyperparameters,
     GrpoResources<Row> {
-  /** The adapter to make. A model that has one already goes on with it, and this must then be left out. */
+  /** The adapter to make. It must be left out if the model has one. Default: the model's, or as its members say. */
   lora?: LoraOptions;
 }
 

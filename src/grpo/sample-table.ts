@@ -5,9 +5,9 @@ import type { Table } from "../tracking/events.js";
 import type { Group, Sample } from "./source.js";
 
 export interface SampleTableOptions {
-  /** The first step has a table too. Default 10. */
+  /** The steps between two tables. The first step has one too. Default 10. */
   everySteps?: number;
-  /** Default 4. */
+  /** The most completions in a table. Default 4. */
   rows?: number;
   /** The dataset's column that holds the right answer. Default: the first of "answer", "reference", "solution" and "completion" that the row has. */
   referenceColumn?: string;

@@ -10,7 +10,9 @@ import type { Sample } from "./source.js";
 
 /** How far a server's logprobs lie from the trainer's, in nats. Null without servers. */
 export interface GapMetrics {
+  /** Over the step's tokens. */
   readonly logprobGapMean: number | null;
+  /** Of any one token. */
   readonly logprobGapMax: number | null;
 }
 

@@ -26,7 +26,7 @@ import {
 import { grpoSymptoms } from "./symptoms.js";
 
 export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Row> {
-  /** Options to change. */
+  /** Options to change. Default: none. */
   overrides?: GrpoHyperparameters;
 }
 
@@ -40,6 +40,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   #earlierDigest: string | null = null;
   readonly #watch = new Watch(grpoSymptoms, "steps");
 
+  /** Checks the options and the data, and gives the model an adapter if it has none. */
   constructor(options: GrpoOptions<Row>);
   /** @internal */
   constructor(options: GrpoOptions<Row>, loaded: { path: string; state: GrpoState });
@@ -90,7 +91,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     return new GrpoTrainer({ ...overridden(state.settings, overrides), ...resources }, { path, state });
   }
 
-  /** Each is one batch of prompts. */
+  /** Steps trained so far. Each is one batch of prompts. */
   get steps(): number {
     return this.#learner.steps;
   }
@@ -100,7 +101,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     return structuredClone(this.#learner.settings);
   }
 
-  /** The model's adapter is that of the last completed step, however this ends. */
+  /** Samples, scores and learns. The model's adapter is that of the last completed step, however this ends. */
   async train(options: TrainOptions<GrpoMetrics> = {}): Promise<TrainingSummary> {
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<GrpoMetrics>());
     const learner = this.#alive();

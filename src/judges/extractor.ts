@@ -7,7 +7,14 @@ export interface LlmExtractorOptions<Row = Record<string, unknown>> extends Chat
   /** Gets the extracted answer as its `completion`. */
   check: Reward<Row>;
   /** Words the task. The texts come fenced, and the form of the reply is added. Default: copy the final answer. */
-  prompt?: (parts: { question: string; completion: string; row: Row }) => string;
+  prompt?: (parts: {
+    /** What the model was asked. */
+    question: string;
+    /** What it wrote. */
+    completion: string;
+    /** The dataset's row, which is not fenced. */
+    row: Row;
+  }) => string;
 }
 
 const copyFinalAnswer = ({ question, completion }: Record<"question" | "completion", string>) =>

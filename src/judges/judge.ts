@@ -8,7 +8,16 @@ export interface LlmJudgeOptions<Row = Record<string, unknown>> extends ChatOpti
   /** The row's column that holds the right answer, or an array of them. Null judges without one. Default "answer". */
   column?: string | null;
   /** Words the task. The texts come fenced, and the form of the verdict is added. Default: whether the answers agree. */
-  prompt?: (parts: { question: string; completion: string; reference: string; row: Row }) => string;
+  prompt?: (parts: {
+    /** What the model was asked. */
+    question: string;
+    /** What it wrote. */
+    completion: string;
+    /** The right answer, from `column`. */
+    reference: string;
+    /** The dataset's row, which is not fenced. */
+    row: Row;
+  }) => string;
 }
 
 type Fenced = Record<"question" | "completion" | "reference", string>;

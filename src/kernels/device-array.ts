@@ -20,6 +20,7 @@ const mostSpareHandles = 64;
 
 /** A typed array in the GPU's memory. A kernel that is given one runs there, and leaves its results there. */
 export class DeviceArray<T extends HostArray = Float32Array> {
+  /** In elements. */
   readonly length: number;
   readonly #type: ArrayType;
   #native: NativeArray | undefined;
@@ -43,7 +44,7 @@ export class DeviceArray<T extends HostArray = Float32Array> {
     return this.#native;
   }
 
-  /** Copies the contents to the host: into `target`, which must be of this type and length, or a new array. */
+  /** Copies the contents to the host, into a `target` of this type and length. Default: a new array. */
   read(target: T = new this.#type(this.length) as T): T {
     this.native.read(target);
     return target;

@@ -8,8 +8,9 @@ import { type Anywhere, besideHost, DeviceArray, type Floats, type Like, type Op
 export interface TokenEntropyOptions<Logits extends Floats = Float32Array> {
   /** Rows of `vocab` logits each. -Infinity rules a token out. The work runs where these are. */
   logits: Logits;
+  /** The length of a row. */
   vocab: number;
-  /** One token for each row, whose log probability is returned too. */
+  /** One token for each row, whose log probability is returned too. Default: none. */
   tokenIds?: Operand<Int32Array, Logits>;
   /** Divides the logits. Default 1. */
   temperature?: number;
@@ -21,11 +22,25 @@ const optionNames = ["logits", "vocab", "tokenIds", "temperature", "threads"] sa
 
 /** The entropy of each row's softmax, in nats, and the chosen token's log probability, in one pass. */
 export function tokenEntropy<Logits extends Floats>(
-  options: TokenEntropyOptions<Logits> & { tokenIds: Anywhere<Int32Array> },
-): { entropy: Like<Logits>; logprob: Like<Logits> };
+  options: TokenEntropyOptions<Logits> & {
+    /** One token for each row. */
+    tokenIds: Anywhere<Int32Array>;
+  },
+): {
+  /** Of each row. */
+  entropy: Like<Logits>;
+  /** Of each row's token. */
+  logprob: Like<Logits>;
+};
+/** The entropy of each row's softmax, in nats. */
 export function tokenEntropy<Logits extends Floats>(
   options: TokenEntropyOptions<Logits>,
-): { entropy: Like<Logits>; logprob?: Like<Logits> };
+): {
+  /** Of each row. */
+  entropy: Like<Logits>;
+  /** Of each row's token. Absent without `tokenIds`. */
+  logprob?: Like<Logits>;
+};
 export function tokenEntropy(options: TokenEntropyOptions<Floats>): { entropy: Floats; logprob?: Floats } {
   refuseUnknown(options, optionNames);
   const { logits, vocab, tokenIds, temperature = 1, threads = availableCores() } = options;

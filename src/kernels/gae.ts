@@ -9,7 +9,9 @@ import { besideHost, DeviceArray, type Floats, type Like, type Operand, onGpu } 
 
 /** Arrays are time-major: the entry for a step and an environment is at `step * envs + env`. */
 export interface GaeOptions<Rewards extends Floats = Float32Array> {
+  /** Of each environment. */
   steps: number;
+  /** How many environments there are. */
   envs: number;
   /** The work runs where these are. */
   rewards: Rewards;
@@ -19,21 +21,26 @@ export interface GaeOptions<Rewards extends Floats = Float32Array> {
   terminated: Operand<Uint8Array, Rewards>;
   /** Non-zero where a time limit cut the episode after the step. Default: nowhere. */
   truncated?: Operand<Uint8Array, Rewards>;
-  /** The value of the episode's last observation; read only where truncated. */
+  /**
+   * The value of the episode's last observation; read only where truncated. Default: none, which will do where nothing
+   * is truncated.
+   */
   finalValues?: Operand<Float32Array, Rewards>;
   /** For each environment, the value of the observation after the last step. */
   lastValues: Operand<Float32Array, Rewards>;
-  /** Default 0.99. */
+  /** The discount. Default 0.99. */
   gamma?: number;
-  /** Default 0.95. */
+  /** How far advantages trust rewards over values. Default 0.95. */
   lambda?: number;
-  /** An earlier result, whose arrays are overwritten and returned. */
+  /** An earlier result, whose arrays are overwritten and returned. Default: new arrays. */
   out?: GaeResult<Like<Rewards>>;
   /** Default: the cores available. */
   threads?: number;
 }
 
+/** What `computeGae` returns, laid out as its `rewards` are. */
 export interface GaeResult<Results extends Floats = Float32Array> {
+  /** How much better each step did than its value. */
   advantages: Results;
   /** Advantages plus values: the critic's targets. */
   returns: Results;

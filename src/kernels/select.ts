@@ -11,15 +11,16 @@ export interface SelectTokensOptions<Scores extends Floats = Float32Array> {
   /** Zero where a token may not be picked. Default: all may. */
   mask?: Operand<Uint8Array, Scores>;
   /**
-   * Spreads the picks out. Each group's best `count * upsampling` tokens are pooled; the best of the
-   * pool is picked first, and then always the one whose position is furthest from its nearest pick.
+   * Spreads the picks out. Each group's best `count * upsampling` tokens are pooled; the best of the pool is picked
+   * first, and then always the one whose position is furthest from its nearest pick. / Default: the best are picked
+   * wherever they stand.
    */
   diverse?: {
     /** Where each token stands in its whole sequence. Default: its index. */
     positions?: Int32Array;
     /** The node that each token belongs to; the lower wins ties. Default: one group. */
     groups?: Int32Array;
-    /** Default 2. */
+    /** How many times `count` each group adds to the pool. Default 2. */
     upsampling?: number;
   };
 }

@@ -17,8 +17,11 @@ export interface TextFacts {
 export type LogprobKind = "beforeTemperature" | "afterTemperature" | "afterSampling";
 
 export interface GeneratorInfo {
+  /** "native" is a `LanguageModel`. */
   readonly kind: "native" | "vllm" | "llama.cpp";
+  /** The name that it knows the model by. */
   readonly model: string;
+  /** Which distribution its logprobs are of. */
   readonly logprobs: LogprobKind;
   /** Whether it gives the entropy of each token's whole distribution. */
   readonly entropies: boolean;

@@ -43,7 +43,7 @@ import type { FinishReason, Prompt, TokenIds } from "./types.js";
 
 export const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-export interface LoadModelOptions {
+export interface LoadModelOptions extends AbortOptions {
   /** Default "auto": the GPU, if it and cuBLAS are usable. */
   device?: Device;
   /** Default: the cores available. It never changes the result. */
@@ -52,18 +52,21 @@ export interface LoadModelOptions {
   adapter?: string;
   /** A branch, a tag or a commit of a hub model. Default "main". */
   revision?: string;
-  /** For the key-value cache, and for training's activations. Default: the weights' size, and at least 512. */
+  /**
+   * For the key-value cache and training's activations, in millions of bytes. Default: the weights' size and at least
+   * 512, but at most half of the memory that the weights leave.
+   */
   memoryBudgetMb?: number;
-  /** Hears of a download as it goes. */
+  /** Hears of a download as it goes. Default: none. */
   onProgress?: (progress: DownloadProgress) => void;
-  signal?: AbortSignal;
 }
 
-export interface GenerateOptions {
+export interface GenerateOptions extends AbortOptions {
+  /** What to complete. */
   prompts: readonly Prompt[];
   /** Completions of each prompt. Default 1. */
   samples?: number;
-  /** Default 256. */
+  /** The most tokens of one completion. Default 256. */
   maxTokens?: number;
   /** Zero takes the likeliest token, and scores it at a temperature of 1. Default 1. */
   temperature?: number;
@@ -73,13 +76,13 @@ export interface GenerateOptions {
   topP?: number;
   /** With a prompt's place in `prompts` and the sample's number, it decides the completion. Default 0. */
   seed?: number;
-  /** Default: the model's own. */
+  /** A completion ends with any of these. Default: the model's own. */
   stopTokenIds?: TokenIds;
-  /** Default: none. */
+  /** A completion ends once its text holds any of these. Default: none. */
   stopStrings?: readonly string[];
-  signal?: AbortSignal;
 }
 
+/** What a model wrote after a prompt. */
 export interface Completion {
   /** With the stop token, or the token that completed a stop string. */
   tokenIds: Int32Array;
@@ -89,6 +92,7 @@ export interface Completion {
   entropies: Float32Array;
   /** Without special tokens, the stop token, or the stop string and what follows it. */
   text: string;
+  /** Why it ended. */
   finishReason: FinishReason;
 }
 
@@ -126,6 +130,7 @@ function placeModel(request: Device, weightBytes: number): DeviceChoice & { memo
 
 /** A Llama, Qwen2 or Qwen3 model, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
 export class LanguageModel {
+  /** The device that was chosen. */
   readonly device: ChosenDevice;
   /** Why, for people to read. */
   readonly deviceReason: string;
@@ -141,7 +146,10 @@ export class LanguageModel {
     this.deviceReason = choice.reason;
   }
 
-  /** Opens a Hugging Face folder, or a hub id, which is downloaded to the standard cache. */
+  /**
+   * Opens a Hugging Face folder, or a hub id, which is downloaded to the standard cache. Default
+   * "HuggingFaceTB/SmolLM2-135M-Instruct".
+   */
   static async load(folderOrHubId: string = defaultModel, options: LoadModelOptions = {}): Promise<LanguageModel> {
     const source = filePath(folderOrHubId, "The model's folder or hub id");
     const { device, threads, adapter, memoryBudgetMb, ...download } = checkOptions(options, loadChecks);

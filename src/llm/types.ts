@@ -1,5 +1,8 @@
+/** One turn of a conversation. */
 export interface ChatMessage {
+  /** Such as "system", "user" or "assistant". */
   role: string;
+  /** What was said. */
   content: string;
 }
 

@@ -42,22 +42,30 @@ interface Reading {
 }
 
 interface RemoteOptions<Given, Read> {
-  /** Sent as `Authorization: Bearer <token>`. */
+  /** Sent as `Authorization: Bearer <token>`. Default: none. */
   token?: string;
   /** The longest wait for any reply, connecting included. Default 60. */
   timeoutSeconds?: number;
-  /** Sent with every reset, beside the seed. */
+  /** Sent with every reset, beside the seed. Default: nothing. */
   resetOptions?: Json;
   /** The server's action for ours. Default: `{ action }`, or `{ response }` for text. */
   toAction?: (action: Given) => object;
-  /** Reads a reply. What it leaves out is read as from whorl's server. */
+  /** Reads a reply. What it leaves out is read as from whorl's server. Default: all is read so. */
   fromResult?: (result: RemoteResult) => Read & Reading;
-  /** Stops the wait for the servers' schemas. */
+  /** Stops the wait for the servers' schemas. Default: none. */
   signal?: AbortSignal;
 }
 
 export interface RemoteEnvOptions<O extends Space = Space, A extends Space = Space>
-  extends RemoteOptions<Action<A>, { observation?: Observation<O>; actionMask?: ActionMask }> {
+  extends RemoteOptions<
+    Action<A>,
+    {
+      /** Default: the key `observation` of the reply's observation. */
+      observation?: Observation<O>;
+      /** Default: the key `action_mask` of the reply's observation. */
+      actionMask?: ActionMask;
+    }
+  > {
   /** Default: what whorl's server publishes. */
   observationSpace?: O;
   /** Default: what whorl's server publishes. */

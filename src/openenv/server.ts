@@ -32,7 +32,9 @@ export interface ServeOptions {
   insecure?: boolean;
   /** The origins of web pages that may call the server. Default: none. */
   allowedOrigins?: readonly string[];
-  /** The names that a server without a token may be called by, beside `host`, localhost and addresses. */
+  /**
+   * The names that a server without a token may be called by, beside `host`, localhost and addresses. Default: none.
+   */
   allowedHosts?: readonly string[];
   /** The most sessions at once. Default 1,024. */
   maxSessions?: number;
@@ -42,10 +44,11 @@ export interface ServeOptions {
   maxMessageBytes?: number;
   /** In `/metadata` and the task routes. Default: the environment's own, its id, or "env". */
   name?: string;
-  /** Hears whatever the environment throws. */
+  /** Hears whatever the environment throws. Default: none. */
   onError?: (error: unknown) => void;
 }
 
+/** An OpenEnv server that is listening. */
 export interface EnvServer extends AsyncDisposable {
   /** Such as "http://127.0.0.1:8000". */
   readonly url: string;

@@ -11,7 +11,9 @@ import type { NativeArray, NativeModel } from "../native/types.js";
 import { modelSpec, type NetworkOptions, networkChecks } from "./model-spec.js";
 
 export interface ActorCriticOptions extends NetworkOptions {
+  /** Decides the networks' inputs. */
   observationSpace: Space;
+  /** Decides the policy network's outputs. */
   actionSpace: Space;
   /** Default "auto": wherever each batch of observations is. */
   device?: Device;
@@ -20,7 +22,9 @@ export interface ActorCriticOptions extends NetworkOptions {
 }
 
 interface Outputs<Results> {
+  /** For each observation, the logits of the choices or the means of the continuous actions. */
   policy: Results;
+  /** One for each observation. */
   values: Results;
 }
 
@@ -48,6 +52,7 @@ export class ActorCritic {
   readonly #codec: Codec;
   readonly #small: Outputs<Float32Array>[] = [];
 
+  /** The same `seed` gives the same weights. */
   constructor(options: ActorCriticOptions) {
     const checked = checkOptions(options, checks);
     const choice = chooseDevice(checked.device, "each batch is computed where it is, and typed arrays are on the host");

@@ -3,9 +3,11 @@ import type { UpdateMetrics } from "../tracking/events.js";
 
 /** What one PPO update measured. Losses are means over its minibatches, and rewards are as the environment gave them. */
 export interface PpoMetrics extends UpdateMetrics {
+  /** The clipped surrogate objective, negated. */
   readonly policyLoss: number;
   /** The mean squared error of the values. */
   readonly valueLoss: number;
+  /** Of the policy, in nats. */
   readonly entropy: number;
   /** The mean of `ratio - 1 - log(ratio)`. */
   readonly approxKl: number;
@@ -17,14 +19,19 @@ export interface PpoMetrics extends UpdateMetrics {
   readonly gradientNorm: number;
   /** Fewer than usual when `targetKl` ended the update. */
   readonly gradientSteps: number;
+  /** Over the rollout's steps. */
   readonly rewardMean: number;
+  /** The deviation of those rewards. */
   readonly rewardStd: number;
   /** How many episodes ended in this rollout. */
   readonly episodes: number;
-  /** Their mean return and length; null if none ended. */
+  /** Their mean return; null if none ended. */
   readonly episodeReturn: number | null;
+  /** Their mean length in steps; null if none ended. */
   readonly episodeLength: number | null;
+  /** Of this update, after any schedule. */
   readonly learningRate: number;
+  /** Of this update, after any schedule. */
   readonly clipRange: number;
   /** The mean of each number in the environments' `info`. */
   readonly info: Readonly<Record<string, number>>;

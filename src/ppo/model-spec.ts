@@ -7,7 +7,7 @@ import type { ModelSpec } from "../native/types.js";
 export interface NetworkOptions {
   /** The width of each hidden layer. Default [128, 64]. */
   hidden?: readonly number[];
-  /** Default "tanh". */
+  /** Of the hidden layers. Default "tanh". */
   activation?: "tanh" | "relu";
   /** Decides the initial weights and every random draw. Default 0. */
   seed?: number;

@@ -24,7 +24,7 @@ export interface PpoHyperparameters extends NetworkOptions {
   learningRate?: number | Schedule;
   /** The discount. Default 0.99. */
   gamma?: number;
-  /** Default 0.95. */
+  /** How far advantages trust rewards over values. Default 0.95. */
   gaeLambda?: number;
   /** How far from 1 the probability ratio may go and still be rewarded. Default 0.2. */
   clipRange?: number | Schedule;
@@ -38,7 +38,7 @@ export interface PpoHyperparameters extends NetworkOptions {
   maxGradNorm?: number | null;
   /** Ends an update once a minibatch's approximate KL passes 1.5 times this. Default null. */
   targetKl?: number | null;
-  /** Default 1e-5. */
+  /** Added to the divisor of Adam's step. Default 1e-5. */
   adamEpsilon?: number;
   /** Standardises the advantages of each minibatch. Default true. */
   normalizeAdvantages?: boolean;
@@ -60,6 +60,7 @@ export interface Placement extends VectorizeOptions {
   threads?: number;
 }
 
+/** The options of a PpoTrainer. */
 export interface PpoOptions<Source = EnvSource> extends PpoHyperparameters, Placement {
   /** A built-in id, a function that makes an environment, or a `batchedEnv`. */
   env: Source;

@@ -15,11 +15,16 @@ export interface ActOptions {
 
 /** Chooses actions, with its observation normaliser built in and a random stream of its own. */
 export interface Policy<O extends Space = Space, A extends Space = Space> {
+  /** Chooses an action for one observation. */
   act(observation: Observation<O>, options?: ActOptions): Action<A>;
   /** The critic's estimate of the discounted return; of the normalised rewards, with `normalizeRewards`. */
   value(observation: Observation<O>): number;
   /** A copy that further training leaves alone, and that outlives its trainer. */
-  snapshot(): Policy<O, A> & Disposable & { dispose(): void };
+  snapshot(): Policy<O, A> &
+    Disposable & {
+      /** Frees the native memory now; any later call is an error. */
+      dispose(): void;
+    };
 }
 
 const actOptionNames = ["deterministic", "actionMask"] satisfies (keyof ActOptions)[];

@@ -23,9 +23,9 @@ import {
 import type { Policy } from "./policy.js";
 
 export interface LoadOptions<Source> {
-  /** Needed when the checkpoint was trained on a user's own environment. */
+  /** Needed when the checkpoint was trained on a user's own environment. Default: its built-in one. */
   env?: Source;
-  /** Options to change. The networks and the observation normaliser cannot. */
+  /** Options to change. The networks and the observation normaliser cannot. Default: none. */
   overrides?: Omit<PpoHyperparameters, "hidden" | "activation" | "normalizeObservations"> & Placement;
 }
 
@@ -48,6 +48,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   #lostEpisodes = false;
   #closing: Promise<void> | undefined;
 
+  /** Checks the options, and makes the networks. */
   constructor(options: PpoOptions<Id | HostEnv<O, A>>);
   /** @internal */
   constructor(options: unknown, purpose: typeof loading);
@@ -84,6 +85,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     return this.#learner.steps;
   }
 
+  /** Updates completed so far. Each learns from one rollout. */
   get updates(): number {
     return this.#learner.updates;
   }
@@ -103,6 +105,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     return this.#learner.policy as Policy as never;
   }
 
+  /** Collects rollouts and learns from them. Another call is refused while one runs. */
   async train(options: TrainOptions<PpoMetrics> = {}): Promise<TrainingSummary> {
     const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
     const learner = this.#alive();

@@ -35,7 +35,12 @@ export async function profileEnv<O extends Space, A extends Space>(
 export async function compareEnvs(
   envs: Readonly<Record<string, EnvSource>>,
   options: ProfileOptions = {},
-): Promise<(EnvProfile & { readonly name: string })[]> {
+): Promise<
+  (EnvProfile & {
+    /** Its key in `envs`. */
+    readonly name: string;
+  })[]
+> {
   const entries = Object.entries(object(envs, "envs")).map(
     ([name, env]) => [name, checkEnvSource(env, `envs.${name}`)] as const,
   );

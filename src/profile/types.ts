@@ -1,4 +1,6 @@
-export interface ProfileOptions {
+import type { AbortOptions } from "../abort.js";
+
+export interface ProfileOptions extends AbortOptions {
   /** Steps taken before any is timed. Default 50. */
   warmupSteps?: number;
   /** Steps that are timed. Default 500. */
@@ -13,16 +15,19 @@ export interface ProfileOptions {
   timeoutSeconds?: number;
   /** Decides the episodes and the actions. Default 0. */
   seed?: number;
-  signal?: AbortSignal;
 }
 
 export type ProfilePlan = Required<Omit<ProfileOptions, "signal">> & { signal: AbortSignal | undefined };
 
 /** Of some calls, in milliseconds. */
 export interface Durations {
+  /** Their total time over their number. */
   readonly mean: number;
+  /** Half took no longer. */
   readonly median: number;
+  /** 95% took no longer. */
   readonly p95: number;
+  /** The slowest. */
   readonly max: number;
 }
 
@@ -32,6 +37,7 @@ export type EnvClass = "ultra-light" | "light" | "moderate" | "heavy" | "ultra-h
 export interface Trial {
   /** "concurrent-async" is in the trainer's thread too, with copies whose steps return promises. */
   readonly execution: "in-thread" | "concurrent-async" | "workers";
+  /** The copies that ran at once. */
   readonly numEnvs: number;
   /** 0 in the trainer's thread. */
   readonly workers: number;
@@ -40,26 +46,41 @@ export interface Trial {
 }
 
 export interface Recommendation extends Trial {
+  /** Why, for people to read. */
   readonly reason: string;
   /** For a PpoTrainer. */
-  readonly options: { readonly numEnvs: number; readonly vectorize: "thread" | "workers"; readonly workers?: number };
+  readonly options: {
+    /** The copies to step side by side. */
+    readonly numEnvs: number;
+    /** Where they run. */
+    readonly vectorize: "thread" | "workers";
+    /** How many worker threads. Absent with "thread". */
+    readonly workers?: number;
+  };
 }
 
 /** Of one copy by itself. */
 export interface Measurement {
+  /** Of `step`. */
   readonly stepMs: Durations;
+  /** Of `reset`. */
   readonly resetMs: Durations;
   /** With its resets, and nothing else. */
   readonly stepsPerSecond: number;
-  /** Those that ended during the timed steps, and their mean length, which is null if none did. */
+  /** Those that ended during the timed steps. */
   readonly episodes: number;
+  /** Their mean length in steps; null if none ended. */
   readonly episodeLength: number | null;
   /** Whether `step` or `reset` returned a promise. */
   readonly asynchronous: boolean;
+  /** By the mean time of a step: under 1, 5, 20 and 100 ms, or more. */
   readonly class: EnvClass;
 }
 
+/** What `profileEnv` measured. */
 export interface EnvProfile extends Measurement {
+  /** Each way of running copies that was tried. */
   readonly trials: readonly Trial[];
+  /** The one to train with. */
   readonly recommendation: Recommendation;
 }

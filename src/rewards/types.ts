@@ -3,10 +3,13 @@ import type { FinishReason, Prompt } from "../llm/types.js";
 
 /** One completion to score. */
 export interface RewardInput<Row = Record<string, unknown>> {
+  /** What the completion follows. */
   prompt: Prompt;
   /** Its text, without special tokens, the stop token, or the stop string and what follows it. */
   completion: string;
+  /** Its tokens. */
   completionIds: Int32Array;
+  /** Why it ended. */
   finishReason: FinishReason;
   /** The dataset's row that the prompt came from. */
   row: Row;
@@ -16,11 +19,17 @@ export interface RewardInput<Row = Record<string, unknown>> {
 
 /** All the completions to score. Each array has an entry for each of them. */
 export interface RewardBatch<Row = Record<string, unknown>> {
+  /** What each completion follows. */
   prompts: Prompt[];
+  /** Their texts, as in `RewardInput`. */
   completions: string[];
+  /** Their tokens. */
   completionIds: Int32Array[];
+  /** Why each ended. */
   finishReasons: FinishReason[];
+  /** The dataset's row that each prompt came from. */
   rows: Row[];
+  /** Aborts when the scores are no longer wanted. */
   signal: AbortSignal;
 }
 

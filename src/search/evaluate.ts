@@ -14,6 +14,7 @@ export interface Segment extends Span {
   leaves: number;
   /** The share of those leaves that are correct. */
   correctFraction: number;
+  /** Backed up from the leaves' scores, as `valueBackup` says. */
   value: number;
   /** The value after `valueWeighting`. Null where no trace passes. */
   weightedValue: number | null;
@@ -30,10 +31,17 @@ export interface Trace {
 }
 
 export interface ForestValues {
+  /** The responses, cut at their forks. */
   segments: Segment[];
+  /** The paths that have advantages. */
   traces: Trace[];
   /** The virtual root's. Both are null when there is no leaf. */
-  root: { value: number | null; weightedValue: number | null };
+  root: {
+    /** As a segment's, over all the leaves. */
+    value: number | null;
+    /** The value after `valueWeighting`. */
+    weightedValue: number | null;
+  };
 }
 
 /** A segment or the virtual root, as its figures are worked out. */

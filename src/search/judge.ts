@@ -17,6 +17,7 @@ export interface Judging {
 export interface Verdict {
   /** The check's 0 or 1; the score, where there is only a reward model. Null if the leaf was not scored. */
   correct: number | null;
+  /** As `scoring` says. Null if the leaf was not scored. */
   score: number | null;
   /** Why a judge's failure dropped the leaf. */
   judgeError: string | null;

@@ -16,7 +16,7 @@ export interface GrowOptions {
   forksPerTree?: number;
   /** Of forking. Zero leaves independent samples. Default 1. */
   rounds?: number;
-  /** Default 2. */
+  /** New continuations of each fork. Default 2. */
   branchesPerFork?: number;
   /** "surprisal" is the sampled token's -logprob, and "entropy" that of its whole distribution. Default "surprisal". */
   ranking?: (typeof rankings)[number];

@@ -13,6 +13,7 @@ export interface SearchNode extends Verdict {
   parent: number | null;
   /** How many of the parent's own tokens come before this node's. */
   split: number | null;
+  /** Its own tokens, without the prefix that it shares with its parent. */
   tokenIds: number[];
   /** Null where a server left one out. */
   logprobs: (number | null)[];
@@ -20,6 +21,7 @@ export interface SearchNode extends Verdict {
   entropies: number[] | null;
   /** One where a fork was allowed. */
   mask: number[];
+  /** Why it ended. */
   finishReason: FinishReason;
   /** The whole response, with its prefix. Without special tokens, the stop token, or the stop string and what follows it. */
   text: string;
@@ -27,12 +29,15 @@ export interface SearchNode extends Verdict {
 
 /** One prompt's trees. `JSON.stringify` stores it, and `parseSearchResult` reads that back. */
 export interface SearchResult extends ForestValues {
+  /** Tells it from other JSON. */
   format: typeof resultFormat.format;
+  /** Of the stored format. */
   version: typeof resultFormat.version;
   /** What wrote the responses, and which distribution its logprobs are of. */
   generator: GeneratorInfo;
   /** With every default filled in. */
   settings: SearchSettings;
+  /** As it was given. */
   prompt: string | ChatMessage[] | number[];
   /** As the model read it. */
   promptIds: number[];
@@ -42,9 +47,17 @@ export interface SearchResult extends ForestValues {
   meanScore: number | null;
   /** Entry k - 1 is the chance that k of the scored leaves, drawn at random, hold a correct one. Empty with no check. */
   passAtK: number[];
+  /** Of all the nodes. A shared prefix counts once. */
   generatedTokens: number;
   /** Of the batch of `prompts` prompts that this one was searched in. */
-  timings: { searchSeconds: number; scoringSeconds: number; prompts: number };
+  timings: {
+    /** Spent growing the trees. */
+    searchSeconds: number;
+    /** Spent in the judges. */
+    scoringSeconds: number;
+    /** How many shared that time. */
+    prompts: number;
+  };
 }
 
 export function passAtK(leaves: number, correct: number): number[] {

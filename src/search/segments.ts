@@ -11,6 +11,7 @@ export interface NodeShape {
 
 /** A run of one node's tokens, between forks. */
 export interface Span {
+  /** Its index in `nodes`. */
   node: number;
   /** Among the node's own tokens. */
   start: number;

@@ -1,4 +1,5 @@
 // The options of `treeSearch`, and its presets.
+import type { AbortOptions } from "../abort.js";
 import {
   boolean,
   type Checks,
@@ -32,17 +33,17 @@ const scorings = ["binary", "rewardModel", "mixed"] as const;
 interface DecidingOptions extends GrowOptions, ValueOptions {
   /** With a prompt's own tokens, it decides that prompt's trees and traces. Default 0. */
   seed?: number;
-  /** Default: the preset's. */
+  /** Divides the logits. Default: the preset's. */
   temperature?: number;
-  /** Default 0: all. */
+  /** Draws among this many of the likeliest tokens. Default 0: all. */
   topK?: number;
-  /** Default 0.95. */
+  /** Draws among the fewest likeliest tokens that hold this share of the probability. Default 0.95. */
   topP?: number;
   /** Of a whole response, a branch's prefix included. Default: the preset's, or what the prompt leaves if that is less. */
   maxCompletionLength?: number;
-  /** Default: the model's own. */
+  /** A response ends with any of these. Default: the model's own. */
   stopTokenIds?: TokenIds;
-  /** Default: none. */
+  /** A response ends once its text holds any of these. Default: none. */
   stopStrings?: readonly string[];
   /** Whether a prompt that is a string is a user's message for the chat template. Default false. */
   chat?: boolean;
@@ -52,7 +53,7 @@ interface DecidingOptions extends GrowOptions, ValueOptions {
   scoring?: (typeof scorings)[number];
   /** "rewardModel" scoring is the logistic function of `rmScale * (output - rmCenter)`. Default 0.5. */
   rmScale?: number;
-  /** Default -2.898. */
+  /** The reward model's output that scores 0.5. Default -2.898. */
   rmCenter?: number;
 }
 
@@ -61,16 +62,22 @@ export type Checker<Row> = (
   ...input: Parameters<Reward<Row>>
 ) => number | boolean | null | PromiseLike<number | boolean | null>;
 
-export interface TreeSearchOptions<Row = Record<string, unknown>> extends DecidingOptions {
+interface Prompted {
+  /** What the responses follow. */
+  prompt: Prompt;
+}
+
+/** The options of `treeSearch`. */
+export interface TreeSearchOptions<Row = Record<string, unknown>> extends DecidingOptions, AbortOptions {
   /** What writes the responses. */
   generator: LanguageModel | VllmGenerator | LlamaCppGenerator;
   /** Prompts, or rows that have one each and whatever else the judges read. */
-  prompts: readonly (Prompt | (Row & { prompt: Prompt }) | (Row & { prompt: Prompt; [column: string]: unknown }))[];
+  prompts: readonly (Prompt | (Row & Prompted) | (Row & Prompted & Record<string, unknown>))[];
   /** "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. Default "large". */
   preset?: PresetName;
-  /** Called on each response that finished by itself. With no judge, there are no scores or values. */
+  /** Called on each response that finished by itself. With no judge, there are no scores or values. Default: none. */
   check?: Checker<Row>;
-  /** Called on every response, unless `scoring` is "binary". */
+  /** Called on every response, unless `scoring` is "binary". Default: none. */
   rewardModel?: Reward<Row>;
   /** Calls of the judges that run at once. Default 8. */
   scoringConcurrency?: number;
@@ -78,10 +85,12 @@ export interface TreeSearchOptions<Row = Record<string, unknown>> extends Decidi
   scoringTimeoutSeconds?: number;
   /** "skip" leaves a response out of the values when its judge fails. Default "error". */
   judgeFailures?: "error" | "skip";
-  signal?: AbortSignal;
 }
 
-export type SearchSettings = Required<Omit<DecidingOptions, "stopTokenIds">> & { stopTokenIds: readonly number[] };
+export type SearchSettings = Required<Omit<DecidingOptions, "stopTokenIds">> & {
+  /** The model's own, unless others were given. */
+  stopTokenIds: readonly number[];
+};
 
 export const text = satisfying<string>("a string", (value) => typeof value === "string");
 

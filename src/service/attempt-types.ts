@@ -9,6 +9,7 @@ export interface Catalog {
   readonly rewards: Readonly<Record<string, string>>;
   /** By name: a folder or a hub id. */
   readonly models: Readonly<Record<string, string>>;
+  /** The folder whose files requests may name. Null allows none. */
   readonly dataRoot: string | null;
 }
 

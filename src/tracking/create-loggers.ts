@@ -45,8 +45,8 @@ export function resolveLoggerNames(names: unknown, source: string): LoggerName[]
 }
 
 /**
- * Makes loggers whose files go in `dir`, from an array of names or a string with commas between them. The default,
- * "auto", stands for those in `WHORL_LOG`, or else for "console" and "jsonl", with "wandb" if `WANDB_MODE` asks for it.
+ * Makes loggers whose files go in `dir`, from an array of names or a string with commas between them. Default "auto":
+ * those in `WHORL_LOG`, or else "console" and "jsonl", with "wandb" if `WANDB_MODE` asks for it.
  */
 export function createLoggers(
   dir: string,

@@ -6,7 +6,7 @@ import type { Listener, TrainingRun } from "./events.js";
 import { Saver } from "./saver.js";
 
 export interface AutosaveOptions {
-  /** Default 10. */
+  /** The updates between two periodic saves. Default 10. */
   everyUpdates?: number;
   /** The least time between two periodic saves. Default 30. */
   minSeconds?: number;
@@ -63,9 +63,9 @@ export function autosave(path: string, options: AutosaveOptions = {}): Listener 
 export interface EvaluateEveryOptions {
   /** Evaluates after the first update that reaches each multiple of this many steps. */
   steps: number;
-  /** Default 20. */
+  /** Of each evaluation. Default 20. */
   episodes?: number;
-  /** Default: the trainer's seed. */
+  /** Decides the episodes. Default: the trainer's seed. */
   seed?: number;
 }
 
@@ -112,9 +112,9 @@ export function keepBest(path: string): Listener {
 }
 
 export interface StopEarlyOptions {
-  /** Stops once an evaluation's mean return is at least this. */
+  /** Stops once an evaluation's mean return is at least this. Default: no such goal. */
   meanReturn?: number;
-  /** Stops after this many evaluations in a row that are no better than the best. */
+  /** Stops after this many evaluations in a row that are no better than the best. Default: no limit. */
   patience?: number;
 }
 

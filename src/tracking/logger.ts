@@ -10,6 +10,7 @@ import type {
 } from "./events.js";
 import { type CallKind, LoggerQueue } from "./logger-queue.js";
 
+/** What a logger is told when a call to `train` begins. */
 export type RunStart = Pick<TrainingRun, "steps" | "targetSteps" | "config">;
 
 /**
@@ -17,12 +18,19 @@ export type RunStart = Pick<TrainingRun, "steps" | "targetSteps" | "config">;
  * training does not. Each call to `train` brings a `start` and a `finish`.
  */
 export interface Logger {
+  /** Called first. */
   start?(run: RunStart): unknown;
+  /** Called after each update, with the trainer's own metrics beside these. */
   logTraining(metrics: UpdateMetrics): unknown;
+  /** Called with each evaluation made during training. */
   logEvaluation(evaluation: Evaluation): unknown;
+  /** Called with each table, such as GRPO's samples. */
   logTable?(table: Table): unknown;
+  /** Called once a checkpoint has been written. */
   logCheckpoint?(checkpoint: SavedCheckpoint): unknown;
+  /** Called when something is amiss and training goes on. */
   warn?(message: string): void;
+  /** Called last, however training ends. It should write out whatever is waiting. */
   finish(summary: TrainingSummary): unknown;
   /** The longest that `finish` means to take. `train` waits 30 seconds more than this. Default 60. */
   readonly finishSeconds?: number;

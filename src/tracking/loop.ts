@@ -15,14 +15,18 @@ import { narrator } from "./narration.js";
 
 const eventNames = ["onStart", "onUpdate", "onEvaluation", "onTable", "onSave", "onWarning", "onFinish"] as const;
 
+/** The options of a trainer's `train`. */
 export interface TrainOptions<Metrics extends UpdateMetrics = UpdateMetrics> {
   /** How many more steps to take, which PPO rounds up to whole rollouts. Default: what remains of `totalSteps`. */
   steps?: number;
-  /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. */
+  /** Stops training at the last completed update; `train` then rejects with the code `ABORTED`. Default: none. */
   signal?: AbortSignal;
-  /** Awaited after each update, before the listeners hear of it. */
+  /** Awaited after each update, before the listeners hear of it. Default: none. */
   onUpdate?: Listener<Metrics>["onUpdate"];
-  /** Such as `logTo`, `autosave`, `evaluateEvery`, `keepBest` and `stopEarly`. They hear each event in order. */
+  /**
+   * Such as `logTo`, `autosave`, `evaluateEvery`, `keepBest` and `stopEarly`. They hear each event in order. Default:
+   * none.
+   */
   listeners?: readonly Listener<Metrics>[];
 }
 

@@ -2,10 +2,13 @@ import { at } from "../arrays.js";
 import { addon } from "../native/addon.js";
 import type { Stretch } from "./history.js";
 
+/** How trading some bars turned out. */
 export interface BacktestSummary {
-  /** The bars that were traded, and the times of the first and the last, in UTC milliseconds. */
+  /** How many were traded. */
   readonly bars: number;
+  /** The time of the first, in UTC milliseconds. */
   readonly from: number;
+  /** The time of the last, in UTC milliseconds. */
   readonly to: number;
   /** After costs; 0.1 is +10%. A position that is still open counts at the last close. */
   readonly return: number;
@@ -25,10 +28,13 @@ export interface BacktestSummary {
 
 /** The arrays have an entry for each bar's close, and begin with the bar before the first that was traded. */
 export interface Backtest {
+  /** The figures of the whole. */
   readonly summary: BacktestSummary;
+  /** In UTC milliseconds. */
   readonly time: Float64Array;
-  /** From 1. */
+  /** The account's value, from 1. */
   readonly equity: Float64Array;
+  /** The same, had it bought at the first open. */
   readonly buyAndHold: Float64Array;
   /** 1 long, 0 flat, -1 short. */
   readonly positions: Int32Array;

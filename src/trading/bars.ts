@@ -8,12 +8,17 @@ import { refuse } from "../errors.js";
 export interface Bars {
   /** Milliseconds since 1970, ascending. */
   time: ArrayLike<number>;
+  /** Each bar's first price. */
   open: ArrayLike<number>;
+  /** Its highest. */
   high: ArrayLike<number>;
+  /** Its lowest. */
   low: ArrayLike<number>;
+  /** Its last. */
   close: ArrayLike<number>;
+  /** How much was traded in it. */
   volume: ArrayLike<number>;
-  /** Further series by name, with NaN where a value is missing. */
+  /** Further series by name, with NaN where a value is missing. Default: none. */
   columns?: Record<string, ArrayLike<number>>;
 }
 
@@ -21,8 +26,9 @@ export interface Bars {
 export type FeatureMatrix = ArrayLike<number> | readonly ArrayLike<number>[];
 
 export interface MarketData {
+  /** The bars, oldest first. */
   prices: Bars;
-  /** Takes the place of the built-in features. A row must hold only what was known at its bar's close. */
+  /** A row for each bar, of only what was known at its close. Default: the built-in features. */
   features?: FeatureMatrix;
 }
 

@@ -21,6 +21,7 @@ export interface Situation extends MarketData {
   position: number;
 }
 
+/** What a trader would do next. */
 export interface Decision {
   /** The order for the next bar's open. */
   action: "buy" | "sell" | "hold";

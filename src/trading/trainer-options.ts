@@ -41,6 +41,7 @@ export interface LearningOptions
   validateEvery?: number;
 }
 
+/** The options of a TradingTrainer. */
 export interface TradingOptions extends TradingEnvOptions, LearningOptions {}
 
 // Bars are few and noisy: larger networks and longer horizons learn the noise.

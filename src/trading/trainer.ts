@@ -20,7 +20,7 @@ import { Trader } from "./trader.js";
 import { checkTradingOptions, type LearningOptions, resumedOptions, type TradingOptions } from "./trainer-options.js";
 
 export interface TradingLoadOptions extends MarketData {
-  /** Options to change. The market's and the networks' cannot. */
+  /** Options to change. The market's and the networks' cannot. Default: none. */
   overrides?: Omit<LearningOptions, "hidden" | "activation">;
 }
 
@@ -32,6 +32,7 @@ interface PartBacktestOptions extends AbortOptions {
 
 /** PPO on the training part of some bars, which keeps the policy that does best on the validation part. */
 export class TradingTrainer {
+  /** The device that was chosen. */
   readonly device: ChosenDevice;
   /** Why that device was chosen, for people to read. */
   readonly deviceReason: string;
@@ -46,6 +47,7 @@ export class TradingTrainer {
   #kept: Kept | undefined;
   #training = false;
 
+  /** Checks the bars and the options, and splits the bars into the three parts. */
   constructor(options: TradingOptions) {
     const { history, env, settings, placement, validateEvery } = checkTradingOptions(options);
     const { training, validation, test } = history.parts;

@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { Pacer } from "../../abort.js";
+import { type AbortOptions, Pacer } from "../../abort.js";
 import { abortSignal, checkOptions, filePath, integer, isObject, oneOf, optional } from "../../checks.js";
 import { type Format, formats, readTable } from "../../data/read-table.js";
 import { invalidData } from "../../data/table.js";
@@ -9,8 +9,8 @@ import type { Layout, Row } from "./layout.js";
 import { type Columns, checkColumns, ownLayout } from "./own-layout.js";
 import { publicLayouts } from "./public-layouts.js";
 
-export interface ReadQuestionsOptions {
-  /** The file's names for a question's keys, as in `{ question: "text", answer: "label" }`. No layout is then detected. */
+export interface ReadQuestionsOptions extends AbortOptions {
+  /** The file's names for a question's keys, as in `{ question: "text", answer: "label" }`. Default: by its layout. */
   fields?: Columns;
   /** Given to every question. Default: the file's, or its layout's. */
   domain?: string;
@@ -20,7 +20,6 @@ export interface ReadQuestionsOptions {
   firstChoice?: 0 | 1;
   /** Default: by the file's extension. */
   format?: Format;
-  signal?: AbortSignal;
 }
 
 const optionChecks = {

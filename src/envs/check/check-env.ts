@@ -1,27 +1,28 @@
-import { throwIfAborted } from "../../abort.js";
+import { type AbortOptions, throwIfAborted } from "../../abort.js";
 import { abortSignal, checkOptions, integer, optional, withDefault } from "../../checks.js";
 import { checkEnvSource, type EnvSource, type HostEnv } from "../source.js";
 import type { Space } from "../spaces.js";
 import { checkTimeout } from "../vectorize.js";
 import type { Finding } from "./findings.js";
 
-export interface CheckEnvOptions {
+export interface CheckEnvOptions extends AbortOptions {
   /** How many steps of random actions to play, before the shorter checks of seeding and saving. Default 2000. */
   steps?: number;
   /** Decides the episodes and the actions. Default 0. */
   seed?: number;
   /** A call that takes longer has hung. Default 10. */
   timeoutSeconds?: number;
-  signal?: AbortSignal;
 }
 
+/** What `checkEnv` found. */
 export interface EnvReport {
   /** Whether no finding is an error. */
   readonly ok: boolean;
   /** Errors first. */
   readonly findings: readonly Finding[];
-  /** How far the play got. */
+  /** The steps of random actions that were played. */
   readonly steps: number;
+  /** The episodes that ended in them. */
   readonly episodes: number;
 }
 

@@ -43,14 +43,17 @@ const kinds = {
 /** What a finding is about, for programs to act on. A code never changes its meaning. */
 export type FindingCode = keyof typeof kinds;
 
+/** One thing that is wrong with an environment, or doubtful. */
 export interface Finding {
   /** An error breaks the contract of an environment. A warning is of something that may be meant. */
   readonly severity: "error" | "warning";
+  /** What it is about, for programs to act on. */
   readonly code: FindingCode;
   /** Where it was first seen, with the value. */
   readonly message: string;
+  /** What to do about it. */
   readonly remedy: string;
-  /** Where the environment's code threw, hung or exited. */
+  /** Where the environment's code threw, hung or exited. Absent otherwise. */
   readonly stack?: string;
 }
 

@@ -8,7 +8,7 @@ export interface GymOptions {
   python?: string;
   /** The processes that the copies are shared among, at most one for each. Default: the cores available. */
   processes?: number;
-  /** Stops the wait for Python to start. */
+  /** Stops the wait for Python to start. Default: none. */
   signal?: AbortSignal;
 }
 

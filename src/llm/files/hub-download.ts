@@ -9,8 +9,11 @@ import { invalid } from "./folder.js";
 import { type HubClient, type RemoteFile, TransientFailure } from "./hub-client.js";
 
 export interface DownloadProgress {
+  /** Its name in the hub's repository. */
   file: string;
+  /** Of this file, so far. */
   loadedBytes: number;
+  /** Of this file. */
   totalBytes: number;
 }
 

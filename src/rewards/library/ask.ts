@@ -4,7 +4,10 @@ import { refuse } from "../../errors.js";
 /** A model that gives an output for each input, in their order. */
 export type Model<Input, Output> = (
   inputs: Input[],
-  options: { signal?: AbortSignal },
+  options: {
+    /** Aborts when the outputs are no longer wanted. Absent if nothing can stop the call. */
+    signal?: AbortSignal;
+  },
 ) => readonly Output[] | PromiseLike<readonly Output[]>;
 
 export interface Outputs {

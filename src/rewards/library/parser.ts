@@ -9,6 +9,7 @@ import { loadTagger } from "./tagger.js";
 export interface Word {
   /** As the sentence spells it. */
   text: string;
+  /** Its dictionary form. */
   lemma: string;
   /** Its part of speech, such as "NOUN", "PROPN" or "VERB". */
   pos: string;

@@ -14,7 +14,12 @@ import {
 import { countEntries, countWords, fold } from "./text.js";
 
 /** A reward that answers at once, and that a user's own reward can call. */
-type PlainReward = (input: { completion: string; row?: unknown }) => number;
+type PlainReward = (input: {
+  /** The text to score. */
+  completion: string;
+  /** It holds the reference answer. Default: none, which will do for a reward that reads none. */
+  row?: unknown;
+}) => number;
 
 export interface TerminologyOptions {
   /** The subject's words and phrases. */

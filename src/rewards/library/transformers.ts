@@ -12,7 +12,9 @@ export const labels = ["entailment", "neutral", "contradiction"] as const;
 export type Label = (typeof labels)[number];
 
 export interface Pair {
+  /** What is taken to be true. */
   premise: string;
+  /** What may or may not follow from it. */
   hypothesis: string;
 }
 

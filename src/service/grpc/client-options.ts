@@ -9,8 +9,13 @@ export interface JobsClientOptions {
   address?: string;
   /** The server's bearer token. Default: none. */
   token?: string;
-  /** `ca` is the PEM certificate to trust in place of the system's. Default: true, unless the address is loopback. */
-  tls?: boolean | { ca: string | Uint8Array };
+  /** Whether to use TLS. Default: true, unless the address is loopback or `insecure` is set. */
+  tls?:
+    | boolean
+    | {
+        /** The PEM certificate to trust in place of the system's. */
+        ca: string | Uint8Array;
+      };
   /** Does without TLS on an address that is not loopback, so that the token travels in the clear. Default false. */
   insecure?: boolean;
   /** How long a call or a stream keeps trying while the service cannot be reached. Default 60. */

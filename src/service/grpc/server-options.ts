@@ -12,8 +12,13 @@ export interface ServeJobsOptions {
   port?: number;
   /** Every call but the health check must then carry it. Default: none. */
   token?: string;
-  /** The contents of two PEM files: the certificate, with its chain, and its key. Default: no TLS. */
-  tls?: { cert: string | Uint8Array; key: string | Uint8Array };
+  /** The contents of two PEM files. Default: no TLS. */
+  tls?: {
+    /** The certificate, with its chain. */
+    cert: string | Uint8Array;
+    /** Its private key. */
+    key: string | Uint8Array;
+  };
   /** Allows any `host` without `tls` or `token`. Default false. */
   insecure?: boolean;
   /** Progress streams at once; another is refused. Default 4096. */

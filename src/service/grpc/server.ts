@@ -12,6 +12,7 @@ import { checkServerOptions, type ServeJobsOptions } from "./server-options.js";
 import { Streams, sharingEncoder } from "./streams.js";
 import { requireToken } from "./token-check.js";
 
+/** A gRPC server that is listening. */
 export interface JobsServer extends AsyncDisposable {
   /** As HOST:PORT. */
   readonly address: string;

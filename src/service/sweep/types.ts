@@ -4,10 +4,22 @@ type Bounds = readonly [low: number, high: number];
 
 /** What a random search draws one option from. Both bounds are included. */
 export type SweepRange =
-  | { readonly uniform: Bounds }
-  | { readonly logUniform: Bounds }
-  | { readonly integer: Bounds }
-  | { readonly choice: readonly unknown[] };
+  | {
+      /** Any number between the bounds. */
+      readonly uniform: Bounds;
+    }
+  | {
+      /** A number whose logarithm is uniform. */
+      readonly logUniform: Bounds;
+    }
+  | {
+      /** A whole number. */
+      readonly integer: Bounds;
+    }
+  | {
+      /** One of these values. */
+      readonly choice: readonly unknown[];
+    };
 
 /** Which jobs a sweep has. An option's name may have dots, as in "lora.rank". */
 export interface SweepPlan {
@@ -30,7 +42,7 @@ export interface SweepOptions extends SweepPlan {
   jobs: Jobs;
   /** A sweep with the id of an earlier one takes over the jobs that they have in common. Default: a new one. */
   id?: string;
-  /** Cancels the unfinished jobs, which save a checkpoint first. */
+  /** Cancels the unfinished jobs, which save a checkpoint first. Default: none. */
   signal?: AbortSignal;
   /** Called, and awaited, when a job has ended. */
   onRun?(progress: SweepProgress): unknown;
@@ -39,18 +51,23 @@ export interface SweepOptions extends SweepPlan {
 export interface SweepProgress {
   /** The options that vary. */
   readonly options: Readonly<Record<string, unknown>>;
+  /** The one that has just ended. */
   readonly run: SweepRun;
-  /** Of the jobs, with this one. */
+  /** The jobs that have ended, with this one. */
   readonly ended: number;
+  /** All the sweep's jobs. */
   readonly total: number;
 }
 
 /** One configuration, trained with one seed. It has either a score or an error. */
 export interface SweepRun {
+  /** The one that it trained with. */
   readonly seed: number;
   /** The job's id. */
   readonly job: string;
+  /** As in `JobResult`. */
   readonly score: number | null;
+  /** Why it has no score. */
   readonly error: JobError | null;
   /** As in `JobResult`. */
   readonly files: Readonly<Record<string, string>>;
@@ -64,17 +81,23 @@ export interface SweepConfiguration {
   readonly options: Readonly<Record<string, unknown>>;
   /** Its job, with the first seed. */
   readonly spec: JobSpec;
+  /** Of its runs' scores. */
   readonly mean: number | null;
   /** The sample deviation over seeds. Null with one seed. */
   readonly std: number | null;
+  /** The lowest score. */
   readonly min: number | null;
+  /** The highest score. */
   readonly max: number | null;
   /** Whether Welch's t-test, at 5%, cannot tell it from the best. Null for the best itself, and with one seed. */
   readonly withinNoise: boolean | null;
+  /** One for each seed. */
   readonly runs: readonly SweepRun[];
 }
 
+/** A sweep's configurations, ranked. */
 export interface SweepResult {
+  /** Given to another `sweep`, it takes over these jobs. */
   readonly id: string;
   /** What a score is. */
   readonly metric: "eval/meanReturn" | "validation/return";

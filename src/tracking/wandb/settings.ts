@@ -17,42 +17,46 @@ import { serverChecks } from "../../http/options.js";
 import { netrcPassword, storedSetting } from "./login.js";
 import { plainJson } from "./values.js";
 
-/** An option that is left out is read from the variable named beside it. */
 export interface WandbOptions {
-  /** The folder to make `wandb/` in. `WANDB_DIR`; default: the working folder. */
+  /** The folder to make `wandb/` in. Default: `WANDB_DIR`, or the working folder. */
   dir?: string | undefined;
-  /** `WANDB_MODE`; default "online" if there is an API key, and otherwise "offline". */
+  /** Default: `WANDB_MODE`, or "online" if there is an API key and otherwise "offline". */
   mode?: "online" | "offline" | "disabled" | undefined;
-  /** `WANDB_PROJECT`; default "whorl". */
+  /** Default: `WANDB_PROJECT`, or "whorl". */
   project?: string | undefined;
-  /** The user or team. `WANDB_ENTITY`; default: that of the API key. */
+  /** The user or team. Default: `WANDB_ENTITY`, or that of the API key. */
   entity?: string | undefined;
-  /** `WANDB_NAME`; default: W&B makes one up. */
+  /** Default: `WANDB_NAME`, or one that W&B makes up. */
   name?: string | undefined;
-  /** `WANDB_TAGS`, with commas between them. */
+  /** Default: `WANDB_TAGS`, with commas between them, or none. */
   tags?: readonly string[] | undefined;
-  /** `WANDB_NOTES`. */
+  /** Default: `WANDB_NOTES`, or none. */
   notes?: string | undefined;
-  /** `WANDB_RUN_GROUP`. */
+  /** Default: `WANDB_RUN_GROUP`, or none. */
   group?: string | undefined;
-  /** `WANDB_JOB_TYPE`. */
+  /** Default: `WANDB_JOB_TYPE`, or none. */
   jobType?: string | undefined;
-  /** Added to the trainer's own config. */
+  /** Added to the trainer's own config. Default: nothing. */
   config?: Readonly<Record<string, unknown>> | undefined;
-  /** `WANDB_RUN_ID`; default: that of the run being continued, or a random one. */
+  /** Default: `WANDB_RUN_ID`, or that of the run being continued, or a random one. */
   id?: string | undefined;
-  /** Whether an earlier W&B run may be continued. `WANDB_RESUME`; default "allow". */
+  /** Whether an earlier W&B run may be continued. Default: `WANDB_RESUME`, or "allow". */
   resume?: "allow" | "must" | "never" | undefined;
-  /** `WANDB_API_KEY`; default: the one that `wandb login` stored. */
+  /** Default: `WANDB_API_KEY`, or the one that `wandb login` stored. */
   apiKey?: string | undefined;
-  /** `WANDB_BASE_URL`; default "https://api.wandb.ai". */
+  /** Default: `WANDB_BASE_URL`, or "https://api.wandb.ai". */
   baseUrl?: string | undefined;
   /** Which saves become artifacts. Default "last": when training ends, its last save and its last of `keepBest`. */
   checkpoints?: "last" | "all" | "none" | undefined;
   /** The longest that `finish` waits for uploads. Default 60. */
   finishSeconds?: number | undefined;
   /** Is told where the run is, and what is left to sync. Default: standard error. */
-  stream?: { write(text: string): unknown } | undefined;
+  stream?:
+    | {
+        /** Takes text, with its own line breaks. */
+        write(text: string): unknown;
+      }
+    | undefined;
 }
 
 export type Settings = ReturnType<typeof readSettings>;

@@ -1,10 +1,16 @@
+import type { AbortOptions } from "../../abort.js";
+
 /** Bars in order of time. Every array has an entry for each bar. */
 export interface Prices {
   /** Milliseconds since 1970 in UTC, strictly ascending. A time written without an offset is taken to be UTC. */
   time: Float64Array;
+  /** Each bar's first price. */
   open: Float64Array;
+  /** Its highest. */
   high: Float64Array;
+  /** Its lowest. */
   low: Float64Array;
+  /** Its last. */
   close: Float64Array;
   /** Zero where the file has none. */
   volume: Float64Array;
@@ -36,8 +42,8 @@ export const priceChoices = {
 
 export type Choice<Name extends keyof typeof priceChoices> = (typeof priceChoices)[Name][number];
 
-export interface ReadPricesOptions {
-  /** Which symbol to read, from a file that has several. */
+export interface ReadPricesOptions extends AbortOptions {
+  /** Which symbol to read, from a file that has several. Default: its only one. */
   symbol?: string;
   /** Further numeric columns to return. Default: none. */
   columns?: string[];
@@ -55,5 +61,4 @@ export interface ReadPricesOptions {
   invalidRows?: (typeof priceChoices.invalidRows)[number];
   /** Whether to scale the prices by the adjusted close, if the file has one. Default: true. */
   adjust?: boolean;
-  signal?: AbortSignal;
 }
