@@ -284,7 +284,9 @@ class AdamTrial : public Trial {
         parameters_(backend, inputs_.uniform(step.count, -0.01f, 0.01f)),
         steps_(backend, Doubles{4}),
         settings_(backend, std::vector{kSettings}),
-        progress_(backend, std::vector{Progress{{}, 0, kNorm, 1, Halt::no}}) {}
+        progress_(backend, std::vector{Progress{{}, 0, kNorm, 1, Halt::no}}) {
+    bytes = 7.0 * sizeof(float) * step.count;  // four arrays are read, and three of them written
+  }
 
   void run() override {
     backend_.enqueue(Adam{.count = step_.count,

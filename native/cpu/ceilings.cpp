@@ -1,5 +1,6 @@
 #include "cpu/ceilings.h"
 
+#include <cstdint>
 #include <vector>
 
 #include "checks/cases.h"
@@ -8,7 +9,7 @@
 
 namespace whorl::cpu {
 
-double measureCeiling(const Kernels& kernels, Ceiling ceiling, int threads, double budget) {
+double measureCeiling(const Kernels& kernels, Ceiling ceiling, int threads, double budget, size_t bytes) {
   ThreadPool pool(threads);
   // Many small tasks, so that a slow thread does not set the pace.
   const int tasks = threads == 1 ? 1 : 16 * threads;
@@ -21,9 +22,18 @@ double measureCeiling(const Kernels& kernels, Ceiling ceiling, int threads, doub
     return perSecond(kernels.saturateFma(kRounds), [&](size_t) { kernels.saturateFma(kRounds); });
   }
   if (ceiling == Ceiling::readBytes) {
-    const size_t share = (size_t{64} << 20) / tasks;
-    const std::vector<float> values(share * tasks, 1);
-    return perSecond(4.0 * share, [&](size_t index) { kernels.streamRead(&values[index * share], share); });
+    // What fits in the caches stays with one thread, and is read often enough to hide the cost of waking it.
+    constexpr size_t kLineGroup = 64, kLeastFloats = size_t{1} << 22;
+    const size_t share = divideUp(bytes, sizeof(float) * threads * kLineGroup) * kLineGroup;
+    const size_t repeats = divideUp(kLeastFloats, share);
+    const std::vector<float> values(share * threads + kLineGroup, 1);
+    const float* const aligned = values.data() + -reinterpret_cast<uintptr_t>(values.data()) % 64 / sizeof(float);
+    const double seconds = checks::medianSeconds(budget, [&] {
+      pool.run(threads, [&](size_t index, int) {
+        for (size_t repeat = 0; repeat < repeats; ++repeat) kernels.streamRead(aligned + index * share, share);
+      });
+    });
+    return static_cast<double>(sizeof(float) * share * repeats * threads) / seconds;
   }
   const size_t share = size_t{1024} * 4096 / tasks, samples = share * tasks;
   const std::vector<float> rewards(samples, 1), values(samples, 1), finalValues(samples, 1);

@@ -1,7 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { plainText } from "../format.js";
-import { benchCommand } from "./bench.js";
+import { benchCommand } from "./bench/command.js";
 import { checkCommand } from "./check-command.js";
 import { dashboardCommand } from "./dashboard-command.js";
 import { doctorCommand } from "./doctor.js";

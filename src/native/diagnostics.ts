@@ -42,8 +42,9 @@ export interface KernelTiming {
   /** Whether it gave the reference's result before it was timed. */
   correct: boolean;
   seconds: number;
-  flopsPerSecond: number | null;
-  bytesPerSecond: number | null;
+  /** The least that one run must compute and move, or 0 where that is not counted. */
+  flops: number;
+  bytes: number;
 }
 
 /** Times the benchmark cases whose names hold `filter`, for about `seconds` each. */
@@ -60,19 +61,21 @@ export function* timeKernels(
       bytes,
       seconds: each = Number.NaN,
     } = addonFor(device).runCase(index, instructionSets().active, threads, seconds);
-    yield {
-      name,
-      correct: passed,
-      seconds: each,
-      flopsPerSecond: flops ? flops / each : null,
-      bytesPerSecond: bytes ? bytes / each : null,
-    };
+    yield { name, correct: passed, seconds: each, flops, bytes };
   }
 }
 
-/** What this machine does in a second at best: fused multiply-adds, reads, or GAE's reads and writes. */
-export function measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number): number {
-  return addon().measureCeiling(ceiling, threads, seconds);
+/** The size of read that no cache holds. */
+const beyondCaches = 2 ** 28;
+
+/** What this machine does in a second at best: fused multiply-adds, reads of so many bytes, or GAE's reads and writes. */
+export function measureCeiling(
+  ceiling: "flops" | "readBytes" | "gaeBytes",
+  threads: number,
+  seconds: number,
+  bytes = beyondCaches,
+): number {
+  return addon().measureCeiling(ceiling, threads, seconds, Math.min(bytes, beyondCaches));
 }
 
 /** The same for the GPU: fused multiply-adds, or the bytes that a large copy reads and writes. */

@@ -194,7 +194,7 @@ export interface SharedCalls<Operand> extends MarketCalls {
 
 export interface Addon extends SharedCalls<HostArray> {
   instructionSets(): { active: string; supported: string[] };
-  measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number): number;
+  measureCeiling(ceiling: "flops" | "readBytes" | "gaeBytes", threads: number, seconds: number, bytes: number): number;
 }
 
 export interface Gpu {

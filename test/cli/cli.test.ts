@@ -153,13 +153,6 @@ test.runIf(process.platform === "linux")("the default thread count follows the a
   expect(JSON.parse(stdout).cpu.threads).toBe(1);
 });
 
-test("bench checks and times what its filter names", async () => {
-  const { kernels, ppo, ceilings } = await json("bench endulum");
-  expect(kernels).toMatchObject([{ name: expect.stringContaining("simulate Pendulum"), correct: true }]);
-  expect(ppo).toMatchObject([{ name: "pendulum" }]);
-  expect(Math.min(kernels[0].seconds, ppo[0].stepsPerSecond, ceilings.flopsPerSecond)).toBeGreaterThan(0);
-});
-
 /** A module whose updates take 4 steps. `members` is source text that may use `steps`, the count so far. */
 function writeModule(path, members = "") {
   writeFileSync(

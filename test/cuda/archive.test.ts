@@ -49,7 +49,7 @@ test("a rehearsal takes every step, and a sanitizer's findings fail it", async (
     { summary: expect.stringMatching(/against the CPU's/) },
   ]);
   expect(steps.presets.result.findings).toHaveLength(5);
-  expect(steps["whorl bench"].result.ceilings.copyBytesPerSecond).toBeGreaterThan(0);
+  expect(steps["whorl bench"].result.ceilings.bytesPerSecond).toBeGreaterThan(0);
   const speeds = ["speed of PPO", "speed of the kernels"].flatMap((name) => steps[name].result.findings);
   expect(speeds.map(({ figures }) => figures.ours > 0)).toEqual(Array(7).fill(true));
   expect(speeds.filter(({ figures }) => figures.noPeer)).toHaveLength(3);

@@ -104,7 +104,7 @@ const functions = {
   heldMemory: [],
   listCases: [],
   runCase: [0, "", 1, 0],
-  measureCeiling: ["flops", 1, 0],
+  measureCeiling: ["flops", 1, 0, 1],
   Model: [spec, 1],
   Trainer: [spec, config, 1],
   Transformer: [architecture, 1],

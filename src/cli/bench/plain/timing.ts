@@ -1,0 +1,66 @@
+// Each kernel's work as a careful user would write it: loops over typed arrays, on one thread.
+import { attentionHead, entropyOf, projectRow, topOf } from "./language.js";
+import { filled } from "./networks.js";
+import { adam, cartPoleStep, forwardRow, gae, gradientRow, pendulumStep } from "./ppo.js";
+
+/** Work that repeats row by row is timed on one row, since the whole would take seconds. */
+type PlainWork = [prepare: () => () => unknown, repeats: number];
+
+function entropyRow() {
+  const logits = filled(151_936, 10);
+  return () => entropyOf(logits);
+}
+
+function topSixteen() {
+  const scores = filled(1e6);
+  const mask = new Uint8Array(scores.length).map((_, index) => index % 3);
+  return () => topOf(scores, mask, 16);
+}
+
+const cartPoleGradient = () => gradientRow(4, 2, "tanh");
+const projection = () => projectRow(576, 1536, false);
+// What the tokens of a 256-token prompt with 8 branches of 32 see, on average.
+const meanContext = 200;
+
+const plainWork: Record<string, PlainWork> = {
+  "forward 64-128-64, batch 1": [forwardRow, 1],
+  "forward 64-128-64, batch 64": [forwardRow, 64],
+  "forward 64-128-64, batch 4096": [forwardRow, 4096],
+  "simulate CartPole-v1 128 x 64": [cartPoleStep, 128 * 64],
+  "simulate Pendulum-v1 1024 x 4": [pendulumStep, 1024 * 4],
+  "gae 1024 x 4096": [() => gae(1024, 4096, 0.99, 0.95).run, 1],
+  "gae 4194304 x 1": [() => gae(4_194_304, 1, 0.99, 0.95).run, 1],
+  "gradient 4-64-64 tanh, 2 choices, batch 64": [cartPoleGradient, 64],
+  "gradient 4-64-64 tanh, 2 choices, batch 512": [cartPoleGradient, 512],
+  "gradient 4-64-64 tanh, 2 choices, batch 32768": [cartPoleGradient, 32_768],
+  "gradient 3-64-64 relu, 1 continuous, batch 256": [() => gradientRow(3, 1, "relu"), 256],
+  "adam 9216": [() => adam(9216), 1],
+  "entropy 512 x 151936": [entropyRow, 512],
+  "top 16 of 1000000, masked": [topSixteen, 1],
+  "project 1 x 576 x 1536 bf16": [projection, 1],
+  "project 8 x 576 x 1536 bf16": [projection, 8],
+  "project 32 x 576 x 1536 bf16": [projection, 32],
+  "project 512 x 576 x 1536 bf16": [projection, 512],
+  "project 512 x 576 x 1536 bf16, transposed": [() => projectRow(576, 1536, true), 512],
+  "attention values 512 x (9 of 64), 3 kv, 9 paths": [() => attentionHead(meanContext, 64).forward, 512 * 9],
+  "attention gradient 512 x (9 of 64), 3 kv, 9 paths": [() => attentionHead(meanContext, 64).backward, 512 * 9],
+};
+
+function meanSeconds(run: () => unknown, budget: number): number {
+  const start = performance.now();
+  for (let calls = 1; ; calls *= 2) {
+    for (let call = 0; call < calls; call++) run();
+    const spent = (performance.now() - start) / 1000;
+    if (spent > budget) return spent / (2 * calls - 1);
+  }
+}
+
+/** How long plain JavaScript takes over a kernel's work: the best of several tries, so that V8 has compiled it. */
+export function timePlainJavaScript(kernel: string, seconds: number): number {
+  const work = plainWork[kernel];
+  if (!work) throw new Error(`The kernel "${kernel}" has no plain counterpart`);
+  const [prepare, repeats] = work;
+  const run = prepare();
+  const tries = 5;
+  return repeats * Math.min(...Array.from({ length: tries }, () => meanSeconds(run, seconds / tries)));
+}
