@@ -79,7 +79,7 @@ async function generating(batch: number, counted: "whole" | "decoding"): Promise
 }
 
 async function llamaCpp(batch: number, precision: string): Promise<Contender> {
-  const [program, file] = [llamaBatchedBench(python()), join(cacheFolder, `random-135m-${precision}.gguf`)];
+  const [program, file] = [llamaBatchedBench(), join(cacheFolder, `random-135m-${precision}.gguf`)];
   if (!existsSync(file)) run(python(), [join(root, "bench/peers/make_gguf.py"), randomModel(), precision, file]);
   const sizes = {
     "-npp": promptTokens,

@@ -9,14 +9,14 @@ const version = "0.3.38";
  * llama.cpp's own benchmark, compiled for this processor. conda-forge's build has no AVX, which makes it several
  * times slower, so the source is the copy that llama-cpp-python ships.
  */
-export function llamaBatchedBench(python: string): string {
+export function llamaBatchedBench(): string {
   const folder = join(cacheFolder, `llama-cpp-python-${version}`);
   const [build, source] = [join(folder, "build"), join(folder, `llama_cpp_python-${version}`)];
   const program = join(build, "bin/llama-batched-bench");
   if (existsSync(program)) return program;
   mkdirSync(folder, { recursive: true });
   const download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder];
-  run(python, ["-m", "pip", ...download, `llama-cpp-python==${version}`]);
+  run(process.env.PYTHON ?? "python3", ["-m", "pip", ...download, `llama-cpp-python==${version}`]);
   run("tar", ["xzf", `${source}.tar.gz`, "--directory", folder]);
   const leftOut = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "OPENSSL"].map(
     (part) => `-DLLAMA_${part}=OFF`,
@@ -28,6 +28,7 @@ export function llamaBatchedBench(python: string): string {
     build,
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
+    "-DCMAKE_CXX_FLAGS=-w",
     ...leftOut,
   ]);
   run("cmake", ["--build", build, "--target", "llama-batched-bench", "--parallel", String(availableParallelism())]);
