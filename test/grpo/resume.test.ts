@@ -21,7 +21,7 @@ import {
 
 async function saved(trainer) {
   const path = join(scratchFolder(), "run.safetensors");
-  await trainer.save(path);
+  expect(await trainer.save(path)).toEqual({ exactResume: true });
   return path;
 }
 

@@ -175,3 +175,12 @@ test.each([
   await expectError(() => open(dir, options), code, message);
   expect(readdirSync(dir)).toEqual([]);
 });
+
+test("`await using` closes the service", async () => {
+  const jobs = await open(scratchFolder());
+  {
+    await using scoped = jobs;
+    expect((await scoped.list()).jobs).toEqual([]);
+  }
+  await expectError(() => jobs.list(), "DISPOSED");
+});

@@ -68,6 +68,7 @@ test("it observes what the environment showed in training, from plain arrays too
 });
 
 test("refuses what it was not trained for, and use after disposal", async () => {
+  await expectError(() => Reflect.construct(Trader, []), "INVALID_ARGUMENT", /Use Trader.load/);
   const { trader, path } = await trained({});
   const act = (changes) => () => trader.act({ prices, position: 0, ...changes });
   await expectError(act({ prices: sliced(prices, 0, 23) }), "INVALID_DATA", /at least 24 bars; got 23/);

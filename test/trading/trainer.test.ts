@@ -86,7 +86,7 @@ test("an aborted and resumed run ends as an unbroken one does, whatever the thre
   const options = { prices, ...brief, episodeBars: 50, window: 3, fee: 0.002 };
   const unbroken = trainerOf(options);
   await unbroken.train();
-  await unbroken.save(whole);
+  expect(await unbroken.save(whole)).toEqual({ exactResume: true });
 
   const first = trainerOf(options);
   const controller = new AbortController();
