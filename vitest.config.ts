@@ -1,4 +1,6 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/longest-first.js";
 
 // scripts/test-cuda.js sets these. Without them, the cuda project needs a GPU.
 const { WHORL_TEST_EMULATOR: emulator, WHORL_TEST_PRELOAD: preload } = process.env;
@@ -6,7 +8,12 @@ const emulated = { WHORL_CUDA_ADDON: emulator, LD_PRELOAD: preload, ASAN_OPTIONS
 
 export default defineConfig({
   test: {
-    testTimeout: 60_000,
+    // One more than the cores, since many files spend their time waiting for a server or a timer.
+    maxWorkers: availableParallelism() + 1,
+    sequence: { sequencer: LongestFirst },
+    // These only end what has hung, and must leave room for a machine that is busy with something else.
+    expect: { poll: { timeout: 60_000 } },
+    testTimeout: 180_000,
     hookTimeout: 600_000,
     projects: [
       {
@@ -15,7 +22,8 @@ export default defineConfig({
           name: "unit",
           include: ["test/**/*.test.ts"],
           exclude: ["test/interop/**", "test/cuda/**"],
-          env: { WHORL_CUDA_ADDON: "absent.node" },
+          // Reading extra certificates more than doubles Node's start-up, and these tests stay on loopback.
+          env: { WHORL_CUDA_ADDON: "absent.node", NODE_EXTRA_CA_CERTS: "" },
         },
       },
       { extends: true, test: { name: "interop", include: ["test/interop/**/*.test.ts"] } },

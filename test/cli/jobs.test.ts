@@ -8,6 +8,7 @@ import { id, jobOf, makeCertificate, mockJobs, openClient, openServer } from "..
 import { expectError, scratchFolder } from "../support/helpers.js";
 import { endlessJob, untilEvent } from "../support/jobs.js";
 import { startJobsServer, startWhorl } from "../support/jobs-server.js";
+import { reservePort } from "../support/ports.js";
 
 let cwd = "";
 beforeEach(() => {
@@ -68,7 +69,8 @@ test("a job is submitted, watched and inspected over TLS, with the token from th
 });
 
 test("SIGTERM saves the running job; a watcher outlasts the restart, and fails once the job is cancelled", async () => {
-  const first = await startJobsServer(cwd, "--port 0 --dir jobs");
+  const flags = `--port ${await reservePort()} --dir jobs`;
+  const first = await startJobsServer(cwd, flags);
   const { address } = first;
   const client = await openClient(first);
   const { id } = await client.start(endlessJob);
@@ -80,7 +82,7 @@ test("SIGTERM saves the running job; a watcher outlasts the restart, and fails o
 
   first.child.kill("SIGTERM");
   expect(await first.ended).toMatchObject({ status: 0, stderr: "" });
-  const second = await startJobsServer(cwd, `--port ${address.split(":")[1]} --dir jobs`);
+  const second = await startJobsServer(cwd, flags);
   const { checkpoint, sequence } = await untilEvent(client, id, "checkpoint");
   expect(await untilEvent(client, id, "update", sequence)).toMatchObject({
     attempt: 2,

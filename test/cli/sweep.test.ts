@@ -125,7 +125,7 @@ posix.each(["SIGINT", "SIGKILL"])("after %s, --resume goes on with the jobs that
   const { cwd, start, json, jobsIn } = project();
   writeFileSync(join(cwd, "slow"), "");
   const running = start("bandit.mjs --grid gamma=0.1,0.2,0.3 --seeds 1 --concurrency 1", { detached: true });
-  await expect.poll(() => readFileSync(join(cwd, "slow"), "utf8"), { timeout: 30_000 }).toBe("reached");
+  await expect.poll(() => readFileSync(join(cwd, "slow"), "utf8")).toBe("reached");
   process.kill(-running.child.pid, signal); // as a terminal does
   const { status, stderr } = await running.ended;
   const folder = "runs/bandit-sweep-1";

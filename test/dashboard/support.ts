@@ -34,7 +34,7 @@ export async function served(options = {}) {
     },
     /** A run once it has all been read, with its curves by name. */
     async run(id, range = {}) {
-      await expect.poll(async () => (await ask("run", { id })).loaded, { timeout: 30_000 }).toBe(1);
+      await expect.poll(async () => (await ask("run", { id })).loaded).toBe(1);
       const detail = await ask("run", { id, ...range });
       return { ...detail, curves: Object.fromEntries(detail.curves.map((curve) => [curve.name, curve])) };
     },

@@ -164,7 +164,7 @@ test.each([
 
 test("a close that waits for the step that hung is no second fault", async () => {
   const never = () => new Promise(() => {});
-  const { findings } = await checkEnv(counter({ step: never, close: never }), { timeoutSeconds: 0.1 });
+  const { findings } = await checkEnv(counter({ step: never, close: never }), { timeoutSeconds: 1 });
   expect(findings).toMatchObject([{ code: "HUNG", message: expect.stringMatching(/^step/) }]);
 });
 

@@ -1,6 +1,6 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import * as sources from "../../src/index.js";
 import { envModule } from "../support/env-modules.js";
 import { batchedCounter, counter, tiny } from "../support/envs.js";
@@ -119,7 +119,7 @@ test("timers and an abort get through while a step is stuck, and disposal does n
   const trainer = await trainerOf(module, { workerTimeoutSeconds: 1000 });
   const controller = new AbortController();
   const failure = failureOf(trainer.train({ steps: 1, signal: controller.signal }));
-  await vi.waitFor(() => readFileSync(beside(module, "stuck")), 30_000);
+  await expect.poll(() => existsSync(beside(module, "stuck"))).toBe(true);
   controller.abort();
   expect(await failure).toMatchObject({ code: "ABORTED" });
   await trainer[Symbol.asyncDispose]();

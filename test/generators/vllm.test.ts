@@ -68,7 +68,7 @@ describe("connecting", () => {
     const generator = await connect();
     expect(await sample(generator, prompts)).toHaveLength(4);
     await servers[0].start();
-    await expect.poll(() => sample(generator, prompts).catch(String), { timeout: 20_000 }).toMatch(/does not serve/);
+    await expect.poll(() => sample(generator, prompts).catch(String)).toMatch(/does not serve/);
     expect(completionsOn(servers[0])).toEqual([]);
   });
 });

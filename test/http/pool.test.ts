@@ -94,7 +94,7 @@ test("work moves off dead servers without spending retries, and back when one re
   servers[1].stop();
   expect(await askMany(20)).toEqual(new Array(20).fill(2));
   await servers[0].start();
-  await expect.poll(() => askMany(4), { timeout: 20_000 }).toContain(0);
+  await expect.poll(() => askMany(4)).toContain(0);
 });
 
 test("a server that hangs times out, and one that breaks off its reply is left too", async () => {

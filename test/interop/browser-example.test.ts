@@ -40,9 +40,7 @@ async function open(policy) {
   await page.clock.install({ time: 0 });
   await page.clock.pauseAt(3_600_000);
   await page.goto(url);
-  await expect
-    .poll(() => page.locator("#upright:not(:empty), #problem:not(:empty)").count(), { timeout: 30_000 })
-    .toBe(1);
+  await expect.poll(() => page.locator("#upright:not(:empty), #problem:not(:empty)").count()).toBe(1);
   return page;
 }
 

@@ -9,7 +9,7 @@ beforeAll(async () => {
 });
 afterAll(() => browser.close());
 
-const eventually = (read) => expect.poll(read, { timeout: 30_000 });
+const eventually = (read) => expect.poll(read);
 
 /** The test fails if the page throws, breaks its policy, or asks anything of another origin. */
 async function opened(url, options = {}) {

@@ -214,7 +214,7 @@ test.each(["print", "hang"])("a child that does %s ends with its parent, and doe
   if (mishap === "hang") run.child.kill("SIGKILL");
   const { status, stdout, stderr } = await run.ended;
   expect([status, stdout]).toEqual([mishap === "hang" ? null : 0, ""]);
-  await expect.poll(() => isRunning(Number(/chatter from (\d+)/.exec(stderr)[1])), { timeout: 20_000 }).toBe(false);
+  await expect.poll(() => isRunning(Number(/chatter from (\d+)/.exec(stderr)[1]))).toBe(false);
 });
 
 test("Ctrl-C, which reaches a whole process group, saves a run that can be resumed", async () => {
@@ -225,7 +225,7 @@ test("Ctrl-C, which reaches a whole process group, saves a run that can be resum
   const run = startProcess(process.execPath, [...command, "--config", config, "--steps", "99999999"], {
     detached: true,
   });
-  await expect.poll(() => readFileSync(join(out, "metrics.jsonl"), "utf8"), { timeout: 40_000 }).toMatch(/approxKl/);
+  await expect.poll(() => readFileSync(join(out, "metrics.jsonl"), "utf8")).toMatch(/approxKl/);
   process.kill(-run.child.pid, "SIGINT");
   const { status, stderr } = await run.ended;
   expect([status, /Traceback|Python/.test(stderr)], stderr).toEqual([130, false]);

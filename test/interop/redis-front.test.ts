@@ -10,7 +10,7 @@ import type { Store } from "../../src/service/redis/store.js";
 import { eventually, startCluster } from "../support/cluster.js";
 import { expectError, scratchFolder } from "../support/helpers.js";
 import { eventsOf, expectGapless, smallJob, statesIn, untilEnded } from "../support/jobs.js";
-import { freePort } from "../support/redis.js";
+import { reservePort } from "../support/ports.js";
 
 /** Plays the part of a worker. Each event takes about 300 bytes however it is compressed. */
 async function pretendToRun(store: Store, id: string) {
@@ -44,7 +44,7 @@ describe("connecting", () => {
       await refusal(`redis://:dummy-wrong@${at}`, "SERVER_FAILED", /WRONGPASS/),
       await refusal(`redis://${at}`, "SERVER_FAILED", /NOAUTH/),
       await refusal(`${redis.url}/99`, "SERVER_FAILED", /DB index is out of range/),
-      await refusal(`redis://:dummy@127.0.0.1:${await freePort()}`, "SERVER_FAILED", /ECONNREFUSED/),
+      await refusal(`redis://:dummy@127.0.0.1:${await reservePort()}`, "SERVER_FAILED", /ECONNREFUSED/),
       await refusal(`redis://:dummy/pass@${at}`, "INVALID_ARGUMENT", /url must have the form/),
       await refusal(`redis://:dummy%zz@${at}`, "INVALID_ARGUMENT", /percent-encoded/),
       await refusal(`redis://${at}?password=dummy`, "INVALID_ARGUMENT", /url must have the form/),
@@ -54,7 +54,7 @@ describe("connecting", () => {
   });
 
   test("rediss:// checks the server's certificate", async () => {
-    const [folder, port] = [scratchFolder(), await freePort()];
+    const [folder, port] = [scratchFolder(), await reservePort()];
     const [cert, key] = [join(folder, "cert.pem"), join(folder, "key.pem")];
     const request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
     execFileSync("openssl", [...request.split(" "), "-out", cert, "-keyout", key], { stdio: "ignore" });

@@ -20,7 +20,7 @@ const s3 = useS3();
 const always = { everyUpdates: 1, minSeconds: 0 };
 const newTrainer = () => new PpoTrainer({ ...tiny, env: "CartPole-v1", threads: 1 });
 const runUrl = () => `${s3.folder}/run.safetensors`;
-const eventually = (read: () => unknown) => expect.poll(read, { timeout: 30_000, interval: 20 });
+const eventually = (read: () => unknown) => expect.poll(read, { interval: 20 });
 const down = (_, response) => s3Error(response, 503, "ServiceUnavailable");
 const useOtherMachine = () => vi.stubEnv("WHORL_OUTBOX", scratchFolder());
 
@@ -201,7 +201,7 @@ describe("in an outage", () => {
     vi.stubEnv("WHORL_S3_TIMEOUT_SECONDS", "1");
     proxy.fault = async (request, response) => {
       if (request.method !== "HEAD") return false;
-      await vi.waitUntil(() => saves >= 2, { timeout: 30_000, interval: 5 });
+      await eventually(() => saves).toBeGreaterThanOrEqual(2);
       return down(request, response);
     };
     await train(trainer, 2, [autosave(runUrl(), always), { onSave: () => saves++ }]);

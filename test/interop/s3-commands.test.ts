@@ -10,18 +10,20 @@ import { csvOf, signalled } from "../trading/markets.js";
 
 const s3 = useS3();
 const cartPole = "train CartPole-v1 --threads 1 --set numEnvs=2 --set rolloutSteps=64 --set minibatchSize=64";
+/** Only for commands that meet an outage: on a busy machine a sound server may take longer. */
+const impatient = { WHORL_S3_TIMEOUT_SECONDS: "2" };
 
 /** With a working folder and an outbox of its own. */
-function machine(settings = {}) {
+function machine() {
   const cwd = scratchFolder();
   const outbox = join(cwd, "outbox");
-  const start = (line: string) =>
+  const start = (line: string, settings = {}) =>
     startProcess(process.execPath, [join(root, "dist/cli/main.js"), ...line.split(" ")], {
       cwd,
       env: { ...process.env, WHORL_LOG: "console,jsonl", WHORL_OUTBOX: outbox, ...settings },
     });
-  async function json(line: string) {
-    const { status, stdout, stderr } = await start(`${line} --json`).ended;
+  async function json(line: string, settings = {}) {
+    const { status, stdout, stderr } = await start(`${line} --json`, settings).ended;
     expect(status, stderr).toBe(0);
     return { ...JSON.parse(stdout), stderr };
   }
@@ -64,8 +66,8 @@ test("a wrong bucket, a missing run and a server that is down stop a command bef
 });
 
 test("Ctrl-C in an outage says where the checkpoint is, and --resume goes on from it and uploads it", async () => {
-  const { start, json, waiting } = machine({ WHORL_S3_TIMEOUT_SECONDS: "2" });
-  const running = start(`${cartPole} --steps 1e9 --out ${s3.folder}`);
+  const { start, json, waiting } = machine();
+  const running = start(`${cartPole} --steps 1e9 --out ${s3.folder}`, impatient);
   await running.printed(/steps/);
   await s3.server.stop();
   running.child.kill("SIGINT");
@@ -75,10 +77,10 @@ test("Ctrl-C in an outage says where the checkpoint is, and --resume goes on fro
 
   const steps = Number(count.replaceAll(",", "")) + 128;
   const resume = `train CartPole-v1 --resume --steps ${steps} --out ${s3.folder}`;
-  const stillDown = await json(resume);
+  const stillDown = await json(resume, impatient);
   expect(stillDown).toMatchObject({ steps, waiting: [{ url: stillDown.checkpoint }] });
   expect(stillDown.stderr).toContain(stillDown.waiting[0].path);
-  expect((await json(`eval ${s3.folder}`)).stderr).toMatch(/still cannot be uploaded/);
+  expect((await json(`eval ${s3.folder}`, impatient)).stderr).toMatch(/still cannot be uploaded/);
   await s3.server.start();
   expect(await json(resume)).toMatchObject({ steps, waiting: [] });
   expect(waiting()).toEqual([]);
@@ -87,10 +89,10 @@ test("Ctrl-C in an outage says where the checkpoint is, and --resume goes on fro
 
 test("a trading run's products wait out an outage too", async () => {
   const proxy = await s3.behindProxy();
-  const { cwd, json } = machine({ WHORL_S3_TIMEOUT_SECONDS: "2" });
+  const { cwd, json } = machine();
   writeFileSync(join(cwd, "bars.csv"), csvOf(signalled(2000, 1)));
   proxy.fault = ({ method }, response) => method === "PUT" && s3Error(response, 500, "InternalError");
-  const result = await json(`trade bars.csv --steps 4096 --out ${s3.folder}`);
+  const result = await json(`trade bars.csv --steps 4096 --out ${s3.folder}`, impatient);
   const names = ["backtest.json", "best.safetensors", "checkpoint.safetensors", "equity.svg", "trader.safetensors"];
   expect(result.waiting.map(({ url }) => url).sort()).toEqual(names.map((name) => `${s3.folder}/${name}`));
   proxy.fault = undefined;

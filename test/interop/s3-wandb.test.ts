@@ -13,8 +13,10 @@ const s3 = useS3();
 test.each([false, true])("a checkpoint at an s3:// URL becomes a W&B artifact (outage: %s)", async (outage) => {
   isolateWandb();
   const [recorder, proxy, url] = [await startRecorder(), await s3.behindProxy(), `${s3.folder}/run.safetensors`];
-  vi.stubEnv("WHORL_S3_TIMEOUT_SECONDS", "2");
-  if (outage) proxy.fault = (_, response) => s3Error(response, 503, "ServiceUnavailable");
+  if (outage) {
+    vi.stubEnv("WHORL_S3_TIMEOUT_SECONDS", "1");
+    proxy.fault = (_, response) => s3Error(response, 503, "ServiceUnavailable");
+  }
   using trainer = new PpoTrainer({ ...tiny, env: "CartPole-v1" });
   const logger = wandbLogger({ ...online(recorder), dir: scratchFolder() });
   await trainer.train({ steps: 64, listeners: [autosave(url), logTo(logger)] });

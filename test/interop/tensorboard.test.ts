@@ -60,7 +60,7 @@ async function serve(folder, fast) {
   return async (route, query) => (await fetch(`${url}/data/plugin/${route}?${new URLSearchParams(query)}`)).json();
 }
 
-const patience = { timeout: 30_000, interval: 200 };
+const patience = { interval: 200 };
 
 test("TensorBoard's reader returns every value of a run, over several calls to train", async () => {
   const [folder, rows] = [scratchFolder(), []];

@@ -204,7 +204,7 @@ test("sync completes an upload that an outage cut short, and skips one that is w
   const run = drive({ ...online(recorder), finishSeconds: 0.2 });
   await run.start();
   run.train(10);
-  await expect.poll(() => [...recorder.runs.values()][0]?.lines.length, { timeout: 20_000 }).toBe(10);
+  await expect.poll(() => [...recorder.runs.values()][0]?.lines.length).toBe(10);
   recorder.fault = () => ({ status: 503 });
   run.train(1000);
   run.save("weights");
@@ -267,7 +267,7 @@ test("the log of a trainer that is killed opens and syncs", async () => {
     const logger = wandbLogger({ dir: ${JSON.stringify(dir)}, mode: "offline" });
     await trainer.train({ steps: 1e9, listeners: [whorl.logTo(logger)], onUpdate: () => console.log("updated") });`);
   await printed(/updated/);
-  await expect.poll(async () => statSync(logIn(dir)).size, { timeout: 30_000 }).toBeGreaterThan(100_000);
+  await expect.poll(async () => statSync(logIn(dir)).size).toBeGreaterThan(100_000);
   child.kill("SIGKILL");
   await ended;
 

@@ -9,7 +9,7 @@ import { GrpoTrainer } from "../../src/llm.js";
 import { addon } from "../../src/native/addon.js";
 import { remoteEnv, remoteTextEnv } from "../../src/openenv.js";
 import { batchedCounter, counter, tiny, walk } from "../support/envs.js";
-import { expectClose, expectError, metricsOf, runScript, stateOf } from "../support/helpers.js";
+import { expectClose, expectError, metricsOf, runScript, stateOf, stopClock } from "../support/helpers.js";
 import { adapterOf, openModel, quick } from "../support/language.js";
 import { served, wordGame } from "./support.js";
 
@@ -140,9 +140,11 @@ test("copies are spread over the servers, move on from a full one, and name the 
 });
 
 test("an expired session loses its episode loudly, and the next reset reconnects", async () => {
-  const server = await served(wordGame, { idleSeconds: 0.3 });
+  const server = await served(wordGame, { idleSeconds: 30 });
   const env = (await remoteTextEnv(server.url))(context);
+  using clock = stopClock();
   await env.reset({ seed: 1 });
+  await clock.advance(30);
   await expect.poll(() => server.sessions, { interval: 10 }).toBe(0);
   await expectError(() => env.step("easy-0-1"), "SERVER_FAILED", /episode was lost.*expired/);
   await env.reset({ seed: 1 });
@@ -178,17 +180,21 @@ test("a socket that closes after step 3 stops training, and one that closes at a
 });
 
 test("a reply that comes too late is never taken for the next one's", async () => {
-  let late = () => {};
+  let late: (() => void) | undefined;
   const url = await mock(({ message, reply }) => {
     if (message.type === "step") late = () => reply({ ...going, observation: { observation: [9] } });
     else {
-      late();
+      late?.();
       reply(going);
     }
   });
-  const env = (await remoteEnv(url, { ...spaces, timeoutSeconds: 0.4 }))(context);
+  const env = (await remoteEnv(url, { ...spaces, timeoutSeconds: 40 }))(context);
+  using clock = stopClock();
   await env.reset({ seed: 0 });
-  await expectError(() => env.step(0), "SERVER_FAILED", /no reply within timeoutSeconds/);
+  const failed = expectError(() => env.step(0), "SERVER_FAILED", /no reply within timeoutSeconds/);
+  await expect.poll(() => late).toBeDefined();
+  await clock.advance(40);
+  await failed;
   expect((await env.reset({ seed: 0 })).observation).toEqual([0]);
 });
 

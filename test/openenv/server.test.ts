@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { box, multiDiscrete } from "../../src/index.js";
 import { serveEnv } from "../../src/openenv.js";
 import { counter, walk } from "../support/envs.js";
-import { expectError } from "../support/helpers.js";
+import { expectError, stopClock } from "../support/helpers.js";
 import { counted, dial, served, wordGame } from "./support.js";
 
 test("a text episode passes its options in, and its curriculum, info and truncation out", async () => {
@@ -141,10 +141,17 @@ test("a surplus socket is told the capacity, and a lost one frees its place", as
 });
 
 test("an idle session expires, but not while its environment is working", async () => {
-  const slow = () => new Promise((resolve) => setTimeout(resolve, 500, { observation: [0] }));
-  const env = counted(counter({ reset: slow }));
-  const client = await dial((await served(env, { idleSeconds: 0.3 })).url);
-  expect(await client.reset()).toMatchObject({ done: false });
+  const slow = () => new Promise((resolve) => setTimeout(resolve, 50_000, { observation: [0] }));
+  const reset = vi.fn(slow);
+  const env = counted(counter({ reset }));
+  const { url } = await served(env, { idleSeconds: 30 });
+  using clock = stopClock();
+  const client = await dial(url);
+  const reply = client.reset();
+  await expect.poll(() => reset).toHaveBeenCalled();
+  await clock.advance(50);
+  expect(await reply).toMatchObject({ done: false });
+  await clock.advance(30);
   expect((await client.next()).data).toMatchObject({
     code: "SESSION_ERROR",
     message: expect.stringMatching(/expired/),

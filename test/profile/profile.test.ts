@@ -85,7 +85,7 @@ test.each([
 ])("a failing environment is an error, and is closed: %#", async (step, code, message) => {
   const close = vi.fn();
   await expectError(() => compareEnvs({ bad: counter({ step, close }) }, { timeoutSeconds: 0.2 }), code, message);
-  await vi.waitFor(() => expect(close).toHaveBeenCalledOnce());
+  await expect.poll(() => close).toHaveBeenCalledOnce();
 });
 
 test("refuses bad arguments, and stops at an abort", async () => {

@@ -261,11 +261,11 @@ test("long and repetitive completions take linear time", () => {
   for (const piece of [...pieces, "1,000", "1 ", "A B ", "a-", "1 ab"]) {
     for (const length of [450, 200_000]) {
       const completion = `1${piece.repeat(length / piece.length)}1?`;
-      const start = performance.now();
+      const start = process.cpuUsage();
       for (const reward of rewards) reward({ completion, row: { answer: "A" } });
       numericAnswer()({ completion, row: { answer: 7 } });
-      // A quadratic pass over the long one would take tens of seconds.
-      expect(performance.now() - start, JSON.stringify(piece)).toBeLessThan(3000);
+      // A quadratic pass over the long one would take tens of seconds. Unlike the clock, CPU time ignores load.
+      expect(process.cpuUsage(start).user / 1e6, JSON.stringify(piece)).toBeLessThan(3);
     }
   }
 });

@@ -23,7 +23,6 @@ afterEach(() => {
   vi.unstubAllEnvs();
 });
 
-const patience = { timeout: 30_000 };
 const everyUpdate = { checkpointSeconds: 0, keepCheckpoints: 3 };
 const checkpointsIn = (folder: string) =>
   existsSync(folder) ? readdirSync(folder).filter((name) => /^checkpoint.*safetensors$/.test(name)) : [];
@@ -36,7 +35,7 @@ test("training does not wait for a recorder that stalls, and a report that fails
   const { outcome } = job.attempt(async ({ batch }) => {
     const log = () => readFileSync(join(job.workplace.logs, "job/metrics.jsonl"), "utf8");
     if (batches.push(batch) > 1) return;
-    await vi.waitFor(() => expect(log()).toContain('"type":"finish"'), patience);
+    await expect.poll(log).toContain('"type":"finish"');
     throw new Error("The store is away");
   });
   expect((await outcome).type).toBe("succeeded");
@@ -58,7 +57,7 @@ test("in an outage the last checkpoints wait on disk, even for the next attempt,
   storage.isOut = true;
   const first = job.attempt();
   const last = ["checkpoint-640.safetensors", "checkpoint-704.safetensors", "checkpoint-768.safetensors"];
-  await expect.poll(() => job.eventsOf("evaluation"), patience).toHaveLength(1);
+  await expect.poll(() => job.eventsOf("evaluation")).toHaveLength(1);
   first.stop();
   expect(await first.outcome).toEqual({ type: "stopped" });
   expect(checkpointsIn(join(job.workplace.scratch, "job/1"))).toEqual(expect.arrayContaining(last));
@@ -67,7 +66,7 @@ test("in an outage the last checkpoints wait on disk, even for the next attempt,
   expect(job.eventsOf("warning").filter(({ message }) => /out of reach.*It is down/.test(message))).toHaveLength(1);
 
   const second = job.attempt();
-  await expect.poll(() => job.eventsOf("evaluation"), patience).toHaveLength(2);
+  await expect.poll(() => job.eventsOf("evaluation")).toHaveLength(2);
   storage.isOut = false;
   const { result } = await second.outcome;
   expect(job.eventsOf("update")).toHaveLength(12);
@@ -89,7 +88,7 @@ test("it goes on from the newest checkpoint that opens, waits out an outage to f
 
   storage.isOut = true;
   const { outcome } = job.attempt();
-  await expect.poll(() => job.eventsOf("warning"), patience).toHaveLength(1);
+  await expect.poll(() => job.eventsOf("warning")).toHaveLength(1);
   storage.isOut = false;
   const { result } = await outcome;
   const warnings = job.eventsOf("warning").map(({ message }) => message);

@@ -140,13 +140,13 @@ test("a folder has one service at a time; a killed one frees it, and its stuck c
     startScript(`const { openEmbeddedJobs } = await import("${new URL("service/embedded/jobs.js", builtPackage)}");
     await (await openEmbeddedJobs(${options})).start({ kind: "ppo", env: "env" });`);
   const readPid = () => Number(readFileSync(join(env, "../pid"), "utf8"));
-  await expect.poll(readPid, { timeout: 30_000 }).toBeGreaterThan(0);
+  await expect.poll(readPid).toBeGreaterThan(0);
   const pid = readPid();
   await expectError(() => open(dir), "BUSY", /Another service is using/);
 
   service.child.kill("SIGKILL");
   await service.ended;
-  await expect.poll(() => isAlive(pid), { timeout: 30_000 }).toBe(false);
+  await expect.poll(() => isAlive(pid)).toBe(false);
   // With no such environment now, the job fails and is not lost.
   const jobs = await open(dir);
   const [{ id }] = (await jobs.list()).jobs;

@@ -9,7 +9,7 @@ import { scratchFolder } from "./helpers.js";
 import { startRedis } from "./redis.js";
 import { spawnWorker } from "./workers.js";
 
-export const eventually = <T>(read: () => T) => expect.poll(read, { timeout: 45_000, interval: 25 });
+export const eventually = <T>(read: () => T) => expect.poll(read, { interval: 25 });
 
 export async function startCluster(settings: Parameters<typeof startRedis>[0] = {}) {
   const dir = scratchFolder();

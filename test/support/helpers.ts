@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
-import { expect, onTestFinished } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { WhorlError } from "../../src/index.js";
 import { readPpoState } from "../../src/ppo/checkpoint.js";
 
@@ -21,6 +21,15 @@ export function scratchFolder() {
   const folder = mkdtempSync(join(tmpdir(), "whorl-test-"));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   return folder;
+}
+
+/** Until it is disposed of, `setTimeout` fires only as `advance` says, however slow the machine is. */
+export function stopClock() {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  return {
+    advance: (seconds: number) => vi.advanceTimersByTimeAsync(1000 * seconds),
+    [Symbol.dispose]: () => void vi.useRealTimers(),
+  };
 }
 
 /** Each number within `tolerance * max(1, |expected|)`. NaN never passes. */
@@ -68,11 +77,20 @@ export function startProcess(command, args, options = {}) {
       output[name] += text;
     });
   }
+  const all = () => output.stdout + output.stderr;
+  let closed = false;
+  child.on("close", () => {
+    closed = true;
+  });
   return {
     child,
     ended: new Promise((resolve) => child.on("close", (status, signal) => resolve({ status, signal, ...output }))),
-    printed: (pattern) =>
-      expect.poll(() => output.stdout + output.stderr, { timeout: 30_000, interval: 5 }).toMatch(pattern),
+    async printed(pattern: RegExp | string) {
+      const isThere = () => (typeof pattern === "string" ? all().includes(pattern) : pattern.test(all()));
+      // Not expect.poll, which builds an error at every try.
+      await vi.waitUntil(() => closed || isThere(), { timeout: 120_000, interval: 5 }).catch(() => {});
+      expect(all()).toMatch(pattern);
+    },
   };
 }
 

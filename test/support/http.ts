@@ -1,9 +1,9 @@
 // A JSON server on loopback, which the test's end closes.
 import { once } from "node:events";
 import { createServer, type IncomingHttpHeaders, type ServerResponse } from "node:http";
-import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
+import { reservePort } from "./ports.js";
 
 export interface Seen {
   path: string;
@@ -28,8 +28,9 @@ export async function serve(handler: Handler) {
     const reply = await handler(seen, response);
     if (reply !== undefined) respond(response, 200, JSON.stringify(reply));
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address() as AddressInfo;
+  const port = await reservePort();
+  const start = async () => void (await once(server.listen(port, "127.0.0.1"), "listening"));
+  await start();
   const stop = () => void server.close().closeAllConnections();
   onTestFinished(stop);
   return {
@@ -37,6 +38,6 @@ export async function serve(handler: Handler) {
     requests,
     stop,
     /** On the same port. */
-    start: async () => void (await once(server.listen(port, "127.0.0.1"), "listening")),
+    start,
   };
 }

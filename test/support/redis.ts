@@ -2,22 +2,14 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Redis } from "ioredis";
-
-export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
-}
+import { reservePort } from "./ports.js";
 
 /** `settings` are redis.conf's, over an append-only file. The caller must `close` it, as in `afterAll`. */
 export async function startRedis(settings: Record<string, string | number> = {}) {
-  const [dir, port] = [mkdtempSync(join(tmpdir(), "whorl-redis-")), await freePort()];
+  const [dir, port] = [mkdtempSync(join(tmpdir(), "whorl-redis-")), await reservePort()];
   const all = { bind: "127.0.0.1", port, dir, appendonly: "yes", save: "", ...settings };
   const args = Object.entries(all).flatMap(([name, value]) => [`--${name}`, String(value)]);
   let child: ChildProcess | undefined;

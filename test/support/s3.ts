@@ -2,7 +2,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -14,6 +13,7 @@ import {
   S3Client,
 } from "@aws-sdk/client-s3";
 import { condaPackage } from "../../scripts/lib/conda.js";
+import { reservePort } from "./ports.js";
 
 // 4.18, the other on conda-forge, takes no writes for 15 seconds after each start.
 const seaweed = "seaweedfs=4.09";
@@ -42,14 +42,6 @@ export function s3Environment(endpoint: string, folder: string): Record<string, 
   };
 }
 
-async function freePorts(count: number): Promise<number[]> {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
-  await Promise.all(servers.map((server) => once(server, "listening")));
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), "close")));
-  return ports;
-}
-
 function writeIdentities(path: string): void {
   const identity = (name: string, keys: typeof credentials, actions: string[]) => ({
     name,
@@ -67,7 +59,7 @@ function writeIdentities(path: string): void {
 export async function startS3() {
   const folder = mkdtempSync(join(tmpdir(), "whorl-s3-"));
   const portFlags = ["s3", "master", "volume", "filer"].flatMap((part) => [`${part}.port`, `${part}.port.grpc`]);
-  const ports = await freePorts(portFlags.length);
+  const ports = await Promise.all(portFlags.map(reservePort));
   writeIdentities(join(folder, "identities.json"));
   const flags = {
     ...Object.fromEntries(portFlags.map((flag, index) => [flag, ports[index]])),

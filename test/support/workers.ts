@@ -10,7 +10,7 @@ export function spawnWorker(flags: Record<string, string | number>, env: Record<
   const args = Object.entries(flags).flatMap(([name, value]) => [`--${name}`, String(value)]);
   const child = spawn(process.execPath, [cli, "worker", ...args], {
     detached: true,
-    env: { ...process.env, WHORL_REDIS_URL: "", AWS_EC2_METADATA_DISABLED: "true", ...env },
+    env: { ...process.env, WHORL_REDIS_URL: "", NODE_EXTRA_CA_CERTS: "", AWS_EC2_METADATA_DISABLED: "true", ...env },
   });
   const pid = child.pid as number;
   let output = "";

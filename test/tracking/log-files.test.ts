@@ -38,7 +38,7 @@ test("a row reaches the disk with no later event to push it", async () => {
   const logger = jsonlLogger(path);
   await logger.start(start);
   expect(logger.logTraining({ steps: 1 })).toBeUndefined();
-  await expect.poll(() => typesIn(path), { timeout: 30_000 }).toEqual(["start", "train"]);
+  await expect.poll(() => typesIn(path)).toEqual(["start", "train"]);
 });
 
 test("process.exit loses no row", async () => {

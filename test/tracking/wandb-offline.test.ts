@@ -66,7 +66,7 @@ describe("the log", () => {
     const run = drive();
     await run.start();
     run.train(3);
-    await expect.poll(async () => (await readLog(run.dir)).summary.steps, { timeout: 20_000 }).toBe(3);
+    await expect.poll(async () => (await readLog(run.dir)).summary.steps).toBe(3);
     await run.finish();
   });
 
@@ -260,7 +260,7 @@ describe("a run", () => {
     const trainer = new PpoTrainer({ ...tiny, env: "CartPole-v1" });
     for (const _ of [1, 2]) await trainer.train({ steps: 64, listeners: [logTo(logger), autosave(path)] });
     const ending = async () => (await readLog(dir)).kinds.filter((kind) => kind === "artifact" || kind === "exit");
-    await expect.poll(ending, { timeout: 20_000 }).toEqual(["artifact", "artifact", "exit"]);
+    await expect.poll(ending).toEqual(["artifact", "artifact", "exit"]);
     const { history, artifacts, runs, kinds } = await readLog(dir);
     expect(column(history, "steps")).toEqual([32, 64, 96, 128]);
     expect(column(artifacts, "metadata")).toEqual(['{"steps":64}', '{"steps":128}']);

@@ -12,7 +12,7 @@ beforeEach(async () => {
   recorder = await startRecorder();
 });
 
-const eventually = (read: () => unknown) => expect.poll(read, { timeout: 20_000, interval: 5 });
+const eventually = (read: () => unknown) => expect.poll(read, { interval: 5 });
 const rowCount = () => [...recorder.runs.values()][0]?.lines.length;
 const isSynced = (dir: string) => existsSync(`${logIn(dir)}.synced`);
 

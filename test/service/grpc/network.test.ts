@@ -9,9 +9,10 @@ import { checkServerOptions } from "../../../src/service/grpc/server-options.js"
 import { JobsClient, serveJobs } from "../../../src/service.js";
 import { expectError } from "../../support/helpers.js";
 import { eventsOf, expectGapless, smallJob } from "../../support/jobs.js";
+import { reservePort } from "../../support/ports.js";
 import { id, jobOf, makeCertificate, mockJobs, openClient, openServer } from "./support.js";
 
-const soon = (read: () => number) => expect.poll(read, { timeout: 30_000, interval: 2 });
+const soon = (read: () => number) => expect.poll(read, { interval: 2 });
 
 const warning = (sequence: number, message = "") =>
   ({ type: "warning", message, sequence, time: 0, attempt: 1 }) as const;
@@ -112,7 +113,7 @@ describe("streams", () => {
   });
 
   test("one goes on with no gap or repeat across broken connections and a restart", async () => {
-    const server = await openServer(streaming(600, "x".repeat(1000)).jobs);
+    const server = await openServer(streaming(600, "x".repeat(1000)).jobs, { port: await reservePort() });
     const relay = await openRelay(server);
     const events = [];
     for await (const event of (await openClient(relay)).watch(id)) {
