@@ -67,7 +67,12 @@ WHORL_INLINE void multiplyTile(const Product& tile) {
   }
   const size_t rowStep = AOrder == Order::rows ? tile.aStride : 1, depthStep = AOrder == Order::rows ? 1 : tile.aStride;
   const size_t depth = tile.depth;
+  // Unrolled, Clang loads the factors of all the steps first, and then spills the sums.
+#ifdef __clang__
+#pragma nounroll
+#else
 #pragma GCC unroll 4
+#endif
   for (size_t k = 0; k < depth; ++k) {
     WHORL_UNROLL
     for (int r = 0; r < Rows; ++r) {
