@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, open, rename, rm, writeFile } from "node:fs/promises";
+import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ioFailure } from "../errors.js";
+import { rename } from "./rename.js";
 
 type Contents = Uint8Array | AsyncIterable<Uint8Array>;
 

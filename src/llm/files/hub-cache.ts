@@ -1,9 +1,10 @@
 // One model's part of the Hugging Face cache: blobs/<etag>, snapshots/<commit>/<file> linking to them, refs/<branch>.
 import { randomBytes } from "node:crypto";
-import { copyFile, link, mkdir, readFile, rename, rm, symlink, writeFile } from "node:fs/promises";
+import { copyFile, link, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { ioFailure } from "../../errors.js";
 import { writeAtomically } from "../../storage/atomic-write.js";
+import { rename } from "../../storage/rename.js";
 import { isCommit } from "./hub-client.js";
 
 export class CachedRepository {

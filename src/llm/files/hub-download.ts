@@ -1,10 +1,11 @@
 // Downloads one file into the cache's blobs. It gets its real name only once it is whole and verified.
 import { createHash, type Hash, randomBytes } from "node:crypto";
-import { type FileHandle, mkdir, open, readdir, rename, rm, stat } from "node:fs/promises";
+import { type FileHandle, mkdir, open, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { throwIfAborted } from "../../abort.js";
 import { ioFailure } from "../../errors.js";
+import { rename } from "../../storage/rename.js";
 import { invalid } from "./folder.js";
 import { type HubClient, type RemoteFile, TransientFailure } from "./hub-client.js";
 

@@ -1,10 +1,11 @@
 // Writes a model with its adapter added into the weights, as a Hugging Face folder of the same layout as the source.
 import { randomBytes } from "node:crypto";
-import { mkdir, open, readdir, readFile, realpath, rename, rm, rmdir } from "node:fs/promises";
+import { mkdir, open, readdir, readFile, realpath, rm, rmdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { Pacer, throwIfAborted } from "../../abort.js";
 import { ioFailure, WhorlError } from "../../errors.js";
 import { writeAtomically } from "../../storage/atomic-write.js";
+import { rename } from "../../storage/rename.js";
 import { encodeHeader } from "../../storage/safetensors.js";
 import type { Architecture, LoraAdapter, LoraLayer } from "../types.js";
 import { dtypeBytes, fromFloat32, overflowsAt } from "./dtypes.js";

@@ -1,7 +1,8 @@
 // An attempt's folder on local disk: <scratch>/<job>/<attempt>.
-import { mkdir, readdir, rename, rm, rmdir, stat } from "node:fs/promises";
+import { mkdir, readdir, rm, rmdir, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { ioFailure } from "../../errors.js";
+import { rename } from "../../storage/rename.js";
 import type { Attempt } from "../attempt-types.js";
 import { stepsInName } from "../child/messages.js";
 import type { JobCheckpoint } from "../types.js";

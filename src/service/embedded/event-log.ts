@@ -1,7 +1,7 @@
 // A job's events, a line each in rising order. Only its record says how many of them count: whatever follows those, whole
 // or torn, was never shown to anybody and is overwritten.
 import { constants } from "node:fs";
-import { type FileHandle, open } from "node:fs/promises";
+import { type FileHandle, open, truncate } from "node:fs/promises";
 import { ioFailure } from "../../errors.js";
 import { decodeEvent, encodeEvent } from "../record-json.js";
 import type { ProgressEvent } from "../types.js";
@@ -76,7 +76,7 @@ export class EventLog {
     return this.#withFile("write", async (file) => {
       const offset = this.#end?.sequence === before ? this.#end.offset : await seek(file, before);
       this.#end = undefined;
-      await file.truncate(offset);
+      await truncate(this.#path, offset); // by its path, since Windows cannot through a handle that appends
       await file.appendFile(bytes);
       await file.datasync();
       this.#end = { sequence: before + events.length, offset: offset + bytes.length };
