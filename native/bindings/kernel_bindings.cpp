@@ -38,7 +38,7 @@ void requireApart(Bytes output, const char* name, std::initializer_list<Bytes> o
 bool cutsAnEpisode(const Immediate& device, std::span<const uint8_t> terminated, std::span<const uint8_t> truncated) {
   const auto scan = [](const auto& ended, const auto& cut) {
     uint8_t found = 0;  // gathered without a branch, so that the loop vectorises
-    for (size_t sample = 0; sample < cut.size(); ++sample) found |= (cut[sample] != 0) & (ended[sample] == 0);
+    for (size_t sample = 0; sample < cut.size(); ++sample) found |= int{cut[sample] != 0} & int{ended[sample] == 0};
     return found != 0;
   };
   if (platform::kOnHost || truncated.empty()) return scan(terminated, truncated);

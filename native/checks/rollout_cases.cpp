@@ -3,7 +3,7 @@
 namespace whorl::checks {
 namespace {
 
-constexpr double kTolerance = 1e-5;
+constexpr double kScanError = 1e-5;
 constexpr float kGamma = 0.97f, kLambda = 0.9f;
 
 struct Grid {
@@ -217,17 +217,17 @@ class ScaleRewardsTrial : public EpisodesTrial {
 void addRolloutCases(std::vector<Case>& cases) {
   for (const Grid& grid : {Grid{1, 1}, Grid{1000, 1}, Grid{33, 17}, Grid{130, 531}, Grid{9001, 3}}) {
     const std::string shape = text(grid.rows, " x ", grid.columns);
-    cases.push_back(makeCase<GaeTrial>("gae " + shape, Use::selfTest, kTolerance, grid));
-    cases.push_back(makeCase<TrackEpisodesTrial>("track episodes " + shape, Use::selfTest, kTolerance, grid));
-    cases.push_back(makeCase<MomentsTrial>("moments " + shape, Use::selfTest, kTolerance, grid));
-    cases.push_back(makeCase<ScaleRewardsTrial>("scale rewards " + shape, Use::selfTest, kTolerance, grid));
+    cases.push_back(makeCase<GaeTrial>("gae " + shape, Use::selfTest, kScanError, grid));
+    cases.push_back(makeCase<TrackEpisodesTrial>("track episodes " + shape, Use::selfTest, kScanError, grid));
+    cases.push_back(makeCase<MomentsTrial>("moments " + shape, Use::selfTest, kScanError, grid));
+    cases.push_back(makeCase<ScaleRewardsTrial>("scale rewards " + shape, Use::selfTest, kScanError, grid));
   }
   // Unbroken episodes carry an advantage across every seam of a scan.
   for (const Grid& grid : {Grid{40001, 1, 0}, Grid{2100, 37, 0}}) {
-    cases.push_back(makeCase<GaeTrial>(text("gae ", grid.rows, " x ", grid.columns), Use::selfTest, kTolerance, grid));
+    cases.push_back(makeCase<GaeTrial>(text("gae ", grid.rows, " x ", grid.columns), Use::selfTest, kScanError, grid));
   }
-  cases.push_back(makeCase<GaeTrial>("gae 1024 x 4096", Use::benchmark, kTolerance, Grid{1024, 4096}));
-  cases.push_back(makeCase<GaeTrial>("gae 4194304 x 1", Use::benchmark, kTolerance, Grid{4194304, 1}));
+  cases.push_back(makeCase<GaeTrial>("gae 1024 x 4096", Use::benchmark, kScanError, Grid{1024, 4096}));
+  cases.push_back(makeCase<GaeTrial>("gae 4194304 x 1", Use::benchmark, kScanError, Grid{4194304, 1}));
 }
 
 }  // namespace whorl::checks

@@ -3,7 +3,7 @@
 namespace whorl::checks {
 namespace {
 
-struct Logits {
+struct Scores {
   int rows;
   int vocab;
   double temperature;
@@ -12,7 +12,7 @@ struct Logits {
 
 class EntropyTrial : public Trial {
  public:
-  EntropyTrial(Backend& backend, const Logits& shape)
+  EntropyTrial(Backend& backend, const Scores& shape)
       : backend_(backend),
         shape_(shape),
         entropy_(poisoned(backend, shape.rows)),
@@ -63,7 +63,7 @@ class EntropyTrial : public Trial {
  private:
   static constexpr int kMostRowsChecked = 40;
   Backend& backend_;
-  Logits shape_;
+  Scores shape_;
   Buffer<float> logits_, entropy_, logprob_;
   Buffer<int32_t> tokenIds_;
 };
@@ -117,15 +117,15 @@ class TopKTrial : public Trial {
 }  // namespace
 
 void addTokenCases(std::vector<Case>& cases) {
-  const auto addEntropy = [&](const Logits& shape, Use use) {
+  const auto addEntropy = [&](const Scores& shape, Use use) {
     cases.push_back(makeCase<EntropyTrial>(text("entropy ", shape.rows, " x ", shape.vocab), use, 1e-5, shape));
   };
   const auto addTopK = [&](const Selection& shape, Use use) {
     cases.push_back(makeCase<TopKTrial>(text("top ", shape.count, " of ", shape.size, shape.masked ? ", masked" : ""),
                                         use, 0, shape));
   };
-  for (const Logits& shape : {Logits{2, 1, 1, false}, Logits{7, 15, 0.7, true}, Logits{6, 1041, 2, true},
-                              Logits{33, 5003, 0.1, true}, Logits{6, 20001, 1, true}}) {
+  for (const Scores& shape : {Scores{2, 1, 1, false}, Scores{7, 15, 0.7, true}, Scores{6, 1041, 2, true},
+                              Scores{33, 5003, 0.1, true}, Scores{6, 20001, 1, true}}) {
     addEntropy(shape, Use::selfTest);
   }
   for (const Selection& shape : {Selection{1, 1, false}, Selection{37, 37, true}, Selection{1000, 7, false},
