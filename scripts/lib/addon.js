@@ -1,18 +1,8 @@
 import { createHash } from "node:crypto";
-import { copyFileSync, existsSync, mkdirSync, renameSync } from "node:fs";
-import { availableParallelism } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { join } from "node:path";
+import { cpuAddon, gypEnvironment, jobs, place } from "./compiling.js";
 import { nvcc } from "./nvcc.js";
 import { isInstalled, root, runPackage } from "./run.js";
-
-const jobs = String(availableParallelism());
-
-/** Points node-gyp at the headers that came with this Node, where it has them, so that it downloads none. */
-export function gypEnvironment() {
-  const nodedir = resolve(process.execPath, "../..");
-  const bundled = existsSync(join(nodedir, "include/node/common.gypi"));
-  return { ...process.env, JOBS: jobs, ...(bundled && { npm_config_nodedir: nodedir }) };
-}
 
 /**
  * @param {string} name Of the folder under .build/; node-gyp would delete one under build/.
@@ -28,31 +18,20 @@ export function buildWithCmake(name, settings, target) {
   return folder;
 }
 
-/**
- * Replaces by renaming, since a running process may have the old addon mapped.
- * @param {string} source
- * @param {string} target
- */
-function place(source, target) {
-  mkdirSync(dirname(target), { recursive: true });
-  copyFileSync(source, `${target}.new`);
-  renameSync(`${target}.new`, target);
-}
-
 function buildWithGyp() {
   runPackage("node-gyp/bin/node-gyp.js", ["configure", "build", "--loglevel=warn"], { env: gypEnvironment() });
 }
 
 const inCi = process.env.CI === "true";
 
-/** Brings build/Release/whorl.node up to date. When `strict`, warnings are errors. */
+/** Brings `cpuAddon` up to date. When `strict`, warnings are errors. */
 export function buildAddon({ strict = inCi } = {}) {
   if (!isInstalled("cmake")) return buildWithGyp();
   const folder = buildWithCmake(strict ? "strict" : "addon", { WHORL_WERROR: strict });
-  place(join(folder, "Release/whorl.node"), join(root, "build/Release/whorl.node"));
+  place(join(folder, "Release/whorl.node"), cpuAddon);
 }
 
-/** Not in build/Release, where node-gyp-build would take it for the CPU's. */
+/** Not in build/Release, which is the CPU's. */
 export const cudaAddon = join(root, "build/cuda/whorl-cuda.node");
 
 /** Brings `cudaAddon` up to date. When `strict`, warnings are errors, and so is a register spill. */

@@ -10,7 +10,9 @@ export function installPackages() {
     .digest("hex");
   const stamp = join(root, "node_modules", ".whorl-lock");
   if (existsSync(stamp) && readFileSync(stamp, "utf8") === digest) return;
-  run("npm", ["install", "--no-save", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"], {
+  // An npm that runs this script hands its own flags down, such as --global.
+  const here = ["--no-global", "--no-dry-run"];
+  run("npm", ["install", ...here, "--no-save", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"], {
     shell: process.platform === "win32",
   });
   writeFileSync(stamp, digest);

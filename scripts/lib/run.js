@@ -35,3 +35,13 @@ export function runPackage(script, args, options = {}) {
 export function isInstalled(command) {
   return spawnSync(command, ["--version"]).status === 0;
 }
+
+/**
+ * Ends the script with a message and no stack, for a fault that its user can mend.
+ * @param {string} message
+ * @returns {never}
+ */
+export function stop(message) {
+  console.error(message);
+  process.exit(1);
+}

@@ -1,7 +1,8 @@
 // A policy as an ONNX graph, from raw observations to the likeliest actions. docs/export.md names its ports.
-import { createRequire } from "node:module";
+
 import { type Box, choicesOf, type Space, widthOf } from "../envs/spaces.js";
 import { describe, WhorlError } from "../errors.js";
+import { version } from "../installation.js";
 import type { Tensor } from "../storage/safetensors.js";
 import { OnnxGraph, type Port, toFloat32 } from "./onnx-graph.js";
 import type { TrainedPolicy } from "./trained-policy.js";
@@ -114,6 +115,5 @@ export function toOnnx(policy: TrainedPolicy, masked: boolean): { bytes: Uint8Ar
   const values = graph.apply("Squeeze", [runNetwork(graph, inputs, "critic", policy), graph.integers([1])]);
   graph.output({ name: "value", type: "float32", shape: ["batch"] }, values);
 
-  const { version } = createRequire(import.meta.url)("../../package.json");
-  return { bytes: graph.encode(version, metadataOf(policy)), inputs: graph.inputs, outputs: graph.outputs };
+  return { bytes: graph.encode(version(), metadataOf(policy)), inputs: graph.inputs, outputs: graph.outputs };
 }

@@ -1,28 +1,47 @@
-import { createRequire } from "node:module";
-import { fileURLToPath } from "node:url";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { messageOf, WhorlError } from "../errors.js";
+import { isClone, packageRoot, requireFromPackage } from "../installation.js";
+import { addonPaths, describePlatform, type Platform, thisPlatform } from "./binaries.js";
 import { memoryLimit } from "./machine.js";
 import type { Addon } from "./types.js";
 
 let loaded: Addon | undefined;
 
-function load(): Addon {
-  try {
-    const findAndLoad: (folder: string) => Addon = createRequire(import.meta.url)("node-gyp-build");
-    return findAndLoad(fileURLToPath(new URL("../..", import.meta.url)));
-  } catch (cause) {
-    throw new WhorlError(
-      "ADDON_UNAVAILABLE",
-      `whorl's native addon did not load on ${process.platform}-${process.arch}. In a clone, run "npm run build".\n${messageOf(cause)}`,
-      { cause },
-    );
+function remedy(root: string): string {
+  if (isClone(root)) return `To build it, which needs a C++20 compiler, run:\n  npm run build --prefix "${root}"`;
+  return [
+    "To build it from source, which needs GCC or Clang with C++20, Python 3 and make, run:",
+    `  npm run build:source --prefix "${root}"`,
+    `See ${join(root, "docs", "install.md")}`,
+  ].join("\n");
+}
+
+/** Loads the first addon that exists. If that one is broken, a later one would only hide it. */
+export function loadAddon(root: string, platform: Platform): Addon {
+  const tried: string[] = [];
+  let cause: unknown;
+  for (const path of addonPaths(platform)) {
+    if (!existsSync(join(root, path))) {
+      tried.push(`  ${path}: not there`);
+      continue;
+    }
+    try {
+      return requireFromPackage(join(root, path));
+    } catch (error) {
+      cause = error;
+      tried.push(`  ${path}: ${messageOf(error)}`);
+      break;
+    }
   }
+  const heading = `whorl's native addon did not load on ${describePlatform(platform)} with Node ${process.versions.node}. Tried, in ${root}:`;
+  throw new WhorlError("ADDON_UNAVAILABLE", [heading, ...tried, remedy(root)].join("\n"), cause ? { cause } : {});
 }
 
 /** The addon, loaded on first use. */
 export function addon(): Addon {
   if (!loaded) {
-    const fresh = load();
+    const fresh = loadAddon(packageRoot, thisPlatform());
     fresh.configure(WhorlError, process.env.WHORL_ISA ?? "", memoryLimit());
     loaded = fresh;
   }

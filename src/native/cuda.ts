@@ -1,8 +1,7 @@
 import { existsSync } from "node:fs";
-import { createRequire } from "node:module";
-import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { dirname, join, resolve } from "node:path";
 import { messageOf, WhorlError } from "../errors.js";
+import { isClone, packageRoot, requireFromPackage, version } from "../installation.js";
 import type { CudaAddon, Gpu } from "./types.js";
 
 export interface CudaStatus {
@@ -16,8 +15,40 @@ export interface CudaStatus {
 let loaded: CudaAddon | undefined;
 let usable: CudaAddon | undefined;
 
-function load(path: string): CudaAddon {
-  const fresh: CudaAddon = createRequire(import.meta.url)(path);
+interface Binary {
+  path: string;
+  /** Of the package whorl-cuda, if it comes from there. */
+  manifest?: string;
+}
+
+function installedPackage(): Binary | undefined {
+  try {
+    const manifest = requireFromPackage.resolve("whorl-cuda/package.json");
+    return { path: join(dirname(manifest), "whorl-cuda.node"), manifest };
+  } catch {
+    return undefined;
+  }
+}
+
+function find(chosen: string | undefined): Binary | undefined {
+  const path = chosen ? resolve(chosen) : join(packageRoot, "build/cuda/whorl-cuda.node");
+  if (existsSync(path)) return { path };
+  return chosen ? undefined : installedPackage();
+}
+
+function whyAbsent(chosen: string | undefined): string {
+  if (chosen) return `the CUDA addon is not built (WHORL_CUDA_ADDON names ${resolve(chosen)})`;
+  return isClone(packageRoot)
+    ? 'the CUDA addon is not built (run "npm run build:cuda")'
+    : "whorl-cuda is not installed";
+}
+
+function load({ path, manifest }: Binary): CudaAddon {
+  // The calls between TypeScript and an addon change freely from one version to the next.
+  const packaged = manifest && requireFromPackage(manifest).version;
+  if (manifest && packaged !== version())
+    throw new Error(`whorl-cuda is version ${packaged} and whorl is ${version()}; install the same version of both`);
+  const fresh: CudaAddon = requireFromPackage(path);
   if (!("findGpu" in fresh)) throw new Error(`${path} is something else`);
   fresh.configure(WhorlError, "", Number.MAX_SAFE_INTEGER);
   process.on("exit", () => fresh.stopWork());
@@ -28,13 +59,12 @@ function load(path: string): CudaAddon {
 export function cudaStatus(): CudaStatus {
   const unavailable = (built: boolean, reason: string) => ({ built, available: false, reason, gpu: null });
   const chosen = process.env.WHORL_CUDA_ADDON;
-  const path = chosen ? resolve(chosen) : fileURLToPath(new URL("../../build/cuda/whorl-cuda.node", import.meta.url));
-  if (!loaded && !existsSync(path)) {
-    const remedy = chosen ? `WHORL_CUDA_ADDON names ${path}` : 'in a clone, run "npm run build:cuda"';
-    return unavailable(false, `the CUDA addon is not built (${remedy})`);
-  }
   try {
-    loaded ??= load(path);
+    if (!loaded) {
+      const binary = find(chosen);
+      if (!binary) return unavailable(false, whyAbsent(chosen));
+      loaded = load(binary);
+    }
     return { built: true, available: true, reason: null, gpu: loaded.findGpu() };
   } catch (error) {
     return unavailable(true, loaded ? messageOf(error) : `the CUDA addon did not load (${messageOf(error)})`);

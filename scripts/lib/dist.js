@@ -1,0 +1,48 @@
+import { chmodSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join, posix } from "node:path";
+import { mergeCore } from "./merge-core.js";
+import { root, runPackage } from "./run.js";
+
+/** @typedef {Record<"types" | "import" | "module-sync", string>} EntryPoint */
+
+const dist = join(root, "dist");
+
+/**
+ * What `require` finds. tsx compiles a required .js file to CommonJS, and whorl's lazy imports would then load a second
+ * copy of it. A file with no extension is left to Node, which gives `require` the same modules as `import`.
+ * @param {EntryPoint} entryPoint
+ */
+function writeRequireEntry({ import: entry, "module-sync": path }) {
+  mkdirSync(dirname(join(root, path)), { recursive: true });
+  writeFileSync(join(root, path), `export * from "${posix.relative(posix.dirname(path), entry)}";\n`);
+}
+
+/**
+ * TypeScript no longer loads Node's types unasked, and the declarations use Buffer and Symbol.dispose.
+ * @param {EntryPoint} entryPoint
+ */
+function askForNodeTypes({ types }) {
+  writeFileSync(join(root, types), `/// <reference types="node" />\n${readFileSync(join(root, types), "utf8")}`);
+}
+
+function finishEntryPoints() {
+  const { exports } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+  for (const [name, entryPoint] of Object.entries(exports)) {
+    if (typeof entryPoint === "string") continue;
+    writeRequireEntry(entryPoint);
+    // That one is for browsers too.
+    if (name !== "./infer") askForNodeTypes(entryPoint);
+  }
+}
+
+/** Makes dist/ afresh. */
+export async function buildDist() {
+  rmSync(dist, { recursive: true, force: true });
+  runPackage("typescript/bin/tsc", ["--project", "tsconfig.json"]);
+  runPackage("typescript/bin/tsc", ["--project", "src/dashboard/page"]);
+  await mergeCore(dist);
+  finishEntryPoints();
+  cpSync(join(root, "src/dashboard/static"), join(dist, "dashboard/static"), { recursive: true });
+  cpSync(join(root, "binding.gyp"), join(dist, "binding.gyp"));
+  chmodSync(join(dist, "cli/main.js"), 0o755);
+}

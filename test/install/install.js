@@ -1,0 +1,164 @@
+// Installs whorl in each way that docs/install.md gives. `npm run test:install` runs it, on Linux.
+import assert from "node:assert/strict";
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
+import { join, relative } from "node:path";
+import { describe, test } from "node:test";
+import { cudaAddon } from "../../scripts/lib/addon.js";
+import { condaPackage } from "../../scripts/lib/conda.js";
+import { installPackages } from "../../scripts/lib/install.js";
+import { npmEnvironment } from "../../scripts/lib/npm.js";
+import { platformsNamed } from "../../scripts/lib/platforms.js";
+import { root } from "../../scripts/lib/run.js";
+import { assertSolved, newProject, scratch, shellIn, trainThreeWays, withCompiler, withoutCompiler } from "./user.js";
+
+installPackages();
+/** @param {string} folder */
+const manifestIn = (folder) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+const { version } = manifestIn(root);
+const tarball = join(scratch, `whorl-${version}.tgz`);
+const checkout = shellIn(root, { ...withCompiler, WHORL_PARTIAL_PACK: "1" });
+await checkout("npm", "pack", "--pack-destination", scratch);
+
+/** @param {number} major */
+function nodeOf(major) {
+  return process.versions.node.startsWith(`${major}.`)
+    ? process.execPath
+    : join(condaPackage(`nodejs=${major}`), "node");
+}
+
+/**
+ * @param {string} name
+ * @param {string} node
+ * @param {string[]} others Packages to install with the tarball.
+ */
+async function installTarball(name, node = process.execPath, others = []) {
+  const project = newProject(name, withoutCompiler(node));
+  await project.shell("npm", "install", "--ignore-scripts", tarball, ...others);
+  return project;
+}
+
+/**
+ * A repository of the working tree, so that what is not yet committed is tested too.
+ * @param {string} name
+ */
+async function copyRepository(name) {
+  const folder = join(scratch, name);
+  const paths = await checkout("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard");
+  for (const path of paths.split("\0"))
+    if (path && existsSync(join(root, path))) cpSync(join(root, path), join(folder, path));
+  return { folder, shell: shellIn(folder, withCompiler) };
+}
+
+describe("with a compiler", { concurrency: true }, () => {
+  test("a git URL builds from source, and trains", async () => {
+    const repository = await copyRepository("repository");
+    await repository.shell("git", "init");
+    await repository.shell("git", "add", ".");
+    await repository.shell(
+      "git",
+      "-c",
+      "user.name=test",
+      "-c",
+      "user.email=",
+      "commit",
+      "--no-gpg-sign",
+      "--message=Test",
+    );
+    const { installed, shell } = newProject("from git", withCompiler);
+    await shell("npm", "install", `git+file://${repository.folder}`);
+    assert.ok(!existsSync(join(installed, "prebuilds")));
+    await trainThreeWays(shell);
+  });
+
+  test("with no binary for the platform, the error's command builds one", async () => {
+    const { folder, installed, shell } = await installTarball("from source");
+    rmSync(join(installed, "prebuilds"), { recursive: true });
+    const error = await shell("node", "train.mjs").catch(String);
+    const [command = assert.fail(error)] = error.match(/npm run build:source --prefix .*/) ?? [];
+    // Unoptimised, in half the time: the git install has compiled the same sources in full.
+    await shellIn(folder, { ...withCompiler, CXXFLAGS: "-O0" })("sh", "-c", command);
+    const run = await shell("npx", "--no", "--", "whorl", "train", "CartPole-v1", "--steps", "1", "--json");
+    assert.ok(JSON.parse(run).steps > 0);
+  });
+});
+
+describe("with no compiler", { concurrency: 2 }, () => {
+  for (const major of [20, 22, 24]) {
+    test(`on Node ${major}, the tarball trains, and CommonJS and tsx share one copy of it`, async () => {
+      const { shell } = await installTarball(`node ${major}`, nodeOf(major));
+      assert.match(await shell("node", "--version"), new RegExp(`^v${major}\\.`));
+      await trainThreeWays(shell);
+      assert.equal(await shell("node", "require.cjs"), "shared");
+      await assert.rejects(shell("node", "--no-experimental-require-module", "require.cjs"), /ERR_REQUIRE_ESM/);
+      await assert.rejects(shell("node", "open-env.mjs"), /run: npm install tsx/);
+      await shell("npm", "install", "--ignore-scripts", `tsx@${manifestIn(join(root, "node_modules/tsx")).version}`);
+      assert.equal(await shell("node", "open-env.mjs"), "CartPole-v1 true");
+      assert.equal(await shell("node", "--import", "tsx", "require.cjs"), "shared");
+    });
+  }
+
+  test("the tarball is small, and nothing that it installs has a script", async (t) => {
+    const { folder, installed, shell } = newProject("with scripts", withoutCompiler(process.execPath));
+    await shell("npm", "install", tarball);
+    // It reads a package's flags from the lock file alone, and so would compile one that has a binding.gyp.
+    await shell("npm", "ci");
+    assert.doesNotMatch(readFileSync(join(folder, "package-lock.json"), "utf8"), /hasInstallScript/);
+    const binaries = readdirSync(installed, { recursive: true, encoding: "utf8" }).filter((path) =>
+      path.endsWith(".node"),
+    );
+    assert.deepEqual(
+      binaries.filter((path) => !path.startsWith("prebuilds/")),
+      [],
+    );
+    assertSolved(await shell("node", "train.mjs"));
+
+    const packed = statSync(tarball).size / 1e6;
+    const onDisk = (Number.parseInt(await checkout("du", "-sk", join(folder, "node_modules")), 10) * 1024) / 1e6;
+    t.diagnostic(`${packed.toFixed(1)} MB with ${binaries.length} binaries, and ${onDisk.toFixed(1)} MB installed`);
+    assert.ok(packed < 15 && onDisk < 50);
+  });
+
+  test("publint and are-the-types-wrong pass", async () => {
+    await checkout(join(npmEnvironment("publint", "0.3.25"), "node_modules/.bin/publint"), "run", tarball, "--strict");
+    await checkout(join(npmEnvironment("@arethetypeswrong/cli", "0.18.5"), "node_modules/.bin/attw"), tarball);
+  });
+
+  test("packing refuses a binary that is missing or old", async () => {
+    const { folder, shell } = await copyRepository("unbuilt");
+    await assert.rejects(shell("npm", "pack"), /prebuilds\/ holds no binary/);
+    for (const { binary } of platformsNamed([])) {
+      const copy = join(folder, relative(root, binary));
+      cpSync(join(root, "LICENSE"), copy);
+      utimesSync(copy, 0, 0);
+    }
+    await assert.rejects(shell("npm", "pack"), /native\/ has changed since/);
+    rmSync(join(folder, "prebuilds/win32-x64"), { recursive: true });
+    await assert.rejects(shell("npm", "pack"), /prebuilds\/ lacks win32-x64/);
+  });
+
+  const skip = !existsSync(cudaAddon) && process.env.CI !== "true" && 'it needs "npm run build:cuda" first';
+  test("whorl-cuda is found beside whorl, and only at the same version", { skip }, async () => {
+    await checkout("npm", "run", "pack:cuda", "--", "--addon", cudaAddon, "--out", scratch);
+    const cudaTarball = join(scratch, `whorl-cuda-${version}.tgz`);
+    const { folder, shell } = await installTarball("cuda", process.execPath, [cudaTarball]);
+    const { cuda } = JSON.parse(await shell("npx", "--no", "--", "whorl", "doctor", "--json"));
+    assert.equal(cuda.built, true);
+    // Only the addon itself gives these reasons.
+    if (!cuda.available) assert.match(cuda.reason, /no NVIDIA driver|no CUDA device|driver is too old/);
+
+    mkdirSync(join(folder, "other"));
+    writeFileSync(join(folder, "other/package.json"), '{ "name": "whorl", "version": "0.0.1" }');
+    const mismatched = newProject("mismatched", withoutCompiler(process.execPath));
+    await assert.rejects(mismatched.shell("npm", "install", cudaTarball, join(folder, "other")), /ERESOLVE/);
+  });
+});
