@@ -1,7 +1,7 @@
 import type { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
 import { describe } from "../errors.js";
-import { missingColumn, rowProblem } from "./rows.js";
+import { missingColumn, namingAdvice, rowProblem } from "./rows.js";
 import { invalidData, listNames, type Table } from "./table.js";
 
 /** In any case of letters. A later list is tried only if no column is in an earlier one. */
@@ -18,7 +18,13 @@ function promptColumn(present: readonly string[], path: string): string {
     .find((found) => found.length > 0);
   if (candidates?.length === 1) return candidates[0] as string;
   const doubt = candidates ? `, and any of ${listNames(candidates)} could be it` : "";
-  throw invalidData(path, `${missingColumn("prompt", present)}${doubt}. Name one with fields: { prompt: "..." }`);
+  throw invalidData(path, `${missingColumn("prompt", present)}${doubt}. ${namingAdvice("prompt", present)}`);
+}
+
+/** A spreadsheet's `Answer`, which a reward that reads `row.answer` would otherwise miss without a word. */
+function answerColumn(present: readonly string[]): string | undefined {
+  const found = present.filter((column) => column.toLowerCase() === "answer");
+  return found.length === 1 ? found[0] : undefined;
 }
 
 /** The table's rows, checked, with a copy of each mapped column under our name for it. */
@@ -32,17 +38,21 @@ export async function mapColumns(table: Table, fields: Record<string, string>, p
     return row;
   });
   const prompt = fields.prompt ?? promptColumn([...present], path);
-  const origin = prompt === "prompt" ? "" : ` (from the column ${describe(prompt)}; fields can name another)`;
+  const origin =
+    prompt === "prompt" ? "" : ` (from the column ${describe(prompt)}; fields (--fields) can name another)`;
   const mapping = Object.entries({ ...fields, prompt });
   for (const [, theirs] of mapping) {
     if (!present.has(theirs)) throw invalidData(path, missingColumn(theirs, [...present]));
   }
+
+  const answer = answerColumn([...present]);
 
   for (const [index, row] of rows.entries()) {
     const copies = mapping.map(([ours, theirs]) => {
       if (Object.hasOwn(row, theirs)) return [ours, row[theirs]];
       throw invalidData(table.placeOf(index), missingColumn(theirs, Object.keys(row)));
     });
+    if (answer !== undefined && Object.hasOwn(row, answer)) copies.unshift(["answer", row[answer]]);
     rows[index] = { ...row, ...Object.fromEntries(copies) };
     const problem = rowProblem(rows[index]);
     if (problem) throw invalidData(table.placeOf(index), problem + origin);

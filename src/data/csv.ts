@@ -2,7 +2,7 @@ import { pipeline } from "node:stream/promises";
 import type { Pacer } from "../abort.js";
 import { describe } from "../errors.js";
 import { lineBreaksIn } from "./file.js";
-import { invalidData, listNames, Table } from "./table.js";
+import { invalidData, listNames, Table, titleAdvice } from "./table.js";
 
 const chunkBytes = 2 ** 16;
 
@@ -86,9 +86,10 @@ class Records {
   #rowOf(cells: string[], header: string[]): Record<string, string> {
     const isMissing = header.slice(cells.length).some((name) => name !== "");
     if (isMissing || cells.slice(header.length).some((cell) => cell !== "")) {
+      const advice = header.length === 1 ? `. Quote a cell that holds a delimiter, and ${titleAdvice}` : "";
       throw invalidData(
         this.place,
-        `has ${cells.length} cells, but the header has ${header.length}: ${listNames(header)}`,
+        `has ${cells.length} cells, but the header has ${header.length}: ${listNames(header)}${advice}`,
       );
     }
     // Spreadsheets pad lines with empty cells that belong to no column.

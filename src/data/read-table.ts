@@ -16,7 +16,7 @@ function formatOf(path: string): Format {
   if (format) return format;
   throw new WhorlError(
     "INVALID_ARGUMENT",
-    `The name ${path} does not show its format; set format to one of ${formats.join(", ")}`,
+    `The name ${path} does not show its format. Give it the extension, or in code set format to one of ${formats.join(", ")}`,
   );
 }
 

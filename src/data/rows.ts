@@ -2,7 +2,7 @@ import { isInt32Array } from "node:util/types";
 import { isObject } from "../checks.js";
 import { describe, refuse } from "../errors.js";
 import type { ChatMessage } from "../llm/types.js";
-import { invalidData, listNames } from "./table.js";
+import { invalidData, listNames, titleAdvice } from "./table.js";
 
 /** A row of a data file, with all of its columns. */
 export type DatasetRow = Record<string, unknown> & {
@@ -29,6 +29,12 @@ function promptProblem(prompt: unknown): string | undefined {
 
 export function missingColumn(name: string, present: readonly string[]): string {
   return `has no column ${describe(name)}; its columns are ${listNames(present)}`;
+}
+
+/** What to do about a column that was not found. A CSV file's columns are known by number where its first line is blank. */
+export function namingAdvice(field: string, present: readonly string[]): string {
+  const advice = `Name one with fields: { ${field}: "..." } (--fields ${field}=...)`;
+  return present.includes("column 2") ? `${advice}, or ${titleAdvice}` : advice;
 }
 
 /** What keeps this from being a row with a prompt, if anything. */

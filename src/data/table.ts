@@ -17,6 +17,8 @@ export function tooLarge(path: string, unit: keyof typeof dataLimits): WhorlErro
   return invalidData(path, `holds more than the limit of ${formatCount(dataLimits[unit])} ${unit}; split it up`);
 }
 
+export const titleAdvice = "remove any title or notes above the line that names the columns";
+
 export function listNames(names: readonly string[]): string {
   return names.slice(0, 30).map(describe).join(", ") + (names.length > 30 ? ", ..." : "") || "none";
 }

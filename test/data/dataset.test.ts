@@ -102,7 +102,19 @@ describe("columns", () => {
     expect(await read("a.csv", `${header}\na,b`)).toEqual([{ [one]: "a", [two]: "b", prompt }]);
   });
 
+  test("an answer column is found in any case of letters, unless another is meant", async () => {
+    expect(await read("a.csv", "Question,Answer\na,b")).toMatchObject([{ prompt: "a", answer: "b", Answer: "b" }]);
+    expect(await read("a.csv", "prompt,ANSWER,answer\na,b,c")).toMatchObject([{ answer: "c" }]);
+    expect(await read("a.csv", "prompt,Answer,y\na,b,c", { fields: { answer: "y" } })).toMatchObject([{ answer: "c" }]);
+    expect(await read("a.jsonl", '{"prompt": "a", "Answer": 1}\n{"prompt": "b"}')).toEqual([
+      { prompt: "a", Answer: 1, answer: 1 },
+      { prompt: "b" },
+    ]);
+  });
+
   test.each([
+    ["My quiz,\nprompt,answer", undefined, /--fields prompt=\.\.\.\), or remove any title/],
+    ["# My quiz\nprompt,answer", undefined, /line 2: has 2 cells.*remove any title/],
     ["x,y", undefined, /no column "prompt"; its columns are "x", "y"\. Name one/],
     ["instruction,input", undefined, /any of "instruction", "input" could be it/],
     ["prompt,y", { answer: "z" }, /a.csv: has no column "z"; its columns are "prompt", "y"/],

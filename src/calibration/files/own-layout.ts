@@ -1,5 +1,5 @@
 import { checkOptions, optional } from "../../checks.js";
-import { missingColumn } from "../../data/rows.js";
+import { missingColumn, namingAdvice } from "../../data/rows.js";
 import { listNames } from "../../data/table.js";
 import { WhorlError } from "../../errors.js";
 import { type Question, someText } from "../question.js";
@@ -28,8 +28,7 @@ export function checkColumns(value: unknown, name: string): Columns {
 }
 
 function columnFor(key: keyof Question, present: string[], named: string | undefined): string | undefined {
-  const refusal = (problem: string) =>
-    new WhorlError("INVALID_DATA", `${problem}. Name one with fields: { ${key}: "..." }`);
+  const refusal = (problem: string) => new WhorlError("INVALID_DATA", `${problem}. ${namingAdvice(key, present)}`);
   if (named !== undefined && !present.includes(named)) throw refusal(missingColumn(named, present));
   const among = (names: string[]) => present.filter((column) => names.includes(column.trim().toLowerCase()));
   const found = named ? [named] : ([among([key]), among(otherNames[key])].find(({ length }) => length > 0) ?? []);
