@@ -81,7 +81,7 @@ export function oneOf<const T extends string>(names: readonly T[]): Check<T> {
     const hint = typeof value === "string" ? suggestion(value, names) : "";
     throw new WhorlError(
       "INVALID_ARGUMENT",
-      `${name} must be one of ${names.join(", ")}; got ${describe(value)}.${hint}`,
+      `${name} must be one of ${names.join(", ")}; got ${describe(value)}${hint && `.${hint}`}`,
     );
   };
 }

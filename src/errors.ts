@@ -66,5 +66,8 @@ export function messageOf(error: unknown): string {
 }
 
 export function ioFailure(action: string, path: string, cause: unknown): WhorlError {
-  return new WhorlError("IO_FAILED", `Could not ${action} ${path}: ${messageOf(cause)}`, { cause });
+  // Node words it "ENOENT: no such file or directory, open 'path'". Its path is worth repeating only if it is another.
+  const [, code, meaning, other = path] = /^(E[A-Z]+): ([^,]+), \w+(?: '(.*)')?$/s.exec(messageOf(cause)) ?? [];
+  const reason = code && other === path ? `${meaning} (${code})` : messageOf(cause);
+  return new WhorlError("IO_FAILED", `Could not ${action} ${path}: ${reason}`, { cause });
 }

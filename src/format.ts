@@ -27,3 +27,7 @@ export function formatEvaluation(evaluation: { meanReturn: number; stdReturn: nu
   if (episodes === 1) return `return ${formatNumber(meanReturn)}`;
   return `mean return ${formatNumber(meanReturn)} ± ${formatNumber(stdReturn)} over ${formatCount(episodes)} episodes`;
 }
+
+export const formatRate = (stepsPerSecond: number) => `${formatNumber(stepsPerSecond)} steps/s`;
+
+export const countOf = (count: number, noun: string) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;

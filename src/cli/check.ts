@@ -1,6 +1,6 @@
 import { checkEnv } from "../envs/check/check-env.js";
 import type { Finding } from "../envs/check/findings.js";
-import { countOf } from "../envs/wording.js";
+import { countOf } from "../format.js";
 import { openEnv } from "../problems/open-env.js";
 import type { CheckFlags } from "./check-command.js";
 import { nothingToClose, runThenClose } from "./lifetime.js";

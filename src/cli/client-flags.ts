@@ -66,7 +66,7 @@ export function withSpecFlags(command: Command): Command {
     .option("--data <file>", "GRPO's prompts, under the data root")
     .option("--eval-data <file>", "GRPO's held-out prompts (default: a tenth of --data)")
     .option("--rewards <name>", "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice")
-    .option("--tree", "grow GRPO's completions by tree search; --set tree={...} shapes it");
+    .option("--tree", "grow GRPO's completions by tree search; --set tree.numTrees=4 shapes it");
 }
 
 function given<Fields extends object>(fields: Fields): Partial<Fields> {
@@ -81,11 +81,25 @@ function refuseStrays(flags: object, needed: string): void {
 
 /** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */
 export async function specOf(env: string | undefined, flags: SpecFlags): Promise<JobSpec> {
-  const { prices: file, model, task, data, evalData, rewards, tree, seed, steps, device, config, set } = flags;
+  const {
+    prices: file,
+    features,
+    model,
+    task,
+    data,
+    evalData,
+    rewards,
+    tree,
+    seed,
+    steps,
+    device,
+    config,
+    set,
+  } = flags;
   const options = await requestedOptions({ seed, steps, device, config, set });
   const reading = given({ ...priceOptionsOf(flags), adjust: flags.adjust === false ? false : undefined });
   const problem = given({ task, data, evalData, rewards });
-  if (file === undefined) refuseStrays(reading, "--prices");
+  if (file === undefined) refuseStrays({ ...reading, ...given({ features }) }, "--prices");
   if (model !== undefined) {
     const trees = tree && !options.tree ? { tree: {} } : {};
     return { kind: "grpo", model, ...problem, ...given({ env }), options: { ...options, ...trees } };
@@ -96,5 +110,5 @@ export async function specOf(env: string | undefined, flags: SpecFlags): Promise
     return { kind: "ppo", env, options };
   }
   if (env !== undefined) throw refuse("env", "left out beside --prices", env);
-  return { kind: "trading", file, reading, options };
+  return { kind: "trading", file, reading, options: { ...options, ...given({ columns: features }) } };
 }

@@ -1,9 +1,16 @@
 import { readFile } from "node:fs/promises";
 import { InvalidArgumentError } from "commander";
 import { object } from "../checks.js";
+import { withSettings } from "../dotted-names.js";
 import { ioFailure, messageOf, WhorlError } from "../errors.js";
 
 export type Config = Record<string, unknown>;
+type Setting = [key: string, value: unknown];
+
+export interface ConfigFlags {
+  config?: string;
+  set?: Setting[];
+}
 
 /** Reads the JSON object of trainer options behind `--config`. */
 export async function readConfig(path: string): Promise<Config> {
@@ -19,13 +26,23 @@ export async function readConfig(path: string): Promise<Config> {
   return object(parsed, `The contents of ${path}`);
 }
 
-/** Adds one `--set key=value`. The value is JSON, or else a string. */
-export function addSetting(assignment: string, earlier: Config = {}): Config {
+/** JSON, or else a string. */
+export function settingValue(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return /^[-+]?\.\d+$/.test(text) ? Number(text) : text;
+  }
+}
+
+/** Adds one `--set key=value`. */
+export function addSetting(assignment: string, earlier: Setting[] = []): Setting[] {
   const [, key, text] = /^([^=]+)=(.*)$/s.exec(assignment) ?? [];
   if (key === undefined || text === undefined) throw new InvalidArgumentError("It must have the form key=value.");
-  try {
-    return { ...earlier, [key]: JSON.parse(text) };
-  } catch {
-    return { ...earlier, [key]: /^[-+]?\.\d+$/.test(text) ? Number(text) : text };
-  }
+  return [...earlier, [key, settingValue(text)]];
+}
+
+/** The options of `--config`, with those of `--set` over them. */
+export async function configuredOptions({ config, set = [] }: ConfigFlags): Promise<Config> {
+  return withSettings(config === undefined ? {} : await readConfig(config), set);
 }

@@ -44,7 +44,10 @@ async function withTradingAdvice(error: WhorlError, checkpoint: string): Promise
   if (!(await isOfTradingRun(checkpoint))) return error;
   const advice =
     "Its scores are in the run's backtest.json. For other bars, open its trader.safetensors with Trader.load";
-  return new WhorlError(error.code, `${checkpoint} is of a trading run, which is backtested and not played. ${advice}`);
+  return new WhorlError(
+    "CHECKPOINT_FOREIGN",
+    `${checkpoint} is of a trading run, which is backtested and not played. ${advice}`,
+  );
 }
 
 async function evaluate(path: string, { env: source, episodes, seed, json, ...placement }: Flags): Promise<void> {

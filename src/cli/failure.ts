@@ -1,6 +1,8 @@
 // How a command that fails ends: its message, its code and its exit status.
 import { type Command, CommanderError } from "commander";
+import { abortError } from "../abort.js";
 import { type ErrorCode, messageOf, WhorlError } from "../errors.js";
+import { usersStack } from "./stack.js";
 
 export const exitStatus = { failure: 1, usage: 2, interrupted: 130 };
 
@@ -63,12 +65,15 @@ export function failureOf(thrown: unknown, command?: Command): Failure {
     return { status: exitStatus.failure, error: { code: "INTERNAL", message }, lines };
   }
   const { code, message, cause } = thrown;
-  if (code === "ABORTED") return { status: exitStatus.interrupted, error: { code, message }, lines: [message] };
+  if (code === "ABORTED") {
+    const worded = message === abortError(undefined).message ? "Interrupted" : message;
+    return { status: exitStatus.interrupted, error: { code, message: worded }, lines: [worded] };
+  }
   if (code === "INVALID_ARGUMENT" || code === "UNKNOWN_OPTION") {
     const worded = inFlags(message, command).replace(/; got undefined$/, "");
     return { status: exitStatus.usage, error: { code, message: worded }, lines: [`error: ${worded}`] };
   }
   const isUsers = code === "ENV_FAILED" || code === "REWARD_FAILED";
-  const stack = isUsers && cause instanceof Error && cause.stack ? [cause.stack] : [];
+  const stack = isUsers && cause instanceof Error ? usersStack(cause) : [];
   return { status: exitStatus.failure, error: { code, message }, lines: [`error: ${message}`, ...stack] };
 }

@@ -1,4 +1,6 @@
 // Parsers and flags that many commands share.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { devices } from "../native/device.js";
 
@@ -45,6 +47,11 @@ export function fieldsFlag(meaning: string, known?: readonly string[]): Option {
 }
 
 export const rowFieldsFlag = () => fieldsFlag("which column of --data holds what: prompt=question,answer=target");
+
+export const adapterFlag = (meaning: string) =>
+  new Option("--adapter <folder>", `${meaning}, or the folder of the run that made one`).argParser((folder) =>
+    existsSync(join(folder, "run.json")) ? join(folder, "adapter") : folder,
+  );
 
 export const urlFlag = (flag: string, meaning: string) =>
   new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser(collect);

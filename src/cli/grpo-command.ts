@@ -1,6 +1,6 @@
 import { Command, Option } from "commander";
 import type { ProblemRequest } from "../problems/problem.js";
-import { examples, rowFieldsFlag, urlFlag, wholeNumber } from "./flags.js";
+import { adapterFlag, examples, rowFieldsFlag, urlFlag, wholeNumber } from "./flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface GrpoFlags extends RunFlags, ProblemRequest {
@@ -14,7 +14,7 @@ export function grpoCommand(): Command {
   const command = new Command("grpo")
     .description("Fine-tune a language model with GRPO, and score it on held-out prompts before and after")
     .option("--model <name>", "a folder or a hub id (default: HuggingFaceTB/SmolLM2-135M-Instruct)")
-    .option("--adapter <folder>", "a PEFT adapter to start from")
+    .addOption(adapterFlag("a PEFT adapter to start from"))
     .option("--task <name>", "largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
@@ -27,7 +27,7 @@ export function grpoCommand(): Command {
         "a module that exports a text environment as `env`, or OpenEnv URLs with commas between",
       ).conflicts(["task", "data", "evalData", "fields", "rewards"]),
     )
-    .option("--tree", "grow each prompt's completions by tree search; --set tree={...} shapes it")
+    .option("--tree", "grow each prompt's completions by tree search; --set tree.numTrees=4 shapes it")
     .addOption(urlFlag("--vllm", "a vLLM server of the same model to generate with"))
     .option(
       "--adapter-dir <folder>",

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { refuse, WhorlError } from "../errors.js";
-import { formatCount, formatNumber, plainText } from "../format.js";
+import { formatNumber, plainText } from "../format.js";
 import { VllmGenerator } from "../generators/vllm.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
 import { splitAdapter } from "../llm/adapter-layout.js";
@@ -17,7 +17,7 @@ import type { GrpoFlags } from "./grpo-command.js";
 import { type RunRecord, readRecord, writeRecord } from "./grpo-record.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, tell, warn } from "./output.js";
-import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
+import { checkLogNames, describeTraining, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
 import { checkNewRunFolder, findRunFolder, localFolderOf, runFiles, runName, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
 
@@ -129,6 +129,7 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
   const listeners = runListeners(folder, logNames, flags, run.problem.episodes);
 
   const trainAndReport = async (signal: AbortSignal) => {
+    const firstStep = trainer.steps;
     const warmUpSeconds = await finishWarmUp(run.problem, trainer, { signal, listeners });
     const before = await scoreBefore(run, signal);
     say(`Before: ${describeScores(before)}`);
@@ -143,13 +144,14 @@ export async function grpo(flags: GrpoFlags): Promise<void> {
     });
     const { steps, updates, evaluation: after } = training;
     const seconds = warmUpSeconds + training.seconds;
+    const pace = { steps, updates, seconds, stepsPerSecond: (steps - firstStep) / seconds };
     const scores = { before: before.meanReturn, after: after.meanReturn, evaluations: { before, after } };
     const ending = await products.finish();
     printResult(
       flags.json,
-      { ...scores, device, deviceReason, steps, updates, seconds, out: folder, checkpoint, adapter, ...ending.fields },
+      { ...scores, device, deviceReason, ...pace, out: folder, checkpoint, adapter, ...ending.fields },
       [
-        `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s`,
+        describeTraining(pace),
         `Before: ${describeScores(before)}`,
         `After: ${describeScores(after)}`,
         `Adapter: ${adapter}`,

@@ -1,14 +1,23 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { priceChoices, priceFields, type ReadPricesOptions } from "../trading/prices/types.js";
 import { fieldsFlag } from "./flags.js";
 
-export type PriceFlags = Omit<ReadPricesOptions, "columns" | "signal">;
+type Reading = Omit<ReadPricesOptions, "columns" | "signal">;
 
-/** Adds a flag for each option of `readPrices` but `columns`. */
+export type PriceFlags = Reading & { features?: string[] };
+
+function addNames(list: string, earlier: string[] = []): string[] {
+  const names = list.split(",").map((name) => name.trim());
+  if (names.includes("")) throw new InvalidArgumentError("It must be columns' names, with commas between.");
+  return [...new Set([...earlier, ...names])];
+}
+
+/** Adds a flag for each option of `readPrices`. */
 export function withPriceFlags(command: Command): Command {
   const choice = (flag: string, meaning: string, choices: readonly string[]) =>
     new Option(flag, meaning).choices(choices);
   return command
+    .option("--features <a,b>", "further columns of the file for the policy to see", addNames)
     .option("--symbol <name>", "which symbol to read, from a file that has several")
     .addOption(fieldsFlag("which column holds what, by name or number: time=1,close=Last", priceFields))
     .addOption(choice("--date-order <order>", "of day, month and year in 01/02/03", priceChoices.dateOrder))
@@ -19,8 +28,8 @@ export function withPriceFlags(command: Command): Command {
     .option("--no-adjust", "leave the prices as written, though the file has an adjusted close");
 }
 
-/** The options of `readPrices` among a command's flags. */
-export function priceOptionsOf(flags: PriceFlags): PriceFlags {
+/** The options of `readPrices` among a command's flags, but for `columns`, which is an option of the trainer too. */
+export function priceOptionsOf(flags: PriceFlags): Reading {
   const { symbol, fields, dateOrder, timeUnit, decimalMark, duplicates, invalidRows, adjust } = flags;
   return { symbol, fields, dateOrder, timeUnit, decimalMark, duplicates, invalidRows, adjust };
 }

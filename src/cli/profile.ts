@@ -1,6 +1,5 @@
 import type { EnvSource } from "../envs/source.js";
-import { countOf } from "../envs/wording.js";
-import { formatCount, formatNumber } from "../format.js";
+import { countOf, formatCount, formatNumber } from "../format.js";
 import { openEnv } from "../problems/open-env.js";
 import { compareEnvs } from "../profile/profile-env.js";
 import type { Durations, EnvProfile, Recommendation } from "../profile/types.js";

@@ -38,7 +38,7 @@ export function createProgram(): Command {
   const manual = fileURLToPath(new URL("../../docs", import.meta.url));
   const program = new Command("whorl")
     .description("Reinforcement learning for Node.js")
-    .version(version())
+    .version(version(), "-v, --version")
     .configureOutput({ writeErr: (text) => process.stderr.write(plainText(text)) })
     .addHelpText("after", examples("whorl train CartPole-v1", "whorl train --help"))
     .addHelpText("after", `\nThe manual is in ${manual}`)

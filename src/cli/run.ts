@@ -1,7 +1,7 @@
 // What the commands that train have in common.
 import type { Command } from "commander";
 import { WhorlError } from "../errors.js";
-import { formatCount } from "../format.js";
+import { countOf, formatNumber, formatRate } from "../format.js";
 import type { Device } from "../native/device.js";
 import { waitingAt } from "../storage/files.js";
 import { joinPlace } from "../storage/place-names.js";
@@ -9,12 +9,12 @@ import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/
 import type { Evaluation, Listener, Table, TrainingSummary } from "../tracking/events.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
-import { addSetting, type Config, readConfig } from "./config.js";
+import { addSetting, type Config, type ConfigFlags, configuredOptions } from "./config.js";
 import { deviceFlag, jsonFlag, seedFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { warn } from "./output.js";
 import { localFolderOf, runFiles } from "./run-folder.js";
 
-export interface RunFlags {
+export interface RunFlags extends ConfigFlags {
   seed?: number;
   steps?: number;
   out?: string;
@@ -22,8 +22,6 @@ export interface RunFlags {
   device?: Device;
   threads?: number;
   log: string;
-  config?: string;
-  set?: Config;
   evalEvery?: number;
   keepCheckpoints?: number;
   json?: boolean;
@@ -63,7 +61,7 @@ export async function requestedOptions({
   threads,
 }: Partial<RunFlags>): Promise<Config> {
   const flagged = Object.entries({ seed, totalSteps, device, threads }).filter(([, value]) => value !== undefined);
-  return { ...(config !== undefined && (await readConfig(config))), ...set, ...Object.fromEntries(flagged) };
+  return { ...(await configuredOptions({ config, set })), ...Object.fromEntries(flagged) };
 }
 
 export function checkLogNames(list: string): LoggerName[] {
@@ -120,6 +118,18 @@ export async function trainAndEvaluate<Score>(
   return { ...summary, evaluation: evaluation as Score };
 }
 
+/** The first line of a result. `seconds` and `stepsPerSecond` are this command's own, and not the whole run's. */
+export function describeTraining({
+  steps,
+  seconds,
+  stepsPerSecond,
+}: Omit<TrainingSummary, "outcome" | "updates">): string {
+  const reached = countOf(steps, "step");
+  if (stepsPerSecond === 0) return `The run had already reached ${reached}. To train further, raise --steps`;
+  const rate = stepsPerSecond < 1 ? "" : ` (${formatRate(stepsPerSecond)})`;
+  return `Trained to ${reached} in ${formatNumber(seconds)} s${rate}`;
+}
+
 /** Where a checkpoint that was saved really is. */
 export async function whereSaved(checkpoint: string): Promise<string> {
   const path = await waitingAt(checkpoint);
@@ -129,6 +139,6 @@ export async function whereSaved(checkpoint: string): Promise<string> {
 /** Says, if the error is an interruption, how to go on. */
 export async function resumable(error: unknown, steps: number, checkpoint: string): Promise<unknown> {
   if (!(error instanceof WhorlError) || error.code !== "ABORTED") return error;
-  const message = `Interrupted at ${formatCount(steps)} steps and saved to ${await whereSaved(checkpoint)}. Add --resume to continue`;
+  const message = `Interrupted at ${countOf(steps, "step")} and saved to ${await whereSaved(checkpoint)}. Add --resume to continue`;
   return new WhorlError("ABORTED", message);
 }

@@ -1,9 +1,9 @@
 import { Command, Option } from "commander";
 import type { Device } from "../native/device.js";
-import { addSetting, type Config } from "./config.js";
-import { deviceFlag, examples, jsonFlag, rowFieldsFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
+import { addSetting, type ConfigFlags } from "./config.js";
+import { adapterFlag, deviceFlag, examples, jsonFlag, rowFieldsFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
 
-export interface SearchFlags {
+export interface SearchFlags extends ConfigFlags {
   answer?: string;
   data?: string;
   fields?: Record<string, string>;
@@ -21,8 +21,6 @@ export interface SearchFlags {
   out?: string;
   device?: Device;
   threads?: number;
-  config?: string;
-  set?: Config;
   json?: boolean;
 }
 
@@ -39,7 +37,7 @@ export function searchCommand(): Command {
       "--model <name>",
       "a folder, a hub id, or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)",
     )
-    .option("--adapter <folder>", "a PEFT adapter")
+    .addOption(adapterFlag("a PEFT adapter"))
     .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
     .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
     .option("--tokenizer <name>", "the folder or hub id of the servers' model")

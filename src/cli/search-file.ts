@@ -1,5 +1,5 @@
 // The JSON Lines of `whorl search --out`: a result for each prompt, in the prompts' order.
-import { type FileHandle, mkdir, open } from "node:fs/promises";
+import { type FileHandle, mkdir, open, truncate } from "node:fs/promises";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { isObject } from "../checks.js";
@@ -67,7 +67,7 @@ export class ResultFile {
       [held, lineNumber] = [line, lineNumber + 1];
     }
     const unended = lastByte.toString() !== "\n";
-    if (unended && isTorn(held)) return await this.#changing(this.#file.truncate(size - held.length));
+    if (unended && isTorn(held)) return await this.#changing(truncate(this.#path, size - held.length));
     if (held.trim()) yield accept(held);
     if (unended) await this.#changing(this.#file.appendFile("\n"));
   }

@@ -1,12 +1,12 @@
 import { refuse, WhorlError } from "../errors.js";
-import { formatCount, formatNumber } from "../format.js";
+import { countOf, formatCount, formatNumber } from "../format.js";
 import { checkGenerator } from "../llm/generator.js";
 import type { LoadModelOptions } from "../llm/model.js";
 import { type Job, prepareSearch } from "../search/prepare.js";
 import type { SearchResult } from "../search/result.js";
 import { headingOf, runSearch } from "../search/search.js";
 import { statisticsOf, sum } from "../statistics.js";
-import { readConfig } from "./config.js";
+import { configuredOptions } from "./config.js";
 import { digestOf } from "./digest.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, tell } from "./output.js";
@@ -17,8 +17,7 @@ import { identify, openGenerator, openJudges, openRows } from "./search-inputs.j
 import { tokenTexts } from "./search-tokens.js";
 
 async function prepare(prompt: string | undefined, flags: SearchFlags) {
-  const configured = { ...(flags.config !== undefined && (await readConfig(flags.config))), ...flags.set };
-  const { device, threads, memoryBudgetMb, ...settings } = configured;
+  const { device, threads, memoryBudgetMb, ...settings } = await configuredOptions(flags);
   for (const name of ["generator", "prompts", "check", "rewardModel", "signal"]) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
@@ -86,7 +85,8 @@ export async function search(prompt: string | undefined, flags: SearchFlags): Pr
   await runThenClose({ [Symbol.asyncDispose]: async () => file?.close() }, async (signal) => {
     for await (const result of file?.earlier(expectedAt) ?? []) take(result);
     const resumed = figures.length;
-    if (resumed > 0) tell(`${out} already has ${formatCount(resumed)} of ${formatCount(jobs.length)} prompts`);
+    if (resumed === 0) tell(`Searching ${countOf(jobs.length, "prompt")}...`);
+    else tell(`${out} already has ${formatCount(resumed)} of ${formatCount(jobs.length)} prompts`);
     try {
       for await (const result of runSearch({ ...prepared, jobs: jobs.slice(resumed), signal })) {
         await file?.append(result, inputsOf(jobs[figures.length] as Job), tokenTexts(result.nodes, canvas.tokenizer));

@@ -1,5 +1,6 @@
 import { refuse } from "../errors.js";
 import { openEmbeddedJobs } from "../service/embedded/jobs.js";
+import { loadService } from "../service/grpc/definition.js";
 import { serveJobs } from "../service/grpc/server.js";
 import { checkServerOptions } from "../service/grpc/server-options.js";
 import type { Jobs } from "../service/types.js";
@@ -43,6 +44,7 @@ export async function serve(flags: ServeJobsFlags): Promise<void> {
     token: jobsToken(),
     tls: await readKeyPair(flags),
   });
+  await loadService();
   const jobs = await openJobs(flags);
   const server = await serveJobs(jobs, options).catch(async (error) => {
     await jobs.close();

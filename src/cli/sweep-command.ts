@@ -1,6 +1,6 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import { type ClientFlags, type SpecFlags, withClientFlags, withSpecFlags } from "./client-flags.js";
-import { addSetting } from "./config.js";
+import { settingValue } from "./config.js";
 import { examples, jsonFlag, wholeNumber, withRedisFlags } from "./flags.js";
 
 type Lists = Record<string, unknown[]>;
@@ -33,7 +33,7 @@ function valuesOf(list: string): unknown[] {
   }
   if (depth !== 0) throw new InvalidArgumentError("Its brackets must match.");
   if (texts.some((text) => text.trim() === "")) throw new InvalidArgumentError("None of its values may be empty.");
-  return texts.map((text) => addSetting(`value=${text.trim()}`).value);
+  return texts.map((text) => settingValue(text.trim()));
 }
 
 function addGrid(assignment: string, earlier: Lists = {}): Lists {

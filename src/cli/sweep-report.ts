@@ -1,7 +1,6 @@
 // What a sweep tells people: its table, a verdict, its failures, and the command that trains the best.
 
-import { countOf } from "../envs/wording.js";
-import { formatCount, formatNumber, shellWord } from "../format.js";
+import { countOf, formatCount, formatNumber, shellWord } from "../format.js";
 import type { OnWait } from "../service/sweep/batch.js";
 import { optionsText, valueText } from "../service/sweep/plan.js";
 import type { SweepConfiguration, SweepProgress, SweepResult } from "../service/sweep/types.js";

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { at } from "../arrays.js";
 import { filePath } from "../checks.js";
-import { countOf } from "../envs/wording.js";
 import { refuse, WhorlError } from "../errors.js";
+import { countOf } from "../format.js";
 import { plainSpec } from "../service/spec.js";
 import { planSweep } from "../service/sweep/plan.js";
 import { requestIdOf, runSweep } from "../service/sweep/sweep.js";

@@ -4,7 +4,6 @@ import { type PriceFlags, withPriceFlags } from "./price-flags.js";
 import { type RunFlags, withRunFlags } from "./run.js";
 
 export interface TradeFlags extends RunFlags, PriceFlags {
-  features?: string[];
   fee?: number;
   slippage?: number;
   short?: boolean;
@@ -20,17 +19,10 @@ function share(text: string): number {
   return Number((Number(digits) / (percent ? 100 : 1)).toPrecision(15));
 }
 
-function addNames(list: string, earlier: string[] = []): string[] {
-  const names = list.split(",").map((name) => name.trim());
-  if (names.includes("")) throw new InvalidArgumentError("It must be columns' names, with commas between.");
-  return [...new Set([...earlier, ...names])];
-}
-
 export function tradeCommand(): Command {
   const command = new Command("trade")
     .description("Train a policy to trade on a file of prices, and report how it does on the last, unseen part")
     .argument("<file>", "bars in CSV or Parquet")
-    .option("--features <a,b>", "further columns of the file for the policy to see", addNames)
     .option("--fee <share>", "of each fill's value (default: 0.001)", share)
     .option("--slippage <share>", "how much worse than the open each fill is (default: 0.0005)", share)
     .option("--short", "allow short positions")

@@ -1,5 +1,5 @@
 import { refuse } from "../errors.js";
-import { formatCount, formatNumber } from "../format.js";
+import { formatCount } from "../format.js";
 import { joinPlace } from "../storage/place-names.js";
 import type { Table } from "../tracking/events.js";
 import { keepBest } from "../tracking/listeners.js";
@@ -13,7 +13,7 @@ import { TradingTrainer } from "../trading/trainer.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
 import { priceOptionsOf } from "./price-flags.js";
-import { checkLogNames, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
+import { checkLogNames, describeTraining, requestedOptions, resumable, runListeners, trainAndEvaluate } from "./run.js";
 import { findRunFolder, runFiles, startRunFolder } from "./run-folder.js";
 import { RunProducts } from "./run-products.js";
 import type { TradeFlags } from "./trade-command.js";
@@ -79,7 +79,9 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
   const [checkpoint, best] = [joinPlace(folder, runFiles.checkpoint), joinPlace(folder, runFiles.best)];
   const { device, deviceReason, bars } = trainer;
   if (logNames.includes("console")) {
-    tell(`Training on ${formatCount(bars.training)} bars, on the ${device === "cuda" ? "GPU" : "CPU"}`);
+    tell(
+      `Training on ${formatCount(bars.training)} bars on the ${device === "cuda" ? "GPU" : "CPU"}, since ${deviceReason}`,
+    );
     tell(`Each evaluation is the log return on the ${formatCount(bars.validation)} validation bars that follow them`);
   }
 
@@ -102,9 +104,9 @@ export async function trade(file: string, flags: TradeFlags): Promise<void> {
       flags.json,
       { ...run, validation, test: backtest.summary, out: folder, checkpoint, best, ...files, ...ending.fields },
       [
-        `Trained to ${formatCount(steps)} steps in ${formatNumber(seconds)} s, and kept the policy of step ${formatCount(keptSteps)}`,
+        describeTraining(training),
         ...table([comparison.columns, ...comparison.rows]),
-        "Validation chose this policy, so only the test is a fair measure of it.",
+        `Validation chose this policy, of step ${formatCount(keptSteps)}, so only the test is a fair measure of it.`,
         `Equity curve: ${files.chart}`,
         `Trader: ${files.trader}`,
         ...ending.lines,

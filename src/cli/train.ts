@@ -1,8 +1,7 @@
 import { Command } from "commander";
 import { askedForThread, type VectorizeOptions } from "../envs/vectorize.js";
-import { countOf } from "../envs/wording.js";
 import { refuse } from "../errors.js";
-import { formatCount, formatEvaluation, formatNumber } from "../format.js";
+import { countOf, formatCount, formatEvaluation } from "../format.js";
 import { defaultSteps, startingOptions } from "../ppo/starting-options.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { openSource } from "../problems/open-env.js";
@@ -14,6 +13,7 @@ import { runThenClose } from "./lifetime.js";
 import { printResult, tell } from "./output.js";
 import {
   checkLogNames,
+  describeTraining,
   type RunFlags,
   requestedOptions,
   resumable,
@@ -125,7 +125,7 @@ async function train(source: string, flags: Flags): Promise<void> {
         ...ending.fields,
       },
       [
-        `Trained ${source} to ${formatCount(steps)} steps in ${formatNumber(seconds)} s (${formatCount(stepsPerSecond)} steps/s)`,
+        describeTraining({ steps, seconds, stepsPerSecond }),
         `Evaluation: ${formatEvaluation(evaluation)}`,
         `Checkpoint: ${checkpoint}`,
         ...ending.lines,

@@ -1,8 +1,8 @@
-import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { refuse } from "../errors.js";
 import { importModule } from "../import-module.js";
+import { isFile } from "../is-file.js";
 import { checkEnvSource, type EnvSource, modulePaths } from "./source.js";
 
 /** Whether a source is the URL of an OpenEnv server, or several with commas between. */
@@ -31,7 +31,7 @@ export interface OpenedSource {
 /** `text` is a module's path or file URL. */
 export async function openModule(text: string): Promise<OpenedSource> {
   const path = text.startsWith("file:") ? fileURLToPath(text) : resolve(text);
-  if (!existsSync(path)) {
+  if (!isFile(path)) {
     // Without a dot or a slash it was meant as an id, and the check suggests the nearest.
     if (!/[./\\]/.test(text)) checkEnvSource(text, "env");
     throw refuse("env", "a built-in id, a URL or the path of a module that exists", text);

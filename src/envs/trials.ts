@@ -2,9 +2,9 @@
 import { Pacer, throwIfAborted, unlessAborted } from "../abort.js";
 import { debug } from "../diagnostics/debug.js";
 import { messageOf } from "../errors.js";
+import { countOf, formatRate } from "../format.js";
 import { thenClose, type VectorEnv } from "./vector.js";
 import { inThread, type Vectorization } from "./vectorization.js";
-import { countOf, formatRate } from "./wording.js";
 import type { WorkerEnvs } from "./workers/worker-envs.js";
 
 /** Fills `actions` for the environments' present observations. */

@@ -1,9 +1,9 @@
 // The built-in checkers, and users' modules, as flags and jobs name them.
-import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { oneOf } from "../checks.js";
 import { type ErrorCode, messageOf, refuse, WhorlError } from "../errors.js";
 import { importModule } from "../import-module.js";
+import { isFile } from "../is-file.js";
 import type { BuiltInReward } from "../rewards/built-in.js";
 import { exactMatch, multipleChoice, numericAnswer } from "../rewards/correctness.js";
 
@@ -14,7 +14,7 @@ export const graderNames = Object.keys(builtIn) as (keyof typeof builtIn)[];
 export const isModule = (source: string) => /[./\\]/.test(source);
 
 export async function openModule(source: string, flag: string, code: ErrorCode): Promise<Record<string, unknown>> {
-  if (!existsSync(source)) throw refuse(flag, "the path of a module that exists", source);
+  if (!isFile(source)) throw refuse(flag, "the path of a module that exists", source);
   return importModule(resolve(source), source, code);
 }
 

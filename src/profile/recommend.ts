@@ -1,6 +1,5 @@
 import { worthwhileGain } from "../envs/trials.js";
-import { countOf, formatRate } from "../envs/wording.js";
-import { formatNumber } from "../format.js";
+import { countOf, formatNumber, formatRate } from "../format.js";
 import type { Recommendation, Trial } from "./types.js";
 
 /** The first of the trials that no other is clearly faster than. */

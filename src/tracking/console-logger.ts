@@ -1,5 +1,5 @@
 import { checkOptions, satisfying, withDefault } from "../checks.js";
-import { formatCount, formatEvaluation, formatNumber, plainText } from "../format.js";
+import { countOf, formatCount, formatEvaluation, formatNumber, plainText } from "../format.js";
 import { drawBar, endBar, type Output, printLine } from "../terminal.js";
 import type { UpdateMetrics } from "./events.js";
 import type { Logger } from "./logger.js";
@@ -46,7 +46,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
     const bar = "█".repeat(Math.floor(share * barWidth)).padEnd(barWidth, "░");
     const line = [
       `${bar} ${String(Math.floor(100 * share)).padStart(3)}%`,
-      `${formatCount(metrics.steps)} steps`,
+      countOf(metrics.steps, "step"),
       formatPace(metrics.stepsPerSecond),
       ...(headline === undefined ? [] : [`${headline.label} ${formatNumber(headline.value)}`]),
     ].join("  ");
@@ -67,7 +67,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
       if (quiet > (stream.isTTY ? redrawMs : longestSilenceMs) || Math.floor(10 * shareDone(metrics)) > drawn.tenth)
         draw(metrics);
     },
-    logEvaluation: (evaluation) => say(`At ${formatCount(evaluation.steps)} steps: ${formatEvaluation(evaluation)}`),
+    logEvaluation: (evaluation) => say(`At ${countOf(evaluation.steps, "step")}: ${formatEvaluation(evaluation)}`),
     warn: (message) => say(`Warning: ${plainText(message)}`),
     finish() {
       if (latest && drawn.metrics !== latest) draw(latest);

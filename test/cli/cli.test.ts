@@ -41,14 +41,25 @@ test("train reports, saves and logs; eval agrees with it; and a second run gets 
   });
 });
 
+test("resuming a finished run says that nothing was left", async () => {
+  await json("train CartPole-v1 --steps 1 --out run");
+  expect((await whorl("train CartPole-v1 --out run --resume")).stdout).toMatch(
+    /^The run had already reached 1,024 steps/,
+  );
+});
+
 test("flags win over --set, which wins over --config, which wins over the preset", async () => {
-  writeFileSync(join(cwd, "options.json"), `\ufeff${JSON.stringify({ gamma: 0.5, epochs: 1, seed: 1 })}`);
+  writeFileSync(
+    join(cwd, "options.json"),
+    `\ufeff${JSON.stringify({ gamma: 0.5, epochs: 1, seed: 1, clipRange: { from: 0.3, to: 0.2 } })}`,
+  );
   const line =
-    "train Pendulum-v1 --steps 1 --out a --config options.json --set epochs=2 --set hidden=[4] --set activation=relu --set seed=2 --seed 3 --log none";
+    "train Pendulum-v1 --steps 1 --out a --config options.json --set epochs=2 --set clipRange.to=0.1 --set hidden=[4] --set activation=relu --set seed=2 --seed 3 --log none";
   const { options } = await PpoTrainer.load(join(cwd, (await json(line)).checkpoint));
   expect(options).toMatchObject({
     gamma: 0.5,
     epochs: 2,
+    clipRange: { from: 0.3, to: 0.1 },
     hidden: [4],
     activation: "relu",
     seed: 3,
@@ -112,6 +123,15 @@ test("an environment's error is a failure, and reaches the terminal as plain tex
   expect([status, JSON.parse(stdout).error.code]).toEqual([1, "ENV_FAILED"]);
   expect(stderr).toContain("reset() of environment 0 threw: \\u001b]0;title\\u0007");
   expect(stderr).not.toContain("\u001b");
+  expect(stderr.match(/^ +at .*/gm)).toEqual([expect.stringContaining("env.mjs:2:")]);
+});
+
+test.each([
+  ['import "absent-package";', /^error: Could not load env.mjs: .*absent-package.*\n$/],
+  ["export const env = (;", /^error: Could not load env.mjs: .*\nTo see the line, run the module with node\n$/],
+])("the module %s does not load, and Node's own stack is left out", async (source, message) => {
+  writeFileSync(join(cwd, "env.mjs"), source);
+  expect(await whorl("train env.mjs")).toMatchObject({ status: 1, stderr: expect.stringMatching(message) });
 });
 
 test.each([
@@ -125,7 +145,8 @@ test.each([
   ["train CartPole-v1 --log paper", 2, /--log must be one of/],
   ["train CartPole-v1 --device cuda", 1, /CUDA/],
   ["train CartPole-v1 --resume", 1, /nothing to resume/],
-  ["eval absent.safetensors", 1, /Could not read/],
+  ["train .", 2, /a module that exists/],
+  ["eval absent.safetensors", 1, /Could not read absent.safetensors: no such file or directory \(ENOENT\)\n$/],
 ])("whorl %s exits with %i, and leaves nothing behind", async (line, status, message) => {
   expect(await whorl(line)).toMatchObject({ status, stdout: "", stderr: expect.stringMatching(message) });
   expect(existsSync(join(cwd, "runs"))).toBe(false);

@@ -1,12 +1,14 @@
 // What every command has in common. A new command is held to it without being named, except in `mistakes`.
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { describe, expect, test } from "vitest";
+import { abortError } from "../../src/abort.js";
+import { specOf } from "../../src/cli/client-flags.js";
 import { failureOf } from "../../src/cli/failure.js";
 import { seconds } from "../../src/cli/flags.js";
 import { createProgram } from "../../src/cli/program.js";
-import { root } from "../support/helpers.js";
+import { root, scratchFolder } from "../support/helpers.js";
 
 const treeOf = (command: Command): Command[] => [command, ...command.commands.flatMap(treeOf)];
 const nameOf = (command: Command): string => `${command.parent ? `${nameOf(command.parent)} ` : ""}${command.name()}`;
@@ -103,6 +105,7 @@ const mistakes: [line: string, message: RegExp][] = [
   ["export gs://bucket/run", /^<checkpoint> must/],
   ["check CartPole-v1 --timeout-seconds 0", /^--timeout-seconds must be/],
   ["profile CartPole-v1 --steps 1e9", /^--steps must be/],
+  ["sweep CartPole-v1 --features rsi", /^--prices must be given with --features$/],
   ["trade bars.csv --log paper", /^--log must be one of/],
   ["grpo --eval-data rows.csv", /^--data must be given with --eval-data$/],
   ["search hi --answer 1", /^--check or --judge must be given with --answer$/],
@@ -126,6 +129,24 @@ test.each(mistakes)("whorl %s is bad usage, in the words that were typed", async
     status: 2,
     error: { code: "INVALID_ARGUMENT", message: expect.stringMatching(message) },
   });
+});
+
+test("an interruption with nothing to add says so, in every command's words", () => {
+  expect(failureOf(abortError(undefined))).toMatchObject({ status: 130, lines: ["Interrupted"] });
+});
+
+test("--features is the option columns of a job, as it is of whorl trade", async () => {
+  const { command } = await attempt("whorl jobs submit --prices bars.csv --features rsi,funding", true);
+  expect(await specOf(undefined, command?.opts() ?? {})).toMatchObject({ options: { columns: ["rsi", "funding"] } });
+});
+
+test.each(["grpo", "search"])("%s --adapter takes an adapter's folder, or its run's", async (name) => {
+  const run = scratchFolder();
+  writeFileSync(join(run, "run.json"), "{}");
+  for (const folder of [run, join(run, "adapter")]) {
+    const { command } = await attempt(`whorl ${name} --adapter '${folder}'`, true);
+    expect(command?.opts().adapter).toBe(join(run, "adapter"));
+  }
 });
 
 test("every command is among the mistakes", () => {

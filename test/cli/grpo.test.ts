@@ -43,7 +43,11 @@ beforeEach(() => {
 test("a file and a reward module give an adapter that scores better on held-out rows", async () => {
   const result = await json(`${own} --steps 25 --eval-every 10`);
   expect(result.after).toBeGreaterThan(result.before + 0.3);
-  expect(result).toMatchObject({ steps: 25, adapter: join("runs", "rows-1", "adapter") });
+  expect(result).toMatchObject({
+    steps: 25,
+    stepsPerSecond: 25 / result.seconds,
+    adapter: join("runs", "rows-1", "adapter"),
+  });
   expect(result.evaluations.after).toMatchObject({ episodes: 4, rewards: { low: result.after } });
   expect(existsSync(join(cwd, "runs/rows-1/best-adapter/adapter_model.safetensors"))).toBe(true);
   const log = readFileSync(join(cwd, "runs/rows-1/metrics.jsonl"), "utf8").trim().split("\n").map(JSON.parse);

@@ -29,7 +29,10 @@ test("finds a planted column with its defaults, and leaves a trader, a chart and
   const evaluating = startProcess(process.execPath, [join(root, "dist/cli/main.js"), "eval", result.checkpoint], {
     cwd,
   });
-  expect((await evaluating.ended).stderr).toMatch(/is of a trading run.*Trader\.load/);
+  expect(await evaluating.ended).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/is of a trading run.*Trader\.load/),
+  });
 
   using trader = await Trader.load(join(cwd, result.trader));
   const { summary, time, equity, buyAndHold, positions } = await trader.backtest({

@@ -1,6 +1,7 @@
 // From a grid and ranges to the jobs of a sweep, all of them checked.
 import { Pacer } from "../../abort.js";
 import { type Check, checkOptions, integer, isObject, object, optional, withDefault } from "../../checks.js";
+import { withSettings } from "../../dotted-names.js";
 import { describe, refuse, WhorlError } from "../../errors.js";
 import { formatCount } from "../../format.js";
 import { plainSpec } from "../spec.js";
@@ -58,19 +59,8 @@ function checkNames(names: readonly string[], { kind }: JobSpec): void {
   }
 }
 
-function withOption(options: unknown, path: readonly string[], value: unknown): unknown {
-  const [name, ...rest] = path;
-  if (name === undefined) return value;
-  const fields = isObject(options) ? options : {};
-  return { ...fields, [name]: withOption(fields[name], rest, value) };
-}
-
 function specWith(spec: JobSpec, varied: Options): JobSpec {
-  const options = Object.entries(varied).reduce<unknown>(
-    (earlier, [name, value]) => withOption(earlier, name.split(".", 16), value),
-    spec.options,
-  );
-  return plainSpec({ ...spec, options });
+  return plainSpec({ ...spec, options: withSettings(spec.options, Object.entries(varied)) });
 }
 
 /** Only the service knows what a spec's names stand for. They are the same in every job, so the first tries them. */
