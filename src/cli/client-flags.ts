@@ -65,7 +65,10 @@ export function withSpecFlags(command: Command): Command {
     .option("--task <name>", "GRPO's built-in task: largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "GRPO's prompts, under the data root")
     .option("--eval-data <file>", "GRPO's held-out prompts (default: a tenth of --data)")
-    .option("--rewards <name>", "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice")
+    .option(
+      "--rewards <name>",
+      "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice (default: as for grpo)",
+    )
     .option("--tree", "grow GRPO's completions by tree search; --set tree.numTrees=4 shapes it");
 }
 

@@ -20,7 +20,10 @@ export function grpoCommand(): Command {
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
     .option("--eval-rows <n>", "the most held-out prompts to score (default: 200, or the task's)", wholeNumber(1))
     .addOption(rowFieldsFlag())
-    .option("--rewards <name>", "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice")
+    .option(
+      "--rewards <name>",
+      "a module that exports `rewards`, or exactMatch, numericAnswer or multipleChoice (default: the task's, or by the answers of --data)",
+    )
     .addOption(
       new Option(
         "--env <env>",

@@ -23,8 +23,10 @@ export function withPriceFlags(command: Command): Command {
     .addOption(choice("--date-order <order>", "of day, month and year in 01/02/03", priceChoices.dateOrder))
     .addOption(choice("--time-unit <unit>", "of times written as one number", priceChoices.timeUnit))
     .addOption(choice("--decimal-mark <mark>", "in numbers such as 1,234", priceChoices.decimalMark))
-    .addOption(choice("--duplicates <keep>", "of differing rows with the same time", priceChoices.duplicates))
-    .addOption(choice("--invalid-rows <action>", "for rows that are no bar", priceChoices.invalidRows))
+    .addOption(
+      choice("--duplicates <keep>", "of differing rows with the same time (default: error)", priceChoices.duplicates),
+    )
+    .addOption(choice("--invalid-rows <action>", "for rows that are no bar (default: error)", priceChoices.invalidRows))
     .option("--no-adjust", "leave the prices as written, though the file has an adjusted close");
 }
 

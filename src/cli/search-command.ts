@@ -40,7 +40,7 @@ export function searchCommand(): Command {
     .addOption(adapterFlag("a PEFT adapter"))
     .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
     .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
-    .option("--tokenizer <name>", "the folder or hub id of the servers' model")
+    .option("--tokenizer <name>", "the folder or hub id of the servers' model (default: --model, with vLLM)")
     .option("--check <name>", "a module that exports `check`, or exactMatch, numericAnswer or multipleChoice")
     .addOption(urlFlag("--judge", "an OpenAI-compatible server that checks the responses").conflicts("check"))
     .option("--judge-model <name>", "the model that --judge asks")

@@ -58,7 +58,7 @@ const meanings: Record<string, string> = {
   "--prices": "trade on these bars, and rank by the validation return",
   "--model": "fine-tune this folder or hub id with GRPO",
   "--data": "GRPO's prompts",
-  "--rewards": "GRPO's rewards: a module, or exactMatch, numericAnswer or multipleChoice",
+  "--rewards": "GRPO's rewards: a module, or exactMatch, numericAnswer or multipleChoice (default: as for grpo)",
   "--address": "train on this job service, and not here; its token goes in WHORL_JOBS_TOKEN",
 };
 
