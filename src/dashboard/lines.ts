@@ -3,7 +3,7 @@ import type { Stats } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { isObject } from "../checks.js";
 
-export const longestLine = 2 ** 26;
+const longestLine = 2 ** 26;
 const chunkBytes = 2 ** 20;
 const newline = 10;
 

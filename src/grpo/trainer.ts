@@ -1,12 +1,12 @@
-import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } from "../checks.js";
+import { filePath, refuseUnknown } from "../checks.js";
 import { Watch } from "../diagnostics/watch.js";
 import { describe, refuse, WhorlError } from "../errors.js";
 import { type AdapterShape, mapsOf } from "../llm/adapter-layout.js";
 import { LanguageModel } from "../llm/model.js";
-import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
+import { blamingFile } from "../storage/checkpoint.js";
 import type { SaveResult, TrainingSummary } from "../tracking/events.js";
-import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptions, trainChecks, type Warn } from "../tracking/loop.js";
+import type { TrainingLoop, TrainOptions, Warn } from "../tracking/loop.js";
+import { type Snapshot, stepsWanted, TrainerCore } from "../tracking/trainer-core.js";
 import { checkFit, type GrpoState, grpoFormat, readGrpoState, toCheckpoint } from "./checkpoint.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation } from "./evaluation.js";
 import { type GrpoMetrics, Learner } from "./learner.js";
@@ -33,9 +33,7 @@ export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Ro
 /** Group relative policy optimisation (Shao et al., 2024), or RLOO, of a language model's LoRA adapter. */
 export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unknown>> {
   readonly #learner: Learner<Row>;
-  readonly #lifetime = new Lifetime("trainer");
-  readonly #writer = new SerialWriter();
-  #loop: TrainingLoop<GrpoMetrics> | undefined;
+  readonly #core = new TrainerCore<GrpoMetrics>(() => this.#snapshot());
   /** Of the dataset that a loaded checkpoint was trained on. */
   #earlierDigest: string | null = null;
   readonly #watch = new Watch(grpoSymptoms, "steps");
@@ -103,49 +101,32 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
 
   /** Samples, scores and learns. The model's adapter is that of the last completed step, however this ends. */
   async train(options: TrainOptions<GrpoMetrics> = {}): Promise<TrainingSummary> {
-    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<GrpoMetrics>());
-    const learner = this.#alive();
-    if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
-    const { totalSteps } = learner.settings;
-    if (steps === undefined && totalSteps === null)
-      throw refuse("steps", "given, since the trainer has no totalSteps", steps);
-
-    const loop = new TrainingLoop<GrpoMetrics>([{ onUpdate }, ...listeners], {
-      counters: learner,
-      targetSteps: steps === undefined ? Math.max(learner.steps, totalSteps ?? 0) : learner.steps + steps,
-      config: {
-        trainer: "grpo",
-        model: learner.engine.facts.source,
-        ...this.options,
-        rewardWeights: learner.rewardWeights,
-      },
-      evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
-      save: (path, score) => this.#save(path, score),
+    return this.#core.train(options, (steps, signal) => {
+      const learner = this.#alive();
+      const { engine, rewardWeights } = learner;
+      return {
+        counters: learner,
+        targetSteps: learner.steps + stepsWanted(steps, learner.steps, learner.settings.totalSteps),
+        config: { trainer: "grpo", model: engine.facts.source, ...this.options, rewardWeights },
+        evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
+        run: (loop, either) =>
+          engine.keepingMemory(async () => {
+            await this.#checkDatasets(loop, either);
+            return loop.run(either, (warn) => this.#step(loop, warn, either));
+          }),
+      };
     });
-    const run = async (either: AbortSignal) => {
-      await this.#checkDatasets(loop, either);
-      return loop.run(either, (warn) => this.#step(loop, warn, either));
-    };
-    this.#loop = loop;
-    try {
-      return await this.#lifetime.during(signal, (either) => learner.engine.keepingMemory(() => run(either)));
-    } finally {
-      this.#loop = undefined;
-    }
   }
 
   /** Scores one completion of each row of `evalDataset`, or of its first `episodes`; or plays so many episodes. It never changes what training does next. */
   async evaluate(options: GrpoEvaluateOptions = {}): Promise<GrpoEvaluation> {
     const learner = this.#alive();
-    const signal = optional(abortSignal)(object(options, "options").signal, "signal");
-    const evaluation = await this.#lifetime.during(signal, (either) => learner.evaluate(options, either));
-    await this.#loop?.evaluated(evaluation);
-    return evaluation;
+    return this.#core.evaluate(options, (signal) => learner.evaluate(options, signal));
   }
 
   /** Writes the last completed step to one safetensors file, replacing it whole or not at all. */
   async save(path: string): Promise<SaveResult> {
-    return this.#save(path, undefined);
+    return this.#core.save(path);
   }
 
   /** Stops training, frees the optimizer and closes any environment. The model keeps the adapter, and may be given to another trainer. */
@@ -161,7 +142,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   /** As `dispose`, and waits until a step under way has been undone. */
   async [Symbol.asyncDispose](): Promise<void> {
     const { engine } = this.#learner;
-    this.#lifetime.end();
+    this.#core.end();
     const release = () => {
       if (engine.owner !== this) return;
       engine.owner = undefined;
@@ -178,7 +159,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   }
 
   #alive(): Learner<Row> {
-    this.#lifetime.requireAlive();
+    this.#core.requireAlive();
     this.#learner.engine.requireAlive();
     return this.#learner;
   }
@@ -210,11 +191,9 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     return metrics;
   }
 
-  async #save(path: string, score: number | undefined): Promise<SaveResult> {
-    filePath(path, "path");
+  #snapshot(): Snapshot {
     const { engine, settings, progress, datasets, resumesExactly } = this.#alive();
     const { native, facts } = engine;
-    const { steps } = this;
     const checkpoint = toCheckpoint({
       model: { source: facts.source, fingerprint: facts.fingerprint },
       datasetDigest: this.#earlierDigest ?? datasets.digest ?? null,
@@ -223,8 +202,6 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       progress,
       arrays: new Map(native.stateNames().map((name) => [name, native.read(name)])),
     });
-    await this.#writer.write(path, grpoFormat, { ...checkpoint, score });
-    await this.#loop?.saved({ path, steps, score });
-    return { exactResume: resumesExactly };
+    return { format: grpoFormat, checkpoint, steps: this.steps, exactResume: resumesExactly };
   }
 }

@@ -1,14 +1,14 @@
-import { abortSignal, checkOptions, filePath, object, optional, refuseUnknown } from "../checks.js";
+import { filePath, refuseUnknown } from "../checks.js";
 import type { BuiltinActionSpace, BuiltinId } from "../envs/builtin.js";
 import type { HostEnv } from "../envs/source.js";
 import { requireSameSpaces, type Space } from "../envs/spaces.js";
 import type { Vectorization } from "../envs/vectorization.js";
-import { refuse, WhorlError } from "../errors.js";
+import { refuse } from "../errors.js";
 import type { ChosenDevice } from "../native/device.js";
-import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
+import { blamingFile } from "../storage/checkpoint.js";
 import type { EvaluateOptions, Evaluation, SaveResult, TrainingSummary } from "../tracking/events.js";
-import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptions, trainChecks } from "../tracking/loop.js";
+import type { TrainOptions, Warn } from "../tracking/loop.js";
+import { type Snapshot, stepsWanted, TrainerCore } from "../tracking/trainer-core.js";
 import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "./checkpoint.js";
 import { Learner } from "./learner.js";
 import type { PpoMetrics } from "./metrics.js";
@@ -42,9 +42,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   /** Why, for people to read. */
   readonly deviceReason: string;
   readonly #learner: Learner;
-  readonly #lifetime = new Lifetime("trainer");
-  readonly #writer = new SerialWriter();
-  #loop: TrainingLoop<PpoMetrics> | undefined;
+  readonly #core = new TrainerCore<PpoMetrics>(() => this.#snapshot());
   #lostEpisodes = false;
   #closing: Promise<void> | undefined;
 
@@ -107,50 +105,28 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
 
   /** Collects rollouts and learns from them. Another call is refused while one runs. */
   async train(options: TrainOptions<PpoMetrics> = {}): Promise<TrainingSummary> {
-    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
-    const learner = this.#alive();
-    if (this.#loop) throw new WhorlError("BUSY", "This trainer is already training");
-    const { totalSteps, numEnvs, rolloutSteps, learningRate } = learner.settings;
-    if (steps === undefined && totalSteps === null)
-      throw refuse("steps", "given, since the trainer has no totalSteps", steps);
-    const rollouts = Math.ceil((steps ?? Math.max(0, (totalSteps ?? 0) - learner.steps)) / (numEnvs * rolloutSteps));
-
-    const loop = new TrainingLoop<PpoMetrics>([{ onUpdate }, ...listeners], {
-      counters: learner,
-      targetSteps: learner.steps + rollouts * numEnvs * rolloutSteps,
-      config: { trainer: "ppo", env: learner.builtinId, device: this.device, ...this.options },
-      evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
-      save: (path, score) => this.#save(path, score),
+    const learner = this.#learner;
+    return this.#core.train(options, (steps, signal) => {
+      const { totalSteps, numEnvs, rolloutSteps } = learner.settings;
+      const rollout = numEnvs * rolloutSteps;
+      const targetSteps = learner.steps + Math.ceil(stepsWanted(steps, learner.steps, totalSteps) / rollout) * rollout;
+      return {
+        counters: learner,
+        targetSteps,
+        config: { trainer: "ppo", env: learner.builtinId, device: this.device, ...this.options },
+        evaluate: (evaluateOptions) => this.evaluate({ signal, ...evaluateOptions }),
+        run: (loop, either) => {
+          this.#warnOfRun(targetSteps - rollout, (message) => loop.warn(message));
+          return loop.run(either, (warn) => learner.update(either, warn));
+        },
+      };
     });
-    if (this.#lostEpisodes) {
-      loop.warn(
-        "The environments' state was not restored, so they start new episodes and this run will differ from an unbroken one. An exact resume needs the same numEnvs, and saveState and loadState",
-      );
-      this.#lostEpisodes = false;
-    }
-    const lastStart = learner.steps + (rollouts - 1) * numEnvs * rolloutSteps;
-    if (rollouts > 0 && typeof learningRate === "object" && learningRate.to === 0 && lastStart >= (totalSteps ?? 0)) {
-      loop.warn(
-        `The learning rate's schedule ends at 0, so nothing is learned after totalSteps (${totalSteps}). Raise totalSteps, in the overrides of load if need be`,
-      );
-    }
-    this.#loop = loop;
-    try {
-      return await this.#lifetime.during(signal, (either) => loop.run(either, (warn) => learner.update(either, warn)));
-    } finally {
-      this.#loop = undefined;
-    }
   }
 
   /** Plays whole episodes with the policy, on environments of their own. It never changes what training does next. */
   async evaluate(options: EvaluateOptions = {}): Promise<Evaluation> {
-    const learner = this.#alive();
-    const signal = optional(abortSignal)(object(options, "options").signal, "signal");
-    const evaluation = await this.#lifetime.during(signal, (either) =>
-      learner.evaluate({ ...options, signal: either }),
-    );
-    await this.#loop?.evaluated(evaluation);
-    return evaluation;
+    this.#core.requireAlive();
+    return this.#core.evaluate(options, (signal) => this.#learner.evaluate({ ...options, signal }));
   }
 
   /**
@@ -158,7 +134,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
    * `exactResume` is false when the environment has no `saveState`.
    */
   async save(path: string): Promise<SaveResult> {
-    return this.#save(path, undefined);
+    return this.#core.save(path);
   }
 
   /** Stops training, frees the native memory and closes the environments. Any later call is an error. */
@@ -172,22 +148,32 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
 
   /** As `dispose`, and waits for the environments to close. */
   [Symbol.asyncDispose](): Promise<void> {
-    this.#lifetime.end();
+    this.#core.end();
     this.#closing ??= this.#learner.dispose();
     return this.#closing;
   }
 
-  #alive(): Learner {
-    this.#lifetime.requireAlive();
-    return this.#learner;
+  /** @param lastStart The step at which the run's last update will begin. */
+  #warnOfRun(lastStart: number, warn: Warn): void {
+    if (this.#lostEpisodes) {
+      warn(
+        "The environments' state was not restored, so they start new episodes and this run will differ from an unbroken one. An exact resume needs the same numEnvs, and saveState and loadState",
+      );
+      this.#lostEpisodes = false;
+    }
+    const { totalSteps, learningRate } = this.#learner.settings;
+    const endsAtZero = typeof learningRate === "object" && learningRate.to === 0;
+    if (endsAtZero && lastStart >= Math.max(this.steps, totalSteps ?? 0)) {
+      warn(
+        `The learning rate's schedule ends at 0, so nothing is learned after totalSteps (${totalSteps}). Raise totalSteps, in the overrides of load if need be`,
+      );
+    }
   }
 
-  async #save(path: string, score: number | undefined): Promise<SaveResult> {
-    filePath(path, "path");
-    const state = this.#alive().capture();
-    await this.#writer.write(path, ppoFormat, { ...toCheckpoint(state), score });
-    await this.#loop?.saved({ path, steps: state.steps, score });
-    return { exactResume: this.#learner.savesEnvs };
+  #snapshot(): Snapshot {
+    const state = this.#learner.capture();
+    const exactResume = this.#learner.savesEnvs;
+    return { format: ppoFormat, checkpoint: toCheckpoint(state), steps: state.steps, exactResume };
   }
 }
 

@@ -6,7 +6,7 @@ import type { Happening, Job, JobCheckpoint, JobSpec, JobState, ProgressEvent } 
 export const recordVersion = 1;
 
 /** A job fails at this many crashes in a row with no new checkpoint between them. */
-export const mostCrashes = 3;
+const mostCrashes = 3;
 
 export interface JobRecord {
   readonly version: typeof recordVersion;

@@ -77,33 +77,6 @@ export type WriteCheckpoint = (path: string, format: Format, checkpoint: Checkpo
 export const writeCheckpoint: WriteCheckpoint = async (path, format, checkpoint) =>
   writePlace(path, encodeCheckpoint(format, checkpoint), checkpoint.score);
 
-let currentWrite = writeCheckpoint;
-
-/**
- * Has a trainer's checkpoint written by `write`. A trainer takes its state and hands it to its `SerialWriter` before it
- * first waits, so this reaches the save that `save` starts, and no other.
- */
-export function writingWith<T>(write: WriteCheckpoint, save: () => T): T {
-  currentWrite = write;
-  try {
-    return save();
-  } finally {
-    currentWrite = writeCheckpoint;
-  }
-}
-
-/** Writes one checkpoint at a time, so that the latest call is the one that stays. */
-export class SerialWriter {
-  #last: Promise<unknown> = Promise.resolve();
-
-  write(path: string, format: Format, checkpoint: Checkpoint): Promise<void> {
-    const write = currentWrite;
-    const writing = Promise.allSettled([this.#last]).then(() => write(path, format, checkpoint));
-    this.#last = writing;
-    return writing;
-  }
-}
-
 /** Reads no more than the header, since a file of another kind may be huge. */
 async function readHeader(path: string, { size, readStart }: Source) {
   const start = await readStart(lengthBytes + signature.length);

@@ -1,6 +1,7 @@
 import type { AbortOptions } from "../abort.js";
 import type { MemoryUsage } from "../diagnostics/memory.js";
 import type { Timing } from "../diagnostics/phases.js";
+import type { WriteCheckpoint } from "../storage/checkpoint.js";
 
 /** What every trainer reports after an update, beside metrics of its own. */
 export interface UpdateMetrics {
@@ -101,6 +102,8 @@ export interface TrainingRun {
   evaluate(options?: EvaluateOptions): Promise<Evaluation>;
   /** Writes a checkpoint, and stores `score` with it. Default: no score. */
   save(path: string, score?: number): Promise<SaveResult>;
+  /** @internal */
+  save(path: string, score: number | undefined, write: WriteCheckpoint): Promise<SaveResult>;
   /** Tells every listener's `onWarning`. */
   warn(message: string): void;
   /** Ends training before the next update. */

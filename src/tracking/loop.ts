@@ -49,7 +49,7 @@ function checkListener<Metrics extends UpdateMetrics>(value: unknown, name: stri
 
 export type Warn = (message: string) => void;
 
-interface Subject extends Pick<TrainingRun, "targetSteps" | "config" | "evaluate" | "save"> {
+export interface Subject extends Pick<TrainingRun, "targetSteps" | "config" | "evaluate" | "save"> {
   counters: Pick<TrainingRun, "steps" | "updates">;
 }
 

@@ -1,13 +1,13 @@
 import { basename } from "node:path";
 import { messageOf } from "../errors.js";
-import { encodeCheckpoint, readScore, type WriteCheckpoint, writingWith } from "../storage/checkpoint.js";
+import { encodeCheckpoint, readScore, type WriteCheckpoint } from "../storage/checkpoint.js";
 import { isStored, writePlace } from "../storage/files.js";
 import { NumberedCopies } from "../storage/numbered-copies.js";
 import type { Courier } from "../storage/s3/courier.js";
 import { isOutage } from "../storage/s3/failures.js";
 import type { Scoring } from "../storage/s3/outbox.js";
 import { isS3 } from "../storage/s3/url.js";
-import type { TrainingRun, TrainingSummary } from "./events.js";
+import type { SaveResult, TrainingRun, TrainingSummary } from "./events.js";
 
 /** A run's listeners share one, so that an outage is waited for and told of once. */
 const couriers = new WeakMap<TrainingRun, Courier>();
@@ -51,7 +51,7 @@ export class Saver {
     }
   }
 
-  save(run: TrainingRun, scoring: Scoring = {}): ReturnType<TrainingRun["save"]> {
+  save(run: TrainingRun, scoring: Scoring = {}): Promise<SaveResult> {
     const { steps } = run;
     const write: WriteCheckpoint = async (path, format, checkpoint) => {
       await this.#write(path, encodeCheckpoint(format, checkpoint), scoring);
@@ -62,7 +62,7 @@ export class Saver {
       if (this.#courier) this.#pruneWaiting(this.#courier);
       else await this.#prune();
     };
-    return writingWith(write, () => run.save(this.#path, scoring.score));
+    return run.save(this.#path, scoring.score, write);
   }
 
   async finish(outcome: TrainingSummary["outcome"]): Promise<void> {

@@ -1,16 +1,16 @@
 import type { AbortOptions } from "../abort.js";
 import { abortSignal, checkOptions, filePath, oneOf, optional, refuseUnknown, withDefault } from "../checks.js";
-import { refuse, WhorlError } from "../errors.js";
+import { WhorlError } from "../errors.js";
 import { formatCount } from "../format.js";
 import type { ChosenDevice } from "../native/device.js";
 import { ppoFormat } from "../ppo/checkpoint.js";
 import { summarize } from "../ppo/evaluate.js";
 import { Learner } from "../ppo/learner.js";
 import type { PpoMetrics } from "../ppo/metrics.js";
-import { blamingFile, SerialWriter } from "../storage/checkpoint.js";
+import { blamingFile } from "../storage/checkpoint.js";
 import type { Evaluation, SaveResult, TrainingSummary } from "../tracking/events.js";
-import { Lifetime } from "../tracking/lifetime.js";
-import { TrainingLoop, type TrainOptions, trainChecks, type Warn } from "../tracking/loop.js";
+import type { TrainOptions, Warn } from "../tracking/loop.js";
+import { type Snapshot, stepsWanted, TrainerCore } from "../tracking/trainer-core.js";
 import { type Backtest, backtestOf, replay } from "./backtest.js";
 import type { MarketData } from "./bars.js";
 import { type Kept, readTradingState, toTradingCheckpoint } from "./checkpoint.js";
@@ -42,10 +42,8 @@ export class TradingTrainer {
   readonly #learner: Learner;
   readonly #threads: number;
   readonly #validateEvery: number | undefined;
-  readonly #lifetime = new Lifetime("trainer");
-  readonly #writer = new SerialWriter();
+  readonly #core = new TrainerCore<PpoMetrics>(() => this.#snapshot());
   #kept: Kept | undefined;
-  #training = false;
 
   /** Checks the bars and the options, and splits the bars into the three parts. */
   constructor(options: TradingOptions) {
@@ -90,50 +88,37 @@ export class TradingTrainer {
 
   /** As `PpoTrainer`'s. Listeners hear each validation as an evaluation, whose return is the log of the final equity. */
   async train(options: TrainOptions<PpoMetrics> = {}): Promise<TrainingSummary> {
-    const { steps, signal, onUpdate, listeners } = checkOptions(options, trainChecks<PpoMetrics>());
-    this.#lifetime.requireAlive();
-    if (this.#training) throw new WhorlError("BUSY", "This trainer is already training");
     const learner = this.#learner;
-    const { totalSteps, numEnvs, rolloutSteps } = learner.settings;
-    const wanted = steps ?? (totalSteps ?? Number.NaN) - learner.steps;
-    if (Number.isNaN(wanted)) throw refuse("steps", "given, since totalSteps is null", steps);
-    const rollout = numEnvs * rolloutSteps;
-    const targetSteps = learner.steps + Math.ceil(Math.max(0, wanted) / rollout) * rollout;
-    const every = this.#validateEvery ?? Math.max((totalSteps ?? wanted) / 20, this.bars.validation);
-    const passed = (mark: number) => Math.floor(learner.steps / mark) > Math.floor((learner.steps - rollout) / mark);
+    return this.#core.train(options, (steps, signal) => {
+      const { totalSteps, numEnvs, rolloutSteps } = learner.settings;
+      const wanted = stepsWanted(steps, learner.steps, totalSteps);
+      const rollout = numEnvs * rolloutSteps;
+      const targetSteps = learner.steps + Math.ceil(wanted / rollout) * rollout;
+      const every = this.#validateEvery ?? Math.max((totalSteps ?? wanted) / 20, this.bars.validation);
+      const passed = (mark: number) => Math.floor(learner.steps / mark) > Math.floor((learner.steps - rollout) / mark);
 
-    // A validation belongs to its update, so that no checkpoint holds one without the other.
-    let validation: Evaluation | undefined;
-    const update = async (either: AbortSignal, warn: Warn) => {
-      const metrics = await learner.update(either, warn);
-      validation = passed(every) || passed(totalSteps ?? wanted) ? await this.#validateAndKeep() : undefined;
-      return metrics;
-    };
-    const announce = { onUpdate: () => validation && loop.evaluated(validation) };
-    const loop: TrainingLoop<PpoMetrics> = new TrainingLoop([{ onUpdate }, ...listeners, announce], {
-      counters: learner,
-      targetSteps,
-      config: { trainer: "trading", device: this.device, ...this.#history.settings, ...learner.settings },
-      evaluate: async () => {
-        const evaluation = await this.#validate(this.#latest(), signal);
-        await loop.evaluated(evaluation);
-        return evaluation;
-      },
-      save: async (path, score) => {
-        await loop.saved({ path, steps: await this.#save(path, score), score });
-        return { exactResume: true };
-      },
+      // A validation belongs to its update, so that no checkpoint holds one without the other.
+      let validation: Evaluation | undefined;
+      const update = async (either: AbortSignal, warn: Warn) => {
+        const metrics = await learner.update(either, warn);
+        validation = passed(every) || passed(totalSteps ?? wanted) ? await this.#validateAndKeep() : undefined;
+        return metrics;
+      };
+      return {
+        counters: learner,
+        targetSteps,
+        config: { trainer: "trading", device: this.device, ...this.#history.settings, ...learner.settings },
+        evaluate: () => this.#core.evaluate({ signal }, (either) => this.#validate(this.#latest(), either)),
+        listener: { onUpdate: () => validation && this.#core.evaluated(validation) },
+        run: (loop, either) => {
+          if (totalSteps !== null && Math.max(totalSteps, targetSteps) < this.bars.training)
+            loop.warn(
+              `totalSteps is less than the ${formatCount(this.bars.training)} bars of the training part, so some go unused`,
+            );
+          return loop.run(either, (warn) => update(either, warn));
+        },
+      };
     });
-    if (totalSteps !== null && Math.max(totalSteps, targetSteps) < this.bars.training)
-      loop.warn(
-        `totalSteps is less than the ${formatCount(this.bars.training)} bars of the training part, so some go unused`,
-      );
-    this.#training = true;
-    try {
-      return await this.#lifetime.during(signal, (either) => loop.run(either, (warn) => update(either, warn)));
-    } finally {
-      this.#training = false;
-    }
   }
 
   /** A copy of the kept policy, which outlives the trainer. */
@@ -153,8 +138,7 @@ export class TradingTrainer {
 
   /** Writes the last completed update and the kept policy to one file, which is also a PPO checkpoint. */
   async save(path: string): Promise<SaveResult> {
-    await this.#save(path, undefined);
-    return { exactResume: true };
+    return this.#core.save(path);
   }
 
   /** Stops training and frees the native memory. Any later call is an error. */
@@ -167,17 +151,17 @@ export class TradingTrainer {
   }
 
   [Symbol.asyncDispose](): Promise<void> {
-    this.#lifetime.end();
+    this.#core.end();
     return this.#learner.dispose();
   }
 
   #latest(): Float32Array {
-    this.#lifetime.requireAlive();
+    this.#core.requireAlive();
     return this.#learner.capture().arrays.get("parameters") as Float32Array;
   }
 
   #strategy(parameters: Float32Array): Strategy {
-    this.#lifetime.requireAlive();
+    this.#core.requireAlive();
     const { layout, normalizer, settings } = this.#history;
     const { fee, slippage, short } = settings;
     const { hidden, activation } = this.#learner.settings;
@@ -209,10 +193,7 @@ export class TradingTrainer {
     return evaluation;
   }
 
-  /** Returns the steps that it saved. */
-  async #save(path: string, score: number | undefined): Promise<number> {
-    filePath(path, "path");
-    this.#lifetime.requireAlive();
+  #snapshot(): Snapshot {
     const { settings: market, digest } = this.#history;
     const state = {
       ppo: this.#learner.capture(),
@@ -221,7 +202,6 @@ export class TradingTrainer {
       validateEvery: this.#validateEvery,
       kept: this.#kept,
     };
-    await this.#writer.write(path, ppoFormat, { ...toTradingCheckpoint(state), score });
-    return state.ppo.steps;
+    return { format: ppoFormat, checkpoint: toTradingCheckpoint(state), steps: state.ppo.steps, exactResume: true };
   }
 }

@@ -1,6 +1,7 @@
 import { throwIfAborted, whenAborted } from "../../abort.js";
 import { WhorlError } from "../../errors.js";
 import { hasEnded } from "../record.js";
+import { Turns } from "../turns.js";
 import type { ProgressEvent } from "../types.js";
 import type { StoredJob } from "./stored-job.js";
 
@@ -30,8 +31,8 @@ function lostEvent(sequence: number, { record }: StoredJob): ProgressEvent {
  */
 export class Watching {
   readonly #audiences = new Map<StoredJob, Audience>();
-  readonly #line: (() => void)[] = [];
-  #round: NodeJS.Immediate | undefined;
+  /** Reads are few at once, so that the records' writes find a thread free. */
+  readonly #turns = new Turns({ isHeld: () => this.#reads >= readsAtOnce });
   #reads = 0;
   #closed = false;
 
@@ -48,7 +49,7 @@ export class Watching {
     const cursor: { after: number; offset?: number } = { after };
     try {
       for (;;) {
-        await this.#turn();
+        await this.#turns.take();
         throwIfAborted(signal);
         const { sequence, state } = job.record.job;
         if (cursor.after >= sequence && hasEnded(state)) return;
@@ -102,25 +103,7 @@ export class Watching {
       return events.length > 0 ? events : [lostEvent(last, job)];
     } finally {
       this.#reads--;
-      this.#schedule();
+      this.#turns.resume();
     }
-  }
-
-  #turn(): Promise<void> {
-    return new Promise((resolve) => {
-      this.#line.push(resolve);
-      this.#schedule();
-    });
-  }
-
-  /** Reads are few at once, so that the records' writes find a thread free. */
-  #schedule(): void {
-    if (this.#line.length === 0) return;
-    this.#round ??= setImmediate(() => {
-      this.#round = undefined;
-      if (this.#reads >= readsAtOnce) return;
-      this.#line.shift()?.();
-      this.#schedule();
-    });
   }
 }

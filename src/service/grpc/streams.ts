@@ -2,14 +2,18 @@
 import { once } from "node:events";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { WhorlError } from "../../errors.js";
+import { Turns } from "../turns.js";
 import type { Jobs, ProgressEvent } from "../types.js";
-import { Allowance } from "./allowance.js";
 import type { Grpc, Service } from "./definition.js";
 import { encodeProgress } from "./job-messages.js";
 import { shuttingDown, statusOf } from "./status.js";
 import type { Methods } from "./wire.js";
 
 type Call = ServerWritableStream<Methods["WatchJob"][0], ProgressEvent>;
+
+const eventsPerRound = 128;
+/** What a stream takes before it asks its writer to wait. */
+const eventsPerRun = 16;
 
 /** An event that many streams carry is encoded once. */
 export function sharingEncoder({ WatchJob }: Service): (event: ProgressEvent) => Buffer {
@@ -29,7 +33,7 @@ export class Streams {
   readonly #jobs: Jobs;
   readonly #most: number;
   readonly #open = new Set<AbortController>();
-  readonly #allowance = new Allowance();
+  readonly #turns = new Turns({ free: eventsPerRound, waiting: eventsPerRound / eventsPerRun });
 
   constructor(grpc: Grpc, jobs: Jobs, most: number) {
     this.#grpc = grpc;
@@ -64,7 +68,7 @@ export class Streams {
     await this.#jobs.get(id);
     call.sendMetadata(new this.#grpc.Metadata());
     for await (const event of this.#jobs.watch(id, { after, signal })) {
-      await this.#allowance.take();
+      await this.#turns.take();
       if (!call.write(event)) await once(call, "drain", { signal });
     }
   }

@@ -1,8 +1,8 @@
-import { setImmediate } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import { throwIfAborted, unlessAborted, whenAborted } from "../../abort.js";
 import { WhorlError } from "../../errors.js";
 import { hasEnded } from "../record.js";
+import { Turns } from "../turns.js";
 import type { Job, ProgressEvent } from "../types.js";
 import type { Store } from "./store.js";
 
@@ -44,7 +44,7 @@ export class Watching {
   /** By channel. */
   readonly #audiences = new Map<string, Audience>();
   readonly #timer = setInterval(() => this.#wakeAll(), lookAgainMs).unref();
-  #line = Promise.resolve();
+  readonly #turns = new Turns();
 
   constructor(store: Store) {
     this.#store = store;
@@ -77,7 +77,7 @@ export class Watching {
         const { job, events, news } = await unlessAborted(this.#page(id, audience, after), signal);
         if (job && hasEnded(job.state) && events.length === 0) return;
         for (const [index, event] of events.entries()) {
-          if (index % eventsPerTurn === 0) await this.#turn();
+          if (index % eventsPerTurn === 0) await this.#turns.take();
           throwIfAborted(signal);
           after = event.sequence;
           yield event;
@@ -112,11 +112,6 @@ export class Watching {
     pages.set(after, shared);
     if (pages.size > sharedPages) pages.delete(pages.keys().next().value as number);
     return shared.page;
-  }
-
-  #turn(): Promise<void> {
-    this.#line = this.#line.then(() => setImmediate());
-    return this.#line;
   }
 
   #join(channel: string, alarm: () => void): Audience {
