@@ -19,6 +19,13 @@ export function integer(low: number, high = Number.MAX_SAFE_INTEGER): Check<numb
   return satisfying(expected, (value) => Number.isInteger(value) && isWithin(value, low, high));
 }
 
+/** Comes before a stored file's other checks, which would blame a later release's fields. */
+export function refuseLaterVersion(version: unknown, newest: number, subject = "it"): void {
+  if (typeof version !== "number" || version <= newest) return;
+  const message = `${subject} is of version ${version}, and this whorl reads up to ${newest}. Upgrade whorl`;
+  throw new WhorlError("INVALID_DATA", message);
+}
+
 export function number(low: number, high: number): Check<number> {
   return satisfying(`a number from ${low} to ${high}`, (value) => isWithin(value, low, high));
 }

@@ -1,4 +1,13 @@
-import { checkOptions, finite, integer, nullable, optional, satisfying } from "../checks.js";
+import {
+  checkOptions,
+  finite,
+  integer,
+  isObject,
+  nullable,
+  optional,
+  refuseLaterVersion,
+  satisfying,
+} from "../checks.js";
 import type { OpenEnvFace } from "../envs/openenv-face.js";
 import type { TextEnv, TextResetOptions } from "../envs/text.js";
 import { WhorlError } from "../errors.js";
@@ -160,6 +169,7 @@ export class CalibrationEnv implements TextEnv<CalibrationObservation> {
 
   /** Takes what `saveState` gave. The next call must be a reset. */
   loadState(state: unknown): void {
+    if (isObject(state)) refuseLaterVersion(state.version, 1, "state");
     const { seed, resets, phase, phaseStart, steps, totalReward, statistics } = checkOptions(
       state,
       savedChecks,

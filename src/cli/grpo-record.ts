@@ -1,7 +1,7 @@
 // What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { checkOptions, integer, object, oneOf, optional, satisfying } from "../checks.js";
+import { checkOptions, integer, object, oneOf, optional, refuseLaterVersion, satisfying } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import type { Report } from "../problems/problem.js";
 import { writeAtomically } from "../storage/atomic-write.js";
@@ -40,7 +40,9 @@ export function readRecord(folder: string, problem: string): RunRecord {
       beforeDigest: optional(text),
       before: optional(checkEvaluation),
     };
-    record = checkOptions(JSON.parse(new TextDecoder().decode(readFileSync(path))), checks);
+    const stored = JSON.parse(new TextDecoder().decode(readFileSync(path)));
+    refuseLaterVersion(stored?.version, header.version);
+    record = checkOptions(stored, checks);
   } catch (cause) {
     throw new WhorlError("INVALID_DATA", `${path} cannot be read: ${messageOf(cause)}. Delete it to go on without it`, {
       cause,

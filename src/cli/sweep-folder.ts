@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, parse, resolve } from "node:path";
-import { checkOptions, isObject, object, oneOf } from "../checks.js";
+import { checkOptions, isObject, object, oneOf, refuseLaterVersion } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import { plainSpec } from "../service/spec.js";
 import { canonical } from "../service/sweep/plan.js";
@@ -64,6 +64,7 @@ async function readRecord(folder: string): Promise<SweepRecord> {
   const path = join(folder, sweepFiles.record);
   try {
     const { format, version, ...fields } = await readConfig(path);
+    if (format === header.format) refuseLaterVersion(version, header.version);
     if (format !== header.format || version !== header.version)
       throw new Error(`its format is ${describe(format)}, and its version ${describe(version)}`);
     return checkOptions<SweepRecord>(fields, {

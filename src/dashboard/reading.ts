@@ -1,5 +1,7 @@
 // All that is kept of a run's log, or of a sample of its lines.
-import { isObject } from "../checks.js";
+import { isObject, refuseLaterVersion } from "../checks.js";
+import { messageOf } from "../errors.js";
+import { metricsLogVersion } from "../tracking/report-formats.js";
 import type { RunState, TableEntry, Warning } from "./api.js";
 import { History } from "./history.js";
 import type { Extent, OnLine } from "./lines.js";
@@ -29,14 +31,28 @@ export class Reading {
   /** Where the last line ended. */
   offset = 0;
   #lastUpdate = { steps: Number.NaN, time: Number.NaN };
+  /** Whether a later release wrote the rows since the last `start`. */
+  #isTooNew = false;
 
   readonly take: OnLine = (bytes, start, end, offset) => {
     this.offset = offset + end - start;
     const row = this.rows.read(bytes, start, end);
+    if (row && "fields" in row && row.fields.type === "start") this.#checkVersion(row.fields.version);
+    if (this.#isTooNew) return;
     if (row === undefined) this.skippedLines += end - start > 1 ? 1 : 0;
     else if ("fields" in row) this.#note(row.fields, offset);
     else this.#measure(row, offset);
   };
+
+  #checkVersion(version: unknown): void {
+    try {
+      refuseLaterVersion(version, metricsLogVersion, "What follows in this log");
+      this.#isTooNew = false;
+    } catch (refusal) {
+      if (!this.#isTooNew) this.#note({ type: "warning", message: messageOf(refusal) }, this.offset);
+      this.#isTooNew = true;
+    }
+  }
 
   #measure(row: Measurements, offset: number): void {
     if (row.training) {

@@ -1,5 +1,16 @@
 // The JSON files that a command writes once: reliability-*.json and backtest.json.
-import { type Check, finite, integer, isObject, listOf, nullable, number, object, oneOf } from "../checks.js";
+import {
+  type Check,
+  finite,
+  integer,
+  isObject,
+  listOf,
+  nullable,
+  number,
+  object,
+  oneOf,
+  refuseLaterVersion,
+} from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import { backtestFormat, reliabilityFormat } from "../tracking/report-formats.js";
 import type { BacktestDetail, Range, ReliabilityDetail } from "./api.js";
@@ -26,8 +37,7 @@ function readReport<T>(
         "it",
       );
       oneOf([ours.format])(format, "format");
-      if (integer(1)(version, "version") > ours.version)
-        throw new Error(`it is of version ${version}, and this whorl reads up to ${ours.version}. Upgrade whorl`);
+      refuseLaterVersion(integer(1)(version, "version"), ours.version);
       return parse(fields);
     } catch (cause) {
       throw new WhorlError("INVALID_DATA", `${id} cannot be shown: ${messageOf(cause)}`, { cause });

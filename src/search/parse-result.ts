@@ -11,6 +11,7 @@ import {
   number,
   object,
   oneOf,
+  refuseLaterVersion,
 } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import type { GeneratorInfo } from "../llm/generator.js";
@@ -120,10 +121,7 @@ export function parseSearchResult(json: string): SearchResult {
   try {
     const stored = object(JSON.parse(json.trim()), "result");
     oneOf([resultFormat.format])(stored.format, "result.format");
-    const version = integer(1)(stored.version, "result.version");
-    if (version > resultFormat.version) {
-      throw new Error(`it is of version ${version}, and this whorl reads up to ${resultFormat.version}. Upgrade whorl`);
-    }
+    refuseLaterVersion(integer(1)(stored.version, "result.version"), resultFormat.version);
     const contents = checkContents(stored, "result");
     checkLinks(contents);
     return { ...resultFormat, ...contents };

@@ -3,8 +3,7 @@ import { dirname, resolve } from "node:path";
 import { localPath } from "../checks.js";
 import { LogFile } from "./log-file.js";
 import type { Logger } from "./logger.js";
-
-const formatVersion = 1;
+import { metricsLogVersion } from "./report-formats.js";
 
 interface Row {
   type: string;
@@ -49,7 +48,7 @@ export function jsonlLogger(path: string): Logger {
   });
   const row = (type: string, fields: object): Row => ({ type, time: Date.now(), fields });
   return {
-    start: (run) => file.flush(row("start", { version: formatVersion, ...run })),
+    start: (run) => file.flush(row("start", { version: metricsLogVersion, ...run })),
     logTraining: (metrics) => file.add(row("train", metrics)),
     logEvaluation: (evaluation) => file.add(row("eval", evaluation)),
     logTable: (table) => file.add(row("table", table)),

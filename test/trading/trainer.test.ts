@@ -154,3 +154,10 @@ test("refuses bad options, a second train, and use after disposal", async () => 
   await training;
   for (const call of ["train", "trader", "backtest"]) await expectError(() => trainer[call](), "DISPOSED");
 });
+
+test("listeners hear of the trainer's own save during training, as those of PpoTrainer do", async () => {
+  const [trainer, path, heard] = [trainerOf({ prices: walk(400, 1), ...brief }), join(scratchFolder(), "run"), []];
+  const listeners = [{ onSave: (checkpoint) => heard.push(checkpoint) }];
+  await trainer.train({ steps: 1, onUpdate: () => trainer.save(path), listeners });
+  expect(heard).toMatchObject([{ path, steps: 256 }]);
+});
