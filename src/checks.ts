@@ -34,6 +34,8 @@ function isWithin(value: unknown, low: number, high: number): boolean {
   return typeof value === "number" && value >= low && value <= high;
 }
 
+export const text = satisfying<string>("a string", (value) => typeof value === "string");
+
 export const finite = satisfying<number>("a finite number", Number.isFinite);
 export const boolean = satisfying<boolean>("true or false", (value) => typeof value === "boolean");
 export const filePath = satisfying<string>("a path", (value) => typeof value === "string" && /^[^\0]+$/.test(value));

@@ -1,7 +1,7 @@
 // What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { checkOptions, integer, object, oneOf, optional, refuseLaterVersion, satisfying } from "../checks.js";
+import { checkOptions, integer, object, oneOf, optional, refuseLaterVersion, satisfying, text } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import type { Report } from "../problems/problem.js";
 import { writeAtomically } from "../storage/atomic-write.js";
@@ -18,7 +18,6 @@ export interface RunRecord {
 
 const header = { format: "whorl-grpo-run", version: 1 };
 const pathIn = (folder: string) => join(folder, "run.json");
-const text = satisfying<string>("a string", (value) => typeof value === "string");
 
 function checkEvaluation(value: unknown, name: string): Report {
   const { meanReturn, rewards } = object(value, name);

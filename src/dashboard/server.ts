@@ -1,7 +1,7 @@
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import { boolean, checkOptions, filePath, integer, listOf, optional, satisfying, withDefault } from "../checks.js";
+import { checkOptions, filePath } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
-import { checkToken, objection, requireProtection } from "../http/guard.js";
+import { accessChecks, objection, requireProtection } from "../http/guard.js";
 import { listen } from "../http/listen.js";
 import { type Asset, loadAssets } from "./assets.js";
 import { Folder } from "./folder.js";
@@ -25,16 +25,6 @@ export interface DashboardOptions {
 export interface Dashboard extends AsyncDisposable {
   readonly url: string;
 }
-
-const hostName = satisfying<string>("a host's name or address", (value) => typeof value === "string" && value !== "");
-
-const optionChecks = {
-  port: withDefault(7007, integer(0, 65_535)),
-  host: withDefault("127.0.0.1", hostName),
-  token: optional(checkToken),
-  insecure: withDefault(false, boolean),
-  allowedHosts: withDefault([], listOf(hostName, 1024)),
-};
 
 const policy = [
   "default-src 'none'",
@@ -60,7 +50,7 @@ const json = (value: object): Asset => ({ type: "application/json", body: JSON.s
 
 /** Serves a page that shows the runs under a folder, which it only reads. */
 export async function serveDashboard(folder: string, options: DashboardOptions = {}): Promise<Dashboard> {
-  const settings = checkOptions(options, optionChecks);
+  const settings = checkOptions(options, accessChecks(7007));
   requireProtection(settings, tokenVariable);
   const routes = new Routes(await Folder.open(filePath(folder, "folder")));
   const assets = await loadAssets();

@@ -1,6 +1,6 @@
 // Debug output by category and level. Call sites read `debug("training", "info")?.(message)`, so that
 // no message is built while its category is off.
-import { callable, checkOptions, oneOf, optional, satisfying } from "../checks.js";
+import { callable, checkOptions, text as checkText, oneOf, optional } from "../checks.js";
 import { plainText } from "../format.js";
 import { printLine } from "../terminal.js";
 
@@ -78,7 +78,7 @@ function levelsInForce(): Levels {
 
 /** Replaces what `WHORL_DEBUG` chose, in the same form: such as "info", "timing,memory" or "info,gradients=debug". */
 export function setDebug(setting: string, options: DebugOptions = {}): void {
-  const text = satisfying<string>("a string", (value) => typeof value === "string")(setting, "setting");
+  const text = checkText(setting, "setting");
   const given = checkOptions(options, {
     write: optional(callable<typeof write>()),
   });

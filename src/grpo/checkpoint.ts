@@ -1,5 +1,15 @@
 // What a GRPO checkpoint holds. docs/grpo.md describes it for other readers.
-import { type Check, checkOptions, integer, listOf, nullable, number, satisfying, withDefault } from "../checks.js";
+import {
+  type Check,
+  checkOptions,
+  integer,
+  listOf,
+  nullable,
+  number,
+  satisfying,
+  text,
+  withDefault,
+} from "../checks.js";
 import { type AdapterShape, parameterCount } from "../llm/adapter-layout.js";
 import { type Architecture, linearNames } from "../llm/types.js";
 import type { StateArray } from "../native/types.js";
@@ -24,8 +34,6 @@ export interface GrpoState {
 export function toCheckpoint({ arrays, ...run }: GrpoState): Checkpoint {
   return { run, tensors: new Map([...arrays].map(([name, data]) => [name, { shape: [data.length], data }])) };
 }
-
-const text = satisfying<string>("a string", (value) => typeof value === "string");
 
 const rising: Check<number[]> = (value, name) => {
   const maps = listOf(integer(0), 2 ** 16)(value, name);

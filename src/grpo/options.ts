@@ -8,7 +8,7 @@ import {
   number,
   oneOf,
   optional,
-  satisfying,
+  text,
   withDefault,
 } from "../checks.js";
 import type { TextEnvFactory } from "../envs/text.js";
@@ -154,7 +154,7 @@ const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "
   supervisedSteps: withDefault(0, integer(0)),
   totalSteps: withDefault(null, nullable(integer(1))),
   chat: withDefault(false, boolean),
-  systemPrompt: withDefault(null, nullable(satisfying<string>("a string", (value) => typeof value === "string"))),
+  systemPrompt: withDefault(null, nullable(text)),
   maxPromptLength: withDefault(null, nullable(integer(1))),
   longPrompts: withDefault("error", oneOf(["error", "skip"])),
   maxCompletionLength: withDefault(256, integer(1, 2 ** 20)),

@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import { BlockList, isIP } from "node:net";
-import type { Check } from "../checks.js";
+import { boolean, type Check, integer, listOf, optional, satisfying, withDefault } from "../checks.js";
 import { refuse, WhorlError } from "../errors.js";
 
 export interface Access {
@@ -25,6 +25,17 @@ export const checkOrigin: Check<string> = (value, name) => {
   if (origin === "null") throw refuse(name, 'an origin, such as "https://example.com"', value);
   return origin;
 };
+
+const hostName = satisfying<string>("a host's name or address", (value) => typeof value === "string" && value !== "");
+
+/** Of the options that every HTTP server has. */
+export const accessChecks = (defaultPort: number) => ({
+  port: withDefault(defaultPort, integer(0, 65_535)),
+  host: withDefault("127.0.0.1", hostName),
+  token: optional(checkToken),
+  insecure: withDefault(false, boolean),
+  allowedHosts: withDefault([], listOf(hostName, 1024)),
+});
 
 const loopback = new BlockList();
 loopback.addSubnet("127.0.0.0", 8);

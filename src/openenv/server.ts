@@ -1,18 +1,8 @@
 import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { WebSocketServer } from "ws";
-import {
-  boolean,
-  callable,
-  checkOptions,
-  integer,
-  listOf,
-  number,
-  optional,
-  satisfying,
-  withDefault,
-} from "../checks.js";
-import { type Access, checkOrigin, checkToken, objection, requireProtection } from "../http/guard.js";
+import { callable, checkOptions, integer, listOf, number, optional, satisfying, withDefault } from "../checks.js";
+import { type Access, accessChecks, checkOrigin, objection, requireProtection } from "../http/guard.js";
 import { listen } from "../http/listen.js";
 import { converse } from "./conversation.js";
 import { answerHttp, sendJson } from "./http.js";
@@ -61,12 +51,8 @@ export interface EnvServer extends AsyncDisposable {
 const nonEmpty = satisfying<string>("a name", (value) => typeof value === "string" && value !== "");
 
 const optionChecks = {
-  port: withDefault(8000, integer(0, 65_535)),
-  host: withDefault("127.0.0.1", nonEmpty),
-  token: optional(checkToken),
-  insecure: withDefault(false, boolean),
+  ...accessChecks(8000),
   allowedOrigins: withDefault([], listOf(checkOrigin, 1024)),
-  allowedHosts: withDefault([], listOf(nonEmpty, 1024)),
   maxSessions: withDefault(1024, integer(1, 2 ** 20)),
   idleSeconds: withDefault(1800, number(0, 1_000_000)),
   maxMessageBytes: withDefault(2 ** 22, integer(1, 2 ** 28)),

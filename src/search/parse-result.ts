@@ -12,13 +12,14 @@ import {
   object,
   oneOf,
   refuseLaterVersion,
+  text,
 } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import type { GeneratorInfo } from "../llm/generator.js";
 import type { ChatMessage } from "../llm/types.js";
 import type { Segment, Trace } from "./evaluate.js";
 import { resultFormat, type SearchNode, type SearchResult } from "./result.js";
-import { settingChecks, text } from "./settings.js";
+import { settingChecks } from "./settings.js";
 
 /** Leaves out keys that it does not know, which a later release may add within a version. */
 function fields<T>(checks: Checks<T>): Check<T> {

@@ -9,7 +9,7 @@ import {
   nullable,
   number,
   oneOf,
-  satisfying,
+  text,
   withDefault,
 } from "../checks.js";
 import type { LlamaCppGenerator } from "../generators/llama-cpp.js";
@@ -91,8 +91,6 @@ export type SearchSettings = Required<Omit<DecidingOptions, "stopTokenIds">> & {
   /** The model's own, unless others were given. */
   stopTokenIds: readonly number[];
 };
-
-export const text = satisfying<string>("a string", (value) => typeof value === "string");
 
 /** The temperature, the length and the stop tokens have no default here: theirs depend on the preset and the model. */
 export const settingChecks: Checks<SearchSettings> = {

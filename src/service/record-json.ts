@@ -1,5 +1,16 @@
 // Records and events as one line of JSON each. A metric that is NaN or infinite is written as a string.
-import { boolean, checkOptions, integer, isObject, listOf, nullable, object, oneOf, satisfying } from "../checks.js";
+import {
+  boolean,
+  checkOptions,
+  integer,
+  isObject,
+  listOf,
+  nullable,
+  object,
+  oneOf,
+  satisfying,
+  text,
+} from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import { type JobRecord, recordVersion } from "./record.js";
 import { type Job, type JobCheckpoint, type JobResult, jobStates, type ProgressEvent } from "./types.js";
@@ -33,7 +44,6 @@ export function encodeRecord(record: JobRecord): string {
   return JSON.stringify({ ...record, job: { ...record.job, result: spelt } });
 }
 
-const text = satisfying<string>("a string", (value) => typeof value === "string");
 const count = integer(0);
 
 function checkResult(value: unknown, name: string): JobResult {

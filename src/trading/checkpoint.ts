@@ -1,5 +1,5 @@
 // A trading run's checkpoint is a PPO checkpoint with further tensors, which `PpoTrainer.load` passes over.
-import { checkOptions, finite, integer, nullable, object, optional, satisfying } from "../checks.js";
+import { checkOptions, finite, integer, nullable, object, optional, text } from "../checks.js";
 import { WhorlError } from "../errors.js";
 import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "../ppo/checkpoint.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
@@ -45,7 +45,7 @@ export async function readTradingState(path: string): Promise<TradingState> {
     const { kept, ...run } = checkOptions(JSON.parse(new TextDecoder().decode(json)), {
       market: (value, name) => checkOptions(object(value, name), marketChecks),
       validateEvery: optional(integer(1)),
-      digest: satisfying<string>("text", (value) => typeof value === "string"),
+      digest: text,
       kept: nullable((value, name) => checkOptions(value, { steps: integer(0), score: finite }, name)),
     });
     if (!kept) return { ...run, ppo, kept: undefined };

@@ -1,10 +1,7 @@
 // One model's part of the Hugging Face cache: blobs/<etag>, snapshots/<commit>/<file> linking to them, refs/<branch>.
-import { randomBytes } from "node:crypto";
-import { copyFile, link, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { copyFile, link, mkdir, readFile, symlink, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
-import { ioFailure } from "../../errors.js";
-import { writeAtomically } from "../../storage/atomic-write.js";
-import { rename } from "../../storage/rename.js";
+import { replaceAtomically, writeAtomically } from "../../storage/atomic-write.js";
 import { isCommit } from "./hub-client.js";
 
 export class CachedRepository {
@@ -35,18 +32,12 @@ export class CachedRepository {
 
   async addToSnapshot(commit: string, name: string, etag: string): Promise<void> {
     const [blob, path] = [this.blob(etag), join(this.snapshot(commit), name)];
-    const temporary = `${path}.${randomBytes(4).toString("hex")}.tmp`;
-    try {
-      await mkdir(dirname(path), { recursive: true });
-      // Windows allows symbolic links only in developer mode, and some file systems have no links at all.
-      await symlink(relative(dirname(path), blob), temporary)
+    // Windows allows symbolic links only in developer mode, and some file systems have no links at all.
+    await replaceAtomically(path, (temporary) =>
+      symlink(relative(dirname(path), blob), temporary)
         .catch(() => link(blob, temporary))
-        .catch(() => copyFile(blob, temporary));
-      await rename(temporary, path);
-    } catch (cause) {
-      await Promise.allSettled([rm(temporary, { force: true })]);
-      throw ioFailure("write", path, cause);
-    }
+        .catch(() => copyFile(blob, temporary)),
+    );
   }
 
   /** Tells Python that the commit has no such files, so that it need not ask. A read-only cache does without. */
