@@ -2,15 +2,15 @@ import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { PpoTrainer } from "../../src/index.js";
-import { builtPackage, root, scratchFolder, startProcess } from "../support/helpers.js";
+import { builtPackage, interrupting, root, scratchFolder, startProcess } from "../support/helpers.js";
 
 let cwd = "";
 beforeEach(() => {
   cwd = scratchFolder();
 });
 
-const start = (line) =>
-  startProcess(process.execPath, [join(root, "dist/cli/main.js"), ...line.split(" ").filter(Boolean)], { cwd });
+const start = (line, env = process.env) =>
+  startProcess(process.execPath, [join(root, "dist/cli/main.js"), ...line.split(" ").filter(Boolean)], { cwd, env });
 const whorl = (line) => start(line).ended;
 
 async function json(line) {
@@ -71,15 +71,12 @@ test("flags win over --set, which wins over --config, which wins over the preset
 test.skipIf(process.platform === "win32")(
   "Ctrl-C saves and exits with 130, and --resume ends where an unbroken run does",
   async () => {
-    const line = "train Acrobot-v1 --steps 600000";
-    const running = start(`${line} --out broken`);
-    await running.printed(/steps/);
-    running.child.kill("SIGINT");
-    expect(await running.ended).toMatchObject({
+    const line = "train Acrobot-v1 --steps 100000";
+    expect(await start(`${line} --out broken`, interrupting).ended).toMatchObject({
       status: 130,
       stderr: expect.stringMatching(/Interrupted at .* --resume/),
     });
-    expect((await json("eval broken --episodes 1")).steps).toBeLessThan(600_000);
+    expect((await json("eval broken --episodes 1")).steps).toBeLessThan(100_000);
 
     const results = [await json("train Acrobot-v1 --out broken --resume"), await json(`${line} --out whole`)];
     const [resumed, whole] = results.map(({ checkpoint }) => readFileSync(join(cwd, checkpoint)));

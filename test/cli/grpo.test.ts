@@ -6,7 +6,7 @@ import { makeTask, taskNames } from "../../src/grpo/tasks.js";
 import { LanguageModel } from "../../src/llm.js";
 import { serveEnv } from "../../src/openenv.js";
 import { openCalibration } from "../../src/problems/calibration.js";
-import { root, scratchFolder, startProcess } from "../support/helpers.js";
+import { interrupting, root, scratchFolder, startProcess } from "../support/helpers.js";
 import { writeTinyModel } from "../support/tiny-model.js";
 import { startVllm } from "../support/vllm.js";
 
@@ -32,7 +32,6 @@ beforeEach(() => {
     `export const low = ({ completionIds }) => completionIds.filter((id) => id < 64).length / 4;
      export async function watched({ row }) {
        console.log("noise");
-       if (process.env.SLOW) await new Promise((done) => setTimeout(done, 30));
        return Number(row.answer);
      }
      export const rewardWeights = { watched: 0 };
@@ -66,11 +65,9 @@ test("a file and a reward module give an adapter that scores better on held-out 
 });
 
 test("after Ctrl-C, a resumed run ends with the adapter and the scores of an unbroken one", async () => {
-  const line = `${own} --steps 40`;
+  const line = `${own} --steps 8`;
   const unbroken = await json(`${line} --out whole`);
-  const first = start(`${line} --out parts`, { ...process.env, SLOW: "1" });
-  await first.printed(/ 4 steps/);
-  first.child.kill("SIGINT");
+  const first = start(`${line} --out parts`, interrupting);
   expect(await first.ended).toMatchObject({ status: 130, stderr: expect.stringMatching(/Add --resume/) });
   expect((await json(`${line} --out parts --resume`)).evaluations).toEqual(unbroken.evaluations);
   const [whole, parts] = ["whole", "parts"].map((run) =>

@@ -11,6 +11,9 @@ export const root = fileURLToPath(new URL("../..", import.meta.url));
 /** What scripts in other processes import. */
 export const builtPackage = pathToFileURL(join(root, "dist/index.js")).href;
 
+/** The environment of a command that gets Ctrl-C as soon as it shows progress. */
+export const interrupting = { ...process.env, NODE_OPTIONS: `--import ${new URL("interrupt.mjs", import.meta.url)}` };
+
 export function loadFixture(name) {
   return JSON.parse(
     readFileSync(join(process.env.WHORL_FIXTURES ?? join(root, "test/fixtures"), `${name}.json`), "utf8"),
@@ -37,8 +40,9 @@ export function expectClose(actual, expected, tolerance, label = "") {
   expect(actual.length, label).toBe(expected.length);
   for (let index = 0; index < expected.length; index++) {
     const [found, wanted] = [actual[index], expected[index]];
-    if (found === wanted) continue;
     const error = Math.abs(found - wanted) / Math.max(1, Math.abs(wanted));
+    // An assertion for each number would take most of a test's time.
+    if (found === wanted || error <= tolerance) continue;
     expect(error, `${label}[${index}] is ${found}, not ${wanted}`).toBeLessThanOrEqual(tolerance);
   }
 }

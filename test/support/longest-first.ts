@@ -1,7 +1,23 @@
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
-// Files that are small for the time they take, longest first. Vitest orders the rest by their last time, or their size.
-const longest = ["interop/redis-chaos", "interop/reward-models"];
+// The files that take longest, installs included. Vitest orders the rest by their last time, or else by their size.
+const longest = [
+  "interop/redis-chaos",
+  "interop/reward-models",
+  "interop/redis-worker",
+  "interop/embedded-jobs",
+  "interop/transformers",
+  "interop/openenv",
+  "interop/hugging-face-files",
+  "interop/gymnasium",
+  "cli/grpo",
+  "cli/cli",
+  "cli/sweep",
+  "examples",
+  "service/embedded",
+  "cli/jobs",
+  "cli/trade",
+];
 
 function rankOf({ moduleId }: TestSpecification): number {
   const rank = longest.findIndex((name) => moduleId.endsWith(`/test/${name}.test.ts`));
