@@ -3,6 +3,7 @@ import { InvalidArgumentError } from "commander";
 import { object } from "../checks.js";
 import { withSettings } from "../dotted-names.js";
 import { ioFailure, messageOf, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 
 export type Config = Record<string, unknown>;
 type Setting = [key: string, value: unknown];
@@ -19,7 +20,7 @@ export async function readConfig(path: string): Promise<Config> {
   });
   let parsed: unknown;
   try {
-    parsed = JSON.parse(new TextDecoder().decode(bytes));
+    parsed = parseJson(new TextDecoder().decode(bytes));
   } catch (problem) {
     throw new WhorlError("INVALID_ARGUMENT", `${path} must be JSON, in UTF-8: ${messageOf(problem)}`);
   }
@@ -29,7 +30,7 @@ export async function readConfig(path: string): Promise<Config> {
 /** JSON, or else a string. */
 export function settingValue(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return /^[-+]?\.\d+$/.test(text) ? Number(text) : text;
   }

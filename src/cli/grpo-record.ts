@@ -1,8 +1,10 @@
 // What a run of `whorl grpo` must remember beside its checkpoint, in its folder's run.json.
+
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkOptions, integer, object, oneOf, optional, refuseLaterVersion, satisfying, text } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import type { Report } from "../problems/problem.js";
 import { writeAtomically } from "../storage/atomic-write.js";
 
@@ -39,7 +41,7 @@ export function readRecord(folder: string, problem: string): RunRecord {
       beforeDigest: optional(text),
       before: optional(checkEvaluation),
     };
-    const stored = JSON.parse(new TextDecoder().decode(readFileSync(path)));
+    const stored = parseJson(new TextDecoder().decode(readFileSync(path)));
     refuseLaterVersion(stored?.version, header.version);
     record = checkOptions(stored, checks);
   } catch (cause) {

@@ -1,7 +1,9 @@
 // Reads the lines of files that are large, and that grow or are replaced meanwhile.
+
 import type { Stats } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { isObject } from "../checks.js";
+import { tryParseJson } from "../json.js";
 
 const longestLine = 2 ** 26;
 const chunkBytes = 2 ** 20;
@@ -26,12 +28,8 @@ export const textOf = (bytes: Uint8Array) => decoder.decode(bytes);
 
 /** Undefined for anything but a whole JSON object. */
 export function parseObject(text: string): Record<string, unknown> | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return isObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
+  const value = tryParseJson(text);
+  return isObject(value) ? value : undefined;
 }
 
 /**

@@ -1,4 +1,5 @@
 // The JSON files that a command writes once: reliability-*.json and backtest.json.
+
 import {
   type Check,
   finite,
@@ -12,6 +13,7 @@ import {
   refuseLaterVersion,
 } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import { backtestFormat, reliabilityFormat } from "../tracking/report-formats.js";
 import type { BacktestDetail, Range, ReliabilityDetail } from "./api.js";
 import type { Folder } from "./folder.js";
@@ -33,7 +35,7 @@ function readReport<T>(
     try {
       if (size > largestFile) throw refuse("its size", `at most ${largestFile} bytes`, size);
       const { format, version, ...fields } = object(
-        JSON.parse(textOf(await readBytes(file, { start: 0, end: size }))),
+        parseJson(textOf(await readBytes(file, { start: 0, end: size }))),
         "it",
       );
       oneOf([ours.format])(format, "format");

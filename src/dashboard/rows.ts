@@ -54,12 +54,7 @@ export class RowReader {
       row.time = layout.numbers[timeAt] as number;
       return row;
     }
-    try {
-      return this.#parse(textOf(bytes.subarray(start, end)));
-    } catch {
-      // Nested too deeply to walk.
-      return undefined;
-    }
+    return this.#parse(textOf(bytes.subarray(start, end)));
   }
 
   /** Lets go of the last lines' memory. */
@@ -78,7 +73,8 @@ export class RowReader {
     if (isRegular && this.#misses++ % missesPerLayout === 0) this.#learn(text);
     const { curves, values } = this.#index(scalarsOf(type, metrics));
     const places = [...values.keys()];
-    return { training: type === "train", steps: metrics.steps, time: Number(time), curves, places, numbers: values };
+    const stamp = typeof time === "number" ? time : Number.NaN;
+    return { training: type === "train", steps: metrics.steps, time: stamp, curves, places, numbers: values };
   }
 
   /** Naming a row whose numbers are their own places tells where each curve's number is. */

@@ -1,4 +1,5 @@
 // What JSON.parse does not tell: where values stand in the text, and the digits of large integers.
+import { parseJson } from "../json.js";
 
 interface Token {
   start: number;
@@ -50,9 +51,9 @@ export function* membersOf(text: string, from: number): Generator<Member> {
   if (member) yield member;
 }
 
-/** As JSON.parse, except that an integer that a number cannot hold becomes a string of its digits. */
+/** As `parseJson`, except that an integer that a number cannot hold becomes a string of its digits. */
 export function parseExactly(text: string): unknown {
-  const value: unknown = JSON.parse(text);
+  const value = parseJson(text);
   if (!/\d{16}/.test(text)) return value;
   let [quoted, copied] = ["", 0];
   for (const { start, end } of tokensOf(text)) {

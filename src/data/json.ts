@@ -40,7 +40,7 @@ export async function readJson(text: string, path: string, pacer: Pacer): Promis
   for (const { key, start, end } of rowsIn(text, path)) {
     line += lineBreaksIn(text.slice(counted, start));
     counted = start;
-    const row = parseExactly(text.slice(start, end));
+    const row = parseLine(text.slice(start, end), path, line);
     table.add(key === undefined ? row : withId(row as object, JSON.parse(key)), line);
     if (pacer.due) await pacer.pause();
   }

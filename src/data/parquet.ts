@@ -1,8 +1,11 @@
-import type { FileMetaData, ParquetReadOptions } from "hyparquet";
+import type { ColumnMetaData, FileMetaData, ParquetReadOptions } from "hyparquet";
 import type { Pacer } from "../abort.js";
 import { isObject } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
+import { checkPages } from "./parquet-pages.js";
 import { dataLimits, invalidData, Table, tooLarge } from "./table.js";
+
+const mostDecimalPlaces = 1000;
 
 type Hyparquet = typeof import("hyparquet");
 /** What each of hyparquet's reads is given. */
@@ -14,11 +17,15 @@ export async function withParquet<T>(
   path: string,
   use: (hyparquet: Hyparquet, opened: Opened) => Promise<T>,
 ): Promise<T> {
-  const [hyparquet, { compressors }] = await Promise.all([import("hyparquet"), import("hyparquet-compressors")]);
+  const [hyparquet, thrift, { compressors }] = await Promise.all([
+    import("hyparquet"),
+    import("hyparquet/src/thrift.js"),
+    import("hyparquet-compressors"),
+  ]);
   const file = new Uint8Array(bytes).buffer;
   try {
     const metadata = hyparquet.parquetMetadata(file);
-    checkSize(metadata, path);
+    checkSize(metadata, path, (column) => checkPages(file, column, thrift.deserializeTCompactProtocol));
     return await use(hyparquet, { file, metadata, compressors });
   } catch (cause) {
     throw cause instanceof WhorlError ? cause : notParquet(path, cause);
@@ -37,7 +44,9 @@ export function readParquet(bytes: Buffer, path: string, pacer: Pacer): Promise<
     const scales = new Map<string, number>();
     for (const { element } of parquetSchema(metadata).children) {
       if (element.converted_type !== "DECIMAL" || (element.precision ?? 0) <= 15) continue;
-      scales.set(element.name, element.scale ?? 0);
+      const { scale = 0 } = element;
+      if (!(scale >= 0 && scale <= mostDecimalPlaces)) throw new Error(`a decimal has the scale ${scale}`);
+      scales.set(element.name, scale);
       element.converted_type = element.logical_type = undefined;
     }
 
@@ -56,12 +65,14 @@ export function readParquet(bytes: Buffer, path: string, pacer: Pacer): Promise<
   });
 }
 
-function checkSize({ row_groups: groups }: FileMetaData, path: string): void {
-  const sizes = groups.flatMap(({ columns }) =>
-    columns.map((column) => column.meta_data?.total_uncompressed_size ?? 0n),
+function checkSize({ row_groups: groups }: FileMetaData, path: string, bytesOf: (column: ColumnMetaData) => number) {
+  const counts = groups.map((group) => Number(group.num_rows));
+  if (!counts.every((count) => count >= 0)) throw new Error("its count of rows is wrong");
+  if (counts.reduce((total, count) => total + count, 0) > dataLimits.rows) throw tooLarge(path, "rows");
+  const columns = groups.flatMap((group, index) =>
+    (counts[index] ? group.columns : []).flatMap(({ meta_data }) => meta_data ?? []),
   );
-  if (groups.reduce((rows, group) => rows + Number(group.num_rows), 0) > dataLimits.rows) throw tooLarge(path, "rows");
-  if (sizes.reduce((total, size) => total + Number(size), 0) > dataLimits.bytes) throw tooLarge(path, "bytes");
+  if (columns.reduce((total, column) => total + bytesOf(column), 0) > dataLimits.bytes) throw tooLarge(path, "bytes");
 }
 
 function decimalText(stored: bigint | Uint8Array | null | undefined, scale: number): string | null {

@@ -1,6 +1,8 @@
 // Users' saved states as text. devalue keeps the types that JSON loses, and parsing it runs no code.
+
 import { isTypedArray } from "node:util/types";
 import { parse, stringify } from "devalue";
+import { messageOf, WhorlError } from "../errors.js";
 
 const reducers = {
   Buffer: (value: unknown) => Buffer.isBuffer(value) && new Uint8Array(value),
@@ -18,5 +20,15 @@ export function stateToText(state: unknown): string {
 }
 
 export function stateFromText<T>(text: string): T {
-  return parse(text, revivers);
+  try {
+    return parse(text, revivers);
+  } catch (cause) {
+    throw corruptState(cause);
+  }
+}
+
+export function corruptState(cause: unknown): WhorlError {
+  return new WhorlError("CHECKPOINT_CORRUPT", `An environment's saved state is corrupt: ${messageOf(cause)}`, {
+    cause,
+  });
 }

@@ -64,7 +64,8 @@ export class TextInstance {
   }
 
   async loadState(text: string): Promise<void> {
-    await this.#call("loadState", () => this.#env.loadState?.(stateFromText<never>(text)), Boolean);
+    const state = stateFromText<never>(text);
+    await this.#call("loadState", () => this.#env.loadState?.(state), Boolean);
   }
 
   async close(): Promise<void> {

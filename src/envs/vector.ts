@@ -3,7 +3,7 @@ import { isThenable, object, refuseMisspelt } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
 import { Codec } from "./codec.js";
 import type { InfoTally } from "./info.js";
-import { stateFromText, stateToText } from "./saved-state.js";
+import { corruptState, stateFromText, stateToText } from "./saved-state.js";
 import { checkSpace, requireSameSpaces, type Spaces } from "./spaces.js";
 import type { Awaitable } from "./types.js";
 
@@ -79,6 +79,14 @@ interface SavedState {
   resetting: Uint8Array | undefined;
 }
 
+function readSavedState(text: string): SavedState {
+  const { members, observations, masks, resetting } = stateFromText<Partial<SavedState> | null>(text) ?? {};
+  const areFlags = [masks, resetting].every((flags) => flags === undefined || flags instanceof Uint8Array);
+  if (Array.isArray(members) && observations instanceof Float32Array && areFlags)
+    return { members, observations, masks, resetting };
+  throw corruptState("it lacks a part, or has one of the wrong type");
+}
+
 /** A user's environments as the trainer sees them: stepped together, checked, and read from flat arrays. */
 export abstract class VectorEnv {
   readonly size: number;
@@ -126,8 +134,13 @@ export abstract class VectorEnv {
   }
 
   async loadState(text: string): Promise<void> {
-    const saved = stateFromText<SavedState>(text);
-    if (saved.members.length !== this.resets.length || saved.observations.length !== this.observations.length) {
+    const saved = readSavedState(text);
+    const fits =
+      saved.members.length === this.resets.length &&
+      saved.observations.length === this.observations.length &&
+      (!saved.masks || saved.masks.length === this.size * this.codec.maskWidth) &&
+      (!saved.resetting || saved.resetting.length === this.size);
+    if (!fits) {
       throw new WhorlError("INVALID_ENV", "The saved state is of another environment");
     }
     await this.loadMembers(saved.members);

@@ -1,4 +1,4 @@
-import { dig } from "../http/link.js";
+import { dig } from "../json.js";
 
 /** Where each of `some` lies in `all`, if each is taken as early as it can be. */
 function earliestPlaces(all: readonly unknown[], some: readonly unknown[]): number[] | undefined {

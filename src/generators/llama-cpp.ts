@@ -1,7 +1,8 @@
 import { checkOptions, filePath } from "../checks.js";
 import { WhorlError } from "../errors.js";
-import { dig, type Link } from "../http/link.js";
+import type { Link } from "../http/link.js";
 import { poolAtRoots } from "../http/pool.js";
+import { dig } from "../json.js";
 import { type GeneratorInfo, registerGenerator } from "../llm/generator.js";
 import { alignLogprobs } from "./alignment.js";
 import { type ConnectOptions, checkTokens, connectChecks, type Extend, Fleet, type Offer } from "./remote.js";

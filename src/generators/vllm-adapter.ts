@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { dig, type Link, ServerFailure } from "../http/link.js";
+import { type Link, ServerFailure } from "../http/link.js";
 import type { ServerPool } from "../http/pool.js";
 import { Preparation } from "../http/preparation.js";
+import { dig } from "../json.js";
 
 /** One folder, as this machine and as the servers see it. */
 export interface SharedFolder {

@@ -1,6 +1,8 @@
 // vLLM's requests and replies.
+
 import { isObject } from "../checks.js";
-import { dig, type Link } from "../http/link.js";
+import type { Link } from "../http/link.js";
+import { dig } from "../json.js";
 import type { LogprobKind, Request, Sampling } from "../llm/generator.js";
 import { checkTokens, type Offer, type Piece } from "./remote.js";
 import { probeIds, requireSameText, type Vocabulary } from "./vocabulary.js";

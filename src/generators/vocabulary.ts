@@ -1,7 +1,9 @@
 // What is read on this machine of a model that servers run. Its architecture may be any.
+
 import { join } from "node:path";
 import { type Check, integer, isObject, listOf } from "../checks.js";
 import type { Link } from "../http/link.js";
+import { asText } from "../json.js";
 import { Fields, readJson, readOptionalJson } from "../llm/files/folder.js";
 import { findTokenizerFolder, type HubOptions } from "../llm/files/hub.js";
 import { Tokenizer } from "../llm/files/tokenizer.js";
@@ -50,7 +52,7 @@ export function probeIds({ tokenizer, size, stopTokenIds }: Vocabulary): number[
  */
 export function requireSameText(link: Link, { source, tokenizer }: Vocabulary, ids: number[], theirs: unknown): void {
   const squeeze = (text: string) => text.replace(/\s/g, "");
-  const [wanted, found] = [squeeze(tokenizer.decode(ids, { special: true })), squeeze(String(theirs))];
+  const [wanted, found] = [squeeze(tokenizer.decode(ids, { special: true })), squeeze(asText(theirs))];
   if (wanted === found) return;
   let at = 0;
   while (wanted[at] === found[at]) at++;

@@ -1,7 +1,7 @@
 import { throwIfAborted } from "../abort.js";
-import { isObject } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
 import { plainText } from "../format.js";
+import { asText, dig, tryParseJson } from "../json.js";
 import { exchange, longestReply, type Reply } from "./exchange.js";
 import type { ServerSettings } from "./options.js";
 import type { Server } from "./server.js";
@@ -24,22 +24,6 @@ export class ServerFailure extends WhorlError {
 
 export const isTransient = (error: unknown): error is ServerFailure =>
   error instanceof ServerFailure && error.details.transient === true;
-
-/** What lies at this path in parsed JSON, if anything does. */
-export function dig(value: unknown, ...path: (string | number)[]): unknown {
-  return path.reduce((found: unknown, step) => {
-    if (typeof step === "number") return Array.isArray(found) ? found.at(step) : undefined;
-    return isObject(found) ? found[step] : undefined;
-  }, value);
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
 
 /** The header holds seconds or a date. */
 function waitOf(retryAfter = ""): number {
@@ -72,14 +56,14 @@ export class Link {
     const problem = `answered ${path} with HTTP ${status}`;
     // Some servers show a part of the key that they refuse.
     if (status === 401) throw this.failure(`${problem}. Check apiKey`, details);
-    const reply = parseJson(text);
+    const reply = tryParseJson(text);
     const reason = dig(reply, "error", "message") ?? dig(reply, "message") ?? reply ?? text;
     throw this.failure(reason === "" ? problem : `${problem}: ${this.quote(reason)}`, details);
   }
 
   async json(path: string, body?: unknown): Promise<unknown> {
     const text = await this.send(path, body);
-    const reply = parseJson(text);
+    const reply = tryParseJson(text);
     if (reply === undefined) throw this.failure(`answered ${path} with what is not JSON: ${this.quote(text)}`);
     return reply;
   }
@@ -92,7 +76,7 @@ export class Link {
   /** A server's words, fit for an error: short, on one line, and without the key. */
   quote(said: unknown): string {
     const { apiKey } = this.#settings;
-    let text = typeof said === "string" ? said : String(JSON.stringify(said));
+    let text = asText(said);
     if (apiKey) text = text.replaceAll(JSON.stringify(apiKey).slice(1, -1), apiKey).replaceAll(apiKey, "[apiKey]");
     const line = plainText(text.slice(0, longestQuote).replace(/\s+/g, " ").trim());
     return text.length > longestQuote ? `${line}...` : line;

@@ -1,10 +1,12 @@
 // Puts a question about untrusted text to a model behind an OpenAI-compatible endpoint, and reads a one-line answer.
+
 import { createHash } from "node:crypto";
 import { isObject, object, withDefault } from "../checks.js";
 import { refuse } from "../errors.js";
-import { dig, type Link } from "../http/link.js";
+import type { Link } from "../http/link.js";
 import { checkModelName, type ServerOptions, type ServerSettings, serverChecks } from "../http/options.js";
 import { ServerPool } from "../http/pool.js";
+import { dig } from "../json.js";
 import type { ChatMessage, Prompt } from "../llm/types.js";
 
 export interface ChatOptions extends ServerOptions {

@@ -1,8 +1,8 @@
 import { callable, object, optional, satisfying, withDefault } from "../checks.js";
 import { refuse } from "../errors.js";
-import { dig } from "../http/link.js";
 import { checkModelName, type ServerOptions, serverChecks } from "../http/options.js";
 import { poolAtRoots } from "../http/pool.js";
+import { dig } from "../json.js";
 import { factoryOptions } from "../rewards/built-in.js";
 import type { Reward, RewardInput } from "../rewards/types.js";
 import { isConversation } from "./chat.js";

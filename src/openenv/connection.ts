@@ -1,6 +1,7 @@
 import { WebSocket } from "ws";
 import { isObject } from "../checks.js";
 import { messageOf, WhorlError } from "../errors.js";
+import { asText, tryParseJson } from "../json.js";
 import { fatalCodes, type Json } from "./protocol.js";
 
 /** As in the official client. */
@@ -30,18 +31,14 @@ export function adviceOn(status: number | undefined): string {
 }
 
 function parseReply(text: string): Reply | undefined {
-  try {
-    const { type, data } = JSON.parse(text);
-    return isObject(data) ? { type, data } : undefined;
-  } catch {
-    return undefined;
-  }
+  const reply = tryParseJson(text);
+  return isObject(reply) && isObject(reply.data) ? { type: reply.type, data: reply.data } : undefined;
 }
 
 function explain({ code, message, max_sessions: most }: Json): string {
-  const said = `answered ${String(code).slice(0, 40)}: ${String(message).slice(0, 1000)}`;
+  const said = `answered ${asText(code).slice(0, 40)}: ${asText(message).slice(0, 1000)}`;
   if (code !== "CAPACITY_REACHED") return said;
-  return `${said}. Its limit is ${Number(most)}, and each copy of the environment, in training and in evaluation, needs a session`;
+  return `${said}. Its limit is ${Number(asText(most))}, and each copy of the environment, in training and in evaluation, needs a session`;
 }
 
 /** One WebSocket to a server. Only a request that awaits its reply keeps the process alive, by its timer. */

@@ -1,8 +1,10 @@
 // What the client learns of its servers before it plays.
+
 import { throwIfAborted, whenAborted } from "../abort.js";
 import { isObject } from "../checks.js";
 import type { Spaces } from "../envs/spaces.js";
 import { messageOf, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import { adviceOn, type Dialling, mostReplyBytes } from "./connection.js";
 import { spaceIn } from "./protocol.js";
 
@@ -14,7 +16,7 @@ async function readJson({ body }: Response): Promise<unknown> {
     if (size > mostReplyBytes) throw new Error(`it sent more than ${mostReplyBytes} bytes`);
     chunks.push(chunk);
   }
-  return JSON.parse(Buffer.concat(chunks).toString());
+  return parseJson(Buffer.concat(chunks).toString());
 }
 
 /** The spaces that a server publishes. Only whorl's does, and only for a numeric environment. */

@@ -1,5 +1,7 @@
 // What the two WebSocket routes answer to each message.
+
 import { describe, messageOf } from "../errors.js";
+import { parseJson } from "../json.js";
 import { answerRpc, rpcFailure } from "./mcp.js";
 import { type Json, ProtocolError } from "./protocol.js";
 import type { Session } from "./session.js";
@@ -14,7 +16,7 @@ export interface Dialect {
 
 export function parseMessage(bytes: Buffer): unknown {
   try {
-    return JSON.parse(bytes.toString());
+    return parseJson(bytes.toString());
   } catch (problem) {
     throw new ProtocolError("INVALID_JSON", `Invalid JSON: ${messageOf(problem)}`);
   }

@@ -1,4 +1,5 @@
 // What `whorl grpo` and a GRPO job train on: a built-in task, the user's rows and rewards, or a text environment.
+
 import { basename } from "node:path";
 import type { CalibrationMetrics } from "../calibration/metrics.js";
 import { callable, object, oneOf } from "../checks.js";
@@ -10,6 +11,7 @@ import { refuse, WhorlError } from "../errors.js";
 import type { GrpoEvaluation } from "../grpo/evaluation.js";
 import type { GrpoResources, PromptRow } from "../grpo/options.js";
 import { makeTask, type TaskName, taskNames } from "../grpo/tasks.js";
+import { asText } from "../json.js";
 import type { LanguageModel } from "../llm/model.js";
 import { remoteTextEnv } from "../openenv/client.js";
 import { shuffled } from "../seeds.js";
@@ -55,7 +57,7 @@ function graderOf(rows: readonly Record<string, unknown>[], nameOf: NameOf): str
   if (!rows.some((row) => "answer" in row))
     throw refuse(nameOf("rewards"), "given, since the rows have no answer column", undefined);
   const numbers = rows.filter(({ answer }) =>
-    /(^|####)\s*-?\d[\d,]*(\.\d+)?$/.test(String(answer).trimEnd().slice(-100)),
+    /(^|####)\s*-?\d[\d,]*(\.\d+)?$/.test([answer].flat().map(asText).join().trimEnd().slice(-100)),
   );
   return numbers.length > rows.length / 2 ? "numericAnswer" : "exactMatch";
 }

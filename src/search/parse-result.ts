@@ -1,4 +1,5 @@
 // Reads a stored result, and lets nothing through that a search could not have returned in that shape.
+
 import {
   boolean,
   type Check,
@@ -15,6 +16,7 @@ import {
   text,
 } from "../checks.js";
 import { messageOf, refuse, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import type { GeneratorInfo } from "../llm/generator.js";
 import type { ChatMessage } from "../llm/types.js";
 import type { Segment, Trace } from "./evaluate.js";
@@ -120,7 +122,7 @@ function checkLinks({ nodes, segments, traces }: Pick<SearchResult, "nodes" | "s
 export function parseSearchResult(json: string): SearchResult {
   text(json, "The argument of parseSearchResult");
   try {
-    const stored = object(JSON.parse(json.trim()), "result");
+    const stored = object(parseJson(json.trim()), "result");
     oneOf([resultFormat.format])(stored.format, "result.format");
     refuseLaterVersion(integer(1)(stored.version, "result.version"), resultFormat.version);
     const contents = checkContents(stored, "result");

@@ -2,6 +2,7 @@
 import {
   boolean,
   checkOptions,
+  finite,
   integer,
   isObject,
   listOf,
@@ -12,6 +13,7 @@ import {
   text,
 } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import { type JobRecord, recordVersion } from "./record.js";
 import { type Job, type JobCheckpoint, type JobResult, jobStates, type ProgressEvent } from "./types.js";
 
@@ -31,13 +33,6 @@ export function encodeEvent(event: ProgressEvent): string {
   return JSON.stringify({ sequence, ...rest, ...metrics });
 }
 
-export function decodeEvent(text: string): ProgressEvent {
-  const event: ProgressEvent = JSON.parse(text);
-  return "metrics" in event && !isPlain(event.metrics)
-    ? { ...event, metrics: mapValues(event.metrics, Number) }
-    : event;
-}
-
 export function encodeRecord(record: JobRecord): string {
   const { result } = record.job;
   const spelt = result && { ...result, score: spell(result.score), metrics: mapValues(result.metrics, spell) };
@@ -45,13 +40,24 @@ export function encodeRecord(record: JobRecord): string {
 }
 
 const count = integer(0);
+const jobState = oneOf(jobStates);
+
+function metric(value: unknown, name: string): number {
+  if (typeof value === "number") return value;
+  return Number(oneOf(["NaN", "Infinity", "-Infinity"])(value, name));
+}
+
+function checkMetrics(value: unknown, name: string): Metrics {
+  const metrics = object(value, name) as Metrics;
+  return isPlain(metrics) ? metrics : mapValues(metrics, (each) => metric(each, name));
+}
 
 function checkResult(value: unknown, name: string): JobResult {
   return checkOptions<JobResult>(
     value,
     {
-      score: Number,
-      metrics: (metrics, place) => mapValues(object(metrics, place), Number),
+      score: metric,
+      metrics: checkMetrics,
       files: (files, place) => mapValues(object(files, place), (file) => text(file, place)),
     },
     name,
@@ -65,7 +71,7 @@ function checkJob(value: unknown, name: string): Job {
       id: text,
       requestId: nullable(text),
       spec: satisfying("an object", isObject),
-      state: oneOf(jobStates),
+      state: jobState,
       createdAt: count,
       startedAt: nullable(count),
       finishedAt: nullable(count),
@@ -83,10 +89,26 @@ function checkJob(value: unknown, name: string): Job {
 const checkCheckpoint = (value: unknown, name: string) =>
   checkOptions<JobCheckpoint>(value, { location: text, steps: count, bytes: count, createdAt: count }, name);
 
+const eventType = oneOf(["state", "update", "evaluation", "checkpoint", "warning"]);
+
+export function decodeEvent(json: string): ProgressEvent {
+  const event = object(parseJson(json), "An event");
+  const stamp = {
+    sequence: count(event.sequence, "sequence"),
+    time: finite(event.time, "time"),
+    attempt: count(event.attempt, "attempt"),
+  };
+  const type = eventType(event.type, "type");
+  if (type === "state") return { type, state: jobState(event.state, "state"), ...stamp };
+  if (type === "checkpoint") return { type, checkpoint: checkCheckpoint(event.checkpoint, "checkpoint"), ...stamp };
+  if (type === "warning") return { type, message: text(event.message, "message"), ...stamp };
+  return { type, steps: count(event.steps, "steps"), metrics: checkMetrics(event.metrics, "metrics"), ...stamp };
+}
+
 /** Errors call the record `place`. */
 export function decodeRecord(json: string, place: string): JobRecord {
   try {
-    const stored = object(JSON.parse(json.replace(/^\uFEFF/, "")), "The record");
+    const stored = object(parseJson(json.replace(/^\uFEFF/, "")), "The record");
     if (typeof stored.version === "number" && stored.version > recordVersion)
       throw new Error(`it has version ${describe(stored.version)}, from a newer whorl. Upgrade whorl to open it`);
     return checkOptions<JobRecord>(stored, {

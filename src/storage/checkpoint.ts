@@ -1,7 +1,9 @@
 // A checkpoint is a safetensors file whose metadata names its format and version and holds a checksum.
+
 import { createHash } from "node:crypto";
 import { isObject } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
+import { asText, parseJson, tryParseJson } from "../json.js";
 import { catchUp, readPlace, type Source, writePlace } from "./files.js";
 import { encodeSafetensors, layOutTensors, lengthBytes, longestHeader, type Tensor } from "./safetensors.js";
 
@@ -89,12 +91,7 @@ async function readHeader(path: string, { size, readStart }: Source) {
   if (lengthBytes + length > size) throw ours ? truncated(path, size) : unreadable();
 
   const json = await readStart(lengthBytes + length);
-  let header: unknown;
-  try {
-    header = JSON.parse(json.toString("utf8", lengthBytes));
-  } catch {
-    throw unreadable();
-  }
+  const header = tryParseJson(json.toString("utf8", lengthBytes));
   if (!isObject(header)) throw unreadable();
   return {
     header,
@@ -111,7 +108,7 @@ function requireFormat(path: string, metadata: Record<string, unknown>, format: 
     if (typeof found !== "string" || !found.startsWith("whorl-")) throw foreign(path, problem);
     throw new WhorlError("CHECKPOINT_FOREIGN", `${path} is another kind of whorl file: ${problem}`);
   }
-  const version = Number(String(metadata.version));
+  const version = Number(asText(metadata.version));
   if (version > format.version) {
     const message = `${path} is from a newer whorl: it has format version ${version}, and this whorl reads up to ${format.version}. Upgrade whorl to open it`;
     throw new WhorlError("CHECKPOINT_TOO_NEW", message);
@@ -137,7 +134,7 @@ export async function readCheckpoint(path: string, format: Format): Promise<Chec
     const bytes = await file.readStart(size);
     if (typeof metadata.sha256 === "string") replaceChecksum(bytes, metadata.sha256, blankChecksum);
     if (sha256(bytes) !== metadata.sha256) throw corrupt(path, "its checksum does not match its contents");
-    return { run: parsing(() => JSON.parse(String(metadata.run))), tensors: layout.read(bytes.subarray(dataStart)) };
+    return { run: parsing(() => parseJson(String(metadata.run))), tensors: layout.read(bytes.subarray(dataStart)) };
   });
 }
 

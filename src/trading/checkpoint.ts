@@ -1,6 +1,7 @@
 // A trading run's checkpoint is a PPO checkpoint with further tensors, which `PpoTrainer.load` passes over.
 import { checkOptions, finite, integer, nullable, object, optional, text } from "../checks.js";
 import { WhorlError } from "../errors.js";
+import { parseJson } from "../json.js";
 import { type PpoState, ppoFormat, readPpoState, toCheckpoint } from "../ppo/checkpoint.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../storage/checkpoint.js";
 import { type GivenMarket, marketChecks } from "./options.js";
@@ -42,7 +43,7 @@ export async function readTradingState(path: string): Promise<TradingState> {
   const json = tensors.get(runTensor)?.data;
   if (!json) throw new WhorlError("CHECKPOINT_FOREIGN", `${path} is a PPO checkpoint, but not of a trading run`);
   return blamingFile(path, () => {
-    const { kept, ...run } = checkOptions(JSON.parse(new TextDecoder().decode(json)), {
+    const { kept, ...run } = checkOptions(parseJson(new TextDecoder().decode(json)), {
       market: (value, name) => checkOptions(object(value, name), marketChecks),
       validateEvery: optional(integer(1)),
       digest: text,

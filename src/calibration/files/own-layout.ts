@@ -2,6 +2,7 @@ import { checkOptions, optional } from "../../checks.js";
 import { missingColumn, namingAdvice } from "../../data/rows.js";
 import { listNames } from "../../data/table.js";
 import { WhorlError } from "../../errors.js";
+import { tryParseJson } from "../../json.js";
 import { type Question, someText } from "../question.js";
 import type { Converter, Row } from "./layout.js";
 
@@ -41,12 +42,8 @@ function columnFor(key: keyof Question, present: string[], named: string | undef
 function listIn(cell: unknown): unknown {
   if (typeof cell !== "string") return cell;
   if (!/^\[\s*(?:["'\]]|-?\d.*\]$)/s.test(cell)) return cell.split("|").filter((entry) => entry.trim() !== "");
-  try {
-    return JSON.parse(cell);
-  } catch {
-    // It is refused as not being a list.
-    return cell;
-  }
+  // What is not JSON is refused as not being a list.
+  return tryParseJson(cell) ?? cell;
 }
 
 const lowerCase = (cell: unknown) => (typeof cell === "string" ? cell.toLowerCase() : cell);

@@ -1,6 +1,7 @@
 import { basename, dirname } from "node:path";
 import { integer, isObject, listOf, object, oneOf } from "../../checks.js";
 import { refuse, WhorlError } from "../../errors.js";
+import { asText } from "../../json.js";
 import { afterHashes } from "../../rewards/answers/find.js";
 import { type Difficulty, difficulties, letters, scalar, someText } from "../question.js";
 import { cruxEval, humanEval } from "./code-layouts.js";
@@ -30,7 +31,7 @@ const math: Layout = {
     answer: row.answer,
     id: row.unique_id,
     domain: "math",
-    difficulty: difficultyBy(integer(1, 5)(Number(String(row.level).replace("Level ", "")), "level"), 2, 3),
+    difficulty: difficultyBy(integer(1, 5)(Number(asText(row.level).replace("Level ", "")), "level"), 2, 3),
   }),
 };
 
@@ -128,7 +129,7 @@ const triviaQa: Layout = {
     return {
       question: row.Question ?? row.question,
       answer,
-      aliases: Array.isArray(aliases) ? aliases.filter((alias) => String(alias).trim() !== "") : aliases,
+      aliases: Array.isArray(aliases) ? aliases.filter((alias) => asText(alias).trim() !== "") : aliases,
       id: row.QuestionId ?? row.question_id,
       domain: "factual",
       difficulty: difficultyBy(answer.length, 10, 25),
@@ -160,9 +161,9 @@ const medMcqaDifficulties = new Map([
 
 /** The original counts its choices from 1, and Hugging Face's copy from 0. */
 function firstChoiceOf(rows: readonly Row[]): number {
-  const [hasZero, hasFour] = ["0", "4"].map((end) => rows.some(({ cop }) => String(cop) === end));
+  const [hasZero, hasFour] = ["0", "4"].map((end) => rows.some(({ cop }) => asText(cop) === end));
   if (hasZero !== hasFour) return hasZero ? 0 : 1;
-  if (!rows.some(({ cop }) => Number(cop) >= 0)) throw new WhorlError("INVALID_DATA", "has no answers in cop");
+  if (!rows.some(({ cop }) => Number(asText(cop)) >= 0)) throw new WhorlError("INVALID_DATA", "has no answers in cop");
   throw new WhorlError("INVALID_DATA", "does not show whether cop counts from 0 or from 1; set firstChoice to which");
 }
 
@@ -177,7 +178,7 @@ const medMcqa: Layout = {
       answer: letters[integer(firstChoice, firstChoice + 3)(Number(scalar(row.cop, "cop")), "cop") - firstChoice],
       id: row.id,
       domain: "medical",
-      difficulty: medMcqaDifficulties.get(String(row.subject_name).toLowerCase()),
+      difficulty: medMcqaDifficulties.get(asText(row.subject_name).toLowerCase()),
     }),
 };
 

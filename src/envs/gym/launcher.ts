@@ -2,6 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { unlessAborted } from "../../abort.js";
 import { checkOptions } from "../../checks.js";
 import { messageOf, WhorlError } from "../../errors.js";
+import { parseJson } from "../../json.js";
 import { spaceFromJson } from "../space-json.js";
 import type { Spaces } from "../spaces.js";
 import { Python, Request } from "./python.js";
@@ -44,7 +45,7 @@ export class Launcher {
     const reply = await python.ask(Request.make, asJson({ id: this.#id, kwargs: this.#kwargs, count }), spacesBytes);
     try {
       const checks = { observationSpace: spaceFromJson, actionSpace: spaceFromJson };
-      return checkOptions(JSON.parse(reply.toString()), checks);
+      return checkOptions(parseJson(reply.toString()), checks);
     } catch (cause) {
       throw new WhorlError("INVALID_ENV", `Its spaces cannot be used: ${messageOf(cause)}`, { cause });
     }

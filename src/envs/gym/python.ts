@@ -1,8 +1,9 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { fileURLToPath } from "node:url";
-import { oneOf } from "../../checks.js";
+import { object, oneOf } from "../../checks.js";
 import { type ErrorCode, messageOf, WhorlError } from "../../errors.js";
+import { asText, parseJson } from "../../json.js";
 import { FrameReader, frame } from "./frames.js";
 
 const script = fileURLToPath(new URL("../../../python/whorl_gym.py", import.meta.url));
@@ -134,8 +135,8 @@ function fromPython(code: ErrorCode, message: string): WhorlError {
 }
 
 function failureIn(body: Buffer): WhorlError {
-  const { code, message } = JSON.parse(body.toString());
-  return fromPython(failureCode(code, "code"), String(message));
+  const { code, message } = object(parseJson(body.toString()), "A failure");
+  return fromPython(failureCode(code, "code"), asText(message));
 }
 
 function unavailable(program: string, cause: Error): WhorlError {

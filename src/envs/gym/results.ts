@@ -1,5 +1,7 @@
 // Reads what python/whorl_copies.py reports of a reset or a step.
+import { listOf, satisfying } from "../../checks.js";
 import { WhorlError } from "../../errors.js";
+import { parseJson } from "../../json.js";
 import type { Codec } from "../codec.js";
 import type { BatchedStepResult } from "../types.js";
 
@@ -13,6 +15,10 @@ export interface Share {
 
 const floatBytes = 4;
 const doubleBytes = 8;
+const newKeys = listOf(
+  satisfying<string>("a string", (key) => typeof key === "string"),
+  2 ** 20,
+);
 const flagsOfCopy = 3;
 /** A key's number and a value, for 256 keys, from a step and from a reset. */
 const infoBytes = 2 * doubleBytes * 256 * 2;
@@ -101,7 +107,7 @@ export class Results {
   #readInfo(report: Buffer, start: number, keys: string[]): void {
     const first = start + 4;
     const end = first + 2 * doubleBytes * report.readUInt32LE(start);
-    if (end < report.length) keys.push(...JSON.parse(report.toString("utf8", end)));
+    if (end < report.length) for (const key of newKeys(parseJson(report.toString("utf8", end)), "keys")) keys.push(key);
     for (let position = first; position < end; position += 2 * doubleBytes) {
       const key = keys[report.readDoubleLE(position)];
       const value = report.readDoubleLE(position + doubleBytes);

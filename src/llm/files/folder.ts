@@ -1,8 +1,10 @@
 // Reading the small files of a Hugging Face folder, and the two ways in which a folder is refused.
+
 import { isUtf8 } from "node:buffer";
 import { readFile, stat } from "node:fs/promises";
 import { type Check, isObject } from "../../checks.js";
 import { ioFailure, messageOf, WhorlError } from "../../errors.js";
+import { parseJson } from "../../json.js";
 
 export type Json = Record<string, unknown>;
 
@@ -50,7 +52,7 @@ export async function readOptionalJson(path: string): Promise<Json | undefined> 
   if (text === undefined) return undefined;
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = parseJson(text);
   } catch (problem) {
     throw invalid(path, `it is not JSON (${messageOf(problem).replace(/\s+/g, " ")})`);
   }

@@ -1,7 +1,9 @@
 // The three requests that a download needs: a revision's files, one file's identity, and its bytes.
+
 import { throwIfAborted, whenAborted } from "../../abort.js";
 import { isObject } from "../../checks.js";
 import { describe, messageOf, WhorlError } from "../../errors.js";
+import { asText, tryParseJson } from "../../json.js";
 import type { HubSettings } from "./hub-settings.js";
 
 export interface RemoteFile {
@@ -71,11 +73,11 @@ export class HubClient {
       if (length > longestListing) throw this.#strangeAnswer(subject);
       chunks.push(chunk);
     }
-    const listing: unknown = await new Response(Buffer.concat(chunks)).json().catch(() => undefined);
-    if (!isObject(listing) || !isCommit(String(listing.sha)) || !Array.isArray(listing.siblings))
+    const listing = tryParseJson(new TextDecoder().decode(Buffer.concat(chunks)));
+    if (!isObject(listing) || !isCommit(asText(listing.sha)) || !Array.isArray(listing.siblings))
       throw this.#strangeAnswer(subject);
-    const files = listing.siblings.filter(isObject).map(({ rfilename }) => String(rfilename));
-    return { commit: String(listing.sha), files };
+    const files = listing.siblings.filter(isObject).map(({ rfilename }) => asText(rfilename));
+    return { commit: asText(listing.sha), files };
   }
 
   async describeFile(commit: string, name: string): Promise<RemoteFile> {

@@ -1,7 +1,9 @@
 // A safetensors file that is too large to read whole: its header first, then any tensor on demand.
+
 import { type FileHandle, open } from "node:fs/promises";
 import { isObject } from "../../checks.js";
 import { describe, ioFailure, messageOf, WhorlError } from "../../errors.js";
+import { parseJson } from "../../json.js";
 import { lengthBytes, longestHeader, placeTensors } from "../../storage/safetensors.js";
 import { type Dtype, dtypeBytes } from "./dtypes.js";
 import { invalid, isMissing, type Json, refuseLfsPointer, unsupported } from "./folder.js";
@@ -45,7 +47,7 @@ async function readHeader(path: string, file: FileHandle, size: number): Promise
   if (lengthBytes + length > size) throw invalid(path, "it is truncated");
   const text = (await fill(path, file, Buffer.alloc(length), lengthBytes)).toString();
   try {
-    const header: unknown = JSON.parse(text);
+    const header: unknown = parseJson(text);
     if (isObject(header)) return { header, dataStart: lengthBytes + length };
   } catch {
     // Refused below, like any other header that is not an object.

@@ -1,6 +1,8 @@
 // Combines a folder's tokenizer files into one definition, the way that transformers does.
+
 import { join } from "node:path";
 import { isObject } from "../../checks.js";
+import { asText } from "../../json.js";
 import { exists, type Json, readJson, readOptionalJson, unsupported } from "./folder.js";
 
 export interface TokenizerFiles {
@@ -32,7 +34,7 @@ function addedTokens(definition: Json, config: Json): Json[] {
 
 /** transformers' Llama tokenizer class frames plain text by two settings, whatever tokenizer.json says. */
 function postProcessor(definition: Json, config: Json): unknown {
-  if (!/^LlamaTokenizer(Fast)?$/.test(String(config.tokenizer_class))) return definition.post_processor ?? null;
+  if (!/^LlamaTokenizer(Fast)?$/.test(asText(config.tokenizer_class))) return definition.post_processor ?? null;
   const { bos_token: bos = "<s>", eos_token: eos = "</s>" } = namedTokens(config);
   const token = (wanted: unknown, id: string) => (wanted ? [{ SpecialToken: { id, type_id: 0 } }] : []);
   const text = { Sequence: { id: "A", type_id: 0 } };

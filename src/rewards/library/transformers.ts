@@ -1,9 +1,11 @@
 // Runs ONNX models through @huggingface/transformers, an optional peer. Each is loaded at its first use, and kept.
+
 import { stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { throwIfAborted, unlessAborted } from "../../abort.js";
 import { describe, messageOf, WhorlError } from "../../errors.js";
 import { importOptional } from "../../import-optional.js";
+import { asText } from "../../json.js";
 import { readHubSettings } from "../../llm/files/hub-settings.js";
 import type { Model } from "./ask.js";
 import { firstCharacters } from "./text.js";
@@ -140,7 +142,7 @@ export function embedWith(folderOrId: string): Model<string, number[]> {
 
 /** Models order their labels differently, so the order is read from the config. */
 function labelOrder(folderOrId: string, { config }: Network): Label[] {
-  const names = Object.values(config.id2label ?? {}).map((name) => String(name).toLowerCase());
+  const names = Object.values(config.id2label ?? {}).map((name) => asText(name).toLowerCase());
   if (names.length === labels.length && labels.every((label) => names.includes(label))) return names as Label[];
   throw unsuitable(
     folderOrId,

@@ -18,8 +18,7 @@ interface Entry {
 
 function eventIn(line: string): ProgressEvent | undefined {
   try {
-    const event = decodeEvent(line);
-    return line.startsWith('{"sequence":') && Number.isSafeInteger(event.sequence) ? event : undefined;
+    return line.startsWith('{"sequence":') ? decodeEvent(line) : undefined;
   } catch {
     return undefined;
   }

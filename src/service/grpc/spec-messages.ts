@@ -1,6 +1,8 @@
 // Between a `JobSpec` and its message.
+
 import { isObject } from "../../checks.js";
 import { refuse } from "../../errors.js";
+import { tryParseJson } from "../../json.js";
 import type { JobSpec } from "../types.js";
 import { grpoLayout, joinOptions, ppoLayout, splitOptions } from "./parameters.js";
 import type * as wire from "./wire.js";
@@ -13,12 +15,8 @@ const unlessEmpty = (fields: wire.Fields) => (Object.keys(fields).length > 0 ? f
 const toJson = (fields: wire.Fields = {}) => JSON.stringify(unlessEmpty(fields)) ?? "";
 
 function fromJson(text: string, name: string): wire.Fields {
-  try {
-    const parsed = JSON.parse(text || "{}");
-    if (isObject(parsed)) return parsed;
-  } catch {
-    // Refused below.
-  }
+  const parsed = tryParseJson(text || "{}");
+  if (isObject(parsed)) return parsed;
   throw refuse(name, "a JSON object, or empty", text);
 }
 

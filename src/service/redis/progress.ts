@@ -1,5 +1,7 @@
 // Events as Redis keeps them: compressed chunks, of which only the newest stay.
+
 import { deflateRawSync, inflateRawSync } from "node:zlib";
+import { messageOf, WhorlError } from "../../errors.js";
 import { formatCount } from "../../format.js";
 import { hasEnded } from "../record.js";
 import { decodeEvent, encodeEvent } from "../record-json.js";
@@ -9,6 +11,7 @@ import type { Job, ProgressEvent } from "../types.js";
 export const progressLimits = { jobBytes: 2 * 2 ** 20, endedBytes: 256 * 2 ** 20 };
 
 export const eventsPerChunk = 128;
+const longestChunk = 2 ** 27;
 
 /** The sequence number of each chunk's last event, and then its bytes. */
 export function packEvents(events: readonly ProgressEvent[]): (number | Buffer)[] {
@@ -20,12 +23,20 @@ export function packEvents(events: readonly ProgressEvent[]): (number | Buffer)[
   return packed;
 }
 
+function unpackChunk(chunk: Buffer, { id }: Job): ProgressEvent[] {
+  try {
+    return inflateRawSync(chunk, { maxOutputLength: longestChunk }).toString().split("\n").map(decodeEvent);
+  } catch (cause) {
+    throw new WhorlError("INVALID_DATA", `The events of job ${id} in Redis cannot be read: ${messageOf(cause)}`, {
+      cause,
+    });
+  }
+}
+
 /** The events that follow `after`. One warning stands for all that are no longer kept, under the last one's number. */
 export function unpackEvents(chunks: readonly Buffer[], after: number, job: Job): ProgressEvent[] {
   if (after >= job.sequence) return [];
-  const events = chunks
-    .flatMap((chunk) => inflateRawSync(chunk).toString().split("\n").map(decodeEvent))
-    .filter(({ sequence }) => sequence > after);
+  const events = chunks.flatMap((chunk) => unpackChunk(chunk, job)).filter(({ sequence }) => sequence > after);
   const latest = { sequence: job.sequence, time: job.finishedAt ?? Date.now(), attempt: job.attempts };
   if (events.length === 0 && hasEnded(job.state)) events.push({ type: "state", state: job.state, ...latest });
 

@@ -45,12 +45,15 @@ function byOption<T>(check: Check<T>): Check<Record<string, T>> {
     );
 }
 
+const longestName = 200;
+
 function checkNames(names: readonly string[], { kind }: JobSpec): void {
   integer(0, mostVaried)(names.length, "The number of options that vary");
   const forbid = (name: string, why: string) => {
     throw new WhorlError("INVALID_ARGUMENT", `A sweep cannot vary ${describe(name)}: ${why}`);
   };
   for (const [index, name] of names.entries()) {
+    if (name.length > longestName) forbid(name, `a name has at most ${longestName} characters`);
     if (name === "seed") forbid(name, "every configuration is trained with the same seeds. Say how many in seeds");
     if (kind === "trading" && ["validation", "test"].includes(name))
       forbid(name, "the configurations would be scored on different bars, and some on the test bars of others");

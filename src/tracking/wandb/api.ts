@@ -1,4 +1,5 @@
 // Requests to W&B, tried again by the official client's rules.
+
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { type IncomingHttpHeaders, request as requestHttp } from "node:http";
@@ -7,7 +8,8 @@ import { pipeline, Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../errors.js";
 import { plainText } from "../../format.js";
-import { dig, ServerFailure } from "../../http/link.js";
+import { ServerFailure } from "../../http/link.js";
+import { asText, dig, tryParseJson } from "../../json.js";
 import { type Pace, rest } from "./pace.js";
 
 const finalStatuses = [400, 401, 403, 404, 409, 410, 413, 422, 501];
@@ -49,14 +51,6 @@ function* slices(bytes: Buffer): Generator<Buffer> {
   for (let start = 0; start < bytes.length; start += 65_536) yield bytes.subarray(start, start + 65_536);
 }
 
-export function parseJson(text: unknown): unknown {
-  try {
-    return JSON.parse(text as string);
-  } catch {
-    return undefined;
-  }
-}
-
 export class Api {
   /** Why the last request that failed did. */
   lastFailure: ServerFailure | undefined;
@@ -88,7 +82,7 @@ export class Api {
   async graphql(query: string, variables: object, signal: AbortSignal, retries = 20): Promise<unknown> {
     const operationName = /\w+(?=\()/.exec(query)?.[0] as string;
     const text = await this.post(operationName, "/graphql", { query, variables, operationName }, signal, retries);
-    const reply = parseJson(text);
+    const reply = tryParseJson(text);
     const data = dig(reply, "data");
     if (data && !dig(reply, "errors", 0)) return data;
     throw this.failure(`answered ${operationName} with`, dig(reply, "errors", 0, "message") ?? text);
@@ -106,14 +100,14 @@ export class Api {
     const url = typeof address === "string" && URL.canParse(address, baseUrl) ? new URL(address, baseUrl) : undefined;
     if (!url || !/^https?:$/.test(url.protocol)) throw this.failure("gave no address to upload to");
     const lines = Array.isArray(headerLines) ? headerLines : [];
-    const headers = Object.fromEntries(lines.map((line) => String(line).split(/:(.*)/s, 2)));
+    const headers = Object.fromEntries(lines.map((line) => asText(line).split(/:(.*)/s, 2)));
     await this.#call({ what: `an upload to ${url.host}`, method: "PUT", url, headers, body, retries: 20 }, signal);
   }
 
   /** What the server `said` is quoted in short, on one line, and without the key. */
   failure(problem: string, said: unknown = ""): ServerFailure {
     const { apiKey, baseUrl } = this.#options;
-    const words = String(said).replaceAll(this.#credentials, "[apiKey]").replaceAll(apiKey, "[apiKey]");
+    const words = asText(said).replaceAll(this.#credentials, "[apiKey]").replaceAll(apiKey, "[apiKey]");
     const quote = plainText(words.slice(0, 300).replace(/\s+/g, " ").trim());
     this.lastFailure = new ServerFailure(`W&B at ${baseUrl} ${problem}${quote && `: ${quote}`}`);
     return this.lastFailure;
@@ -158,7 +152,7 @@ export class Api {
     const failure =
       status === 401
         ? this.failure(`${problem}. Check the API key`)
-        : this.failure(problem, dig(parseJson(text), "errors", 0, "message") ?? text);
+        : this.failure(problem, dig(tryParseJson(text), "errors", 0, "message") ?? text);
     const isRace = status === 409 && what === "UpsertBucket";
     return { failure, transient: isRace || (status >= 400 && !finalStatuses.includes(status)) };
   }

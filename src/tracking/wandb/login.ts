@@ -25,7 +25,7 @@ export function storedSetting(key: string): { value: string; path: string } | un
 export function netrcPassword(host: string): string | undefined {
   const { NETRC } = process.env;
   const text = NETRC ? textOf(NETRC) : textOf(join(homedir(), ".netrc")) || textOf(join(homedir(), "_netrc"));
-  const words = (text.replace(/^\s*macdef\s(?:.+\r?\n)+/gm, "").match(/#.*|"[^"\n]*"|\S+/g) ?? [])
+  const words = (text.replace(/^[ \t]*macdef\s(?:.+\r?\n)+/gm, "").match(/#.*|"[^"\n]*"|\S+/g) ?? [])
     .filter((word) => !word.startsWith("#"))
     .map((word) => word.replace(/^(["'])(.*)\1$/, "$2"));
   let machine: string | undefined;

@@ -1,6 +1,6 @@
 import { isObject } from "../../checks.js";
-import { dig } from "../../http/link.js";
-import { type Api, parseJson } from "./api.js";
+import { asText, dig, tryParseJson } from "../../json.js";
+import type { Api } from "./api.js";
 import type { Past } from "./past.js";
 import * as queries from "./queries.js";
 import { decode, type Kind, type RunLabels, statistics, stepMetric } from "./records.js";
@@ -10,7 +10,9 @@ import { itemsOf, joinItems, numberOf } from "./values.js";
 /** Rows cannot be sent without their run, so it too is tried for as long as training lasts. */
 const forever = Number.POSITIVE_INFINITY;
 
-const objectIn = (json: unknown) => [parseJson(json)].find(isObject) ?? {};
+const objectIn = (json: unknown) => [tryParseJson(json)].find(isObject) ?? {};
+
+const countIn = (value: unknown) => (Number.isSafeInteger(value) && Number(value) >= 0 ? Number(value) : undefined);
 
 /** A number in a row that may hold NaN, which JSON.parse refuses. */
 const numberIn = (row: string, key: string) => Number(new RegExp(`"${key}":\\s*([-+.\\de]+)`).exec(row)?.[1]);
@@ -55,9 +57,9 @@ export class RemoteRun {
       this.#config.set(key, JSON.stringify(dig(entry, "value") ?? null));
     for (const [key, json] of itemsOf(objectIn(dig(run, "summaryMetrics")))) this.#summary.set(key, json);
 
-    const tail = String(dig(parseJson(dig(run, "historyTail")), -1));
-    this.#offset = Number(dig(run, "historyLineCount")) || 0;
-    this.#firstLacking = numberIn(tail, "_step") + 1 || 0;
+    const tail = asText(dig(tryParseJson(dig(run, "historyTail")), -1));
+    this.#offset = countIn(dig(run, "historyLineCount")) ?? 0;
+    this.#firstLacking = countIn(numberIn(tail, "_step") + 1) ?? 0;
     const followsServer = end === 0 || numberIn(tail, "_timestamp") < identity.startTime;
     folder.firstStep ??= followsServer ? this.#firstLacking : 0;
     this.#step = folder.firstStep;

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { dig } from "../../http/link.js";
+import { dig } from "../../json.js";
 import type { Api } from "./api.js";
 import * as queries from "./queries.js";
 import { type Artifact, collectionOf, digestOf, storagePolicy } from "./records.js";

@@ -1,9 +1,10 @@
 import { invalidData } from "../../data/table.js";
+import { formatCount } from "../../format.js";
 import { isClock, isDate } from "./calendar.js";
 import { fieldOf } from "./names.js";
 import { isNumber } from "./numbers.js";
 import { Records } from "./records.js";
-import type { Column } from "./source.js";
+import { type Column, priceLimits } from "./source.js";
 
 /** Where the table is in delimited text. */
 export interface Layout {
@@ -54,6 +55,12 @@ export function layoutOf(head: Buffer, isWhole: boolean, path: string, named: st
   const most = Math.max(...splits.map(({ rows }) => rows));
   const { delimiter = ",", lines = [] } =
     splits.find(({ rows }) => 2 * rows > most) ?? splits.find(({ lines }) => lines.some(couldBeRow)) ?? {};
+  const wide = lines.find(({ cells }) => cells.length > priceLimits.columns);
+  if (wide)
+    throw invalidData(
+      `${path}, line ${wide.number}`,
+      `has more than the limit of ${formatCount(priceLimits.columns)} cells`,
+    );
 
   // Symbols such as C and LOW are no names.
   const hasLevels = lines.some(({ cells }) => cells[0] === "Price" || cells[0] === "Attributes");

@@ -52,6 +52,8 @@ export const orSkip = `Correct it, or set ${setting("invalidRows")} to "skip"`;
 export const priceLimits = {
   /** Of one line of text. */
   lineBytes: 1_000_000,
+  /** The cells of one line. */
+  columns: 65_536,
   /** Rows times the columns that are read. */
   cells: 250_000_000,
 };

@@ -1,0 +1,42 @@
+// JSON from files, servers and users, whose shape cannot be trusted.
+import { isObject } from "./checks.js";
+
+/** `JSON.parse` takes any depth, but `JSON.stringify`, `String` and whatever else walks a value overflow the stack. */
+export const deepestJson = 256;
+
+function nestsWithin(value: object, levels: number): boolean {
+  if (levels === 0) return false;
+  for (const member of Array.isArray(value) ? value : Object.values(value))
+    if (typeof member === "object" && member !== null && !nestsWithin(member, levels - 1)) return false;
+  return true;
+}
+
+/** As `JSON.parse`, which also throws a SyntaxError for what is nested too deeply. */
+export function parseJson(text: string): unknown {
+  const value: unknown = JSON.parse(text);
+  if (text.length > 2 * deepestJson && typeof value === "object" && value !== null && !nestsWithin(value, deepestJson))
+    throw new SyntaxError(`Arrays and objects are nested more than ${deepestJson} deep`);
+  return value;
+}
+
+/** Undefined for anything that `parseJson` would refuse. */
+export function tryParseJson(text: unknown): unknown {
+  try {
+    return typeof text === "string" ? parseJson(text) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** What lies at this path in parsed JSON, if anything does. */
+export function dig(value: unknown, ...path: (string | number)[]): unknown {
+  return path.reduce((found: unknown, step) => {
+    if (typeof step === "number") return Array.isArray(found) ? found.at(step) : undefined;
+    return isObject(found) ? found[step] : undefined;
+  }, value);
+}
+
+/** As `String`, which throws on an object with a key named toString. Arrays and objects are given as JSON. */
+export function asText(value: unknown): string {
+  return typeof value === "object" ? JSON.stringify(value) : String(value);
+}
