@@ -1,5 +1,6 @@
-"""Writes test/fixtures/rows.parquet. Needs pyarrow."""
+"""Writes test/fixtures/rows.parquet and prices.parquet. Needs pyarrow."""
 
+from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,6 +21,24 @@ pq.write_table(
     row_group_size=1,
     compression={"messages.list.element.content": "zstd", "answer": "snappy", "price": "gzip"},
     use_dictionary=False,
+    write_statistics=False,
+    store_schema=False,
+)
+
+prices = pa.table(
+    {
+        "Date": [date(2024, 2, day) for day in (13, 14, 15)],
+        "Time": pa.array([time(14, 30)] * 3, pa.time32("ms")),
+        "Close": [10.5, 11, 10.75],
+        "Volume": [1000, 1000, 0],
+    }
+)
+# Uncompressed, so that the fuzzer's damage reaches the decoders.
+pq.write_table(
+    prices,
+    Path(__file__).parents[1] / "fixtures" / "prices.parquet",
+    compression="none",
+    use_dictionary=["Time", "Volume"],
     write_statistics=False,
     store_schema=False,
 )

@@ -1,0 +1,98 @@
+// The life of a transformer: it is loaded, generates, and trains an adapter.
+import type { Random } from "../random.js";
+import { call, drawing, type Script, sum } from "./script.js";
+
+const method = (name: string, ...args: unknown[]) => call(`Transformer.${name}`, ...args);
+const upTo = (length: number) => Array.from({ length }, (_, index) => index);
+
+function loading(random: Random) {
+  const { size, threads, floats } = drawing(random);
+  const [vocab, hidden, intermediate, layers] = [size(), size(), size(), random.between(1, 2)];
+  const [kvHeads, headSize, headNorms] = [random.between(1, 2), 2 * random.pick([1, 2, 8, 9]), random.chance(0.5)];
+  const heads = kvHeads * random.between(1, 3);
+  const [queries, keys] = [heads * headSize, kvHeads * headSize];
+  const outputs = [queries, keys, keys, hidden, intermediate, intermediate, hidden];
+  const inputs = [hidden, hidden, hidden, queries, hidden, hidden, intermediate];
+  const matrix = (layer: number, index: number, length: number) => {
+    const dtype = random.pick(["F32", "F16", "BF16"]);
+    // Small and finite in each precision.
+    const bytes = new Uint8Array(length * (dtype === "F32" ? 4 : 2)).fill(random.between(0x30, 0x3c));
+    return method("appendRows", layer, index, dtype, bytes);
+  };
+  const vectors = [...outputs, hidden, hidden, headSize, headSize];
+  const needed = [random.below(7), 7, 8, ...(headNorms ? [9, 10] : [])];
+  const sizes = { vocab, hidden, intermediate, layers, heads, kvHeads, headSize };
+  const calls = [
+    call("Transformer", { ...sizes, normEpsilon: 1e-5, ropeFrequencies: floats(headSize / 2), headNorms }, threads()),
+    ...upTo(random.between(1, 2)).map((index) => matrix(-1, index, vocab * hidden)),
+    method("storeVector", -1, 0, floats(hidden)),
+    ...upTo(layers).flatMap((layer) => [
+      ...outputs.map((rows, index) => matrix(layer, index, rows * Number(inputs[index]))),
+      ...needed.map((index) => method("storeVector", layer, index, floats(Number(vectors[index])))),
+    ]),
+  ];
+  const widths = upTo(layers).flatMap(() => outputs.map((rows, index) => rows + Number(inputs[index])));
+  return { calls, vocab, widths };
+}
+
+/** A prompt, and then two tokens that each continue it. */
+function generation(random: Random, vocab: number) {
+  const { size, ints } = drawing(random);
+  const prompt = upTo(size());
+  const extend = (spanRows: number[], paths: number[][]) => {
+    const draws = random.between(1, 4);
+    const batch = {
+      tokens: ints(sum(spanRows), vocab),
+      spanRows: Int32Array.from(spanRows),
+      pathLengths: Int32Array.from(paths, ({ length }) => length),
+      paths: Int32Array.from(paths.flat()),
+    };
+    const sampling = {
+      temperature: random.pick([0, 0.7]),
+      topK: random.pick([0, size()]),
+      topP: random.pick([1, 0.5]),
+    };
+    return method("extend", batch, { rows: ints(draws, sum(spanRows)), seeds: ints(draws, 100), ...sampling });
+  };
+  const branches = upTo(2).map((branch) => [...prompt, prompt.length + branch]);
+  return [
+    method("bytesPerToken"),
+    method("beginGeneration", prompt.length + 2, prompt.length + 1, 2 * prompt.length + 2, 4),
+    extend([prompt.length], [prompt]),
+    extend([1, 1], branches),
+  ];
+}
+
+export const transformer: Script = (random) => {
+  const { size, maybe, floats, ints, flags } = drawing(random);
+  const { calls, vocab, widths } = loading(random);
+  const [rank, rows, targets] = [size(), size(), size()];
+  const adapted = flags(widths.length, 0.5);
+  adapted[random.below(adapted.length)] = 1;
+  const parameters = rank * sum(widths.filter((_, index) => adapted[index]));
+  const tree = {
+    tokens: ints(rows, vocab),
+    parents: Int32Array.from(upTo(rows), (row) => random.pick([row, random.between(0, row)]) - 1),
+    targetRows: ints(targets, rows).sort(),
+    targetTokens: ints(targets, vocab),
+  };
+  const adam = { adamBeta1: 0.9, adamBeta2: 0.99, adamEpsilon: 1e-8 };
+  return [
+    ...calls,
+    method("setAdapter", rank, 0.5, adapted, maybe(floats(parameters)), 1),
+    method("setOptimizer", true),
+    ...generation(random, vocab),
+    method("score", tree, 0.7, true, random.pick(["layerInputs", "everything"])),
+    method("backward", floats(targets)),
+    method("readGradient"),
+    method("step", { learningRate: 1e-3, weightDecay: 0.1, maxGradNorm: 1, ...adam }),
+    method(random.pick(["commit", "rollBack"])),
+    method("stateNames"),
+    method("read", "adam.first"),
+    method("write", "parameters", floats(parameters)),
+    method("readAdapter"),
+    method("releaseMemory"),
+    method("score", structuredClone(tree), 1, random.chance(0.5), "nothing"),
+    method("dispose"),
+  ];
+};

@@ -1,0 +1,78 @@
+// Datasets in every format, and question files in every layout.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { gzipSync } from "node:zlib";
+import { checkQuestion } from "../../src/calibration/question.js";
+import { readDataset } from "../../src/data/dataset.js";
+import { rowProblem } from "../../src/data/rows.js";
+import { CalibrationEnv, readQuestions } from "../../src/llm.js";
+import { mutateBytes } from "../mutations/bytes.js";
+import { mutateJson, mutateJsonLines } from "../mutations/json.js";
+import { mutateText } from "../mutations/text.js";
+import { fileSample, jsonBytes } from "../sample.js";
+
+const words = ["prompt", "question", "messages", "id", "choices", "aliases", "python", "math", "sep=;\n", "|", "####"];
+const linesOf = (...rows: object[]) => rows.map((row) => `${JSON.stringify(row)}\n`).join("");
+
+async function readRows(path: string): Promise<void> {
+  const rows = await readDataset(path);
+  assert(rows.length > 0, "There are no rows");
+  assert.equal(rows.map(rowProblem).find(Boolean), undefined);
+  // Rows go to logs, workers and servers.
+  if (!path.endsWith(".parquet")) JSON.stringify(rows);
+}
+
+async function ask(path: string): Promise<void> {
+  const questions = await readQuestions(path);
+  for (const question of questions) assert.deepEqual(checkQuestion(question, ""), question);
+  const quiz = new CalibrationEnv({ questions: questions.slice(0, 2), split: "all" });
+  quiz.reset();
+  assert(Number.isFinite(quiz.step("<confidence>70</confidence><answer>4</answer>").reward));
+}
+
+const rows = [
+  { prompt: "2 + 2?", answer: 4, tags: ["a"] },
+  { prompt: [{ role: "user", content: "Où?" }], answer: 1e21 },
+  { prompt: [1, 2], answer: null },
+];
+const csv = 'question,answer,aliases,choices\n"2 + 2, or ""two""?",4,four|IV,\n"Two\nlines",B,,"[""x"",""y""]"\n';
+const parquet = readFileSync(new URL("../../test/fixtures/rows.parquet", import.meta.url));
+
+const layouts = {
+  own: { question: "2 + 2?", answer: "\\frac{8}{2}", aliases: ["four"], domain: "math", difficulty: "easy", id: 1 },
+  gsm8k: { question: "2 + 2?", answer: "Add them.\n#### 4" },
+  math: { problem: "2 + 2?", solution: "\\boxed{4}", answer: "4", level: "Level 2" },
+  bigBench: { input: "Is it so?", target: "Yes" },
+  truthful: { Type: "Adversarial", Question: "Why?", "Best Answer": "So", "Incorrect Answers": "No; never" },
+  sciBench: { problem_text: "How far?", answer_number: "4200", unit: "m" },
+  pubMed: { QUESTION: "Does it?", CONTEXTS: ["It does."], final_decision: "yes" },
+  crux: { code: "def f(x):\n  return x", input: "1", output: "[1, {'a': (2.5, b'c')}]" },
+  humanEval: {
+    prompt: "def f(x):\n",
+    canonical_solution: "  return x",
+    test: "assert candidate(1) == 1",
+    entry_point: "f",
+  },
+  arc: {
+    question: { stem: "Which?", choices: ["A", "B"].map((label) => ({ label, text: label + label })) },
+    answerKey: "B",
+  },
+  trivia: { question: "Where?", answer: { value: "Paris", aliases: ["Lutetia", ""] } },
+  sciQ: { question: "What?", correct_answer: "a", distractor1: "b", distractor2: "c", distractor3: "d" },
+  medMcqa: { question: "What?", opa: "a", opb: "b", opc: "c", opd: "d", cop: 0, subject_name: "Anatomy" },
+};
+
+export const samples = [
+  fileSample("rows.jsonl", linesOf(...rows), mutateJsonLines(words), readRows),
+  fileSample("rows.json", jsonBytes(rows), mutateJson(words), readRows),
+  fileSample("wrapped.json", jsonBytes({ version: 1, data: rows }), mutateJson(words), readRows),
+  fileSample("by-id.json", JSON.stringify({ ...rows }, null, 1), mutateText(words), readRows),
+  fileSample("rows.csv", csv, mutateText(words), readRows),
+  fileSample("rows.tsv", 'prompt\tanswer\nSay "a"\tb\nc\td\n', mutateText(words), readRows),
+  fileSample("rows.jsonl.gz", gzipSync(linesOf(...rows)), mutateBytes, readRows),
+  fileSample("rows.parquet", parquet, mutateBytes, readRows),
+  fileSample("questions.csv", csv, mutateText(words), ask),
+  ...Object.entries(layouts).map(([name, row]) =>
+    fileSample(`${name}.jsonl`, linesOf(row, row), mutateJsonLines(words), ask),
+  ),
+];

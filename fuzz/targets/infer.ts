@@ -1,0 +1,28 @@
+// whorl/infer's reader, on checkpoints and on exported policies.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { exportPolicy } from "../../src/index.js";
+import { loadPolicy } from "../../src/infer.js";
+import { readPpoState } from "../../src/ppo/checkpoint.js";
+import { ppoCheckpoints, zerosOf } from "../fixtures.js";
+import { mutateCheckpoint } from "../mutations/tensors.js";
+import { type Sample, sample } from "../sample.js";
+
+export const samples: Sample[] = [];
+
+for (const { path, bytes } of await ppoCheckpoints()) {
+  const observation = zerosOf((await readPpoState(path)).observationSpace) as never;
+  const act = async (input: Buffer) => {
+    const policy = await loadPolicy(input);
+    assert.equal(typeof policy.value(observation), "number");
+    for (const deterministic of [true, false]) {
+      const action = policy.act(observation, { deterministic });
+      assert(typeof action === "number" || action.length > 0, "A policy gave no action");
+    }
+  };
+  await exportPolicy(path, `exported-${path}`);
+  samples.push(
+    sample(path, bytes, mutateCheckpoint, act),
+    sample(`exported-${path}`, readFileSync(`exported-${path}`), mutateCheckpoint, act),
+  );
+}

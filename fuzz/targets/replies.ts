@@ -1,0 +1,80 @@
+// What a model writes, as the rewards and the calibration environment read it. No reply may be an error.
+import assert from "node:assert/strict";
+import { CalibrationEnv, exactMatch, hasTags, multipleChoice, numericAnswer, rewardLibrary } from "../../src/llm.js";
+import { mutateJson, parsed } from "../mutations/json.js";
+import { mutateText } from "../mutations/text.js";
+import { jsonBytes, sample } from "../sample.js";
+
+const mutate = mutateText([
+  ...["<think>", "</think>", "<answer>", "</answer>", "<confidence>", "</confidence>", "####", "answer is ", "not "],
+  ...["\\boxed{", "\\frac{", "\\text{", "\\sqrt", "^", "e999", ",000", " or ", "**", "(A) ", "B. ", "very sure", "1 "],
+]);
+
+/** It counts as accepted if it earns something, which shows that the answer was still found. */
+function replySample(name: string, valid: string, score: (completion: string) => number, low = 0, high = 1) {
+  return sample(name, valid, mutate, (input) => {
+    let earned: number;
+    try {
+      earned = score(input.toString());
+    } catch (error) {
+      assert.fail(`A reply made ${name} throw ${error}`);
+    }
+    assert(earned >= low && earned <= high, `${name} gave ${earned}`);
+    return earned > 0;
+  });
+}
+
+function graded(name: string, reward: (input: { completion: string; row: object }) => number, answer: string) {
+  const replies = [`<think>Is it 3, or (C)?</think>\nSo **the answer is** ${answer}.`, `\\boxed{${answer}}`];
+  return replies.map((valid) => replySample(name, valid, (completion) => reward({ completion, row: { answer } })));
+}
+
+function quizzed(answer: string, grading: "text" | "math" | "python", question = "What is it?") {
+  return (["brier", "weighted"] as const).map((reward) => {
+    const quiz = new CalibrationEnv({ questions: [{ question, answer, grading }], split: "all", reward });
+    const valid = `<think>Hm.</think><confidence>${reward === "brier" ? "85%" : "fairly sure"}</confidence>\n<answer>${answer}</answer>`;
+    const score = (reply: string) => {
+      quiz.reset();
+      const { reward: earned, info } = quiz.step(reply);
+      assert(info.confidence >= 0 && info.confidence <= 1, `The confidence is ${info.confidence}`);
+      return earned;
+    };
+    return replySample(`${reward} on ${grading}`, valid, score, -1.2);
+  });
+}
+
+const terms = ["heat flow", "entropy"];
+const prose = `<think>Why?</think>${"Entropy rises, because the heat flow is one way; for example, ice melts. ".repeat(3)}`;
+const surface = [
+  rewardLibrary.formatExact(),
+  rewardLibrary.formatApprox(),
+  rewardLibrary.terminology({ terms }),
+  rewardLibrary.interconnectionDepth({ terms, evidence: ["for example"] }),
+  rewardLibrary.completeness(),
+];
+const scoreProse = (completion: string) =>
+  surface.reduce((sum, reward) => sum + reward({ completion, row: { answer: prose, reference: prose } }), 0);
+const tags = hasTags(["think", "answer"]);
+
+const played = new CalibrationEnv();
+played.reset();
+played.step("<confidence>70</confidence><answer>4</answer>");
+
+export const samples = [
+  ...graded("exactMatch", exactMatch({ strict: false, ignoreCase: true }), "Paris"),
+  ...graded("numericAnswer", numericAnswer({ tolerance: 0.01 }), "-1,234.5"),
+  ...graded("numericAnswer", numericAnswer(), "\\frac{\\sqrt{3}}{2}"),
+  ...graded("multipleChoice", multipleChoice(), "(B)"),
+  replySample("hasTags", "<think>a</think><answer>b</answer>", (completion) => tags({ completion })),
+  replySample("the reward library", prose, scoreProse, -7, 11),
+  ...quizzed("The Eiffel Tower", "text"),
+  ...quizzed("B", "text", "Which?\n(A) one\n(B) two"),
+  ...quizzed("1 3/4", "math"),
+  ...quizzed("{'a': [1, (2.5, None)]}", "python"),
+  sample("a calibration environment's state", jsonBytes(played.saveState()), mutateJson(), (input) => {
+    const quiz = new CalibrationEnv();
+    quiz.loadState(parsed(input));
+    quiz.reset();
+    assert(Number.isFinite(quiz.step("4").observation.runningEce), "The calibration error is not finite");
+  }),
+];
