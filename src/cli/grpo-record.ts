@@ -41,8 +41,8 @@ export function readRecord(folder: string, problem: string): RunRecord {
       beforeDigest: optional(text),
       before: optional(checkEvaluation),
     };
-    const stored = parseJson(new TextDecoder().decode(readFileSync(path)));
-    refuseLaterVersion(stored?.version, header.version);
+    const stored = object(parseJson(new TextDecoder().decode(readFileSync(path))), "The record");
+    refuseLaterVersion(stored.version, header.version);
     record = checkOptions(stored, checks);
   } catch (cause) {
     throw new WhorlError("INVALID_DATA", `${path} cannot be read: ${messageOf(cause)}. Delete it to go on without it`, {
