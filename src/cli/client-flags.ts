@@ -4,7 +4,7 @@ import { type Command, Option } from "commander";
 import { ioFailure, refuse } from "../errors.js";
 import type { JobsClient } from "../service/grpc/client.js";
 import type { JobSpec } from "../service/types.js";
-import { addSetting } from "./config.js";
+import { configFlag, setFlag } from "./config.js";
 import { deviceFlag, flagOf, seedFlag, wholeNumber } from "./flags.js";
 import { type PriceFlags, priceOptionsOf, withPriceFlags } from "./price-flags.js";
 import { type RunFlags, requestedOptions } from "./run.js";
@@ -57,8 +57,8 @@ export function withSpecFlags(command: Command): Command {
     .addOption(seedFlag())
     .option("--steps <n>", "the job's total steps (default: as for train, trade or grpo)", wholeNumber(1))
     .addOption(deviceFlag())
-    .option("--config <file>", "a JSON object of trainer options")
-    .option("--set <key=value>", "one trainer option; may be repeated, and wins over --config", addSetting)
+    .addOption(configFlag())
+    .addOption(setFlag())
     .addOption(new Option("--prices <file>", "trade on these bars, under the service's data root").conflicts("model"));
   return withPriceFlags(command)
     .option("--model <name>", "fine-tune this model with GRPO: a registered name, or a folder under the data root")

@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import { InvalidArgumentError } from "commander";
+import { InvalidArgumentError, Option } from "commander";
 import { object } from "../checks.js";
 import { withSettings } from "../dotted-names.js";
 import { ioFailure, messageOf, WhorlError } from "../errors.js";
@@ -42,6 +42,13 @@ export function addSetting(assignment: string, earlier: Setting[] = []): Setting
   if (key === undefined || text === undefined) throw new InvalidArgumentError("It must have the form key=value.");
   return [...earlier, [key, settingValue(text)]];
 }
+
+export const configFlag = (whose = "trainer") => new Option("--config <file>", `a JSON object of ${whose} options`);
+export const setFlag = (whose = "trainer") =>
+  new Option(
+    "--set <key=value>",
+    `one ${whose} option, or with a dot one field of it; may be repeated, and wins over --config`,
+  ).argParser(addSetting);
 
 /** The options of `--config`, with those of `--set` over them. */
 export async function configuredOptions({ config, set = [] }: ConfigFlags): Promise<Config> {

@@ -1,12 +1,13 @@
 import { cpus } from "node:os";
 import { Command } from "commander";
 import { type DebugStatus, debugStatus } from "../diagnostics/debug.js";
+import { version } from "../installation.js";
 import { type CudaStatus, cublasProblem, cudaStatus } from "../native/cuda.js";
 import { checkDevice, chooseDevice, type Device } from "../native/device.js";
 import { instructionSets, type SelfTest, selfTest } from "../native/diagnostics.js";
 import { availableCores, memoryLimit } from "../native/machine.js";
 import { deviceFlag, examples, jsonFlag } from "./flags.js";
-import { printResult, version } from "./output.js";
+import { printResult } from "./output.js";
 
 export function doctorCommand(): Command {
   return new Command("doctor")

@@ -1,10 +1,5 @@
-import { createRequire } from "node:module";
 import { plainText } from "../format.js";
 import { printLine } from "../terminal.js";
-
-export function version(): string {
-  return createRequire(import.meta.url)("../../package.json").version;
-}
 
 /** Progress and errors go to standard error. */
 export function tell(text: string): void {

@@ -1,6 +1,7 @@
-import { fileURLToPath } from "node:url";
+import { join } from "node:path";
 import { Command } from "commander";
 import { plainText } from "../format.js";
+import { packageRoot, version } from "../installation.js";
 import { benchCommand } from "./bench/command.js";
 import { checkCommand } from "./check-command.js";
 import { dashboardCommand } from "./dashboard-command.js";
@@ -10,7 +11,6 @@ import { exportCommand } from "./export-command.js";
 import { examples } from "./flags.js";
 import { grpoCommand } from "./grpo-command.js";
 import { jobsCommand } from "./jobs-command.js";
-import { version } from "./output.js";
 import { profileCommand } from "./profile-command.js";
 import { searchCommand } from "./search-command.js";
 import { serveCommand } from "./serve-command.js";
@@ -35,7 +35,7 @@ function inherit(command: Command, parent: Command, path: string): Command {
 
 /** Every command with its flags. Bad usage throws, and does not exit. */
 export function createProgram(): Command {
-  const manual = fileURLToPath(new URL("../../docs", import.meta.url));
+  const manual = join(packageRoot, "docs");
   const program = new Command("whorl")
     .description("Reinforcement learning for Node.js")
     .version(version(), "-v, --version")

@@ -9,7 +9,7 @@ import { createLoggers, type LoggerName, resolveLoggerNames } from "../tracking/
 import type { Evaluation, Listener, Table, TrainingSummary } from "../tracking/events.js";
 import { autosave, evaluateEvery, keepBest } from "../tracking/listeners.js";
 import { logTo } from "../tracking/logger.js";
-import { addSetting, type Config, type ConfigFlags, configuredOptions } from "./config.js";
+import { type Config, type ConfigFlags, configFlag, configuredOptions, setFlag } from "./config.js";
 import { deviceFlag, jsonFlag, seedFlag, threadsFlag, wholeNumber } from "./flags.js";
 import { warn } from "./output.js";
 import { localFolderOf, runFiles } from "./run-folder.js";
@@ -40,8 +40,8 @@ export function withRunFlags(command: Command, defaultSteps: string): Command {
       "console, jsonl, tensorboard, wandb, none or auto, with commas between; auto is WHORL_LOG, or the first two",
       "auto",
     )
-    .option("--config <file>", "a JSON object of trainer options")
-    .option("--set <key=value>", "one trainer option; may be repeated, and wins over --config", addSetting)
+    .addOption(configFlag())
+    .addOption(setFlag())
     .option("--eval-every <steps>", `evaluate this often, and keep the best policy in ${runFiles.best}`, wholeNumber(1))
     .option(
       "--keep-checkpoints <n>",

@@ -1,6 +1,6 @@
 import { Command, Option } from "commander";
 import type { Device } from "../native/device.js";
-import { addSetting, type ConfigFlags } from "./config.js";
+import { type ConfigFlags, configFlag, setFlag } from "./config.js";
 import { adapterFlag, deviceFlag, examples, jsonFlag, rowFieldsFlag, seedFlag, threadsFlag, urlFlag } from "./flags.js";
 
 export interface SearchFlags extends ConfigFlags {
@@ -55,8 +55,8 @@ export function searchCommand(): Command {
     .option("--out <file>", "JSON Lines, a result for each prompt; a second run continues it")
     .addOption(deviceFlag())
     .addOption(threadsFlag())
-    .option("--config <file>", "a JSON object of search options")
-    .option("--set <key=value>", "one search option; may be repeated, and wins over --config", addSetting)
+    .addOption(configFlag("search"))
+    .addOption(setFlag("search"))
     .addOption(jsonFlag())
     .addHelpText(
       "after",

@@ -1,6 +1,6 @@
 // Draws a prompt's trees for a terminal: a line for each segment, with the leaves' scores in the margin.
 
-import { formatCount, formatNumber, plainText } from "../format.js";
+import { countOf, formatCount, formatNumber, plainText } from "../format.js";
 import type { Tokenizer } from "../llm/files/tokenizer.js";
 import type { SearchNode, SearchResult } from "../search/result.js";
 import { cutSegments, type Span } from "../search/segments.js";
@@ -52,12 +52,12 @@ export function describePrompt({ prompt, promptIds }: SearchResult, { tokenizer 
 export function describeFindings({ nodes, passAtK, meanScore, generatedTokens }: SearchResult): string {
   const counted = (holds: (node: SearchNode) => boolean) => formatCount(nodes.filter(holds).length);
   const parts = [
-    `${formatCount(nodes.length)} leaves`,
+    nodes.length === 1 ? "1 leaf" : `${formatCount(nodes.length)} leaves`,
     `${formatCount(new Set(nodes.map(({ text }) => text)).size)} distinct`,
     passAtK.length > 0 && `${counted(({ correct }) => correct === 1)} correct`,
     nodes.some(({ judgeError }) => judgeError) && `${counted(({ judgeError }) => judgeError !== null)} dropped`,
     meanScore !== null && `mean score ${formatNumber(meanScore)}`,
-    `${formatCount(generatedTokens)} tokens`,
+    countOf(generatedTokens, "token"),
   ];
   return parts.filter(Boolean).join(", ");
 }
