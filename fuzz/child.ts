@@ -1,6 +1,6 @@
 // Runs a target's cases, and reports each before it begins, so that the supervisor knows which one a death is due to.
 import { AssertionError } from "node:assert";
-import { writeFileSync, writeSync } from "node:fs";
+import { readFileSync, realpathSync, writeFileSync, writeSync } from "node:fs";
 import { inspect } from "node:util";
 import { plantedTargets } from "./planted.js";
 import { allowedBytes, type Message, type Order, type Outcome } from "./protocol.js";
@@ -51,6 +51,13 @@ const samples = await target.open();
 for (const sample of samples) {
   if ((await sample.draw().run()) === false) throw new Error(`The valid sample ${sample.name} was refused`);
 }
+
+if (
+  target.sanitized &&
+  targets[name] &&
+  !readFileSync("/proc/self/maps", "utf8").includes(realpathSync(`${process.env.WHORL_FUZZ_ADDON}`))
+)
+  throw new Error("The addon that was loaded is not the sanitized one");
 
 const deadline = cpuSeconds() + seconds;
 for (let index = first; index < end && cpuSeconds() < deadline; index++) {

@@ -1,7 +1,9 @@
 // What a run leaves in its folder, as the dashboard and a resumed command read it.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { readSavedRun } from "../../src/cli/bench/saved-run.js";
 import { readRecord } from "../../src/cli/grpo-record.js";
 import { ResultFile } from "../../src/cli/search-file.js";
 import { Folder } from "../../src/dashboard/folder.js";
@@ -10,6 +12,7 @@ import { LanguageModel, parseSearchResult, type SearchResult, treeSearch } from 
 import { jsonlLogger } from "../../src/tracking/jsonl-logger.js";
 import { backtestFormat, reliabilityFormat } from "../../src/tracking/report-formats.js";
 import { mutateJson, mutateJsonLines } from "../mutations/json.js";
+import { mutateText } from "../mutations/text.js";
 import { fileSample, jsonBytes, sample, timeless } from "../sample.js";
 import { tinyModel } from "../tiny-model.js";
 
@@ -77,7 +80,14 @@ const record = {
   before,
 };
 
+const kernels = [{ name: "gae", seconds: 1e-6 }];
+const benchmark = { device: "cpu", isa: "avx2", threads: 1, kernels, ppo: [{ name: "a", stepsPerSecond: 1e5 }] };
+
 export const samples = [
+  fileSample("bench.json", jsonBytes(benchmark), mutateJson(), readSavedRun),
+  sample("the page's query", "from=8&to=16", mutateText(["&id=", "../", "%00"]), (query) =>
+    show("run/metrics.jsonl", `run?${query}`),
+  ),
   fileSample("run/metrics.jsonl", metrics, mutateJsonLines(words), (path) =>
     show(path, "run?", "run?from=8&to=16", "table?"),
   ),
