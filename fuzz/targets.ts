@@ -18,19 +18,19 @@ function target(name: string, runs: number, sanitized = false): [string, Target]
 
 /** The slowest come first, so that the cores finish together. */
 export const targets = Object.fromEntries([
-  target("addon", 1000, true),
-  target("checkpoints", 400, true),
-  target("model-files", 300, true),
+  target("addon", 1500, true),
+  target("checkpoints", 250, true),
+  target("model-files", 150, true),
   target("infer", 1000),
-  target("prices", 600),
-  target("datasets", 800),
+  target("prices", 300),
+  target("datasets", 400),
   target("replies", 1500),
-  target("inference-servers", 300),
+  target("inference-servers", 200),
   target("hub", 100),
   target("wandb", 300),
   target("gym", 600),
-  target("openenv", 400),
+  target("openenv", 300),
   target("reports", 400),
-  target("jobs", 1000),
-  target("arguments", 1000),
+  target("jobs", 600),
+  target("arguments", 500),
 ]);
