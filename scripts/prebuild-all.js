@@ -23,10 +23,16 @@ const nodeApi = "node_modules/node-api-headers";
 const folder = ".build/prebuilt";
 const jobs = Number(process.env.JOBS) || availableParallelism();
 
-// zig turns -O3 into -O2 and keeps frame pointers, unless told otherwise.
-const everyUnit = ["-O3", "-g0", "-fPIC", "-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections"];
+/** @param {Platform} platform */
+function platformFlags({ system, triple }) {
+  // macOS wants the frame pointers that zig keeps by default. It would also join our libc++'s weak symbols
+  // with those of its own, if they had the same names.
+  const own =
+    system === "darwin" ? ["-U_LIBCPP_ABI_NAMESPACE", "-D_LIBCPP_ABI_NAMESPACE=__whorl"] : ["-fomit-frame-pointer"];
+  return ["-target", triple, "-O3", "-g0", "-fPIC", ...own, "-ffunction-sections", "-fdata-sections"];
+}
 
-// CMakeLists.txt and binding.gyp have the same.
+// CMakeLists.txt and binding.gyp have the same. Without -Xclang, zig would turn -O3 into -O2.
 const addonFlags = [
   ...["-std=c++20", "-Xclang", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"],
   ...["-Wall", "-Wextra", "-Werror", "-Inative"],
@@ -41,6 +47,12 @@ const addonFlags = [
 const runtimeFlags = [
   ...["-std=c++23", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-faligned-allocation", "-w"],
   ...["-D_LIBCPP_BUILDING_LIBRARY", "-DLIBCXX_BUILDING_LIBCXXABI", `-I${zigSources}`, `-I${zigSources}/libcxx/src`],
+];
+
+const abiFlags = [
+  ...["-D_LIBCXXABI_BUILDING_LIBRARY", "-DLIBCXXABI_NON_DEMANGLING_TERMINATE"],
+  // Or macOS would give the addon the host's `new`, whose exceptions are another runtime's.
+  "-fvisibility-global-new-delete=force-hidden",
 ];
 
 /** @param {string[]} args */
@@ -77,7 +89,6 @@ function compilationUnits() {
     writeFileSync(join(root, folder, `${name}.cpp`), lines.join(""));
     return `${folder}/${name}.cpp`;
   });
-  const abiFlags = ["-D_LIBCXXABI_BUILDING_LIBRARY", "-DLIBCXXABI_NON_DEMANGLING_TERMINATE"];
   return [
     ...[...joined, ...Object.values(lists).flat().filter(isKernels)].map((source) => ({ source, flags: addonFlags })),
     { source: "scripts/runtime/libcxx.cpp", flags: runtimeFlags },
@@ -91,12 +102,12 @@ function compilationUnits() {
  * @param {Unit[]} units
  * @returns {Promise<string[]>} The object files.
  */
-async function compile({ name, triple }, units) {
-  const objectOf = (/** @type {Unit} */ { source }) => `${folder}/${name}/${basename(source, ".cpp")}.o`;
+async function compile(platform, units) {
+  const objectOf = (/** @type {Unit} */ { source }) => `${folder}/${platform.name}/${basename(source, ".cpp")}.o`;
   const waiting = units.values();
   const work = async () => {
     for (const unit of waiting) {
-      await zig(["c++", "-target", triple, ...everyUnit, ...unit.flags, "-c", unit.source, "-o", objectOf(unit)]);
+      await zig(["c++", ...platformFlags(platform), ...unit.flags, "-c", unit.source, "-o", objectOf(unit)]);
     }
   };
   // Lets the other compilers finish, so that none outlives a failure.

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { closeSync, cpSync, existsSync, mkdirSync, openSync, readFileSync, rmSync } from "node:fs";
 import { join, relative } from "node:path";
+import { buildDist } from "./lib/dist.js";
 import { foreignNode } from "./lib/foreign-node.js";
 import { inspectBinary } from "./lib/inspect-binary.js";
 import { platformsNamed } from "./lib/platforms.js";
@@ -12,6 +13,16 @@ import { root, run } from "./lib/run.js";
 /** @typedef {import("./lib/foreign-node.js").Runner} Runner */
 
 const whorl = "../dist/cli/main.js";
+
+/** Of test/platforms/exercise.js. */
+const allParts = ["learnsAndResumes", "trainsInWorkers", "runsJobs", "locksAFolder"];
+/** @type {Record<string, string[]>} */
+const beyond = {
+  // These depend on the system and not on the processor, and a job's process would start without the emulator.
+  qemu: ["trainsInWorkers", "runsJobs", "locksAFolder"],
+  // Wine 8 lets a second server take the name of a pipe, which is the lock.
+  Wine: ["locksAFolder"],
+};
 
 /**
  * A copy of the package with no other binary, so that the loader cannot choose a development build.
@@ -81,8 +92,7 @@ function check(platform) {
   const refusal = runNode(runner, folder, [whorl, "doctor"], { env: { WHORL_ISA: "none" }, fails: true });
   assert.match(refusal, /WHORL_ISA must be an instruction set of this processor \(.+\); got "none"/);
 
-  // Workers and jobs depend on the system alone, and under qemu a job's process could not start.
-  const parts = ["learnsAndResumes", ...(runner.name === "qemu" ? [] : ["trainsInWorkers", "runsJobs"])];
+  const parts = allParts.filter((part) => !beyond[runner.name]?.includes(part));
   runNode(runner, folder, ["../exercise.js", ...parts]);
   tell(`passes ${parts.join(", ")}`);
 
@@ -94,5 +104,5 @@ function check(platform) {
 }
 
 const platforms = platformsNamed(process.argv.slice(2));
-if (!existsSync(join(root, "dist/cli/main.js"))) throw new Error("First run: npm run build");
+if (!existsSync(join(root, "dist/cli/main.js"))) await buildDist();
 for (const platform of platforms) check(platform);

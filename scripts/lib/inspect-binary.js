@@ -102,10 +102,12 @@ function inspectMachO({ binary, arch }) {
   assert.deepEqual(captures(headers, /minos (\S+)/g), [oldestMacos]);
   assert.deepEqual(captures(headers, /LC_LOAD_\w*DYLIB\s+cmdsize \d+\s+name (\S+)/g), ["/usr/lib/libSystem.B.dylib"]);
   assert.match(headers, /sectname __unwind_info/, "Exceptions need an unwind table");
-  assert.deepEqual(
-    captures(llvm("objdump", "--macho", "--exports-trie", binary), /^0x\w+\s+_(\w+)/gm).sort(),
-    entryPoints,
-  );
+  const exported = captures(llvm("objdump", "--macho", "--exports-trie", binary), /^0x\w+\s+_(\w+)/gm);
+  const linkersOwn = ["__dso_handle", "_mh_dylib_header"];
+  assert.deepEqual(exported.filter((name) => !linkersOwn.includes(name)).sort(), entryPoints);
+  const weak = captures(llvm("objdump", "--macho", "--weak-bind", binary), / (__Z\w+)$/gm);
+  const shared = weak.filter((name) => !/whorl|Napi/.test(name));
+  assert.deepEqual(shared, [], "The system's libc++ would replace these symbols");
 
   // The linker leaves whatever it cannot find to be looked up at run time, so only this shows a missing symbol.
   const imports = llvm("nm", "--format=darwin", "--undefined-only", binary).trim().split("\n");

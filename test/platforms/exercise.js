@@ -47,9 +47,7 @@ async function trainsInWorkers() {
 }
 
 async function runsJobs() {
-  const dir = resolve(folder, "service");
-  const jobs = await openEmbeddedJobs({ dir });
-  await assert.rejects(openEmbeddedJobs({ dir }), { code: "BUSY" });
+  const jobs = await openEmbeddedJobs({ dir: resolve(folder, "service") });
   const { id } = await jobs.start({ kind: "ppo", env: "CartPole-v1", options: small });
   for await (const _ of jobs.watch(id));
   const { state, error } = await jobs.get(id);
@@ -57,5 +55,12 @@ async function runsJobs() {
   await jobs.close();
 }
 
-const parts = { learnsAndResumes, trainsInWorkers, runsJobs };
+async function locksAFolder() {
+  const dir = resolve(folder, "locked");
+  const jobs = await openEmbeddedJobs({ dir });
+  await assert.rejects(openEmbeddedJobs({ dir }), { code: "BUSY" });
+  await jobs.close();
+}
+
+const parts = { learnsAndResumes, trainsInWorkers, runsJobs, locksAFolder };
 for (const name of process.argv.slice(2)) await parts[name]();
