@@ -25,7 +25,7 @@ const manifest = {
   cpu: [process.arch],
   libc: ["glibc"],
   peerDependencies: { whorl: version },
-  // Or npm would look for a missing whorl on the registry. It still refuses another version.
+  // Or npm would look for a missing whorl on the registry. It still warns of another version.
   peerDependenciesMeta: { whorl: { optional: true } },
 };
 const readme = `# whorl-cuda

@@ -5,6 +5,7 @@ import { buildAddon } from "./lib/addon.js";
 import { cpuAddon, place } from "./lib/compiling.js";
 import { buildDist } from "./lib/dist.js";
 import { installPackages } from "./lib/install.js";
+import { hidePrepare } from "./lib/prepare-script.js";
 import { problemWithPrebuilds } from "./lib/release.js";
 import { root, stop } from "./lib/run.js";
 
@@ -15,6 +16,8 @@ async function prepareRelease() {
   if (problem) stop(problem);
   installPackages();
   await buildDist();
+  // npm 10 comes here even under --ignore-scripts, and then runs no postpack.
+  if (process.env.npm_config_ignore_scripts !== "true") hidePrepare();
 }
 
 async function prepareForThisMachine() {
@@ -28,7 +31,7 @@ async function prepareForThisMachine() {
     stop(`${error}\nwhorl's addon did not compile, for the reason above. ${needs}`);
   }
   await buildDist();
-  // A git install keeps only what would be packed. No release can take this copy, since packing clears dist/.
+  // A git install keeps only what would be packed. A release does not get this copy, since packing clears dist/.
   place(cpuAddon, join(root, "dist/whorl.node"));
 }
 

@@ -26,11 +26,11 @@ export function describePlatform({ os, arch, libc }: Platform): string {
   return `${os}-${arch}${libc ? ` (${libc})` : ""}`;
 }
 
-/** In order of preference, from the package's folder: one built on request, one built by a git install, and the release's. */
+/** In order of preference, from the package's folder: one built on request, the release's, and one built by a git install. */
 export function addonPaths({ os, arch, libc }: Platform): string[] {
   return [
     join("build", "Release", "whorl.node"),
-    join("dist", "whorl.node"),
     join("prebuilds", `${os}-${arch}`, libc ? `whorl.${libc}.node` : "whorl.node"),
+    join("dist", "whorl.node"),
   ];
 }

@@ -1,16 +1,6 @@
 // Installs whorl in each way that docs/install.md gives. `npm run test:install` runs it, on Linux.
 import assert from "node:assert/strict";
-import {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  utimesSync,
-  writeFileSync,
-} from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { describe, test } from "node:test";
 import { cudaAddon } from "../../scripts/lib/addon.js";
@@ -109,7 +99,9 @@ describe("with no compiler", { concurrency: 2 }, () => {
 
   test("the tarball is small, and nothing that it installs has a script", async (t) => {
     const { folder, installed, shell } = newProject("with scripts", withoutCompiler(process.execPath));
-    await shell("npm", "install", tarball);
+    await shell("npm", "install", "--strict-allow-scripts", tarball);
+    assert.equal(manifestIn(installed).scripts.prepare, undefined);
+    assert.ok(manifestIn(root).scripts.prepare);
     // It reads a package's flags from the lock file alone, and so would compile one that has a binding.gyp.
     await shell("npm", "ci");
     assert.doesNotMatch(readFileSync(join(folder, "package-lock.json"), "utf8"), /hasInstallScript/);
@@ -156,9 +148,12 @@ describe("with no compiler", { concurrency: 2 }, () => {
     // Only the addon itself gives these reasons.
     if (!cuda.available) assert.match(cuda.reason, /no NVIDIA driver|no CUDA device|driver is too old/);
 
-    mkdirSync(join(folder, "other"));
-    writeFileSync(join(folder, "other/package.json"), '{ "name": "whorl", "version": "0.0.1" }');
-    const mismatched = newProject("mismatched", withoutCompiler(process.execPath));
-    await assert.rejects(mismatched.shell("npm", "install", cudaTarball, join(folder, "other")), /ERESOLVE/);
+    const installed = join(folder, "node_modules/whorl-cuda");
+    assert.equal(manifestIn(installed).peerDependencies.whorl, version);
+    writeFileSync(join(installed, "package.json"), JSON.stringify({ ...manifestIn(installed), version: "0.0.1" }));
+    await assert.rejects(
+      shell("npx", "--no", "--", "whorl", "train", "CartPole-v1", "--device", "cuda"),
+      /whorl-cuda is version 0\.0\.1 and whorl is/,
+    );
   });
 });

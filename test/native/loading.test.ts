@@ -37,7 +37,7 @@ test.runIf(process.platform === "linux")("the C library is the one that Node rep
 });
 
 test("only Linux's binaries are tagged with a C library", () => {
-  expect(addonPaths({ os: "darwin", arch: "arm64" }).at(-1)).toBe(join("prebuilds/darwin-arm64/whorl.node"));
+  expect(addonPaths({ os: "darwin", arch: "arm64" })).toContain(join("prebuilds/darwin-arm64/whorl.node"));
 });
 
 test("the built package's functions and classes keep their names", async () => {
