@@ -35,33 +35,28 @@ function orderFor(target: string, { runs }: Target): Order {
   return { target, seed, first: flags.case, end: flags.case + 1, inputFile };
 }
 
-/** The first of those that arise at one line of whorl's, or that differ only in their numbers. */
-function distinct(findings: readonly Finding[]): Finding[] {
-  const keys = findings.map(
-    ({ detail }) =>
-      /\S*\/(?:src|native)\/\S+/.exec(detail)?.[0] ??
-      detail
-        .split("\n", 1)
-        .join()
-        .replace(/\d+|".*"/g, ""),
-  );
-  return findings.filter((_, index) => keys.indexOf(keys[index] as string) === index);
+/** Prints each fault at once, but for one that arises at the line of an earlier one or differs only in its numbers. */
+function reporter(name: string): (finding: Finding) => void {
+  const seen = new Set<string>();
+  return ({ kind, sample, index, detail }) => {
+    const key = /\S*\/(?:src|native)\/\S+/.exec(detail)?.[0] ?? detail.replace(/\d+|".*"|\n[\s\S]*/g, "");
+    if (seen.has(key)) return;
+    seen.add(key);
+    const lines = detail.split("\n", flags.case === undefined ? 8 : 60).map((line) => `  ${line.slice(0, 200)}`);
+    console.log(`FAULT (${kind}) in ${name}, from the sample ${sample}\n${lines.join("\n")}`);
+    console.log(`  Replay: npm run fuzz -- ${name} --seed ${seed} --case ${index}\n`);
+    process.exitCode = 1;
+  };
 }
 
 const tallies = new Map<string, Tally>();
 let caught = 0;
 
 async function fuzz(name: string, target: Target): Promise<void> {
-  const tally = await runTarget(target, orderFor(name, target));
+  const tally = await runTarget(target, orderFor(name, target), reporter(name));
   tallies.set(name, tally);
   if (tally.cases >= 100 && tally.accepted < tally.cases / 10) {
     console.log(`${name} refused nine cases in ten, so little behind its first checks was tried`);
-    process.exitCode = 1;
-  }
-  for (const { kind, sample, index, detail } of distinct(tally.findings)) {
-    const lines = detail.split("\n", flags.case === undefined ? 8 : 60).map((line) => `  ${line.slice(0, 200)}`);
-    console.log(`FAULT (${kind}) in ${name}, from the sample ${sample}\n${lines.join("\n")}`);
-    console.log(`  Replay: npm run fuzz -- ${name} --seed ${seed} --case ${index}\n`);
     process.exitCode = 1;
   }
 }

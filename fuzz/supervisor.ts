@@ -14,6 +14,8 @@ import { Watchdog } from "./watchdog.js";
 
 export type Finding = Fault & { index: number; sample: string };
 
+type Listener = (finding: Finding) => void;
+
 export interface Tally {
   cases: number;
   accepted: number;
@@ -50,7 +52,13 @@ function causeOfDeath(status: number | null, signal: string | null, output: stri
 }
 
 /** Adds to the tally, and returns the case to go on from if the process died. */
-async function runProcess(target: Target, order: Order, folder: string, tally: Tally): Promise<number | undefined> {
+async function runProcess(
+  target: Target,
+  order: Order,
+  folder: string,
+  tally: Tally,
+  found: Listener,
+): Promise<number | undefined> {
   const flags = ["--max-old-space-size=1024", "--expose-gc", "--import", import.meta.resolve("tsx")];
   const child = spawn(process.execPath, [...flags, childScript, JSON.stringify(order)], {
     cwd: folder,
@@ -80,7 +88,7 @@ async function runProcess(target: Target, order: Order, folder: string, tally: T
       if (seconds > tally.slowest.seconds) tally.slowest = { seconds, index };
       if (outcome === "accepted") tally.accepted++;
       else if ("refused" in outcome) tally.reasons.add(outcome.refused);
-      else tally.findings.push({ ...outcome, index, sample });
+      else found({ ...outcome, index, sample });
     }
   });
 
@@ -88,13 +96,13 @@ async function runProcess(target: Target, order: Order, folder: string, tally: T
   if (status === 0) return undefined;
   const fault = verdict ?? causeOfDeath(status, signal, output);
   if (!current) throw new Error(`The target ${order.target} failed before its first case. ${fault.detail}`);
-  tally.findings.push({ ...fault, index: current.index, sample: current.sample });
+  found({ ...fault, index: current.index, sample: current.sample });
   return current.index + 1;
 }
 
 const mostDeaths = 4;
 
-export async function runTarget(target: Target, order: Order): Promise<Tally> {
+export async function runTarget(target: Target, order: Order, onFinding?: Listener): Promise<Tally> {
   const tally: Tally = {
     cases: 0,
     accepted: 0,
@@ -103,12 +111,16 @@ export async function runTarget(target: Target, order: Order): Promise<Tally> {
     slowest: { seconds: 0, index: 0 },
     findings: [],
   };
+  const found: Listener = (finding) => {
+    tally.findings.push(finding);
+    onFinding?.(finding);
+  };
   let first: number | undefined = order.first;
   for (let deaths = 0; first !== undefined && first < order.end && deaths < mostDeaths; deaths++) {
     const folder = mkdtempSync(join(tmpdir(), "whorl-fuzz-"));
     const seconds = order.seconds === undefined ? undefined : order.seconds - tally.cpuSeconds;
     try {
-      first = await runProcess(target, { ...order, first, seconds }, folder, tally);
+      first = await runProcess(target, { ...order, first, seconds }, folder, tally, found);
     } finally {
       rmSync(folder, { recursive: true, force: true });
     }
