@@ -178,28 +178,31 @@ function networkOf({ settings: { hidden, activation }, tensor }: Model, name: st
 }
 
 /** Turns the actor's outputs into an action that its receiver may keep. */
-type Chooser = (outputs: Float32Array, deterministic: boolean, mask: unknown) => Action<Space>;
+type Chooser = (outputs: Float32Array, greedy: boolean, mask: unknown) => Action<Space>;
 
-function boxChooser({ low, high }: StoredBox, logStd: ArrayLike<number>): Chooser {
-  const bound = (bounds: Bounds, i: number) => (Array.isArray(bounds) ? bounds[i] : bounds);
+function boxChooser({ low, high }: StoredBox, logStd: Float32Array | Float64Array): Chooser {
+  const list = (bounds: Bounds, none: number) =>
+    logStd.map((_, i) => (Array.isArray(bounds) ? bounds[i] : bounds) ?? none);
+  const [lows, highs] = [list(low, -Infinity), list(high, Infinity)];
+  if (!lows.every((x, i) => x <= (highs[i] as number))) throw Error("bad bounds");
   const normal = () => Math.sqrt(-2 * Math.log(1 - Math.random())) * Math.cos(2 * Math.PI * Math.random());
-  return (means, deterministic, mask) => {
+  return (means, greedy, mask) => {
     if (mask !== undefined) refuse("actionMask", "absent, since the actions are continuous", mask);
     return means.map((mean, i) => {
-      const noise = deterministic ? 0 : Math.exp(logStd[i] as number) * normal();
-      return clip(mean + noise, bound(low, i) ?? -Infinity, bound(high, i) ?? Infinity);
+      const noise = greedy ? 0 : Math.exp(logStd[i] as number) * normal();
+      return clip(mean + noise, lows[i] as number, highs[i] as number);
     });
   };
 }
 
-function pick(logits: Float32Array, begin: number, end: number, deterministic: boolean, mask?: ArrayLike<unknown>) {
+function pick(logits: Float32Array, begin: number, end: number, greedy: boolean, mask?: ArrayLike<unknown>) {
   let choice = -1;
   for (let i = begin, best = 0; i < end; i++) {
     const allowed = mask ? mask[i] : true;
     if (typeof allowed !== "boolean" && !(typeof allowed === "number" && allowed >= 0))
       refuse(`actionMask[${i}]`, "true or false", allowed);
-    // With Gumbel noise, the best score is a draw from the softmax.
-    const score = (logits[i] as number) - (deterministic ? 0 : Math.log(-Math.log(Math.random())));
+    // With Gumbel noise, the best is a draw from the softmax.
+    const score = (logits[i] as number) - (greedy ? 0 : Math.log(-Math.log(Math.random())));
     if (!allowed || (choice >= 0 && score <= best)) continue;
     choice = i - begin;
     best = score;
@@ -209,12 +212,12 @@ function pick(logits: Float32Array, begin: number, end: number, deterministic: b
 
 function choiceChooser(space: Discrete | MultiDiscrete): Chooser {
   const counts = Int32Array.from(choicesOf(space));
-  return (logits, deterministic, mask) => {
+  return (logits, greedy, mask) => {
     if (mask !== undefined) checkLength(mask, logits.length, "actionMask");
     let end = 0;
     const action = counts.map((count) => {
       end += count;
-      return pick(logits, end - count, end, deterministic, mask);
+      return pick(logits, end - count, end, greedy, mask);
     });
     return space.kind === "discrete" ? (action[0] as number) : action;
   };

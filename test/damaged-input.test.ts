@@ -1,21 +1,26 @@
 // A test for each kind of fault that `npm run fuzz` has found.
+
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { deflateRawSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { stateToText } from "../src/envs/saved-state.js";
 import { SeparateEnvs } from "../src/envs/separate.js";
+import { PpoTrainer } from "../src/index.js";
+import { loadPolicy } from "../src/infer.js";
 import { asText, deepestJson, parseJson, tryParseJson } from "../src/json.js";
 import { llmJudge, readDataset, readQuestions } from "../src/llm.js";
+import { ppoFormat } from "../src/ppo/checkpoint.js";
 import { EventLog } from "../src/service/embedded/event-log.js";
 import { unpackEvents } from "../src/service/redis/progress.js";
 import { planSweep } from "../src/service/sweep/plan.js";
+import { encodeCheckpoint, readCheckpoint } from "../src/storage/checkpoint.js";
 import { netrcPassword } from "../src/tracking/wandb/login.js";
 import { encode, unwrap } from "../src/tracking/wandb/records.js";
 import { RemoteRun } from "../src/tracking/wandb/remote-run.js";
 import { readPrices } from "../src/trading.js";
 import { served } from "./openenv/support.js";
-import { walk } from "./support/envs.js";
+import { tiny, walk } from "./support/envs.js";
 import { expectError, root, scratchFolder } from "./support/helpers.js";
 import { respond, serve } from "./support/http.js";
 import { isolateWandb } from "./support/wandb-runs.js";
@@ -109,6 +114,17 @@ test.each([
   await expectError(() => readDataset(fileOf("a.parquet", bytes)), "INVALID_DATA", /the column ".+" is damaged/);
 });
 
+test.each([{ toString: 0 }, "a", 3])("whorl/infer refuses %j as the lower bound of an action", async (low) => {
+  const path = join(scratchFolder(), "a.safetensors");
+  await using trainer = new PpoTrainer({ ...tiny, env: "Pendulum-v1" });
+  await trainer.save(path);
+  const checkpoint = await readCheckpoint(path, ppoFormat);
+  checkpoint.run.actionSpace.low = low;
+  await expect(loadPolicy(encodeCheckpoint(ppoFormat, checkpoint))).rejects.toMatchObject({
+    code: "CHECKPOINT_CORRUPT",
+  });
+});
+
 test("a price file with too many columns is refused", () => {
   const path = fileOf("a.csv", `Date,Close${",".repeat(70_000)}\n2024-01-01,1\n`);
   return expectError(() => readPrices(path), "INVALID_DATA", /line 1: .*65,536 cells/);
@@ -144,3 +160,14 @@ test.each([1.5, -1, { toString: 0 }])(
     expect(sent[0].files["wandb-history.jsonl"].offset).toBe(0);
   },
 );
+
+test.each(["a".repeat(20_000), "\ud800"])("W&B's name for a project must fit into a URL (%#)", async (name) => {
+  const api = {
+    graphql: async () => ({ upsertBucket: { bucket: { project: { name, entity: { name: "e" } } } } }),
+    post: async () => "",
+    failure: (problem) => new Error(problem),
+  };
+  await expect(new RemoteRun(api, { identity: { id: "r" } }, undefined).send()).rejects.toThrow(
+    "did not create the run",
+  );
+});

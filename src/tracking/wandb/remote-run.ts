@@ -14,6 +14,9 @@ const objectIn = (json: unknown) => [tryParseJson(json)].find(isObject) ?? {};
 
 const countIn = (value: unknown) => (Number.isSafeInteger(value) && Number(value) >= 0 ? Number(value) : undefined);
 
+/** It goes into URLs, and one that is too long for a server would be tried for ever. */
+const isName = (value: unknown): value is string => typeof value === "string" && /^\P{Cs}{1,512}$/u.test(value);
+
 /** A number in a row that may hold NaN, which JSON.parse refuses. */
 const numberIn = (row: string, key: string) => Number(new RegExp(`"${key}":\\s*([-+.\\de]+)`).exec(row)?.[1]);
 
@@ -147,7 +150,7 @@ export class RemoteRun {
     const reply = await this.#api.graphql(queries.upsertBucket, variables, signal, forever);
     const owner = dig(reply, "upsertBucket", "bucket", "project");
     const [entity, name] = [dig(owner, "entity", "name"), dig(owner, "name")];
-    if (typeof entity !== "string" || typeof name !== "string") throw this.#api.failure("did not create the run");
+    if (!isName(entity) || !isName(name)) throw this.#api.failure("did not create the run");
     this.place = { entity, project: name, run: id };
     this.#changed.run = false;
   }
