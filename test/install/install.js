@@ -120,6 +120,11 @@ describe("with no compiler", { concurrency: 2 }, () => {
     assert.ok(packed < 15 && onDisk < 50);
   });
 
+  test("the types suit TypeScript 5.6 too", async () => {
+    const { shell } = await installTarball("old TypeScript", process.execPath, ["@types/node@20"]);
+    await shell("node", join(npmEnvironment("typescript", "5.6.3"), "node_modules/typescript/bin/tsc"), "--noEmit");
+  });
+
   test("publint and are-the-types-wrong pass", async () => {
     await checkout(join(npmEnvironment("publint", "0.3.25"), "node_modules/.bin/publint"), "run", tarball, "--strict");
     await checkout(join(npmEnvironment("@arethetypeswrong/cli", "0.18.5"), "node_modules/.bin/attw"), tarball);

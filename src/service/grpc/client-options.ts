@@ -22,7 +22,16 @@ export interface JobsClientOptions {
   retrySeconds?: number;
 }
 
-export function checkClientOptions(options: unknown = {}) {
+// Written out, since an inferred Buffer is published as a generic one, which TypeScript before 5.7 refuses.
+export interface ClientSettings {
+  address: string;
+  host: string;
+  token: string | undefined;
+  tls: boolean | { ca: Buffer };
+  retrySeconds: number;
+}
+
+export function checkClientOptions(options: unknown = {}): ClientSettings {
   const { address, tls, insecure, ...others } = checkOptions(options, {
     address: (value = `127.0.0.1:${defaultPort}`, name) => checkAddress(value, name),
     token: optional(checkToken),
@@ -36,5 +45,3 @@ export function checkClientOptions(options: unknown = {}) {
   if (needsTls && tls === false) throw refuse("tls", `used to reach ${address.text}, unless insecure is set`, tls);
   return { ...others, address: address.text, host: address.host, tls: tls ?? needsTls };
 }
-
-export type ClientSettings = ReturnType<typeof checkClientOptions>;
