@@ -20,6 +20,8 @@ const allParts = ["learnsAndResumes", "trainsInWorkers", "runsJobs", "locksAFold
 const beyond = {
   // These depend on the system and not on the processor, and a job's process would start without the emulator.
   qemu: ["trainsInWorkers", "runsJobs", "locksAFolder"],
+  // Node takes the loader that started it for its own program.
+  "Debian 13's musl": ["runsJobs"],
   // Wine 8 lets a second server take the name of a pipe, which is the lock.
   Wine: ["locksAFolder"],
 };
