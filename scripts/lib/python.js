@@ -1,11 +1,13 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { createCondaEnvironment } from "./conda.js";
 import { installOnce } from "./install-once.js";
 import { cacheFolder, root, run } from "./run.js";
 
 const uvVersion = "0.13.8";
 const python = process.env.PYTHON ?? "python3";
+const wheelCache = join(cacheFolder, "python", "wheels");
 
 /** @param {string} environment */
 const programsOf = (environment) => join(environment, process.platform === "win32" ? "Scripts" : "bin");
@@ -22,21 +24,20 @@ function uv() {
 
 /**
  * Makes, or finds in the cache, a virtual environment with exactly these requirements.
- * @param {string} requirements A requirements file, relative to the project's root.
+ * @param {string} requirements A requirements file, relative to the project's root. If it has a line such as
+ * "# conda-forge: python=3.11 pytorch", those packages come from there first.
  * @returns {string} The folder of the environment's programs.
  */
 export function pythonEnvironment(requirements) {
   const file = join(root, requirements);
-  const digest = createHash("sha256").update(readFileSync(file)).digest("hex").slice(0, 16);
+  const text = readFileSync(file, "utf8");
+  const digest = createHash("sha256").update(text).digest("hex").slice(0, 16);
   const folder = join(cacheFolder, "python", digest);
   installOnce(folder, () => {
-    run(python, ["-m", "venv", "--without-pip", folder]);
-    const target = [
-      "--python",
-      join(programsOf(folder), "python"),
-      "--cache-dir",
-      join(cacheFolder, "python", "wheels"),
-    ];
+    const fromConda = /^# conda-forge: (.+)$/m.exec(text)?.[1];
+    if (fromConda) createCondaEnvironment(folder, fromConda.split(" "));
+    else run(python, ["-m", "venv", "--without-pip", folder]);
+    const target = ["--python", join(programsOf(folder), "python"), "--cache-dir", wheelCache];
     // uv reads none of pip's settings, and waits less long for a slow mirror.
     const env = { UV_DEFAULT_INDEX: process.env.PIP_INDEX_URL, UV_HTTP_TIMEOUT: "180", ...process.env };
     run(uv(), ["pip", "install", "--quiet", ...target, "--requirements", file], { env });

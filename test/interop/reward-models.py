@@ -56,8 +56,6 @@ def cosines(model_id: str, pairs: list[list[str]]) -> list[float]:
 def main() -> None:
     request = json.load(sys.stdin)
     if not Path(request["folder"]).exists():
-        # The exporter alone needs onnx. Borrowing it saves a second copy of PyTorch.
-        sys.path.append(request["onnxPackages"])
         export(request["nli"], Path(request["folder"]))
     pairs = request["pairs"]
     json.dump({"labels": labels(request["nli"], pairs), "cosines": cosines(request["embedding"], pairs)}, sys.stdout)

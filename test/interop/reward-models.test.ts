@@ -27,19 +27,12 @@ let torch: { labels: string[]; cosines: number[] };
 
 beforeAll(() => {
   peerFolder = join(npmEnvironment(peer, "4.3.2"), "node_modules", peer);
-  const python = (requirements, args, input) =>
-    execFileSync(join(pythonEnvironment(`test/interop/${requirements}`), "python"), args, {
-      input,
-      encoding: "utf8",
-      env: { ...process.env, HF_HUB_DISABLE_TELEMETRY: "1" },
-    });
-  const onnxPackages = python("reward-models-requirements.txt", [
-    "-c",
-    "import site; print(site.getsitepackages()[0])",
-  ]);
-  const embedding = "sentence-transformers/all-MiniLM-L6-v2";
-  const request = JSON.stringify({ nli, embedding, pairs, folder: exported, onnxPackages: onnxPackages.trim() });
-  torch = JSON.parse(python("transformers-requirements.txt", [join(root, "test/interop/reward-models.py")], request));
+  const python = join(pythonEnvironment("test/interop/transformers-requirements.txt"), "python");
+  const input = JSON.stringify({ nli, embedding: "sentence-transformers/all-MiniLM-L6-v2", pairs, folder: exported });
+  const env = { ...process.env, HF_HUB_DISABLE_TELEMETRY: "1" };
+  torch = JSON.parse(
+    execFileSync(python, [join(root, "test/interop/reward-models.py")], { input, env, encoding: "utf8" }),
+  );
 });
 
 function link(target, path) {
@@ -77,7 +70,8 @@ async function inProject(script, { env = {}, withPeer = true } = {}) {
 /** A hub that has only the exported model, and that can fail its first download of the weights. */
 async function startHub({ failsOnce = false } = {}) {
   const requests = [];
-  const server = createServer(({ url }, response) => {
+  // An idle connection stays open, or a client that was busy for seconds would find it closed in mid-request.
+  const server = createServer({ keepAliveTimeout: 0 }, ({ url }, response) => {
     const file = join(exported, url.replace(`/${nli}/resolve/main/`, ""));
     if (failsOnce && url.endsWith(".onnx") && !requests.includes(url)) response.writeHead(503).end();
     else if (existsSync(file)) createReadStream(file).pipe(response);
