@@ -13,7 +13,7 @@ export default defineConfig({
     sequence: { sequencer: LongestFirst },
     // These only end what has hung, and must leave room for a machine that is busy with something else.
     expect: { poll: { timeout: 120_000 } },
-    testTimeout: 180_000,
+    testTimeout: 300_000,
     hookTimeout: 600_000,
     projects: [
       {
@@ -26,7 +26,11 @@ export default defineConfig({
           env: { WHORL_CUDA_ADDON: "absent.node", NODE_EXTRA_CA_CERTS: "" },
         },
       },
-      { extends: true, test: { name: "interop", include: ["test/interop/**/*.test.ts"] } },
+      {
+        extends: true,
+        // Python's threads spin while they wait for one that has lost its core to another test.
+        test: { name: "interop", include: ["test/interop/**/*.test.ts"], env: { OMP_NUM_THREADS: "1" } },
+      },
       {
         extends: true,
         test: { name: "cuda", include: ["test/cuda/*.test.ts"], testTimeout: 600_000, env: emulator ? emulated : {} },

@@ -71,7 +71,7 @@ test("the agent swings the pendulum up and holds it, wherever it is dragged and 
     expect(await secondsUpright(page)).toBeGreaterThan(2);
     expect(await isDrawnUpright(page)).toBe(true);
   }
-}, 180_000);
+});
 
 test("an untrained one does not, and a damaged file is reported", async () => {
   const policy = await trainAndExport(1);
@@ -83,4 +83,4 @@ test("an untrained one does not, and a damaged file is reported", async () => {
   bytes[bytes.length - 1] ^= 1;
   writeFileSync(policy, bytes);
   expect(await (await open(policy)).textContent("#problem")).toMatch(/corrupt: its checksum/);
-}, 180_000);
+});

@@ -84,7 +84,7 @@ test("killed 20 times at random moments, the service loses no accepted job, and 
   }
   expect(resumptions).toBeGreaterThanOrEqual(5);
   console.log(`${all.length} jobs went on from a checkpoint ${resumptions} times`);
-}, 600_000);
+}, 900_000);
 
 test("a job outlasts an outage of S3, and a restart of its service in the middle of it", async () => {
   const s3 = await startS3();

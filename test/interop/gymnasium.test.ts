@@ -233,4 +233,4 @@ test("Ctrl-C, which reaches a whole process group, saves a run that can be resum
   const { steps } = await PpoTrainer.load(join(out, "checkpoint.safetensors"), { env: "CartPole-v1" });
   const resumed = await startProcess(process.execPath, [...command, "--resume", "--steps", `${steps + 32}`]).ended;
   expect(JSON.parse(resumed.stdout).steps).toBe(steps + 32);
-}, 120_000);
+});

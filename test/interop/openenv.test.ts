@@ -41,14 +41,10 @@ async function printedBy(program, args) {
   return JSON.parse(stdout);
 }
 
-test.each(["calibration", "CartPole-v1"])(
-  "openenv validate --url passes %s",
-  async (id) => {
-    const report = await printedBy("openenv", ["validate", "--json", "--url", (await served(id)).url]);
-    expect(report).toMatchObject({ passed: true, mode: "simulation", summary: { failed_criteria: [] } });
-  },
-  120_000,
-);
+test.each(["calibration", "CartPole-v1"])("openenv validate --url passes %s", async (id) => {
+  const report = await printedBy("openenv", ["validate", "--json", "--url", (await served(id)).url]);
+  expect(report).toMatchObject({ passed: true, mode: "simulation", summary: { failed_criteria: [] } });
+});
 
 test("the official clients play text and numeric episodes, and call tools", async () => {
   const servers = [
@@ -78,7 +74,7 @@ test("the official clients play text and numeric episodes, and call tools", asyn
   expect(seen.mcp).toMatchObject({ tools: { act: { required: ["response"] } }, acted: { reward: 1 }, steps: 1 });
   expect(seen.refusal).toMatch(/response: Field required.*VALIDATION_ERROR/);
   expect(servers.map(({ sessions }) => sessions)).toEqual([0, 0, 0]);
-}, 120_000);
+});
 
 test("PPO learns an environment on the official server", async () => {
   const line = await remoteEnv(`${official}/line`, {

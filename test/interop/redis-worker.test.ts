@@ -9,6 +9,7 @@ import { Store } from "../../src/service/redis/store.js";
 import type { ProgressEvent } from "../../src/service/types.js";
 import { listPlace } from "../../src/storage/places.js";
 import { eventually, startCluster } from "../support/cluster.js";
+import { envModule } from "../support/env-modules.js";
 import {
   endlessJob,
   eventsOf,
@@ -24,11 +25,11 @@ import {
 const shortLease = { "lease-seconds": 4 };
 const updatesIn = (events: ProgressEvent[]) => events.filter((event) => event.type === "update");
 
-/** CartPole, after some code of the test's. */
-function moduleWith(dir: string, code: string) {
-  const path = join(dir, "module.mjs");
-  writeFileSync(path, `import * as fs from "node:fs"; ${code}; export const env = "CartPole-v1";`);
-  return { flags: { env: `own=${path}` }, catalog: { envs: { own: path } }, spec: { ...endlessJob, env: "own" } };
+/** An endless job that mostly sleeps, of a module that first runs some code of the test's. */
+function moduleWith(top = "") {
+  const path = envModule({ top, step: "sleep(1);" });
+  const spec = { kind: "ppo", env: "own", options: { totalSteps: 1e9 } } as const;
+  return { flags: { env: `own=${path}` }, catalog: { envs: { own: path } }, spec };
 }
 
 test("a worker needs storage that it can write to, and warns of a folder", async () => {
@@ -47,8 +48,8 @@ test("a worker needs storage that it can write to, and warns of a folder", async
 });
 
 test("a worker runs only what its own catalog has", async () => {
-  const { dir, front, worker } = await startCluster();
-  const { catalog, spec } = moduleWith(dir, "");
+  const { front, worker } = await startCluster();
+  const { catalog, spec } = moduleWith();
   const [jobs] = await Promise.all([front({ catalog }), worker()]);
   const { error } = await untilEnded(jobs, (await jobs.start(spec)).id);
   expect(error).toMatchObject({ code: "INVALID_ARGUMENT", message: expect.stringMatching(/env must be one of/) });
@@ -123,8 +124,10 @@ test.each([
   "with Redis %s for longer than the lease, training goes on and no worker loses its job",
   async (_, down, up) => {
     const { redis, front, worker } = await startCluster();
-    const [jobs] = await Promise.all([front(), worker({ "lease-seconds": 6 }), worker({ "lease-seconds": 6 })]);
-    const { id } = await jobs.start(endlessJob);
+    const { flags, catalog, spec } = moduleWith();
+    const leased = { ...flags, "lease-seconds": 6 };
+    const [jobs] = await Promise.all([front({ catalog }), worker(leased), worker(leased)]);
+    const { id } = await jobs.start(spec);
     const watching = eventsOf(jobs, id);
     await untilEvent(jobs, id, "update");
     await redis[down]();
@@ -145,7 +148,7 @@ test.each([
 test("a paused worker that has lost its job changes nothing when it wakes, and ends its child", async () => {
   const { dir, storage, front, worker } = await startCluster();
   const pids = join(dir, "pids");
-  const { flags, catalog, spec } = moduleWith(dir, `fs.appendFileSync(${JSON.stringify(pids)}, process.pid + " ")`);
+  const { flags, catalog, spec } = moduleWith(`fs.appendFileSync(${JSON.stringify(pids)}, process.pid + " ")`);
   const [jobs, sleeper] = await Promise.all([front({ catalog }), worker({ ...flags, ...shortLease })]);
   const { id } = await jobs.start(spec);
   await untilEvent(jobs, id, "checkpoint");
@@ -202,7 +205,7 @@ test("a job whose only worker has died is cancelled all the same", async () => {
 test("a job that keeps killing its worker fails, and a checkpoint or a resume wipes its slate", async () => {
   const { dir, redis, front, worker } = await startCluster();
   const armed = JSON.stringify(join(dir, "armed"));
-  const { flags, catalog, spec } = moduleWith(dir, `if (fs.existsSync(${armed})) process.kill(process.ppid, 9)`);
+  const { flags, catalog, spec } = moduleWith(`if (fs.existsSync(${armed})) process.kill(process.ppid, 9)`);
   const jobs = await front({ catalog });
   const { id } = await jobs.start(spec);
   const losses = () => redis.client.hget(`whorl:job:${id}`, "losses").then(Number);

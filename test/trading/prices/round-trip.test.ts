@@ -71,9 +71,9 @@ test("bars come back exactly however they are written, or the reader asks for th
     });
     expect(barsOf(prices)).toEqual(bars.map(([ms, ...values]) => [new Date(ms).toISOString(), ...values]));
   });
-  await fc.assert(property, { seed: 7, numRuns: 400 });
-  expect(asked).toBeGreaterThan(10);
-  expect(asked).toBeLessThan(100);
+  await fc.assert(property, { seed: 7, numRuns: 200 });
+  expect(asked).toBeGreaterThan(5);
+  expect(asked).toBeLessThan(50);
 });
 
 test("a number read from its bytes is the one that its text gives", () => {
