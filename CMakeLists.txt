@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.19)
 project(whorl CXX)
 
-# binding.gyp builds the same sources with the same flags, for releases.
+# binding.gyp and scripts/prebuild-all.js build the same sources with the same flags.
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

@@ -24,5 +24,6 @@ if (!write) {
   for (const page of ["src/dashboard/page", "examples/browser/page"])
     runPackage("typescript/bin/tsc", ["--project", page, "--noEmit"]);
   run(join(tools, "mypy"), ["bench/peers", "python"]);
+  for (const check of ["check-layers.js", "api.js", "lint-workflows.js"]) run(process.execPath, [`scripts/${check}`]);
   buildAddon({ strict: true });
 }
