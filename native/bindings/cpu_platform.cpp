@@ -17,8 +17,9 @@ Napi::Value instructionSets(Call call) {
 Napi::Value measureCeiling(Call call) {
   constexpr const char* kNames[] = {"flops", "readBytes", "gaeBytes"};
   const auto ceiling = static_cast<cpu::Ceiling>(Argument(call[0], "ceiling").oneOf(kNames));
-  const double rate = cpu::measureCeiling(cpu::kernelsFor(Instance::of(call.Env()).isa()), ceiling,
-                                          threadCount(call[1]), Argument(call[2], "seconds").number(0, 60), Argument(call[3], "bytes").integer(1, 1 << 28));
+  const double rate =
+      cpu::measureCeiling(cpu::kernelsFor(Instance::of(call.Env()).isa()), ceiling, threadCount(call[1]),
+                          Argument(call[2], "seconds").number(0, 60), Argument(call[3], "bytes").integer(1, 1 << 28));
   return Napi::Number::New(call.Env(), rate);
 }
 
