@@ -171,3 +171,13 @@ test.each(["a".repeat(20_000), "\ud800"])("W&B's name for a project must fit int
     "did not create the run",
   );
 });
+
+test("a price file's header may begin with very many digits", async () => {
+  const path = fileOf("a.csv", `${"2".repeat(900_000)}x,Date,Close\n,2024-01-01,1\n`);
+  expect([...(await readPrices(path)).close]).toEqual([1]);
+});
+
+test("a million empty lines in a dataset are passed over, and counted", () => {
+  const path = fileOf("a.tsv", `prompt\tanswer${"\n".repeat(1e6)}a\tb\tc`);
+  return expectError(() => readDataset(path), "INVALID_DATA", /line 1000001: has 3 cells/);
+});

@@ -14,7 +14,7 @@ export function wholeNumber(least: number): (text: string) => number {
 }
 
 export function seconds(text: string): number {
-  if (/^(\d+\.?\d*|\.\d+)(e-?\d+)?$/i.test(text)) return Number(text);
+  if (/^(\d+(?:\.\d*)?|\.\d+)(e-?\d+)?$/i.test(text)) return Number(text);
   throw new InvalidArgumentError("It must be a number of seconds, such as 30 or 0.5.");
 }
 

@@ -14,7 +14,7 @@ export interface TradeFlags extends RunFlags, PriceFlags {
 
 /** Takes 0.001, 1e-3 and 0.1%. */
 function share(text: string): number {
-  const [, digits, percent] = /^((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(%?)$/i.exec(text) ?? [];
+  const [, digits, percent] = /^((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)(%?)$/i.exec(text) ?? [];
   if (digits === undefined) throw new InvalidArgumentError("It must be a share, such as 0.001 or 0.1%.");
   return Number((Number(digits) / (percent ? 100 : 1)).toPrecision(15));
 }

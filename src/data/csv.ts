@@ -22,12 +22,14 @@ export async function readDelimited(text: string, path: string, pacer: Pacer, us
   }
 
   async function read(quote: boolean): Promise<Table> {
-    const records = new Records(path);
+    const records = new Records(path, (): number => parser.info.empty_lines);
     const parser = parse({
       delimiter,
       quote,
       record_delimiter: ["\r\n", "\n", "\r"],
       relax_column_count: true,
+      // Otherwise it makes an Error for each, which is slow.
+      skip_empty_lines: true,
       on_record: (cells: string[]) => void records.add(cells),
     });
     try {
@@ -55,10 +57,16 @@ function delimiterOf(text: string, usual: string): string {
 class Records {
   readonly table: Table;
   #header: string[] | undefined;
-  #line = 1;
+  readonly #skippedLines: () => number;
+  #recordLines = 0;
 
-  constructor(path: string) {
+  constructor(path: string, skippedLines: () => number) {
     this.table = new Table(path, "line");
+    this.#skippedLines = skippedLines;
+  }
+
+  get #line(): number {
+    return 1 + this.#recordLines + this.#skippedLines();
   }
 
   get place(): string {
@@ -70,7 +78,7 @@ class Records {
       if (this.#header) this.table.add(this.#rowOf(cells, this.#header), this.#line);
       else this.#header = this.#headerOf(cells);
     }
-    this.#line += cells.reduce((lines, cell) => lines + lineBreaksIn(cell), 1);
+    this.#recordLines += cells.reduce((lines, cell) => lines + lineBreaksIn(cell), 1);
   }
 
   #headerOf(cells: string[]): string[] {

@@ -77,5 +77,5 @@ export function parseClock(text: string): number {
   return 1000 * (seconds - 60 * minutesAhead) + Number(fraction.slice(0, 3).padEnd(3, "0"));
 }
 
-export const isDate = (text: string) => !/^\d*[.,]?\d*$/.test(text) && matchDate(text) !== undefined;
+export const isDate = (text: string) => !/^\d*(?:[.,]\d*)?$/.test(text) && matchDate(text) !== undefined;
 export const isClock = (text: string) => /^\d\d?:\d\d/.test(text);
