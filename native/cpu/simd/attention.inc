@@ -1,36 +1,61 @@
 // Attention for a few neighbouring tokens of one path, and all the heads that share one head of keys.
 // Each query's sums run in the order of its own keys, so its output does not depend on its neighbours.
 
-// The dot products of one vector with kLanes rows.
-WHORL_INLINE Floats dotEach(const float* vector, const float* const (&rows)[kLanes], int width) {
-  Floats sums[kLanes] = {};
-  for (int index = 0; index < width; index += kLanes) {
-    const Floats part = load(vector + index);
+// A product whose rows lie anywhere: targets[t] = the sum over i below `count` of weights[t][i * weightStride] *
+// rows[i].
+struct Mixture {
+  float* const* targets;
+  const float* const* weights;
+  size_t weightStride;
+  const float* const* rows;
+  int count;
+  int width;    // a multiple of kStripWidth
+  bool resume;  // from what the targets hold, and not from zero
+};
+
+template <int Targets, int Vectors>
+__attribute__((noinline)) void mixTile(const Mixture& mixture, int first, size_t column) {
+  Floats sums[Targets][Vectors];
+  const float* weights[Targets];
+  WHORL_UNROLL
+  for (int t = 0; t < Targets; ++t) {
+    weights[t] = mixture.weights[first + t];
     WHORL_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] = fma(part, load(rows[lane] + index), sums[lane]);
+    for (int v = 0; v < Vectors; ++v)
+      sums[t][v] = mixture.resume ? load(mixture.targets[first + t] + column + v * kLanes) : Floats{};
   }
-  return sumEach(sums);
+  const size_t count = mixture.count, stride = mixture.weightStride;
+#pragma GCC unroll 1
+  for (size_t index = 0; index < count; ++index) {
+    const float* const row = mixture.rows[index] + column;
+    WHORL_UNROLL
+    for (int t = 0; t < Targets; ++t) {
+      const Floats weight = splat(weights[t][index * stride]);
+      WHORL_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[t][v] = fma(weight, load(row + v * kLanes), sums[t][v]);
+    }
+  }
+  WHORL_UNROLL
+  for (int t = 0; t < Targets; ++t) {
+    float* const target = mixture.targets[first + t] + column;
+    WHORL_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(target + v * kLanes, sums[t][v]);
+  }
 }
 
-// Adds weights[i * weightStride] * rows[i] to the target, for each i below `count`.
-template <int Vectors = 8>
-WHORL_INLINE void addWeighted(float* target, const float* weights, size_t weightStride, const float* const* rows,
-                              int count, int width, int column = 0) {
-  for (; column + Vectors * kLanes <= width; column += Vectors * kLanes) {
-    Floats sums[Vectors];
-    WHORL_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] = load(target + column + v * kLanes);
-    for (int index = 0; index < count; ++index) {
-      const Floats weight = splat(weights[index * weightStride]);
-      const float* row = rows[index] + column;
-      WHORL_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] = fma(weight, load(row + v * kLanes), sums[v]);
-    }
-    WHORL_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(target + column + v * kLanes, sums[v]);
-  }
-  if constexpr (Vectors * kLanes > kStripWidth)
-    addWeighted<Vectors / 2>(target, weights, weightStride, rows, count, width, column);
+template <int Targets, int Vectors = tileVectors(Targets)>
+WHORL_INLINE void mixTargets(const Mixture& mixture, int first, int column = 0) {
+  for (; column + Vectors * kLanes <= mixture.width; column += Vectors * kLanes)
+    mixTile<Targets, Vectors>(mixture, first, column);
+  if constexpr (Vectors * kLanes > kStripWidth) mixTargets<Targets, Vectors / 2>(mixture, first, column);
+}
+
+void mix(const Mixture& mixture, int targets) {
+  int first = 0;
+  for (; first + kTileRows <= targets; first += kTileRows) mixTargets<kTileRows>(mixture, first);
+  if (targets - first == 3) return mixTargets<3>(mixture, first);
+  for (; first + 2 <= targets; first += 2) mixTargets<2>(mixture, first);
+  if (first < targets) mixTargets<1>(mixture, first);
 }
 
 class QueryGroup {
@@ -55,15 +80,19 @@ class QueryGroup {
     return (static_cast<size_t>(path_[key]) * op_.kvHeads + block_.kvHead) * width_;
   }
 
-  // scores[query][key] = byQuery[query] . byKey[key]
+  // scores[query][key] = byQuery[query] . byKey[key]. The keys are transposed, so that no sum runs across a vector.
   WHORL_INLINE void score(const float* byQuery, const float* byKey, Strided<float> scores) const {
-    for (int first = 0; first < keys; first += kLanes) {
-      const float* rows[kLanes];
-      for (int lane = 0; lane < kLanes; ++lane) rows[lane] = byKey + keyOffset(std::min(first + lane, keys - 1));
-      for (int row = 0, query = 0; row < block_.rows; ++row) {
-        const float* vector = byQuery + queryOffset(query);
-        for (int head = 0; head < share_; ++head, ++query, vector += width_)
-          store(scores[query] + first, dotEach(vector, rows, width_));
+    alignas(64) float square[kStretch][kStretch];
+    const float* lines[kStretch];
+    for (int line = 0; line < kStretch; ++line) lines[line] = square[line];
+    for (int first = 0; first < keys; first += kStretch) {
+      const int count = std::min(kStretch, roundUp(keys - first, kStripWidth));
+      for (int part = 0; part < width_; part += kStretch) {
+        const int depth = std::min(kStretch, width_ - part);
+        for (int key = 0; key < count; key += kLanes) transposeKeys(byKey + part, first + key, depth, &square[0][key]);
+        mixInto(
+            queries, [&](int query) { return scores[query] + first; },
+            [&](int query) { return byQuery + queryOffset(query) + part; }, {{}, {}, 1, lines, depth, count, part > 0});
       }
     }
   }
@@ -91,13 +120,12 @@ class QueryGroup {
   // target[query] = the sum over keys of weights[query][key] * byKey[key]
   WHORL_INLINE void mixKeys(Strided<float> weights, const float* byKey, float* target) const {
     for (int first = 0; first < keys; first += kStretch) {
+      const int count = std::min(kStretch, keys - first);
       const float* rows[kStretch];
-      for (int key = first; key < std::min(first + kStretch, keys); ++key) rows[key - first] = byKey + keyOffset(key);
-      for (int query = 0; query < queries; ++query) {
-        float* const sums = target + queryOffset(query);
-        if (first == 0) std::fill_n(sums, width_, 0.f);
-        addWeighted(sums, weights[query] + first, 1, rows, std::min(kStretch, keysOf(query) - first), width_);
-      }
+      for (int key = 0; key < count; ++key) rows[key] = byKey + keyOffset(first + key);
+      mixInto(
+          queries, [&](int query) { return target + queryOffset(query); },
+          [&](int query) { return weights[query] + first; }, {{}, {}, 1, rows, count, width_, first > 0});
     }
   }
 
@@ -107,12 +135,45 @@ class QueryGroup {
       const int count = std::min(kStretch, queries - first);
       const float* rows[kStretch];
       for (int query = 0; query < count; ++query) rows[query] = byQuery + queryOffset(first + query);
-      for (int key = 0; key < keys; ++key)
-        addWeighted(target + keyOffset(key), weights[first] + key, weights.stride, rows, count, width_);
+      mixInto(
+          keys, [&](int key) { return target + keyOffset(key); }, [&](int key) { return weights[first] + key; },
+          {{}, {}, weights.stride, rows, count, width_, true});
     }
   }
 
  private:
+  // Completes the mixture with each target's place and weights, and runs it.
+  template <class TargetAt, class WeightsAt>
+  static WHORL_INLINE void mixInto(int count, const TargetAt& targetAt, const WeightsAt& weightsAt, Mixture mixture) {
+    constexpr int kTogether = 8 * kTileRows;
+    float* targets[kTogether];
+    const float* weights[kTogether];
+    mixture.targets = targets;
+    mixture.weights = weights;
+    for (int first = 0; first < count; first += kTogether) {
+      const int together = std::min(kTogether, count - first);
+      for (int index = 0; index < together; ++index) {
+        targets[index] = targetAt(first + index);
+        weights[index] = weightsAt(first + index);
+      }
+      mix(mixture, together);
+    }
+  }
+
+  // kLanes keys become columns of lines that are kStretch wide. The last key stands in for those beyond it.
+  WHORL_INLINE void transposeKeys(const float* byKey, int first, int depth, float* lines) const {
+    const float* rows[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane) rows[lane] = byKey + keyOffset(std::min(first + lane, keys - 1));
+    for (int line = 0; line < depth; line += kLanes) {
+      Floats block[kLanes];
+      WHORL_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) block[lane] = load(rows[lane] + line);
+      transpose(block);
+      WHORL_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) store(lines + (line + lane) * kStretch, block[lane]);
+    }
+  }
+
   static constexpr int kStretch = 64;  // rows that stay in the first cache level
   // A smaller weight counts for nothing, and its products would be subnormal, which many processors handle slowly.
   static constexpr float kLeastExponent = -40;
