@@ -28,8 +28,12 @@ export default defineConfig({
       },
       {
         extends: true,
-        // Python's threads spin while they wait for one that has lost its core to another test.
-        test: { name: "interop", include: ["test/interop/**/*.test.ts"], env: { OMP_NUM_THREADS: "1" } },
+        test: {
+          name: "interop",
+          include: ["test/interop/**/*.test.ts"],
+          // Python's threads spin while they wait for one that has lost its core to another test.
+          env: { WHORL_CUDA_ADDON: "absent.node", OMP_NUM_THREADS: "1" },
+        },
       },
       {
         extends: true,
