@@ -3,10 +3,13 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { buildAddon } from "./lib/addon.js";
 import { installPackages } from "./lib/install.js";
+import { problemWithPrepare } from "./lib/prepare-script.js";
 import { pythonEnvironment } from "./lib/python.js";
-import { root, run, runPackage } from "./lib/run.js";
+import { root, run, runPackage, stop } from "./lib/run.js";
 
 const write = process.argv.includes("--write");
+const problem = problemWithPrepare();
+if (problem) stop(problem);
 installPackages();
 const tools = pythonEnvironment("scripts/lint-requirements.txt");
 const nativeFiles = ["native", "test/native", "test/cuda"].flatMap((folder) =>

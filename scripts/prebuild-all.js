@@ -7,6 +7,7 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import { promisify } from "node:util";
 import { condaPackage } from "./lib/conda.js";
 import { installPackages } from "./lib/install.js";
+import { licensesOf } from "./lib/licenses.js";
 import { platformsNamed } from "./lib/platforms.js";
 import { cacheFolder, root } from "./lib/run.js";
 
@@ -147,8 +148,9 @@ for (const platform of platforms) {
     "-o",
     linked,
   ]);
-  // Replaces by renaming, since a running process may have the old binary mapped.
   mkdirSync(dirname(binary), { recursive: true });
+  writeFileSync(platform.licenses, licensesOf(platform, zigSources));
+  // Replaces by renaming, since a running process may have the old binary mapped.
   copyFileSync(join(root, linked), `${binary}.new`);
   renameSync(`${binary}.new`, binary);
   console.log(`${relative(root, binary)}: ${Math.round(statSync(binary).size / 1000)} kB`);

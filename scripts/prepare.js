@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { buildAddon } from "./lib/addon.js";
-import { cpuAddon, place } from "./lib/compiling.js";
+import { cpuAddon, notOnWindows, place } from "./lib/compiling.js";
 import { buildDist } from "./lib/dist.js";
 import { installPackages } from "./lib/install.js";
 import { hidePrepare } from "./lib/prepare-script.js";
@@ -28,7 +28,9 @@ async function prepareForThisMachine() {
   } catch (error) {
     const needs =
       "It needs GCC or Clang with C++20, and CMake or else Python 3 and make. A release's tarball needs none.";
-    stop(`${error}\nwhorl's addon did not compile, for the reason above. ${needs}`);
+    stop(
+      `${error}\nwhorl's addon did not compile, for the reason above. ${process.platform === "win32" ? notOnWindows : needs}`,
+    );
   }
   await buildDist();
   // A git install keeps only what would be packed. A release does not get this copy, since packing clears dist/.

@@ -2,6 +2,7 @@ import { realpathSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { type ErrorCode, messageOf, WhorlError } from "./errors.js";
 import { requireFromPackage } from "./installation.js";
+import { installCommand } from "./peers.js";
 
 type Exports = Record<string, unknown>;
 
@@ -49,7 +50,7 @@ export async function importModule(path: string, name: string, code: ErrorCode):
     return exportsOf(await import(pathToFileURL(path).href), path);
   } catch (cause) {
     if (isTypeScript && !hasTsx && needsCompiler(cause)) {
-      const message = `This Node cannot load ${name} by itself (${messageOf(cause)}). For TypeScript, run: npm install tsx`;
+      const message = `This Node cannot load ${name} by itself (${messageOf(cause)}). For TypeScript, run: ${installCommand(["tsx"])}`;
       throw new WhorlError("PACKAGE_UNAVAILABLE", message, { cause });
     }
     throw new WhorlError(code, `Could not load ${name}: ${messageOf(cause)}`, { cause });

@@ -1,4 +1,5 @@
 import { messageOf, WhorlError } from "./errors.js";
+import { installCommand, outdatedVersion } from "./peers.js";
 
 /**
  * Loads an optional peer. `purpose` is the subject of the error's sentence, such as "Saving to S3". Its command installs all
@@ -9,6 +10,10 @@ export async function importOptional<Exports>(
   purpose: string,
   peers: readonly string[] = [name],
 ): Promise<Exports> {
+  const explain = (problem: string) =>
+    `${purpose} needs the package ${name}, which ${problem}. Run: ${installCommand(peers)}`;
+  const outdated = outdatedVersion(name);
+  if (outdated) throw new WhorlError("PACKAGE_UNAVAILABLE", explain(`is too old at version ${outdated}`));
   try {
     return await import(name);
   } catch (cause) {
@@ -16,7 +21,6 @@ export async function importOptional<Exports>(
       (cause as NodeJS.ErrnoException | undefined)?.code === "ERR_MODULE_NOT_FOUND" &&
       messageOf(cause).includes(`'${name}'`);
     const problem = isAbsent ? "is not installed" : `did not load (${messageOf(cause)})`;
-    const message = `${purpose} needs the package ${name}, which ${problem}. Run: npm install ${peers.join(" ")}`;
-    throw new WhorlError("PACKAGE_UNAVAILABLE", message, { cause });
+    throw new WhorlError("PACKAGE_UNAVAILABLE", explain(problem), { cause });
   }
 }

@@ -26,3 +26,6 @@ export function place(source, target) {
   copyFileSync(source, `${target}.new`);
   renameSync(`${target}.new`, target);
 }
+
+export const notOnWindows =
+  "On Windows npm builds with MSVC, which cannot compile whorl's kernels. Install a release's tarball, or use WSL.";

@@ -8,6 +8,7 @@ import { root } from "./run.js";
  * @property {"x64" | "arm64"} arch
  * @property {string} triple zig's name for it, with the oldest version of the system that it runs on.
  * @property {string} binary Its path in prebuildify's layout.
+ * @property {string} licenses The path of the notices that go with it. Each binary has its own, so that builds can be merged.
  */
 
 export const oldestGlibc = "2.28";
@@ -25,7 +26,8 @@ const table = [
 
 /** @type {Platform[]} */
 const platforms = table.map(([name, system, arch, triple, file]) => {
-  return { name, system, arch, triple, binary: join(root, "prebuilds", file) };
+  const binary = join(root, "prebuilds", file);
+  return { name, system, arch, triple, binary, licenses: binary.replace(/\.node$/, ".licenses.txt") };
 });
 
 /**

@@ -16,3 +16,9 @@ function renameScript(from, to) {
 
 export const hidePrepare = () => renameScript("prepare", "prepare:clone");
 export const restorePrepare = () => renameScript("prepare:clone", "prepare");
+
+/** Why package.json must not be committed as it is, if so. */
+export function problemWithPrepare() {
+  if (JSON.parse(readFileSync(join(root, "package.json"), "utf8")).scripts.prepare) return undefined;
+  return 'package.json has no "prepare" script, so a git install would build nothing. If "npm pack" was cut short, run: npm run postpack';
+}

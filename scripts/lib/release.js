@@ -1,4 +1,4 @@
-import { readdirSync, statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { platformsNamed } from "./platforms.js";
 import { root } from "./run.js";
@@ -23,6 +23,8 @@ export function problemWithPrebuilds(isTrial) {
   const missing = platforms.filter(({ binary }) => !statSync(binary, { throwIfNoEntry: false })?.size);
   if (missing.length === platforms.length)
     return `prebuilds/ holds no binary, so the package would run nowhere. ${remedy}.`;
+  const bare = platforms.filter((each) => !missing.includes(each) && !existsSync(each.licenses));
+  if (bare.length > 0) return `prebuilds/ lacks the licence notices for ${namesOf(bare)}. ${remedy}.`;
   if (isTrial) return undefined;
 
   const choices = `${remedy}, or set WHORL_PARTIAL_PACK=1 to pack it as it is.`;

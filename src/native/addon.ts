@@ -8,7 +8,14 @@ import type { Addon } from "./types.js";
 
 let loaded: Addon | undefined;
 
-function remedy(root: string): string {
+function remedy(root: string, { os }: Platform): string {
+  if (os === "win32") {
+    return [
+      "On Windows, npm cannot build it from source. Install a release's tarball, whose binary needs an x64 Node",
+      "that is named node.exe, or else use whorl under WSL.",
+      `See ${join(root, "docs", "platforms.md")}`,
+    ].join("\n");
+  }
   if (isClone(root)) return `To build it, which needs a C++20 compiler, run:\n  npm run build --prefix "${root}"`;
   return [
     "To build it from source, which needs GCC or Clang with C++20, Python 3 and make, run:",
@@ -35,7 +42,11 @@ export function loadAddon(root: string, platform: Platform): Addon {
     }
   }
   const heading = `whorl's native addon did not load on ${describePlatform(platform)} with Node ${process.versions.node}. Tried, in ${root}:`;
-  throw new WhorlError("ADDON_UNAVAILABLE", [heading, ...tried, remedy(root)].join("\n"), cause ? { cause } : {});
+  throw new WhorlError(
+    "ADDON_UNAVAILABLE",
+    [heading, ...tried, remedy(root, platform)].join("\n"),
+    cause ? { cause } : {},
+  );
 }
 
 /** The addon, loaded on first use. */

@@ -1,6 +1,16 @@
 // Installs whorl in each way that docs/install.md gives. `npm run test:install` runs it, on Linux.
 import assert from "node:assert/strict";
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join, relative } from "node:path";
 import { describe, test } from "node:test";
 import { cudaAddon } from "../../scripts/lib/addon.js";
@@ -16,8 +26,11 @@ installPackages();
 const manifestIn = (folder) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
 const { version } = manifestIn(root);
 const tarball = join(scratch, `whorl-${version}.tgz`);
-const checkout = shellIn(root, { ...withCompiler, WHORL_PARTIAL_PACK: "1" });
+const inCi = process.env.CI === "true";
+const checkout = shellIn(root, inCi ? withCompiler : { ...withCompiler, WHORL_PARTIAL_PACK: "1" });
 await checkout("npm", "pack", "--pack-destination", scratch);
+
+const majors = [20, 22, 24];
 
 /** @param {number} major */
 function nodeOf(major) {
@@ -50,7 +63,7 @@ async function copyRepository(name) {
 }
 
 describe("with a compiler", { concurrency: true }, () => {
-  test("a git URL builds from source, and trains", async () => {
+  test("a git URL builds from source, and trains on Node 20, 22 and 24", async () => {
     const repository = await copyRepository("repository");
     await repository.shell("git", "init");
     await repository.shell("git", "add", ".");
@@ -64,10 +77,14 @@ describe("with a compiler", { concurrency: true }, () => {
       "--no-gpg-sign",
       "--message=Test",
     );
-    const { installed, shell } = newProject("from git", withCompiler);
+    const { folder, installed, shell } = newProject("from git", withCompiler);
     await shell("npm", "install", `git+file://${repository.folder}`);
     assert.ok(!existsSync(join(installed, "prebuilds")));
-    await trainThreeWays(shell);
+    for (const major of majors) {
+      const onThatNode = shellIn(folder, withoutCompiler(nodeOf(major)));
+      assert.match(await onThatNode("node", "--version"), new RegExp(`^v${major}\\.`));
+      await trainThreeWays(onThatNode);
+    }
   });
 
   test("with no binary for the platform, the error's command builds one", async () => {
@@ -83,14 +100,14 @@ describe("with a compiler", { concurrency: true }, () => {
 });
 
 describe("with no compiler", { concurrency: 2 }, () => {
-  for (const major of [20, 22, 24]) {
+  for (const major of majors) {
     test(`on Node ${major}, the tarball trains, and CommonJS and tsx share one copy of it`, async () => {
       const { shell } = await installTarball(`node ${major}`, nodeOf(major));
       assert.match(await shell("node", "--version"), new RegExp(`^v${major}\\.`));
       await trainThreeWays(shell);
       assert.equal(await shell("node", "require.cjs"), "shared");
       await assert.rejects(shell("node", "--no-experimental-require-module", "require.cjs"), /ERR_REQUIRE_ESM/);
-      await assert.rejects(shell("node", "open-env.mjs"), /run: npm install tsx/);
+      await assert.rejects(shell("node", "open-env.mjs"), /run: npm install tsx@\d/);
       await shell("npm", "install", "--ignore-scripts", `tsx@${manifestIn(join(root, "node_modules/tsx")).version}`);
       assert.equal(await shell("node", "open-env.mjs"), "CartPole-v1 true");
       assert.equal(await shell("node", "--import", "tsx", "require.cjs"), "shared");
@@ -120,7 +137,40 @@ describe("with no compiler", { concurrency: 2 }, () => {
     assert.ok(packed < 15 && onDisk < 50);
   });
 
-  test("the types suit TypeScript 5.6 too", async () => {
+  test("each binary has its licence notices, and in CI none is missing", async () => {
+    const files = (await checkout("tar", "--list", "--file", tarball)).split("\n");
+    const packed = (/** @type {string} */ path) => join("package", relative(root, path));
+    for (const { binary, licenses, system } of platformsNamed([]).filter((each) => inCi || existsSync(each.binary))) {
+      assert.ok(files.includes(packed(binary)), `${binary} was not packed`);
+      const notices = await checkout("tar", "--extract", "--to-stdout", "--file", tarball, packed(licenses));
+      assert.match(notices, /Apache License.*Zig contributors.*Rich Felker/s);
+      assert.equal(/mingw-w64 project.*Lucent/s.test(notices), system === "win32");
+    }
+  });
+
+  test("a project's older copy of an optional package does not block the install", async () => {
+    const { folder, installed, shell } = newProject("older peers", withoutCompiler(process.execPath));
+    const names = Object.keys(manifestIn(root).peerDependencies);
+    const copies = names.map((name, index) => {
+      const copy = join(folder, `copy-${index}`);
+      mkdirSync(copy);
+      writeFileSync(join(copy, "package.json"), JSON.stringify({ name, version: "0.0.1" }));
+      return copy;
+    });
+    await shell("npm", "install", ...copies);
+    await shell("npm", "install", "--ignore-scripts", "--strict-peer-deps", tarball);
+    for (const name of names) assert.equal(manifestIn(join(installed, "..", name)).version, "0.0.1");
+  });
+
+  test("after a pack that was cut short, lint fails with the command that mends package.json", async () => {
+    const { folder, shell } = await copyRepository("cut short");
+    await shell("node", "--eval", 'import("./scripts/lib/prepare-script.js").then((each) => each.hidePrepare())');
+    await assert.rejects(shell("npm", "run", "lint"), /no "prepare" script.*run: npm run postpack/);
+    await shell("npm", "run", "postpack");
+    assert.deepEqual(manifestIn(folder), manifestIn(root));
+  });
+
+  test("the types suit TypeScript 5.6 too, with @types/node 20", async () => {
     const { shell } = await installTarball("old TypeScript", process.execPath, ["@types/node@20"]);
     await shell("node", join(npmEnvironment("typescript", "5.6.3"), "node_modules/typescript/bin/tsc"), "--noEmit");
   });
@@ -130,7 +180,7 @@ describe("with no compiler", { concurrency: 2 }, () => {
     await checkout(join(npmEnvironment("@arethetypeswrong/cli", "0.18.5"), "node_modules/.bin/attw"), tarball);
   });
 
-  test("packing refuses a binary that is missing or old", async () => {
+  test("packing refuses a binary that is missing, old or without its notices", async () => {
     const { folder, shell } = await copyRepository("unbuilt");
     await assert.rejects(shell("npm", "pack"), /prebuilds\/ holds no binary/);
     for (const { binary } of platformsNamed([])) {
@@ -138,12 +188,14 @@ describe("with no compiler", { concurrency: 2 }, () => {
       cpSync(join(root, "LICENSE"), copy);
       utimesSync(copy, 0, 0);
     }
+    await assert.rejects(shell("npm", "pack"), /lacks the licence notices for linux-x64/);
+    for (const { licenses } of platformsNamed([])) writeFileSync(join(folder, relative(root, licenses)), "");
     await assert.rejects(shell("npm", "pack"), /native\/ has changed since/);
     rmSync(join(folder, "prebuilds/win32-x64"), { recursive: true });
     await assert.rejects(shell("npm", "pack"), /prebuilds\/ lacks win32-x64/);
   });
 
-  const skip = !existsSync(cudaAddon) && process.env.CI !== "true" && 'it needs "npm run build:cuda" first';
+  const skip = !existsSync(cudaAddon) && !inCi && 'it needs "npm run build:cuda" first';
   test("whorl-cuda is found beside whorl, and only at the same version", { skip }, async () => {
     await checkout("npm", "run", "pack:cuda", "--", "--addon", cudaAddon, "--out", scratch);
     const cudaTarball = join(scratch, `whorl-cuda-${version}.tgz`);

@@ -156,7 +156,7 @@ test("a model that cannot be had is an error that says why", async () => {
   const { requests, env } = await startHub();
   const script = "print(await score(library.semanticSimilarity(), answers[0]))";
   expect(await inProject(script, { env, withPeer: false })).toMatch(
-    /which is not installed\. Run: npm install @huggingface\/transformers$/,
+    /which is not installed\. Run: npm install @huggingface\/transformers@[\d.]+$/,
   );
   expect(await inProject(script, { env: { ...env, HF_HUB_OFFLINE: "1" } })).toMatch(/HF_HUB_OFFLINE forbids/);
   expect(requests).toEqual([]);

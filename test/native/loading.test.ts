@@ -32,6 +32,14 @@ test("a broken binary gives the system's reason, and no later one hides it", asy
   );
 });
 
+test.each([{}, { "binding.gyp": "" }])("on Windows the remedy is the tarball, and no build, with files %j", (files) =>
+  expectError(
+    () => loadAddon(folderWith(files), { os: "win32", arch: "arm64" }),
+    "ADDON_UNAVAILABLE",
+    /^(?!.*npm run).*on win32-arm64.*tarball.*x64 Node.*node\.exe/s,
+  ),
+);
+
 test.runIf(process.platform === "linux")("the C library is the one that Node reports", () => {
   expect(thisPlatform().libc).toBe(process.report.getReport().header.glibcVersionRuntime ? "glibc" : "musl");
 });

@@ -19,7 +19,11 @@ test.each([
     () => openEmbeddedJobs({ dir: scratchFolder(), storage: "s3://bucket/jobs" }),
   ],
 ])("one command installs %s, and is given at the start", (peers, start) =>
-  expectError(start, "PACKAGE_UNAVAILABLE", new RegExp(`Run: npm install ${peers}$`, "s")),
+  expectError(
+    start,
+    "PACKAGE_UNAVAILABLE",
+    new RegExp(`Run: npm install ${peers.replace(/\S+/g, "$&@[\\d.]+")}$`, "s"),
+  ),
 );
 
 test("a service does not start on storage that it cannot write, and leaves its folder unlocked", async () => {

@@ -1,0 +1,47 @@
+// The notices of other people's code in a release binary, read from the copies that it was built from.
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { root } from "./run.js";
+
+/** @param {string[]} path */
+const read = (...path) => readFileSync(join(...path), "utf8");
+
+/**
+ * zig's own archive has its licence beside lib/. conda leaves it in the package that it unpacked.
+ * @param {string} zigSources
+ */
+function zigLicense(zigSources) {
+  const records = join(zigSources, "../../conda-meta");
+  const unpacked = (existsSync(records) ? readdirSync(records) : [])
+    .filter((name) => name.startsWith("zig"))
+    .map((name) => JSON.parse(read(records, name)).extracted_package_dir ?? "");
+  const paths = [
+    join(zigSources, "../LICENSE"),
+    ...unpacked.map((each) => join(each, "info/licenses/zig-source/LICENSE")),
+  ];
+  const path = paths.find((each) => existsSync(each));
+  if (!path) throw new Error(`zig's licence is not at ${paths.join(" or ")}. Delete that zig and install it again.`);
+  return read(path);
+}
+
+/**
+ * @param {import("./platforms.js").Platform} platform
+ * @param {string} zigSources The folder of zig's libraries.
+ */
+export function licensesOf({ system }, zigSources) {
+  const notices = {
+    "node-addon-api": read(root, "node_modules/node-addon-api/LICENSE.md"),
+    "libc++, and LLVM's parts of compiler-rt": read(zigSources, "libcxx/LICENSE.TXT"),
+    "libc++abi": read(zigSources, "libcxxabi/LICENSE.TXT"),
+    ...(system !== "darwin" && { libunwind: read(zigSources, "libunwind/LICENSE.TXT") }),
+    "zig's compiler-rt": zigLicense(zigSources),
+    "musl, from which compiler-rt has its mathematics": read(zigSources, "libc/musl/COPYRIGHT"),
+    ...(system === "win32" && {
+      "mingw-w64": read(zigSources, "libc/mingw/COPYING"),
+      // Its notice is only in its sources, as their first comment.
+      "gdtoa, in mingw-w64": `${read(zigSources, "libc/mingw/gdtoa/strtodg.c").split("*/")[0]}*/`,
+    }),
+  };
+  const sections = Object.entries(notices).map(([name, text]) => `##### ${name}\n\n${text.trim()}\n`);
+  return ["The binary of this name is linked with the following, under these terms.\n", ...sections].join("\n");
+}
