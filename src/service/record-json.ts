@@ -1,6 +1,7 @@
 // Records and events as one line of JSON each. A metric that is NaN or infinite is written as a string.
 import {
   boolean,
+  type Checks,
   checkOptions,
   finite,
   integer,
@@ -14,7 +15,7 @@ import {
 } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import { parseJson } from "../json.js";
-import { type JobRecord, recordVersion } from "./record.js";
+import { type JobRecord, newerEventWarning, recordVersion } from "./record.js";
 import { type Job, type JobCheckpoint, type JobResult, jobStates, type ProgressEvent } from "./types.js";
 
 type Metrics = Readonly<Record<string, number>>;
@@ -39,6 +40,12 @@ export function encodeRecord(record: JobRecord): string {
   return JSON.stringify({ ...record, job: { ...record.job, result: spelt } });
 }
 
+/** Passes over the fields that a newer whorl has added. */
+function checkKnown<T>(value: unknown, checks: Checks<T>, name?: string): T {
+  const fields = object(value, name ?? "The record");
+  return checkOptions(Object.fromEntries(Object.keys(checks).map((key) => [key, fields[key]])), checks, name);
+}
+
 const count = integer(0);
 const jobState = oneOf(jobStates);
 
@@ -53,7 +60,7 @@ function checkMetrics(value: unknown, name: string): Metrics {
 }
 
 function checkResult(value: unknown, name: string): JobResult {
-  return checkOptions<JobResult>(
+  return checkKnown<JobResult>(
     value,
     {
       score: metric,
@@ -65,7 +72,7 @@ function checkResult(value: unknown, name: string): JobResult {
 }
 
 function checkJob(value: unknown, name: string): Job {
-  return checkOptions<Job>(
+  return checkKnown<Job>(
     value,
     {
       id: text,
@@ -80,16 +87,14 @@ function checkJob(value: unknown, name: string): Job {
       targetSteps: nullable(count),
       sequence: count,
       result: nullable(checkResult),
-      error: nullable((error, place) => checkOptions(error, { code: text, message: text }, place) as Job["error"]),
+      error: nullable((error, place) => checkKnown(error, { code: text, message: text }, place) as Job["error"]),
     },
     name,
   );
 }
 
 const checkCheckpoint = (value: unknown, name: string) =>
-  checkOptions<JobCheckpoint>(value, { location: text, steps: count, bytes: count, createdAt: count }, name);
-
-const eventType = oneOf(["state", "update", "evaluation", "checkpoint", "warning"]);
+  checkKnown<JobCheckpoint>(value, { location: text, steps: count, bytes: count, createdAt: count }, name);
 
 export function decodeEvent(json: string): ProgressEvent {
   const event = object(parseJson(json), "An event");
@@ -98,10 +103,16 @@ export function decodeEvent(json: string): ProgressEvent {
     time: finite(event.time, "time"),
     attempt: count(event.attempt, "attempt"),
   };
-  const type = eventType(event.type, "type");
-  if (type === "state") return { type, state: jobState(event.state, "state"), ...stamp };
+  const type = text(event.type, "type");
+  const unknown = { type: "warning", message: newerEventWarning, ...stamp } as const;
+  if (type === "state") {
+    const given = text(event.state, "state");
+    const state = jobStates.find((known) => known === given);
+    return state ? { type, state, ...stamp } : unknown;
+  }
   if (type === "checkpoint") return { type, checkpoint: checkCheckpoint(event.checkpoint, "checkpoint"), ...stamp };
   if (type === "warning") return { type, message: text(event.message, "message"), ...stamp };
+  if (type !== "update" && type !== "evaluation") return unknown;
   return { type, steps: count(event.steps, "steps"), metrics: checkMetrics(event.metrics, "metrics"), ...stamp };
 }
 
@@ -111,7 +122,7 @@ export function decodeRecord(json: string, place: string): JobRecord {
     const stored = object(parseJson(json.replace(/^\uFEFF/, "")), "The record");
     if (typeof stored.version === "number" && stored.version > recordVersion)
       throw new Error(`it has version ${describe(stored.version)}, from a newer whorl. Upgrade whorl to open it`);
-    return checkOptions<JobRecord>(stored, {
+    return checkKnown<JobRecord>(stored, {
       version: satisfying(String(recordVersion), (version) => version === recordVersion),
       job: checkJob,
       checkpoints: listOf(checkCheckpoint, 2 ** 16),

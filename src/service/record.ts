@@ -5,6 +5,8 @@ import type { Happening, Job, JobCheckpoint, JobSpec, JobState, ProgressEvent } 
 
 export const recordVersion = 1;
 
+export const newerEventWarning = "This event is of a kind that only a newer whorl can read";
+
 /** A job fails at this many crashes in a row with no new checkpoint between them. */
 const mostCrashes = 3;
 

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { Backlog, longestBacklog } from "../../src/service/backlog.js";
 import { applyReport, beginAttempt, cancelJob, createJob, endAttempt, resumeJob } from "../../src/service/record.js";
 import { decodeEvent, decodeRecord, encodeEvent, encodeRecord } from "../../src/service/record-json.js";
+import { packEvents, unpackEvents } from "../../src/service/redis/progress.js";
 
 const { record: queued } = createJob("id", { kind: "ppo", env: "CartPole-v1" }, null, 1);
 const { record: running } = beginAttempt(queued, 2);
@@ -73,3 +74,27 @@ test.each(["update", "warning"])(
     expect(backlog.isEmpty).toBe(true);
   },
 );
+
+test("a newer whorl's kinds of event become warnings, and its added fields are passed over", () => {
+  const stamped = (happenings) => happenings.map((each, i) => ({ ...each, sequence: i + 1, time: 1, attempt: 1 }));
+  const unpacked = (happenings) =>
+    unpackEvents([packEvents(stamped(happenings))[1]], 0, { ...running.job, sequence: happenings.length });
+  const [later, update] = [
+    { ...checkpoint, digest: "a" },
+    { type: "update", steps: 1, metrics: {} },
+  ];
+  const warning = { type: "warning", message: expect.stringMatching(/newer whorl/) };
+  expect(
+    unpacked([
+      { type: "video" },
+      { type: "state", state: "paused" },
+      { type: "checkpoint", checkpoint: later },
+      { ...update, added: 1 },
+    ]),
+  ).toEqual(stamped([warning, warning, { type: "checkpoint", checkpoint }, update]));
+  for (const damaged of [{ type: 1 }, { type: "state" }, { type: "checkpoint", checkpoint: { steps: 1 } }])
+    expect(() => unpacked([damaged])).toThrow(/cannot be read/);
+
+  const record = { ...running, added: 1, job: { ...running.job, added: 1 }, checkpoints: [later] };
+  expect(decodeRecord(encodeRecord(record), "it")).toEqual({ ...running, checkpoints: [checkpoint] });
+});

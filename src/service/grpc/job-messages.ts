@@ -1,4 +1,5 @@
 // Between jobs, their checkpoints and events, and their messages.
+import { newerEventWarning } from "../record.js";
 import type { Happening, Job, JobCheckpoint, JobState, ProgressEvent } from "../types.js";
 import { decodeSpec, encodeSpec } from "./spec-messages.js";
 import type * as wire from "./wire.js";
@@ -68,7 +69,7 @@ function happeningOf({ state, update, evaluation, checkpoint, warning }: wire.Pr
   if (evaluation) return { type: "evaluation", steps: evaluation.steps, metrics: evaluation.metrics };
   if (checkpoint) return { type: "checkpoint", checkpoint: decodeCheckpoint(checkpoint) };
   if (state !== undefined) return { type: "state", state: decodeState(state) };
-  return { type: "warning", message: warning ?? "This event is of a kind that only a newer whorl can read" };
+  return { type: "warning", message: warning ?? newerEventWarning };
 }
 
 export function decodeProgress(message: wire.ProgressEvent): ProgressEvent {
