@@ -25,6 +25,7 @@ type StoredBox = { kind: "box"; shape: number[]; low: Bounds; high: Bounds };
 type Flat = StoredBox | Discrete | MultiDiscrete;
 type StoredSpace = Flat | { kind: "dict"; spaces: Record<string, StoredSpace> };
 
+/** What `unpack` finds in a file. Its checksum covers the whole file, with zeros in its own place. */
 interface Model {
   observationSpace: StoredSpace;
   actionSpace: Flat;
@@ -82,7 +83,6 @@ async function unpack(file: Uint8Array<ArrayBuffer>): Promise<Model> {
   if (version > 1) fail("CHECKPOINT_TOO_NEW", `The file has format version ${+version}. Upgrade whorl to open it`);
   for (const name in entries) need(start + entries[name].data_offsets[1]);
 
-  // The checksum covers the whole file, with zeros in its own place.
   const place = 8 + text.indexOf(sha256);
   const digest = await globalThis.crypto?.subtle?.digest("SHA-256", file.fill(0x30, place, place + 64));
   if (digest && hex(new Uint8Array(digest)) !== sha256) throw new Error("its checksum does not match");
@@ -177,7 +177,10 @@ function networkOf({ settings: { hidden, activation }, tensor }: Model, name: st
   };
 }
 
-/** Turns the actor's outputs into an action that its receiver may keep. */
+/**
+ * Turns the actor's outputs into an action that its receiver may keep. `pick` adds Gumbel noise to logits, which makes
+ * the best a draw from their softmax.
+ */
 type Chooser = (outputs: Float32Array, greedy: boolean, mask: unknown) => Action<Space>;
 
 function boxChooser({ low, high }: StoredBox, logStd: Float32Array | Float64Array): Chooser {
@@ -201,7 +204,6 @@ function pick(logits: Float32Array, begin: number, end: number, greedy: boolean,
     const allowed = mask ? mask[i] : true;
     if (typeof allowed !== "boolean" && !(typeof allowed === "number" && allowed >= 0))
       refuse(`actionMask[${i}]`, "true or false", allowed);
-    // With Gumbel noise, the best is a draw from the softmax.
     const score = (logits[i] as number) - (greedy ? 0 : Math.log(-Math.log(Math.random())));
     if (!allowed || (choice >= 0 && score <= best)) continue;
     choice = i - begin;
