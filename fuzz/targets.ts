@@ -33,4 +33,5 @@ export const targets = Object.fromEntries([
   target("reports", 400),
   target("jobs", 600),
   target("arguments", 500),
+  target("outbox", 300),
 ]);

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { readSavedRun } from "../../src/cli/bench/saved-run.js";
+import { benchFormat, readSavedRun } from "../../src/cli/bench/saved-run.js";
 import { readRecord } from "../../src/cli/grpo-record.js";
 import { ResultFile } from "../../src/cli/search-file.js";
 import { Folder } from "../../src/dashboard/folder.js";
@@ -84,7 +84,7 @@ const kernels = [{ name: "gae", seconds: 1e-6 }];
 const benchmark = { device: "cpu", isa: "avx2", threads: 1, kernels, ppo: [{ name: "a", stepsPerSecond: 1e5 }] };
 
 export const samples = [
-  fileSample("bench.json", jsonBytes(benchmark), mutateJson(), readSavedRun),
+  fileSample("bench.json", jsonBytes({ ...benchFormat, ...benchmark }), mutateJson(), readSavedRun),
   sample("the page's query", "from=8&to=16", mutateText(["&id=", "../", "%00"]), (query) =>
     show("run/metrics.jsonl", `run?${query}`),
   ),

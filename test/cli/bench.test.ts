@@ -35,19 +35,23 @@ test("bench times what its filter names, beside the ceiling, plain JavaScript an
   const { stdout, stderr } = await bench(cwd, "adam", "--compare", "other.json");
   expect(stderr).toMatch(/Warning: other.json was measured with \w+ on 77 threads/);
   expect(stdout).toMatch(/^adam 9216 +[\d.]+ .s +[\d.]+ GB\/s +\d+% +[\d.]+ .s +[\d.,]+x +[\d.,]+x$/m);
+  expect(stderr).not.toContain("nothing is compared");
+  expect((await bench(cwd, "adam", "--compare", "saved.json")).stderr).toContain("nothing is compared");
 });
 
-test.each(["{", "null", '{"isa":"avx2","threads":1,"kernels":[{"seconds":0}],"ppo":[]}'])(
-  "bench refuses to compare with %s, before it measures",
-  async (text) => {
-    const cwd = scratchFolder();
-    writeFileSync(join(cwd, "saved.json"), text);
-    const { status, stderr } = await bench(cwd, "--compare", "saved.json");
-    expect(status).toBe(1);
-    expect(stderr).toContain("saved.json is not the output of `whorl bench --json`");
-    expect(stderr).not.toContain("Measuring");
-  },
-);
+test.each([
+  "{",
+  "null",
+  '{"isa":"avx2","threads":1,"kernels":[],"ppo":[]}',
+  '{"format":"whorl-bench","version":1,"isa":"avx2","threads":1,"kernels":[{"seconds":0}],"ppo":[]}',
+])("bench refuses to compare with %s, before it measures", async (text) => {
+  const cwd = scratchFolder();
+  writeFileSync(join(cwd, "saved.json"), text);
+  const { status, stderr } = await bench(cwd, "--compare", "saved.json");
+  expect(status).toBe(1);
+  expect(stderr).toContain("saved.json is not the output of `whorl bench --json`");
+  expect(stderr).not.toContain("Measuring");
+});
 
 test("every timed kernel has a plain counterpart", () => {
   const timed = addon()

@@ -1,12 +1,14 @@
 // What the first release wrote must open in every later one. If a test here fails, mend the reader and not the sample.
 // Nothing here depends on a random draw or on the last bits of a sum, which other releases and processors may change.
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { readSavedRun } from "../../src/cli/bench/saved-run.js";
 import { openEnv, PpoTrainer } from "../../src/index.js";
 import { loadPolicy } from "../../src/infer.js";
 import { CalibrationEnv, GrpoTrainer, parseSearchResult, readDataset } from "../../src/llm.js";
 import { openEmbeddedJobs } from "../../src/service.js";
 import { readCheckpoint } from "../../src/storage/checkpoint.js";
+import { Outbox } from "../../src/storage/s3/outbox.js";
 import { readPrices, Trader, TradingTrainer } from "../../src/trading.js";
 import { served } from "../dashboard/support.js";
 import { expectClose, expectError } from "../support/helpers.js";
@@ -219,4 +221,30 @@ test("each format refuses a later version, and says to upgrade", async () => {
   expect(warnings).toMatchObject([{ message: expect.stringMatching(upgrade) }]);
   expect(JSON.stringify(await ask("backtest", { id: "trade/backtest.json" }))).toMatch(upgrade);
   expect(JSON.stringify(await ask("reliability", { id: reliability }))).toMatch(upgrade);
+});
+
+test("a saved benchmark can be compared with, and a later version's is refused", async () => {
+  const { at, edit, json } = copySamples();
+  const { kernels, ppo } = json("bench.json");
+  const saved = await readSavedRun(at("bench.json"));
+  expect(saved.conditions).toMatch(/ on 1 thread$/);
+  expect(saved.kernelSeconds.get(kernels[0].name)).toBe(kernels[0].seconds);
+  expect(saved.ppoStepsPerSecond.get(ppo[0].name)).toBe(ppo[0].stepsPerSecond);
+  edit("bench.json", '"version":1', '"version":9');
+  await expectError(() => readSavedRun(at("bench.json")), "INVALID_DATA", /Upgrade whorl/);
+});
+
+test("a file that waits for S3 is found with its score, and a later version's is left alone", async () => {
+  const { at, edit } = copySamples();
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv("WHORL_OUTBOX", at("outbox"));
+  vi.stubEnv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:9000"); // only a name: listing sends nothing
+  vi.stubEnv("AWS_REGION", "us-east-1");
+  vi.stubEnv("AWS_EC2_METADATA_DISABLED", "true");
+  const outbox = await Outbox.open();
+  const [parcel] = outbox.list("s3://runs/");
+  expect(parcel).toMatchObject({ url: "s3://runs/a/best.safetensors", score: 21.5, mustBeat: true });
+  edit(`outbox/${parcel.id}.json`, '"version":1', '"version":9');
+  expect(outbox.list("s3://runs/")).toEqual([]);
+  expect(readFileSync(parcel.path, "utf8")).toBe("A checkpoint\n");
 });

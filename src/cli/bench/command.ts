@@ -38,6 +38,8 @@ async function bench(filter: string, flags: BenchFlags): Promise<void> {
   const result = compare(await measureMachine(device, threads, filter), saved);
   if (result.kernels.length + result.ppo.length === 0)
     throw refuse("filter", "part of the name of a benchmark", filter);
+  if (saved && [...result.kernels, ...result.ppo].every(({ speedup }) => speedup === null))
+    warn(`${flags.compare} has none of these benchmarks, so nothing is compared`);
   printResult(flags.json, result, table(rowsOf(result, saved !== undefined)));
   if (result.kernels.some((kernel) => !kernel.correct)) process.exitCode = 1;
 }

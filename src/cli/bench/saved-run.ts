@@ -1,7 +1,10 @@
-import { isObject } from "../../checks.js";
+import { isObject, refuseLaterVersion } from "../../checks.js";
 import { decodeText, readBytes } from "../../data/file.js";
 import { WhorlError } from "../../errors.js";
+import { parseJson } from "../../json.js";
 import type { Measurements } from "./measure.js";
+
+export const benchFormat = { format: "whorl-bench", version: 1 } as const;
 
 /** What a comparison needs of an earlier run's JSON. */
 export interface SavedRun {
@@ -30,11 +33,14 @@ export async function readSavedRun(path: string): Promise<SavedRun> {
   const text = decodeText(await readBytes(path, undefined), path);
   let run: unknown;
   try {
-    run = JSON.parse(text);
+    run = parseJson(text);
   } catch (error) {
     throw invalid(error);
   }
-  if (!isObject(run) || typeof run.isa !== "string" || typeof run.threads !== "number") throw invalid();
+  if (!isObject(run) || run.format !== benchFormat.format) throw invalid();
+  refuseLaterVersion(run.version, benchFormat.version, path);
+  if (run.version !== benchFormat.version || typeof run.isa !== "string" || typeof run.threads !== "number")
+    throw invalid();
   return {
     conditions: conditionsOf(run),
     kernelSeconds: figures(run.kernels, "seconds"),
@@ -46,6 +52,7 @@ export async function readSavedRun(path: string): Promise<SavedRun> {
 export function compare(now: Measurements, saved: SavedRun | undefined) {
   const ratio = (above?: number, below?: number) => (above && below ? above / below : null);
   return {
+    ...benchFormat,
     ...now,
     kernels: now.kernels.map((kernel) => ({
       ...kernel,

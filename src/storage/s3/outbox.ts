@@ -8,12 +8,9 @@ import { join, resolve } from "node:path";
 import { ioFailure } from "../../errors.js";
 import { writeAtomically } from "../atomic-write.js";
 import { connect } from "./client.js";
+import { decodeNote, encodeNote, type Scoring } from "./outbox-note.js";
 
-export interface Scoring {
-  score?: number | undefined;
-  /** It replaces only an object with a lower score. */
-  mustBeat?: boolean | undefined;
-}
+export type { Scoring };
 
 export interface Parcel extends Scoring {
   id: string;
@@ -23,7 +20,6 @@ export interface Parcel extends Scoring {
   path: string;
 }
 
-const version = 1;
 /** A write that has not finished by then was killed. */
 const abandonedMs = 24 * 3_600_000;
 
@@ -58,8 +54,8 @@ export class Outbox {
     const parcel = this.#parcel(id, url, { score, mustBeat });
     await this.create();
     try {
-      const note = { version, server: this.#server, url, score, mustBeat };
-      await writeAtomically(join(this.folder, `${id}.json`), Buffer.from(`${JSON.stringify(note)}\n`));
+      const note = encodeNote({ server: this.#server, url, score, mustBeat });
+      await writeAtomically(join(this.folder, `${id}.json`), Buffer.from(note));
       await writeAtomically(parcel.path, bytes);
     } catch (error) {
       this.remove(parcel);
@@ -123,8 +119,8 @@ export class Outbox {
     const id = /^(\d+-[0-9a-f]{8})\.json$/.exec(name)?.[1];
     if (id === undefined) return undefined;
     try {
-      const note = JSON.parse(readFileSync(join(this.folder, name), "utf8"));
-      if (note.version !== version || note.server !== this.#server) return undefined;
+      const note = decodeNote(readFileSync(join(this.folder, name), "utf8"));
+      if (note?.server !== this.#server) return undefined;
       return this.#parcel(id, note.url, { score: note.score, mustBeat: note.mustBeat });
     } catch {
       return undefined;

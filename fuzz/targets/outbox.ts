@@ -1,0 +1,18 @@
+// The note beside a file that waits for S3.
+import assert from "node:assert/strict";
+import { decodeNote, encodeNote } from "../../src/storage/s3/outbox-note.js";
+import { mutateJson } from "../mutations/json.js";
+import { sample } from "../sample.js";
+
+const valid = encodeNote({ server: "S3", url: "s3://runs/best.safetensors", score: 1.5, mustBeat: true });
+
+export const samples = [
+  sample("an outbox's note", valid, mutateJson(), (input) => {
+    const note = decodeNote(input.toString());
+    if (!note) return false;
+    assert(note.score === undefined || Number.isFinite(note.score));
+    assert([undefined, true, false].includes(note.mustBeat));
+    assert.equal(encodeNote(decodeNote(encodeNote(note)) ?? assert.fail()), encodeNote(note));
+    return true;
+  }),
+];

@@ -1,0 +1,30 @@
+// The line of JSON that says where a file in the outbox goes.
+import { isObject } from "../../checks.js";
+import { tryParseJson } from "../../json.js";
+
+export interface Scoring {
+  score?: number | undefined;
+  /** It replaces only an object with a lower score. */
+  mustBeat?: boolean | undefined;
+}
+
+interface Note extends Scoring {
+  server: string;
+  url: string;
+}
+
+const version = 1;
+
+export const encodeNote = (note: Note) => `${JSON.stringify({ version, ...note })}\n`;
+
+/** Undefined for a note that is damaged, or of another version. */
+export function decodeNote(json: string): Note | undefined {
+  const note = tryParseJson(json);
+  if (!isObject(note) || note.version !== version) return undefined;
+  const { server, url, mustBeat } = note;
+  const score = note.score ?? undefined; // one that was not finite is written as null, and its file must still go
+  if (typeof server !== "string" || typeof url !== "string") return undefined;
+  if (score !== undefined && (typeof score !== "number" || !Number.isFinite(score))) return undefined;
+  if (mustBeat !== undefined && typeof mustBeat !== "boolean") return undefined;
+  return { server, url, score, mustBeat };
+}
