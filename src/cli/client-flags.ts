@@ -1,12 +1,15 @@
 // The flags of the commands that talk to a job service: where it is, and what job to give it.
+
 import { readFile } from "node:fs/promises";
 import { type Command, Option } from "commander";
-import { ioFailure, refuse } from "../errors.js";
+import { wholeOptions } from "../dotted-names.js";
+import { ioFailure, refuse, WhorlError } from "../errors.js";
 import type { JobsClient } from "../service/grpc/client.js";
 import type { JobSpec } from "../service/types.js";
+import { priceFields } from "../trading/prices/types.js";
 import { configFlag, setFlag } from "./config.js";
-import { deviceFlag, flagOf, seedFlag, wholeNumber } from "./flags.js";
-import { type PriceFlags, priceOptionsOf, withPriceFlags } from "./price-flags.js";
+import { deviceFlag, fieldsFlag, flagOf, seedFlag, wholeNumber } from "./flags.js";
+import { fieldsMeaning, type PriceFlags, priceOptionsOf, withPriceFlags } from "./price-flags.js";
 import { type RunFlags, requestedOptions } from "./run.js";
 
 export interface ClientFlags {
@@ -60,7 +63,7 @@ export function withSpecFlags(command: Command): Command {
     .addOption(configFlag())
     .addOption(setFlag())
     .addOption(new Option("--prices <file>", "trade on these bars, under the service's data root").conflicts("model"));
-  return withPriceFlags(command)
+  return withPriceFlags(command, fieldsFlag(`only for --prices, and not for --data: which column ${fieldsMeaning}`))
     .option("--model <name>", "fine-tune this model with GRPO: a registered name, or a folder under the data root")
     .option("--task <name>", "GRPO's built-in task: largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "GRPO's prompts, under the data root")
@@ -82,6 +85,19 @@ function refuseStrays(flags: object, needed: string): void {
   throw refuse(needed, `given with ${stray === "adjust" ? "--no-adjust" : flagOf(stray)}`, undefined);
 }
 
+/** Not by the flag's parser, which cannot tell that `whorl grpo`'s flag of the same name was meant. */
+function checkFields({ fields, prices }: SpecFlags): void {
+  if (fields === undefined) return;
+  if (prices === undefined)
+    throw new WhorlError(
+      "INVALID_ARGUMENT",
+      "In a job or a sweep, --fields applies only to --prices. For --data, rename the file's columns to prompt, answer and so on",
+    );
+  const stray = Object.keys(fields).find((field) => !priceFields.some((known) => known === field));
+  if (stray !== undefined)
+    throw refuse("--fields", `of the form close=Last, with any of ${priceFields.join(", ")}`, stray);
+}
+
 /** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */
 export async function specOf(env: string | undefined, flags: SpecFlags): Promise<JobSpec> {
   const {
@@ -99,12 +115,13 @@ export async function specOf(env: string | undefined, flags: SpecFlags): Promise
     config,
     set,
   } = flags;
+  checkFields(flags);
   const options = await requestedOptions({ seed, steps, device, config, set });
   const reading = given({ ...priceOptionsOf(flags), adjust: flags.adjust === false ? false : undefined });
   const problem = given({ task, data, evalData, rewards });
   if (file === undefined) refuseStrays({ ...reading, ...given({ features }) }, "--prices");
   if (model !== undefined) {
-    const trees = tree && !options.tree ? { tree: {} } : {};
+    const trees = tree && !wholeOptions(options).tree ? { tree: true } : {};
     return { kind: "grpo", model, ...problem, ...given({ env }), options: { ...options, ...trees } };
   }
   refuseStrays({ ...problem, ...given({ tree }) }, "--model");

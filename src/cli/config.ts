@@ -50,7 +50,7 @@ export const setFlag = (whose = "trainer") =>
     `one ${whose} option, or with a dot one field of it; may be repeated, and wins over --config`,
   ).argParser(addSetting);
 
-/** The options of `--config`, with those of `--set` over them. */
+/** The options of `--config`, with those of `--set` over them. Dotted names are left for `wholeOptions`. */
 export async function configuredOptions({ config, set = [] }: ConfigFlags): Promise<Config> {
   return withSettings(config === undefined ? {} : await readConfig(config), set);
 }

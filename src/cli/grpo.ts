@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { wholeOptions } from "../dotted-names.js";
 import { refuse, WhorlError } from "../errors.js";
 import { formatNumber, plainText } from "../format.js";
 import { VllmGenerator } from "../generators/vllm.js";
@@ -32,6 +33,7 @@ async function prepare(flags: GrpoFlags) {
   const problem = await openProblem(flags, flagOf);
   const [source, description] = [runName(problem.source), runName(problem.description)];
   const requested = await requestedOptions(flags);
+  const asked = partsOf(wholeOptions(requested));
   const earlier = flags.resume ? await findRunFolder(source, flags.out) : undefined;
   if (earlier === undefined) await checkNewRunFolder(flags.out);
   else await new RunProducts(earlier).fetch("run.json");
@@ -39,9 +41,9 @@ async function prepare(flags: GrpoFlags) {
     earlier === undefined
       ? { problem: description, rewardWeights: {} }
       : readRecord(localFolderOf(earlier), description);
-  const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...partsOf(requested).weights } };
+  const record = { ...stored, rewardWeights: { ...stored.rewardWeights, ...asked.weights } };
   if (earlier !== undefined)
-    tell(`Resuming ${earlier}${requested.lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
+    tell(`Resuming ${earlier}${asked.settings.lora === undefined ? "" : ", with its own adapter whatever lora says"}`);
 
   const { resources, trainer } = await setUpGrpo(problem, {
     requested: { ...requested, rewardWeights: record.rewardWeights },

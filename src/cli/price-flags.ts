@@ -12,14 +12,19 @@ function addNames(list: string, earlier: string[] = []): string[] {
   return [...new Set([...earlier, ...names])];
 }
 
+export const fieldsMeaning = "holds what, by name or number: time=1,close=Last";
+
 /** Adds a flag for each option of `readPrices`. */
-export function withPriceFlags(command: Command): Command {
+export function withPriceFlags(
+  command: Command,
+  fields = fieldsFlag(`which column of the prices ${fieldsMeaning}`, priceFields),
+): Command {
   const choice = (flag: string, meaning: string, choices: readonly string[]) =>
     new Option(flag, meaning).choices(choices);
   return command
     .option("--features <a,b>", "further columns of the file for the policy to see", addNames)
     .option("--symbol <name>", "which symbol to read, from a file that has several")
-    .addOption(fieldsFlag("which column of the prices holds what, by name or number: time=1,close=Last", priceFields))
+    .addOption(fields)
     .addOption(choice("--date-order <order>", "of day, month and year in 01/02/03", priceChoices.dateOrder))
     .addOption(choice("--time-unit <unit>", "of times written as one number", priceChoices.timeUnit))
     .addOption(choice("--decimal-mark <mark>", "in numbers such as 1,234", priceChoices.decimalMark))

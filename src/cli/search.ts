@@ -1,3 +1,4 @@
+import { wholeOptions } from "../dotted-names.js";
 import { refuse, WhorlError } from "../errors.js";
 import { countOf, formatCount, formatNumber } from "../format.js";
 import { checkGenerator } from "../llm/generator.js";
@@ -17,7 +18,7 @@ import { identify, openGenerator, openJudges, openRows } from "./search-inputs.j
 import { tokenTexts } from "./search-tokens.js";
 
 async function prepare(prompt: string | undefined, flags: SearchFlags) {
-  const { device, threads, memoryBudgetMb, ...settings } = await configuredOptions(flags);
+  const { device, threads, memoryBudgetMb, ...settings } = wholeOptions(await configuredOptions(flags));
   for (const name of ["generator", "prompts", "check", "rewardModel", "signal"]) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }

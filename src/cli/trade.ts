@@ -1,3 +1,4 @@
+import { wholeOptions } from "../dotted-names.js";
 import { refuse } from "../errors.js";
 import { formatCount } from "../format.js";
 import { joinPlace } from "../storage/place-names.js";
@@ -10,6 +11,7 @@ import { marketChecks } from "../trading/options.js";
 import { readPrices } from "../trading/prices/read.js";
 import { reportFiles, writeReport } from "../trading/report.js";
 import { TradingTrainer } from "../trading/trainer.js";
+import { tuned } from "../trading/trainer-options.js";
 import { runThenClose } from "./lifetime.js";
 import { printResult, table, tell } from "./output.js";
 import { priceOptionsOf } from "./price-flags.js";
@@ -25,8 +27,9 @@ async function prepare(file: string, flags: TradeFlags) {
     ...(await requestedOptions(flags)),
     ...Object.fromEntries(flagged.filter(([, value]) => value !== undefined)),
   };
+  const options = wholeOptions(requested, tuned);
   for (const name of ["prices", "features"]) {
-    if (name in requested) throw refuse(name, "read from the file, and not an option", requested[name]);
+    if (name in options) throw refuse(name, "read from the file, and not an option", options[name]);
   }
   const read = (names: readonly string[] = []) => readPrices(file, { ...priceOptionsOf(flags), columns: [...names] });
 
@@ -34,11 +37,13 @@ async function prepare(file: string, flags: TradeFlags) {
     const folder = await findRunFolder(file, flags.out);
     tell(`Resuming ${folder}`);
     const checkpoint = joinPlace(folder, runFiles.checkpoint);
-    const prices = await read((await readTradingState(checkpoint)).market.columns);
-    return { folder, trainer: await TradingTrainer.load(checkpoint, { prices, overrides: requested }) };
+    const { market, ppo } = await readTradingState(checkpoint);
+    const prices = await read(market.columns);
+    const overrides = wholeOptions(requested, { ...ppo.settings, ...market });
+    return { folder, trainer: await TradingTrainer.load(checkpoint, { prices, overrides }) };
   }
-  const prices = await read(marketChecks.columns(requested.columns, "columns"));
-  const trainer = new TradingTrainer({ ...requested, prices });
+  const prices = await read(marketChecks.columns(options.columns, "columns"));
+  const trainer = new TradingTrainer({ ...options, prices });
   try {
     return { folder: await startRunFolder(file, flags.out), trainer };
   } catch (error) {

@@ -1,7 +1,9 @@
 import { Command } from "commander";
+import { wholeOptions } from "../dotted-names.js";
 import { askedForThread, type VectorizeOptions } from "../envs/vectorize.js";
 import { refuse } from "../errors.js";
 import { countOf, formatCount, formatEvaluation } from "../format.js";
+import { readPpoState } from "../ppo/checkpoint.js";
 import { defaultSteps, startingOptions } from "../ppo/starting-options.js";
 import { PpoTrainer } from "../ppo/trainer.js";
 import { openSource } from "../problems/open-env.js";
@@ -52,17 +54,19 @@ async function prepare(source: string, flags: Flags) {
     ...(vectorize && { vectorize }),
     ...(workers && { workers }),
   };
-  if ("env" in requested) throw refuse("env", "the command's argument, and not an option", requested.env);
+  const { env: stray } = wholeOptions(requested);
+  if (stray !== undefined) throw refuse("env", "the command's argument, and not an option", stray);
   const { env, options: exported } = await openSource(source);
   if (flags.resume) {
     const folder = await findRunFolder(runName(source), flags.out);
     tell(`Resuming ${folder}`);
-    return {
-      folder,
-      trainer: await PpoTrainer.load(joinPlace(folder, runFiles.checkpoint), { env, overrides: requested }),
-    };
+    const checkpoint = joinPlace(folder, runFiles.checkpoint);
+    const setsFields = Object.keys(requested).some((name) => name.includes("."));
+    const overrides = setsFields ? wholeOptions(requested, (await readPpoState(checkpoint)).settings) : requested;
+    return { folder, trainer: await PpoTrainer.load(checkpoint, { env, overrides }) };
   }
-  const trainer = new PpoTrainer({ ...startingOptions(source, env, exported), ...requested, env });
+  const starting = startingOptions(source, env, exported);
+  const trainer = new PpoTrainer({ ...starting, ...wholeOptions(requested, starting), env });
   try {
     return { folder: await startRunFolder(runName(source), flags.out), trainer };
   } catch (error) {

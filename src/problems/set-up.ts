@@ -1,5 +1,7 @@
 // From a problem and the options that were asked for to a trainer, new or resumed.
+
 import { object } from "../checks.js";
+import { wholeOptions } from "../dotted-names.js";
 import { refuse } from "../errors.js";
 import type { VllmGenerator } from "../generators/vllm.js";
 import { readGrpoState } from "../grpo/checkpoint.js";
@@ -34,7 +36,7 @@ export function partsOf(options: Record<string, unknown>) {
 }
 
 interface SetUp {
-  /** Over the problem's own options. */
+  /** Over the problem's own options, or the checkpoint's. Names may be dotted. */
   requested: Record<string, unknown>;
   /** Trees of the default shape, unless the options or the checkpoint give another. */
   tree?: boolean;
@@ -44,7 +46,12 @@ interface SetUp {
   loadModel(options: LoadModelOptions): Promise<LanguageModel>;
 }
 
-export async function setUpGrpo(problem: Problem, { requested, tree, checkpoint, generator, loadModel }: SetUp) {
+export async function setUpGrpo(problem: Problem, setUp: SetUp) {
+  const { tree, checkpoint, generator, loadModel } = setUp;
+  const state = checkpoint === undefined ? undefined : await readGrpoState(checkpoint);
+  const base: Record<string, unknown> = { ...problem.options, ...state?.settings };
+  const requested = wholeOptions(setUp.requested, base);
+  if (requested.tree === true) requested.tree = base.tree || true; // as a job spells --tree
   const [asked, { loading, calling, settings }] = [partsOf(requested), partsOf({ ...problem.options, ...requested })];
   const weights = {
     ...object(problem.resources.rewardWeights ?? {}, "rewardWeights"),
@@ -55,7 +62,6 @@ export async function setUpGrpo(problem: Problem, { requested, tree, checkpoint,
 
   const model = await loadModel(loading);
   const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
-  const state = checkpoint === undefined ? undefined : await readGrpoState(checkpoint);
   const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;
   if (problem.warmUp && (state?.progress.steps ?? 0) < Number(supervisedSteps))
     resources.dataset = await problem.warmUp(model);

@@ -211,3 +211,16 @@ test("a step that can never finish is a failure, and what was learned is saved",
   });
   expect(await json("eval run --env stuck.mjs --episodes 1")).toMatchObject({ steps: 8 });
 });
+
+test("a dotted name changes one field of the preset's option, or of the checkpoint's", async () => {
+  const scheduleAfter = async (flags) => {
+    const { checkpoint } = await json(`train CartPole-v1 --out a --log none ${flags}`);
+    using trainer = await PpoTrainer.load(join(cwd, checkpoint));
+    return trainer.options.learningRate;
+  };
+  expect(await scheduleAfter("--steps 1 --set learningRate.from=0.007")).toMatchObject({ from: 0.007, to: 0 });
+  expect(await scheduleAfter("--steps 5000 --resume --set learningRate.to=0.001")).toMatchObject({
+    from: 0.007,
+    to: 0.001,
+  });
+});

@@ -209,3 +209,18 @@ test.each([
   });
   expect(existsSync(join(cwd, "runs"))).toBe(false);
 });
+
+test("a dotted name changes one field of the module's option, or of the checkpoint's", async () => {
+  write(
+    "rewards.mjs",
+    `export const first = ({ completionIds }) => completionIds[0] % 2;
+     export const options = { promptsPerStep: 1, lora: { targets: ["v_proj"] }, tree: { numTrees: 1, forksPerTree: 1 } };`,
+  );
+  const stateAfter = async (flags) => readGrpoState(join(cwd, (await json(`${own} --out a ${flags}`)).checkpoint));
+  const { adapter, settings } = await stateAfter("--steps 1 --set lora.rank=4 --set tree.forksPerTree=3");
+  expect(adapter).toMatchObject({ rank: 4, maps: [2, 9] }); // the third map of each block
+  expect(settings.tree).toMatchObject({ numTrees: 1, forksPerTree: 3 });
+  const tree = { ...settings.tree, numTrees: 2 };
+  expect((await stateAfter("--steps 2 --resume --set tree.numTrees=2")).settings.tree).toEqual(tree);
+  expect((await stateAfter("--steps 3 --resume --set tree=true")).settings.tree).toEqual(tree);
+});

@@ -31,14 +31,18 @@ test("flags make a spec of each kind, and those of another kind are refused", as
   });
   const trading = { kind: "trading", file: "a.csv", reading: { symbol: "B", adjust: false }, options: {} };
   expect(await specFrom("--prices a.csv --symbol B --no-adjust")).toEqual(trading);
-  const grpo = { kind: "grpo", model: "m", data: "a", evalData: "b", options: { tree: {} } };
+  const grpo = { kind: "grpo", model: "m", data: "a", evalData: "b", options: { tree: true } };
   expect(await specFrom("--model m --data a --eval-data b --tree")).toEqual(grpo);
   expect((await specFrom('--model m --tree --set tree={"rounds":2}')).options).toEqual({ tree: { rounds: 2 } });
+  expect((await specFrom("--model m --tree --set tree.rounds=2")).options).toEqual({ "tree.rounds": 2 });
   for (const [line, message] of [
     ["--seed 1", "env must be given"],
     ["maze --prices a.csv", "env must be left out"],
     ["maze --eval-data b", "--model must be given with --eval-data"],
     ["--model m --no-adjust", "--prices must be given with --no-adjust"],
+    ["--model m --data q.csv --fields prompt=question", /--fields applies only to --prices/],
+    ["--model m --data q.csv --fields close=Last", /--fields applies only to --prices/],
+    ["--prices a.csv --fields prompt=question", /--fields.*close=Last/],
   ])
     await expectError(() => specFrom(line), "INVALID_ARGUMENT", message);
 });

@@ -1,5 +1,5 @@
 import { existsSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
 import { sweepCommand } from "../../src/cli/sweep-command.js";
 import { trainingCommand } from "../../src/cli/sweep-report.js";
@@ -185,4 +185,15 @@ posix("a GRPO sweep's paths are registered here, and its command is a service's 
   expect(trainingCommand(job, { address: "127.0.0.1:1", tls: true })).toBe(
     `whorl jobs submit quiz --model m --steps 5 --set 'systemPrompt="1"' --address 127.0.0.1:1 --tls`,
   );
+});
+
+posix("a dotted name varies one field of a module's option, in the command for the best too", async () => {
+  const { cwd, json, shell } = project();
+  const schedule = 'totalSteps: 16, learningRate: { from: 1, to: 0.002, curve: "cosine" }';
+  writeFileSync(join(cwd, "bandit.mjs"), bandit.replace("totalSteps: 160", schedule));
+  const { best, command } = await json("bandit.mjs --grid learningRate.from=0.01 --seeds 1");
+  for (const path of [best.runs[0].files.checkpoint, (await shell(command)).checkpoint]) {
+    const { settings } = await readPpoState(resolve(cwd, path));
+    expect(settings.learningRate).toEqual({ from: 0.01, to: 0.002, curve: "cosine" });
+  }
 });

@@ -234,3 +234,13 @@ test("trains on the embedded service as a trainer alone would", async () => {
   expect(score).toBe((await jobs.get(job)).result.metrics[metric]);
   await expectUndisturbed(files.checkpoint, best.spec);
 });
+
+test("a dotted name is checked with the preset's other fields", async () => {
+  const plan = (grid) => planSweep({ spec: { kind: "ppo", env: "CartPole-v1" }, grid, seeds: 1 });
+  expect((await plan({ "learningRate.from": [0.1] }))[0].specs[0].options).toEqual({
+    "learningRate.from": 0.1,
+    seed: 0,
+  });
+  await expect(plan({ "learningRate.form": [0.1] })).rejects.toThrow(/options\.learningRate\.form/);
+  await expect(plan({ "threads.a": [1] })).rejects.toThrow(/operator/);
+});

@@ -1,3 +1,4 @@
+import { wholeOptions } from "../../dotted-names.js";
 import { startingOptions } from "../../ppo/starting-options.js";
 import { PpoTrainer } from "../../ppo/trainer.js";
 import { openSource } from "../../problems/open-env.js";
@@ -9,7 +10,8 @@ import { metricsOf, type Session } from "./session.js";
 export async function trainPpo({ env: source, options }: PpoJobSpec, session: Session): Promise<JobResult> {
   const { threads, resumeFrom } = session.task;
   const { env, options: exported } = await openSource(source);
-  const all = { ...startingOptions(source, env, exported), ...options, threads, workers: threads };
+  const starting = startingOptions(source, env, exported);
+  const all = { ...starting, ...wholeOptions(options, starting), threads, workers: threads };
   const { device, vectorize, workerTimeoutSeconds }: Record<string, unknown> = all;
   // The checkpoint has the settings, which must not follow a module that has since been edited.
   const placement = { device, vectorize, workerTimeoutSeconds, threads, workers: threads } as object;

@@ -1,7 +1,9 @@
+import { wholeOptions } from "../../dotted-names.js";
 import type { BacktestSummary } from "../../trading/backtest.js";
 import { readPrices } from "../../trading/prices/read.js";
 import { reportFiles, writeReport } from "../../trading/report.js";
 import { TradingTrainer } from "../../trading/trainer.js";
+import { tuned } from "../../trading/trainer-options.js";
 import type { JobResult, TradingJobSpec } from "../types.js";
 import type { Session } from "./session.js";
 
@@ -10,10 +12,11 @@ const figuresOf = (part: string, summary: BacktestSummary) =>
 
 /** As `whorl trade`. */
 export async function trainTrader(
-  { file, reading, options = {} }: TradingJobSpec,
+  { file, reading, options: requested }: TradingJobSpec,
   session: Session,
 ): Promise<JobResult> {
   const { signal, task } = session;
+  const options = wholeOptions(requested, tuned);
   const prices = await readPrices(file, { columns: (options.columns ?? []) as string[], ...reading, signal });
   const placement = { device: options.device, threads: task.threads } as object;
   const trainer =

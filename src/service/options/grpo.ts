@@ -1,4 +1,5 @@
 import { finite, integer, optional, refuseUnknown } from "../../checks.js";
+import { wholeOptions } from "../../dotted-names.js";
 import { refuse } from "../../errors.js";
 import { checkLora, checkSettings, type datasetResources, settingNames } from "../../grpo/options.js";
 import { checkSampleTable } from "../../grpo/sample-table.js";
@@ -8,7 +9,7 @@ import { checkProblemRequest, type NameOf } from "../../problems/problem.js";
 import { defaultGrpoSteps, partsOf } from "../../problems/set-up.js";
 import { checkRewardTimeout } from "../../rewards/scorer.js";
 import type { GrpoJobSpec } from "../types.js";
-import { checkJobOptions, jobLimits } from "./shared.js";
+import { anySchedules, checkJobOptions, jobLimits } from "./shared.js";
 
 export const fieldName: NameOf = (field) => (field === "tree" ? "options.tree" : field);
 
@@ -29,9 +30,10 @@ function defaultsOf({ task, data, env }: GrpoJobSpec): object {
 }
 
 export function checkGrpoJob(spec: GrpoJobSpec): void {
-  checkProblemRequest({ ...spec, tree: Boolean(spec.options?.tree) }, fieldName);
+  checkProblemRequest({ ...spec, tree: Boolean(wholeOptions(spec.options).tree) }, fieldName);
   const plays = spec.env !== undefined || spec.task === "calibration";
-  checkJobOptions(spec.options, (given) => {
+  const mayBeModule = (spec.rewards ?? spec.env) !== undefined;
+  checkJobOptions(spec.options, { ...defaultsOf(spec), ...(mayBeModule && anySchedules) }, (given) => {
     refuseUnknown(given, [...settingNames, ...rewardOptions, "device", "lora", "sampleTable"]);
     for (const name of plays ? ["tree", ...rewardOptions] : []) {
       if (given[name]) throw refuse(name, "left out where an environment is played", given[name]);

@@ -4,7 +4,7 @@ import { builtinVectorization, vectorizeChecks } from "../../envs/vectorize.js";
 import { type Settings, settingChecks } from "../../ppo/options.js";
 import { presets } from "../../ppo/presets.js";
 import type { PpoJobSpec } from "../types.js";
-import { checkJobOptions, jobLimits } from "./shared.js";
+import { anySchedules, checkJobOptions, jobLimits } from "./shared.js";
 
 export function checkPpoSize({ numEnvs, rolloutSteps, hidden }: Pick<Settings, "numEnvs" | "rolloutSteps" | "hidden">) {
   integer(1, jobLimits.numEnvs)(numEnvs, "numEnvs");
@@ -18,7 +18,7 @@ export function checkPpoSize({ numEnvs, rolloutSteps, hidden }: Pick<Settings, "
 export function checkPpoJob({ env, options }: PpoJobSpec): void {
   const isBuiltin = builtinIds.includes(env as BuiltinId);
   const { env: _, ...preset } = isBuiltin ? presets[env as BuiltinId] : { env };
-  checkJobOptions(options, (given) => {
+  checkJobOptions(options, isBuiltin ? preset : anySchedules, (given) => {
     refuseUnknown(given, [...Object.keys(settingChecks), "device", "vectorize", "workerTimeoutSeconds"]);
     const settings = checkOptions({ ...preset, ...given }, { ...settingChecks, ...vectorizeChecks });
     checkPpoSize(settings);

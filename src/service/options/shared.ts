@@ -1,4 +1,5 @@
 import { oneOf, optional } from "../../checks.js";
+import { wholeOptions } from "../../dotted-names.js";
 import { refuse, WhorlError } from "../../errors.js";
 import { devices } from "../../native/device.js";
 
@@ -29,12 +30,16 @@ export function renamed(error: unknown, field: string): unknown {
   return new WhorlError(error.code, message);
 }
 
+/** What dotted names are laid over where a module's options are unknown, since it may have the rest of a schedule. */
+export const anySchedules = { learningRate: { from: 0, to: 0 }, clipRange: { from: 0, to: 0 } };
+
 /** Gives `check` the options that decide what is learned. The device may be on another machine, so it is not tried. */
 export function checkJobOptions(
-  options: Readonly<Record<string, unknown>> = {},
+  options: Readonly<Record<string, unknown>> | undefined,
+  base: object,
   check: (options: Record<string, unknown>) => void,
 ): void {
-  const { device, ...others } = options;
+  const { device, ...others } = wholeOptions(options, base);
   try {
     optional(oneOf(devices))(device, "device");
     for (const name of ["threads", "workers", "memoryBudgetMb"]) {

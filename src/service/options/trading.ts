@@ -17,7 +17,7 @@ export async function checkTradingJob({ file, reading = {}, options }: TradingJo
   await readPrices(file, { ...reading, signal: AbortSignal.abort() }).catch((error) => {
     if (!(error instanceof WhorlError) || error.code !== "ABORTED") throw renamed(error, "reading");
   });
-  checkJobOptions(options, (given) => {
+  checkJobOptions(options, tuned, (given) => {
     const settings = checkOptions({ ...tuned, ...given }, checks);
     checkPpoSize(settings);
     integer(1, jobLimits.window)(settings.window, "window");
