@@ -81,9 +81,15 @@ __attribute__((noinline)) void projectTile(const StripProduct& product, int row,
   }
 }
 
+// Where one pair of vectors spans the strip, only more rows can fill the registers.
+constexpr int kProjectRows = kLanes == kHalfStrip ? 8 : kTileRows;
+
 // Few rows take more columns, since it takes several independent sums to keep the processor busy.
-template <Precision Stored, int Rows>
-WHORL_INLINE void projectRows(StripProduct& product, int row) {
+template <Precision Stored, int Rows = kProjectRows>
+WHORL_INLINE void projectRows(StripProduct& product, int row, int height) {
+  if constexpr (Rows > 1) {
+    if (height < Rows) return projectRows<Stored, Rows - 1>(product, row, height);
+  }
   constexpr int kPairs = std::min(kHalfStrip / kLanes, Rows == 1 ? 4 : Rows == 2 || kRegisters == 32 ? 2 : 1);
   for (int column = 0; column < kHalfStrip; column += kPairs * kLanes) {
     projectTile<Stored, Rows, kPairs>(product, row, column);
@@ -94,20 +100,13 @@ WHORL_INLINE void projectRows(StripProduct& product, int row) {
 // Meanwhile it fetches as many lines again from `product.upcoming`, evenly over all its tiles.
 template <Precision Stored>
 void projectStrip(StripProduct product) {
-  const int tiles = divideUp(product.rows, kTileRows);
+  const int tiles = divideUp(product.rows, kProjectRows);
   const int passes = product.rows <= 2 ? 1 : tiles * std::max(1, kHalfStrip / kLanes / (kRegisters / 16));
   product.upcomingStep = divideUp<size_t>(kLineFloats<Stored> * sizeof(float), passes);
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
     // Of even heights, since a low tile at the end would run at half the speed.
     const int height = divideUp(product.rows - row, tiles - tile);
-    switch (height) {
-      case 1: projectRows<Stored, 1>(product, row); break;
-      case 2: projectRows<Stored, 2>(product, row); break;
-      case 3: projectRows<Stored, 3>(product, row); break;
-      case 4: projectRows<Stored, 4>(product, row); break;
-      case 5: projectRows<Stored, 5>(product, row); break;
-      default: projectRows<Stored, kTileRows>(product, row);
-    }
+    projectRows<Stored>(product, row, height);
     row += height;
   }
 }
@@ -158,7 +157,7 @@ void projectBlock(const Project& op, const Block& block) {
   // The lines of a stretch stay in the first cache level, and the block's rows in the second.
   constexpr int kStretch = 192;
   // Up to here, widening the weights again for each tile costs less than storing them widened.
-  constexpr int kFewRows = Stored == Precision::f16 ? kTileRows : 32;
+  constexpr int kFewRows = Stored == Precision::f16 ? kProjectRows : 32;
   const Matrix& matrix = op.matrix;
   const int depth = op.transposed ? matrix.outputs : matrix.inputs, rows = block.endRow - block.firstRow;
   const auto productAt = [&](int strip, int first, int count, const float* lines, const float* upcoming) {
