@@ -70,8 +70,12 @@ test("a large file goes in parts, and is still there after a restart", async () 
 test.each(["fails", "is aborted"])("an upload that %s leaves the old object, and no parts", async (ending) => {
   const [proxy, controller, url] = [await s3.behindProxy(), new AbortController(), `${s3.folder}/large`];
   await s3.put(url, "old");
-  proxy.fault = (request, response) => {
-    if (!isPart(request) || !request.url.includes("partNumber=3")) return false;
+  // A part that the server is still writing can outlive the abort, so the fault waits for the other two.
+  let stored = 0;
+  proxy.fault = async (request, response) => {
+    if (!isPart(request)) return false;
+    if (!request.url.includes("partNumber=3")) return void response.once("finish", () => stored++);
+    await expect.poll(() => stored).toBe(2);
     if (ending === "fails") return s3Error(response, 503, "SlowDown");
     controller.abort();
     return true;
