@@ -179,8 +179,10 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   }
 
   Napi::Value beginGeneration(Call call) {
-    const GenerationLimits most{Argument(call[0], "slots").integer(1, limits::kTokens),
-                                Argument(call[1], "rows").integer(1, limits::kTokens),
+    // Each head of a token's keys has a row of the cache, which an int32 numbers.
+    const int mostTokens = std::min(limits::kTokens, INT32_MAX / idle().weights.architecture.kvHeads - kPageSlots);
+    const GenerationLimits most{Argument(call[0], "slots").integer(1, mostTokens),
+                                Argument(call[1], "rows").integer(1, mostTokens),
                                 Argument(call[2], "pathSlots").integer(1, limits::kPathSlots),
                                 Argument(call[3], "draws").integer(1, limits::kTokens)};
     TransformerState& self = loaded();

@@ -14,16 +14,16 @@ struct Attention {
   Padding heads;
   int kvHeads;
   float spread = 4;        // of the queries
-  bool scattered = false;  // whether the slots are shuffled among unused ones, as in a cache
+  bool cached = false;  // whether the keys lie in pages, in slots shuffled among unused ones
   int askEvery = 1;        // which tokens are rows, counted back from each branch's last
   int checkEvery = 1;
 };
 
 // Where the tokens lie.
 struct Layout {
-  explicit Layout(const Attention& shape) {
+  explicit Layout(const Attention& shape) : shape(shape) {
     for (const Branch& branch : shape.branches) tokens += branch.length;
-    slots = shape.scattered ? 2 * tokens + 3 : tokens;
+    slots = shape.cached ? roundUp(2 * tokens, kPageSlots) : tokens;
     const Permutation shuffled(1, slots);
     std::vector<Place> everyPlace;
     for (const auto [parent, length] : shape.branches) {
@@ -32,13 +32,19 @@ struct Layout {
       for (int step = 0; step <= above.position; ++step) paths.push_back(paths[above.path + step]);
       for (int step = 1; step <= length; ++step) {
         const auto token = static_cast<int>(everyPlace.size());
-        paths.push_back(shape.scattered ? shuffled[token] : token);
+        paths.push_back(shape.cached ? shuffled[token] : token);
         everyPlace.push_back({path, above.position + step});
         if ((length - step) % shape.askEvery == 0) places.push_back(everyPlace.back());
       }
     }
   }
 
+  size_t keyOffset(size_t slot, size_t kvHead) const {
+    const size_t together = shape.cached ? kPageSlots : 1, within = slot % together;
+    return ((slot - within) * shape.kvHeads + kvHead * together + within) * shape.heads.groupWidth();
+  }
+
+  const Attention& shape;
   int tokens = 0;
   int slots;
   std::vector<Place> places;
@@ -92,7 +98,7 @@ class Reference {
       for (size_t head = 0; head < heads; ++head) {
         const size_t query = (row * heads + head) * width;
         for (size_t key = 0; key < keys.size(); ++key) {
-          keys[key] = (layout_.paths[place.path + key] * kvHeads + head / (heads / kvHeads)) * width;
+          keys[key] = layout_.keyOffset(layout_.paths[place.path + key], head / (heads / kvHeads));
           weights[key] = product(&at.queries[query], &at.keys[keys[key]]) * scale_;
         }
         const double largest = *std::max_element(weights.begin(), weights.end());
@@ -123,7 +129,7 @@ class AttendTrial : public Trial {
   AttendTrial(Backend& backend, const Attention& shape)
       : backend_(backend),
         shape_(shape),
-        layout_(shape),
+        layout_(shape_),
         reference_(shape_, layout_),
         places_(backend, layout_.places),
         paths_(backend, layout_.paths),
@@ -158,7 +164,8 @@ class AttendTrial : public Trial {
             queries_.address(),
             keys_.address(),
             values_.address(),
-            outputs_.address()};
+            outputs_.address(),
+            shape_.cached};
   }
 
   Operands operands() const {
@@ -178,10 +185,14 @@ class AttendTrial : public Trial {
   // A slot that is on no path holds NaN.
   std::vector<float> slotRows() {
     const Padding shape{shape_.kvHeads, shape_.heads.size};
-    const size_t width = shape.width();
     const auto values = paddedRows(random_, layout_.slots, shape);
     std::vector<float> rows(values.size(), NAN);
-    for (const int32_t slot : layout_.paths) std::copy_n(&values[slot * width], width, &rows[slot * width]);
+    for (const int32_t slot : layout_.paths) {
+      for (int head = 0; head < shape.count; ++head) {
+        const size_t first = layout_.keyOffset(slot, head);
+        std::copy_n(&values[first], shape.groupWidth(), &rows[first]);
+      }
+    }
     return rows;
   }
 };
@@ -257,7 +268,7 @@ std::string describeAttention(const Attention& shape) {
   int tokens = 0;
   for (const Branch& branch : shape.branches) tokens += branch.length;
   return text(tokens, " x ", describe(shape.heads), ", ", shape.kvHeads, " kv, ", shape.branches.size(), " paths",
-              shape.scattered ? ", cached" : "", shape.askEvery > 1 ? text(", 1 row in ", shape.askEvery) : "");
+              shape.cached ? ", cached" : "", shape.askEvery > 1 ? text(", 1 row in ", shape.askEvery) : "");
 }
 
 }  // namespace
@@ -286,7 +297,7 @@ void addAttentionCases(std::vector<Case>& cases) {
   // Scores whose exponentials overflow, and whose rounding counts for more.
   addBoth({forest, {3, 32}, 1, 200}, Use::selfTest, 2e-4);
   for (const int askEvery : {1, 3, 100}) {
-    addForward({.branches = forest, .heads = {6, 64}, .kvHeads = 2, .scattered = true, .askEvery = askEvery},
+    addForward({.branches = forest, .heads = {6, 64}, .kvHeads = 2, .cached = true, .askEvery = askEvery},
                Use::selfTest);
   }
   addForward({promptWithBranches(250, 5, 7), {4, 80}, 2, 4, true, 1000}, Use::selfTest);

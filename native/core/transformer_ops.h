@@ -159,6 +159,14 @@ struct Place {
   int32_t position;
 };
 
+// A cache lies as [page][kv head][slot]. Decoding is bound by memory, and reads one head's keys after one another;
+// with pages, the slots that are never used still lie together, and take no memory.
+constexpr int kPageSlots = 64;
+
+WHORL_PORTABLE size_t cacheRow(size_t slot, size_t kvHead, size_t kvHeads) {
+  return (slot / kPageSlots * kvHeads + kvHead) * kPageSlots + slot % kPageSlots;
+}
+
 // Scores are scaled by 1 / sqrt(size). Each run of heads.count / kvHeads heads shares one head of keys.
 struct Attend {
   int rows;
@@ -167,12 +175,18 @@ struct Attend {
   const Place* places;
   const int32_t* paths;
   const float* queries;
-  const float* keys;  // [slot][kv head][width], like the values
+  const float* keys;  // in rows of one head's width, like the values
   const float* values;
   float* outputs;
+  bool cached = false;
+
+  WHORL_PORTABLE size_t keyRow(size_t slot, size_t kvHead) const {
+    return cached ? cacheRow(slot, kvHead, kvHeads) : slot * kvHeads + kvHead;
+  }
 };
 
-// For slots that are the rows themselves, each after its ancestors. `attend.outputs` holds the gradient by the outputs.
+// Without a cache: the slots are the rows themselves, each after its ancestors. `attend.outputs` holds the gradient by
+// the outputs.
 struct AttendGradient {
   Attend attend;
   float* queries;

@@ -19,8 +19,7 @@ struct Heads {
   __device__ float scale() const { return 1 / sqrtf(static_cast<float>(op.heads.size)); }
   // A query is a row's head, and a key is a slot's.
   __device__ size_t keyOf(int query, int position) const {
-    return static_cast<size_t>(op.paths[op.places[query / op.heads.count].path + position]) * op.kvHeads +
-           query % op.heads.count / share();
+    return op.keyRow(op.paths[op.places[query / op.heads.count].path + position], query % op.heads.count / share());
   }
 
   __device__ float dot(const float* byQuery, size_t query, const float* byKey, size_t key) const {

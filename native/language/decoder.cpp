@@ -21,7 +21,7 @@ Activations::Activations(Carver& carver, const Architecture& architecture, const
 void Decoder::carve(Carver& carver, size_t rows, size_t pathSlots, bool backward) {
   const int hidden = architecture_.hiddenShape().width(), intermediate = architecture_.inputsOf(down).width();
   tokens_ = carver.take<int32_t>(rows);
-  slots_ = carver.take<int32_t>(rows);
+  cacheRows_ = carver.take<int32_t>(rows * architecture_.kvHeads);
   paths_ = carver.take<int32_t>(pathSlots);
   places_ = carver.take<Place>(rows);
   turns_ = carver.take(rows, architecture_.headSize);
@@ -41,11 +41,12 @@ void Decoder::carve(Carver& carver, size_t rows, size_t pathSlots, bool backward
 void Decoder::begin(const Batch& batch) {
   rows_ = batch.rows();
   const size_t half = architecture_.headSize / 2;
-  std::vector<int32_t> slots(rows_);
+  std::vector<int32_t> cacheRows;
   std::vector<float> turns(2 * half * rows_);
-  for (size_t row = 0; row < slots.size(); ++row) {
+  for (size_t row = 0; row < batch.places.size(); ++row) {
     const auto [path, position] = batch.places[row];
-    slots[row] = batch.paths[path + position];
+    for (int head = 0; head < architecture_.kvHeads; ++head)
+      cacheRows.push_back(static_cast<int32_t>(cacheRow(batch.paths[path + position], head, architecture_.kvHeads)));
     for (size_t pair = 0; pair < half; ++pair) {
       // The angle is rounded to float32, as it was when the model was trained.
       const auto [sine, cosine] = sineCosine(static_cast<float>(position) * architecture_.ropeFrequencies[pair]);
@@ -54,7 +55,7 @@ void Decoder::begin(const Batch& batch) {
     }
   }
   upload(backend_, tokens_, batch.tokens);
-  upload(backend_, slots_, slots);
+  upload(backend_, cacheRows_, cacheRows);
   upload(backend_, paths_, batch.paths);
   upload(backend_, places_, batch.places);
   upload(backend_, turns_, turns);
@@ -70,7 +71,8 @@ Attend Decoder::attention(const Activations& kept, const CacheLayer* cache, floa
           .queries = kept.queries,
           .keys = cache ? cache->keys : kept.keys,
           .values = cache ? cache->values : kept.values,
-          .outputs = outputs};
+          .outputs = outputs,
+          .cached = cache != nullptr};
 }
 
 void Decoder::forward(int layer, const Activations& kept, const CacheLayer* cache) {
@@ -89,8 +91,8 @@ void Decoder::forward(int layer, const Activations& kept, const CacheLayer* cach
   ops_.enqueue(Rotate{rows_, queries, turns_, false, kept.queries});
   ops_.enqueue(Rotate{rows_, keys, turns_, false, kept.keys});
   if (cache) {
-    ops_.enqueue(CopyRows{rows_, keys.width(), kept.keys, nullptr, cache->keys, slots_});
-    ops_.enqueue(CopyRows{rows_, keys.width(), kept.values, nullptr, cache->values, slots_});
+    ops_.enqueue(CopyRows{rows_ * keys.count, keys.groupWidth(), kept.keys, nullptr, cache->keys, cacheRows_});
+    ops_.enqueue(CopyRows{rows_ * keys.count, keys.groupWidth(), kept.values, nullptr, cache->values, cacheRows_});
   }
   ops_.enqueue(attention(kept, cache, kept.attended));
   linear(layer, output, kept.attended, kept, stream_, true);

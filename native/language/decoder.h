@@ -26,7 +26,7 @@ struct Activations {
   std::array<float*, kLinears> lowRank;
 };
 
-// One layer's keys and values, by slot.
+// One layer's keys and values, in rows that cacheRow() numbers.
 struct CacheLayer {
   float* keys;
   float* values;
@@ -79,7 +79,8 @@ class Decoder {
   const Adapter* adapter_;
 
   int rows_ = 0;
-  int32_t *tokens_, *slots_, *paths_;
+  int32_t *tokens_, *paths_;
+  int32_t* cacheRows_;  // [row][kv head]
   Place* places_;
   float *turns_, *stream_, *normed_, *gated_;
   // Gradients, for the backward pass alone.

@@ -45,13 +45,13 @@ Generation::Generation(Backend& backend, Arena& arena, const Weights& weights, c
       decoder_(backend, weights, adapter),
       readout_(backend, weights),
       cache_(weights.layers.size()) {
-  const int width = weights.architecture.keyShape().width();
+  const int width = weights.architecture.keyShape().width(), slots = roundUp(limits.slots, kPageSlots);
   arena.carve([&](Carver& carver) {
     decoder_.carve(carver, limits.rows, limits.pathSlots, false);
     readout_.carve(carver, limits.draws);
     activations_ = {carver, weights.architecture, adapter, static_cast<size_t>(limits.rows)};
     keys_ = carver.take<uint64_t>(limits.draws);
-    for (CacheLayer& layer : cache_) layer = {carver.take(limits.slots, width), carver.take(limits.slots, width)};
+    for (CacheLayer& layer : cache_) layer = {carver.take(slots, width), carver.take(slots, width)};
   });
 }
 

@@ -76,9 +76,7 @@ class QueryGroup {
             query % share_) *
            width_;
   }
-  WHORL_INLINE size_t keyOffset(int key) const {
-    return (static_cast<size_t>(path_[key]) * op_.kvHeads + block_.kvHead) * width_;
-  }
+  WHORL_INLINE size_t keyOffset(int key) const { return op_.keyRow(path_[key], block_.kvHead) * width_; }
 
   // scores[query][key] = byQuery[query] . byKey[key]. The keys are transposed, so that no sum runs across a vector.
   WHORL_INLINE void score(const float* byQuery, const float* byKey, Strided<float> scores) const {
