@@ -13,9 +13,9 @@ struct Attention {
   std::vector<Branch> branches;
   Padding heads;
   int kvHeads;
-  float spread = 4;        // of the queries
+  float spread = 4;     // of the queries
   bool cached = false;  // whether the keys lie in pages, in slots shuffled among unused ones
-  int askEvery = 1;        // which tokens are rows, counted back from each branch's last
+  int askEvery = 1;     // which tokens are rows, counted back from each branch's last
   int checkEvery = 1;
 };
 

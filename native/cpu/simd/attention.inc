@@ -78,6 +78,11 @@ class QueryGroup {
   }
   WHORL_INLINE size_t keyOffset(int key) const { return op_.keyRow(path_[key], block_.kvHead) * width_; }
 
+  WHORL_INLINE void beginFetching() const {
+    fetch(op_.keys, 0, kKeysAhead);
+    fetch(op_.values, 0, kStretch);
+  }
+
   // scores[query][key] = byQuery[query] . byKey[key]. The keys are transposed, so that no sum runs across a vector.
   WHORL_INLINE void score(const float* byQuery, const float* byKey, Strided<float> scores) const {
     alignas(64) float square[kStretch][kStretch];
@@ -87,7 +92,10 @@ class QueryGroup {
       const int count = std::min(kStretch, roundUp(keys - first, kStripWidth));
       for (int part = 0; part < width_; part += kStretch) {
         const int depth = std::min(kStretch, width_ - part);
-        for (int key = 0; key < count; key += kLanes) transposeKeys(byKey + part, first + key, depth, &square[0][key]);
+        for (int key = 0; key < count; key += kLanes) {
+          if (part == 0) fetch(byKey, first + key + kKeysAhead, kLanes);
+          transposeKeys(byKey + part, first + key, depth, &square[0][key]);
+        }
         mixInto(
             queries, [&](int query) { return scores[query] + first; },
             [&](int query) { return byQuery + queryOffset(query) + part; }, {{}, {}, 1, lines, depth, count, part > 0});
@@ -121,6 +129,7 @@ class QueryGroup {
       const int count = std::min(kStretch, keys - first);
       const float* rows[kStretch];
       for (int key = 0; key < count; ++key) rows[key] = byKey + keyOffset(first + key);
+      fetch(byKey, first + kStretch, kStretch);
       mixInto(
           queries, [&](int query) { return target + queryOffset(query); },
           [&](int query) { return weights[query] + first; }, {{}, {}, 1, rows, count, width_, first > 0});
@@ -140,6 +149,15 @@ class QueryGroup {
   }
 
  private:
+  // A lone token uses each key too briefly to hide the wait for the next, so it asks for them ahead.
+  WHORL_INLINE void fetch(const float* byKey, int first, int count) const {
+    if (block_.rows > 1) return;
+    for (int key = first; key < std::min(keys, first + count); ++key) {
+      const float* const row = byKey + keyOffset(key);
+      for (int index = 0; index < width_; index += kCacheLineFloats) prefetch(row, index);
+    }
+  }
+
   // Completes the mixture with each target's place and weights, and runs it.
   template <class TargetAt, class WeightsAt>
   static WHORL_INLINE void mixInto(int count, const TargetAt& targetAt, const WeightsAt& weightsAt, Mixture mixture) {
@@ -173,6 +191,7 @@ class QueryGroup {
   }
 
   static constexpr int kStretch = 64;  // rows that stay in the first cache level
+  static constexpr int kKeysAhead = 32;
   // A smaller weight counts for nothing, and its products would be subnormal, which many processors handle slowly.
   static constexpr float kLeastExponent = -40;
 
@@ -190,6 +209,7 @@ class QueryGroup {
 
 void attend(const Attend& op, const QueryBlock& block) {
   const QueryGroup group(op, block);
+  group.beginFetching();
   group.score(op.queries, op.keys, block.scores);
   group.softmax(block.scores);
   group.mixKeys(block.scores, op.values, op.outputs);
