@@ -53,6 +53,7 @@ struct QueryBlock {
 struct Kernels {
   const char* isa;
 
+  bool (*allFinite)(const float* values, size_t count);
   // A row's outputs are the same bits whatever rows it is batched with.
   void (*forward)(const Network&, const float* parameters, const Chunk&, const Activations&);
   void (*transposeWeights)(const Network&, const float* parameters, const Activations&);

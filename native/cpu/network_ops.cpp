@@ -6,16 +6,11 @@ namespace {
 
 double multiplyAdds(const Network& network, double rows) { return rows * (network.end - network.begin); }
 
-bool allFinite(const float* values, size_t count) {
-  int suspect = 0;  // gathered without a branch, so that the loop vectorises
-  for (size_t index = 0; index < count; ++index) suspect |= values[index] - values[index] != 0;
-  return !suspect;
-}
-
 }  // namespace
 
 void CpuBackend::enqueue(const Forward& op) {
-  if (op.alarm && !allFinite(op.observations, static_cast<size_t>(op.rows) * op.model.actor.inputs)) *op.alarm = 1;
+  if (op.alarm && !kernels_.allFinite(op.observations, static_cast<size_t>(op.rows) * op.model.actor.inputs))
+    *op.alarm = 1;
   if (op.policy) forward(op, op.model.actor, op.policy);
   if (op.values) forward(op, op.model.critic, op.values);
 }

@@ -51,3 +51,11 @@ test("bad input and use after disposal are errors", async () => {
   model.dispose();
   await expectError(() => model.forward(new Float32Array(5)), "DISPOSED");
 });
+
+test.each([Number.NaN, Infinity, -Infinity])("%s is found wherever it is in a batch", async (bad) => {
+  const model = new ActorCritic(spaces);
+  for (let place = 0; place < 35; place++) {
+    const batch = observations.slice(0, 35).with(place, bad);
+    await expectError(() => model.forward(batch), "NON_FINITE", new RegExp(`observations\\[${place}\\]`));
+  }
+});

@@ -26,6 +26,7 @@ namespace {
 extern const Kernels kernels;
 const Kernels kernels{
     .isa = kIsa,
+    .allFinite = allFinite,
     .forward = forward,
     .transposeWeights = transposeWeights,
     .backward = backward,

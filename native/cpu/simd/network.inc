@@ -1,5 +1,15 @@
 // Forward and backward passes of one chunk through a small network.
 
+// A number less itself is zero, unless it is infinite or NaN.
+bool allFinite(const float* values, size_t count) {
+  Ints suspect{};
+  size_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) suspect |= bitsOf(load(values + index) - load(values + index));
+  float total = sumLanes(fromBits(suspect));
+  for (; index < count; ++index) total += values[index] - values[index];
+  return total == 0;
+}
+
 void gatherInputs(const Network& network, const Chunk& chunk, float* target, int stride) {
   const int size = network.inputs;
   const InputScaling scaling = chunk.scaling;
