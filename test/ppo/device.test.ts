@@ -8,7 +8,7 @@ test.each([
   [presets["Pendulum-v1"], /minibatches of 256 are too small/],
   [{ rolloutSteps: 1, numEnvs: 1000 }, /minibatches of 1,000 are too small/],
   [{ hidden: [4] }, /networks are too small/],
-  [{ hidden: [2900, 1500], numEnvs: 32 }, /networks are too large/],
+  [{ hidden: Array(8).fill(780), numEnvs: 32 }, /networks are too large/],
   [{ numEnvs: 1, rolloutSteps: 2048, hidden: [512, 512] }, /environments are too few/],
   [{ numEnvs: 40, rolloutSteps: 2000 }, /environments are too few/],
   [{ totalSteps: 500_000 }, /run is too short/],
