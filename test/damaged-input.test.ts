@@ -108,10 +108,25 @@ test.each([
   ["no size", [331, 0]],
   ["a negative size", [9, 0x21]],
   ["more values than its column", [12, 0x7e]],
+  ["no length for its levels", [19, 0x80]],
 ])("a Parquet page with %s is refused", async (_, [place, byte]) => {
   const bytes = readFileSync(join(root, "test/fixtures/rows.parquet"));
   bytes[place] = byte;
   await expectError(() => readDataset(fileOf("a.parquet", bytes)), "INVALID_DATA", /the column ".+" is damaged/);
+});
+
+test("a Parquet page with a run far beyond its values is refused", async () => {
+  const bytes = readFileSync(join(root, "test/fixtures/rows.parquet"));
+  bytes.set([0x80, 0xff, 0xff, 0xff, 0x7f], 28);
+  await expectError(() => readDataset(fileOf("a.parquet", bytes)), "INVALID_DATA", /the column ".+" is damaged/);
+});
+
+test.each([
+  ["1,12,5e-324,11,10", /the low would be 0 once adjusted/],
+  ["1,1e308,1,1,10", /the high would be Infinity once adjusted/],
+])("the prices %s cannot be adjusted", (prices, message) => {
+  const path = fileOf("a.csv", `Date,Open,High,Low,Close,Adj Close\n2024-01-01,${prices}\n`);
+  return expectError(() => readPrices(path), "INVALID_DATA", message);
 });
 
 test.each([{ toString: 0 }, "a", 3])("whorl/infer refuses %j as the lower bound of an action", async (low) => {

@@ -1,7 +1,7 @@
 // Damage to JSON that leaves it JSON, so that it reaches the code behind the parse.
 
 import { isObject } from "../../src/checks.js";
-import { deepestJson } from "../../src/json.js";
+import { deepestJson, tryParseJson } from "../../src/json.js";
 import type { Random } from "../random.js";
 import type { Mutation } from "../sample.js";
 import { copies, nearOrOdd } from "./bytes.js";
@@ -31,7 +31,7 @@ const oddValues = [
 
 function changeString(text: string, random: Random, dictionary: readonly string[]): string {
   if (random.chance(0.3)) return random.pick(random.pick([oddTexts, dictionary.length > 0 ? dictionary : oddTexts]));
-  const isJson = /^[[{]/.test(text) && parsed(text) !== undefined;
+  const isJson = /^[[{]/.test(text) && tryParseJson(text) !== undefined;
   return (isJson ? mutateJson : mutateText)(dictionary)(Buffer.from(text), random).toString();
 }
 

@@ -28,7 +28,7 @@ async function resumePpo(path: string, isOwn: boolean): Promise<void> {
   if (!isBrief(state.settings, ppoSizes)) return;
   const overrides = { ...placement, ...(isOwn && { vectorize: "thread" as const }) };
   await using trainer = await PpoTrainer.load(path, { overrides, ...(isOwn && { env: ownEnv }) });
-  assertAction(trainer.policy.act(zerosOf(state.observationSpace) as never), state.actionSpace);
+  assertAction(trainer.policy.act(zerosOf(state.observationSpace) as never), trainer.policy.actionSpace);
   await exportPolicy(path, "policy.onnx");
   await trainer.train({ steps: 1 });
   // A counter that stood at its limit has now rightly passed it.

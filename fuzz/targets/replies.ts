@@ -39,7 +39,7 @@ function quizzed(answer: string, grading: "text" | "math" | "python", question =
       assert(info.confidence >= 0 && info.confidence <= 1, `The confidence is ${info.confidence}`);
       return earned;
     };
-    return replySample(`${reward} on ${grading}`, valid, score, -1.2);
+    return replySample(`${reward} on ${grading}`, valid, score, -0.4 - 0.8);
   });
 }
 

@@ -89,6 +89,12 @@ function flawOf(rows: Rows, row: number): string | undefined {
   if (open > 10 * high || close > 10 * high || open < low / 10 || close < low / 10) {
     return `the open, ${open}, or the close, ${close}, is far outside the range from ${low} to ${high}`;
   }
+  const adjusted = rows.get(row, slots.adjustedClose) || close;
+  for (let slot = slots.open; slot < slots.close && adjusted !== close; slot++) {
+    const price = scaled(rows.get(row, slot), close, adjusted);
+    if (price === 0 || price === Infinity)
+      return `the ${priceNames[slot - slots.open]} would be ${price} once adjusted`;
+  }
   return undefined;
 }
 

@@ -65,7 +65,7 @@ class ParquetRow implements Row {
 }
 
 export function parquetSource(path: string, bytes: Buffer, pacer: Pacer): Promise<Source> {
-  return withParquet(bytes, path, async ({ parquetReadObjects, parquetScan, parquetSchema }, opened) => {
+  return withParquet(bytes, path, pacer, async ({ parquetReadObjects, parquetScan, parquetSchema }, opened) => {
     const elements = parquetSchema(opened.metadata).children.map(({ element }) => element);
     const [first = {}] = await parquetReadObjects({ ...opened, rowEnd: 1 });
     const columns = elements.map((element) => ({
