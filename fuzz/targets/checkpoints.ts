@@ -28,13 +28,17 @@ async function resumePpo(path: string, isOwn: boolean): Promise<void> {
   if (!isBrief(state.settings, ppoSizes)) return;
   const overrides = { ...placement, ...(isOwn && { vectorize: "thread" as const }) };
   await using trainer = await PpoTrainer.load(path, { overrides, ...(isOwn && { env: ownEnv }) });
-  assertAction(trainer.policy.act(zerosOf(state.observationSpace) as never), trainer.policy.actionSpace);
+  const action = trainer.policy.act(zerosOf(state.observationSpace) as never);
   await exportPolicy(path, "policy.onnx");
   await trainer.train({ steps: 1 });
   // A counter that stood at its limit has now rightly passed it.
   if (Math.max(state.steps, state.updates, state.policyDraws) > 2 ** 52) return;
   await trainer.save("again.safetensors");
-  await readPpoState("again.safetensors").catch((error) => assert.fail(`It saved what it cannot load: ${error}`));
+  const saved = await readPpoState("again.safetensors").catch((error) =>
+    assert.fail(`It saved what it cannot load: ${error}`),
+  );
+  // A trainer keeps to its environment's bounds, whatever the first file said they were.
+  assertAction(action, saved.actionSpace);
 }
 
 const column = (value: (bar: number) => number) => Float64Array.from({ length: 400 }, (_, bar) => value(bar));
