@@ -5,18 +5,18 @@ import {
   checkOptions,
   finite,
   integer,
-  isObject,
   listOf,
   nullable,
   object,
   oneOf,
+  optional,
   satisfying,
   text,
 } from "../checks.js";
 import { describe, messageOf, WhorlError } from "../errors.js";
 import { parseJson } from "../json.js";
 import { type JobRecord, newerEventWarning, recordVersion } from "./record.js";
-import { type Job, type JobCheckpoint, type JobResult, jobStates, type ProgressEvent } from "./types.js";
+import { type Job, type JobCheckpoint, type JobResult, type JobSpec, jobStates, type ProgressEvent } from "./types.js";
 
 type Metrics = Readonly<Record<string, number>>;
 
@@ -71,13 +71,33 @@ function checkResult(value: unknown, name: string): JobResult {
   );
 }
 
+const [maybeText, maybeObject] = [optional(text), optional(object)];
+const specChecks = {
+  kind: text,
+  env: maybeText,
+  file: maybeText,
+  model: maybeText,
+  task: maybeText,
+  data: maybeText,
+  evalData: maybeText,
+  rewards: maybeText,
+  reading: maybeObject,
+  options: maybeObject,
+};
+
+/** Kept whole, as a newer whorl's worker may know more kinds and fields. */
+function checkSpec(value: unknown, name: string): JobSpec {
+  checkKnown<object>(value, specChecks, name);
+  return value as JobSpec;
+}
+
 function checkJob(value: unknown, name: string): Job {
   return checkKnown<Job>(
     value,
     {
       id: text,
       requestId: nullable(text),
-      spec: satisfying("an object", isObject),
+      spec: checkSpec,
       state: jobState,
       createdAt: count,
       startedAt: nullable(count),

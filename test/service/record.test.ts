@@ -98,3 +98,12 @@ test("a newer whorl's kinds of event become warnings, and its added fields are p
   const record = { ...running, added: 1, job: { ...running.job, added: 1 }, checkpoints: [later] };
   expect(decodeRecord(encodeRecord(record), "it")).toEqual({ ...running, checkpoints: [checkpoint] });
 });
+
+test("a stored spec is refused if a field has the wrong type, and kept whole if a newer whorl wrote it", () => {
+  const stored = (fields) =>
+    encodeRecord({ ...queued, job: { ...queued.job, spec: { ...queued.job.spec, ...fields } } });
+  for (const name of ["kind", "env", "file", "model", "task", "data", "evalData", "rewards", "reading", "options"])
+    expect(() => decodeRecord(stored({ [name]: [] }), "it")).toThrow(`job.spec.${name} must be`);
+  const newer = { kind: "sac", env: "a", buffer: 1 };
+  expect(decodeRecord(stored(newer), "it").job.spec).toEqual(newer);
+});
