@@ -7,12 +7,16 @@ import { box, dict, discrete, type EnvFactory, multiDiscrete, type PpoOptions, P
 export const placement = { device: "cpu", threads: 1 } as const;
 export const briefTraining = { hidden: [4], numEnvs: 2, rolloutSteps: 4, minibatchSize: 4, epochs: 1, ...placement };
 
+export const ownSpaces = {
+  observationSpace: dict({ place: box({ low: [0, -1], high: 1 }), hand: dict({ card: discrete(3) }) }),
+  actionSpace: multiDiscrete([2, 3]),
+};
+
 export const ownEnv: EnvFactory = () => {
   let state = { steps: 0, seen: new Map([["a", Float32Array.of(1)]]), bytes: Buffer.from("b") };
   const observation = { place: [0.5, 1], hand: { card: 2 } };
   return {
-    observationSpace: dict({ place: box({ low: [0, -1], high: 1 }), hand: dict({ card: discrete(3) }) }),
-    actionSpace: multiDiscrete([2, 3]),
+    ...ownSpaces,
     reset: () => ({ observation }),
     step: () => ({ observation, reward: 1, terminated: ++state.steps % 3 === 0 }),
     saveState: () => state,

@@ -2,13 +2,14 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { isObject } from "../../src/checks.js";
+import { type BuiltinId, builtinSpaces } from "../../src/envs/builtin.js";
 import { readGrpoState } from "../../src/grpo/checkpoint.js";
 import { exportPolicy, PpoTrainer } from "../../src/index.js";
 import { GrpoTrainer, LanguageModel } from "../../src/llm.js";
 import { readPpoState } from "../../src/ppo/checkpoint.js";
 import { readScore } from "../../src/storage/checkpoint.js";
 import { Trader, TradingTrainer } from "../../src/trading.js";
-import { assertAction, briefTraining, ownEnv, placement, ppoCheckpoints, zerosOf } from "../fixtures.js";
+import { assertAction, briefTraining, ownEnv, ownSpaces, placement, ppoCheckpoints, zerosOf } from "../fixtures.js";
 import { mutateCheckpoint } from "../mutations/tensors.js";
 import { fileSample } from "../sample.js";
 import { tinyModel } from "../tiny-model.js";
@@ -28,17 +29,15 @@ async function resumePpo(path: string, isOwn: boolean): Promise<void> {
   if (!isBrief(state.settings, ppoSizes)) return;
   const overrides = { ...placement, ...(isOwn && { vectorize: "thread" as const }) };
   await using trainer = await PpoTrainer.load(path, { overrides, ...(isOwn && { env: ownEnv }) });
-  const action = trainer.policy.act(zerosOf(state.observationSpace) as never);
+  // A trainer keeps to its environment's bounds, whatever the file says they were.
+  const { actionSpace } = isOwn ? ownSpaces : builtinSpaces[state.env as BuiltinId];
+  assertAction(trainer.policy.act(zerosOf(state.observationSpace) as never), actionSpace);
   await exportPolicy(path, "policy.onnx");
   await trainer.train({ steps: 1 });
   // A counter that stood at its limit has now rightly passed it.
   if (Math.max(state.steps, state.updates, state.policyDraws) > 2 ** 52) return;
   await trainer.save("again.safetensors");
-  const saved = await readPpoState("again.safetensors").catch((error) =>
-    assert.fail(`It saved what it cannot load: ${error}`),
-  );
-  // A trainer keeps to its environment's bounds, whatever the first file said they were.
-  assertAction(action, saved.actionSpace);
+  await readPpoState("again.safetensors").catch((error) => assert.fail(`It saved what it cannot load: ${error}`));
 }
 
 const column = (value: (bar: number) => number) => Float64Array.from({ length: 400 }, (_, bar) => value(bar));
