@@ -144,7 +144,8 @@ const clip = (x: number, low: number, high: number) => Math.min(Math.max(x, low)
 function observerOf({ observationSpace, settings, tensor }: Model, width: number) {
   const encode = encoderOf(observationSpace, "observation");
   const row = new Float32Array(width);
-  const moments = settings.normalizeObservations && tensor("moments.observations", 1 + 2 * width);
+  const moments = settings.normalizeObservations ? tensor("moments.observations", 1 + 2 * width) : null;
+  if (moments?.some((x, i) => i > width && x < 0)) throw Error("negative variance");
   return (observation: unknown) => {
     encode(observation, row.fill(0), 0);
     for (let i = 0; moments && i < width; i++) {

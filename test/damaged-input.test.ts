@@ -6,7 +6,7 @@ import { deflateRawSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { stateToText } from "../src/envs/saved-state.js";
 import { SeparateEnvs } from "../src/envs/separate.js";
-import { PpoTrainer } from "../src/index.js";
+import { exportPolicy, PpoTrainer } from "../src/index.js";
 import { loadPolicy } from "../src/infer.js";
 import { asText, deepestJson, parseJson, tryParseJson } from "../src/json.js";
 import { llmJudge, readDataset, readQuestions } from "../src/llm.js";
@@ -137,6 +137,43 @@ test.each([{ toString: 0 }, "a", 3])("whorl/infer refuses %j as the lower bound 
   checkpoint.run.actionSpace.low = low;
   await expect(loadPolicy(encodeCheckpoint(ppoFormat, checkpoint))).rejects.toMatchObject({
     code: "CHECKPOINT_CORRUPT",
+  });
+});
+
+describe("a checkpoint with a negative number", () => {
+  async function withNegative(tensor: string, index: number) {
+    const path = join(scratchFolder(), "a.safetensors");
+    const normalizing = { normalizeObservations: true, normalizeRewards: true };
+    await using trainer = new PpoTrainer({ ...tiny, env: "Pendulum-v1", ...normalizing });
+    await trainer.train({ steps: 1 });
+    await trainer.save(path);
+    const checkpoint = await readCheckpoint(path, ppoFormat);
+    checkpoint.tensors.get(tensor).data[index] = -1;
+    writeFileSync(path, encodeCheckpoint(ppoFormat, checkpoint));
+    return path;
+  }
+
+  test.each([
+    ["moments.observations", 0],
+    ["moments.observations", 4],
+    ["moments.returns", 2],
+    ["adam.second.critic.0.bias", 0],
+  ])("at %s[%i] is neither loaded nor exported", async (tensor, index) => {
+    const path = await withNegative(tensor, index);
+    await expectError(() => PpoTrainer.load(path), "CHECKPOINT_CORRUPT", /negative/);
+    await expectError(() => exportPolicy(path, `${path}.onnx`), "CHECKPOINT_CORRUPT", /negative/);
+  });
+
+  test("for a variance is refused by whorl/infer", async () => {
+    const file = readFileSync(await withNegative("moments.observations", 4));
+    await expect(loadPolicy(file)).rejects.toMatchObject({ code: "CHECKPOINT_CORRUPT" });
+  });
+
+  test("for a mean is sound", async () => {
+    const path = await withNegative("moments.observations", 3);
+    await using trainer = await PpoTrainer.load(path);
+    const policy = await loadPolicy(readFileSync(path));
+    expect(policy.value([0, 0, 0])).toBeCloseTo(trainer.policy.value([0, 0, 0]), 4);
   });
 });
 

@@ -56,6 +56,18 @@ export function toCheckpoint({ arrays, host, ...run }: PpoState): Checkpoint {
   return { run: { ...run, ...spaces }, tensors };
 }
 
+/** Their square roots are taken, so a negative one would turn actions or weights into NaN. */
+function refuseNegativeSquares(arrays: Map<string, StateArray>): void {
+  const isNegative = (value: number) => value < 0;
+  for (const [name, values] of arrays) {
+    // Moments are a count, the means, and as many variances.
+    const found = name.startsWith("moments.")
+      ? isNegative(values[0] ?? 0) || values.subarray((values.length + 1) / 2).some(isNegative)
+      : name === "adam.second" && values.some(isNegative);
+    if (found) throw new Error(`${name} holds a negative count or variance`);
+  }
+}
+
 function fromCheckpoint({ run: stored, tensors }: Checkpoint): PpoState {
   const run = checkOptions<Omit<PpoState, "arrays" | "host">>(stored, {
     env: nullable(oneOf(builtinIds)),
@@ -86,6 +98,7 @@ function fromCheckpoint({ run: stored, tensors }: Checkpoint): PpoState {
   for (const [name, { data }] of tensors) {
     if (!(data instanceof Uint8Array)) arrays.set(name, data);
   }
+  refuseNegativeSquares(arrays);
   return { ...run, arrays, host };
 }
 
