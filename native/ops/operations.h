@@ -28,7 +28,7 @@ using Operation =
           ShuffleMinibatches, GradientNorm, AdamStep,                                 // ppo.h, optimizer.h
           TokenEntropy, TopK,                                                         // tokens.h
           StoreRows, Embed, Project, Gemm,                                            // gemm.h
-          RmsNorm, RmsNormGradient, Rope, SwiGlu, SwiGluGradient, CopyRows, SumRows,  // transformer.h, as are the rest
-          Attend, AttendGradient, ScoreLogits, SampleLogits>;
+          RmsNorm, RmsNormGradient, Rope, SwiGlu, SwiGluGradient, CopyRows, SumRows,  // transformer.h
+          Attend, AttendGradient, ScoreLogits, SampleLogits>;                         // attention.h, logits.h
 
 }  // namespace whorl
