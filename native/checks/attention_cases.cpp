@@ -17,6 +17,9 @@ struct Attention {
   bool cached = false;  // whether the keys lie in pages, in slots shuffled among unused ones
   int askEvery = 1;     // which tokens are rows, counted back from each branch's last
   int checkEvery = 1;
+  int window = 0;
+  float scale = 0;
+  bool bf16 = false;  // the keys and the values
 };
 
 // Where the tokens lie.
@@ -39,6 +42,10 @@ struct Layout {
     }
   }
 
+  int keysSeen(Place place) const {
+    return shape.window > 0 ? std::min(shape.window, place.position + 1) : place.position + 1;
+  }
+
   size_t keyOffset(size_t slot, size_t kvHead) const {
     const size_t together = shape.cached ? kPageSlots : 1, within = slot % together;
     return ((slot - within) * shape.kvHeads + kvHead * together + within) * shape.heads.groupWidth();
@@ -59,7 +66,10 @@ struct Operands {
 class Reference {
  public:
   Reference(const Attention& shape, const Layout& layout)
-      : shape_(shape), layout_(layout), size_(shape.heads.size), scale_(1 / std::sqrt(shape.heads.size)) {}
+      : shape_(shape),
+        layout_(layout),
+        size_(shape.heads.size),
+        scale_(shape.scale != 0 ? shape.scale : 1 / std::sqrt(shape.heads.size)) {}
 
   // Zero for the rows that are not checked.
   Doubles outputs(const Operands& at) const {
@@ -93,12 +103,13 @@ class Reference {
     const size_t heads = shape_.heads.count, width = shape_.heads.groupWidth(), kvHeads = shape_.kvHeads;
     for (size_t row = 0; row < layout_.places.size(); row += shape_.checkEvery) {
       const Place place = layout_.places[row];
-      std::vector<size_t> keys(place.position + 1);
+      std::vector<size_t> keys(layout_.keysSeen(place));
+      const int32_t* const slots = &layout_.paths[place.path + place.position + 1 - keys.size()];
       Doubles weights(keys.size());
       for (size_t head = 0; head < heads; ++head) {
         const size_t query = (row * heads + head) * width;
         for (size_t key = 0; key < keys.size(); ++key) {
-          keys[key] = layout_.keyOffset(layout_.paths[place.path + key], head / (heads / kvHeads));
+          keys[key] = layout_.keyOffset(slots[key], head / (heads / kvHeads));
           weights[key] = product(&at.queries[query], &at.keys[keys[key]]) * scale_;
         }
         const double largest = *std::max_element(weights.begin(), weights.end());
@@ -137,7 +148,10 @@ class AttendTrial : public Trial {
         keys_(backend, slotRows()),
         values_(backend, slotRows()),
         outputs_(poisoned(backend, queries_.size())) {
-    for (const Place& place : layout_.places) flops += 4.0 * (place.position + 1) * shape.heads.unpadded();
+    for (const Place& place : layout_.places) flops += 4.0 * layout_.keysSeen(place) * shape.heads.unpadded();
+    if (!shape.bf16) return;
+    narrowKeys_ = narrow(keys_);
+    narrowValues_ = narrow(values_);
   }
 
   void run() override { backend_.enqueue(operation()); }
@@ -151,11 +165,24 @@ class AttendTrial : public Trial {
     for (size_t first = 0; first < found.size(); first += shape_.checkEvery * width)
       discrepancy.compare(sliceOf(found, first, width), sliceOf(expected, first, width), 1);
     discrepancy.require(paddingIsZero(found, shape_.heads));
+    if (shape_.bf16) {
+      backend_.enqueue(inFloat32());
+      discrepancy.require(outputs_.download() == found);
+    }
     return discrepancy.worst();
   }
 
  protected:
   Attend operation() const {
+    Attend op = inFloat32();
+    if (!shape_.bf16) return op;
+    op.keys = narrowKeys_.address();
+    op.values = narrowValues_.address();
+    op.kvPrecision = Precision::bf16;
+    return op;
+  }
+
+  Attend inFloat32() const {
     return {static_cast<int>(places_.size()),
             shape_.heads,
             shape_.kvHeads,
@@ -165,7 +192,9 @@ class AttendTrial : public Trial {
             keys_.address(),
             values_.address(),
             outputs_.address(),
-            shape_.cached};
+            shape_.cached,
+            shape_.window,
+            shape_.scale};
   }
 
   Operands operands() const {
@@ -181,7 +210,21 @@ class AttendTrial : public Trial {
   Buffer<int32_t> paths_;
   Buffer<float> queries_, keys_, values_, outputs_;
 
+  Buffer<uint16_t> narrowKeys_, narrowValues_;
+
  private:
+  // Cuts the rows down to numbers that bf16 holds, and returns those.
+  Buffer<uint16_t> narrow(Buffer<float>& rows) {
+    auto values = rows.download();
+    std::vector<uint16_t> halves;
+    for (float& value : values) {
+      halves.push_back(static_cast<uint16_t>(sameBits<uint32_t>(value) >> 16));
+      value = sameBits<float>(uint32_t{halves.back()} << 16);
+    }
+    rows.upload(values);
+    return {backend_, halves};
+  }
+
   // A slot that is on no path holds NaN.
   std::vector<float> slotRows() {
     const Padding shape{shape_.kvHeads, shape_.heads.size};
@@ -267,7 +310,9 @@ std::string describeAttention(const Attention& shape) {
   int tokens = 0;
   for (const Branch& branch : shape.branches) tokens += branch.length;
   return text(tokens, " x ", describe(shape.heads), ", ", shape.kvHeads, " kv, ", shape.branches.size(), " paths",
-              shape.cached ? ", cached" : "", shape.askEvery > 1 ? text(", 1 row in ", shape.askEvery) : "");
+              shape.cached ? ", cached" : "", shape.askEvery > 1 ? text(", 1 row in ", shape.askEvery) : "",
+              shape.window > 0 ? text(", window ", shape.window) : "", shape.scale != 0 ? ", scaled" : "",
+              shape.bf16 ? ", bf16" : "");
 }
 
 }  // namespace
@@ -300,6 +345,21 @@ void addAttentionCases(std::vector<Case>& cases) {
                Use::selfTest);
   }
   addForward({promptWithBranches(250, 5, 7), {4, 80}, 2, 4, true, 1000}, Use::selfTest);
+  for (const int window : {1, 5, 64, 70}) {
+    addBoth({.branches = {{-1, 150}, {99, 40}, {2, 4}}, .heads = {2, 10}, .kvHeads = 1, .window = window},
+            Use::selfTest);
+  }
+  addBoth({.branches = forest, .heads = {4, 32}, .kvHeads = 2, .scale = 0.0625f}, Use::selfTest);
+  for (const int askEvery : {1, 100}) {
+    addForward({.branches = promptWithBranches(100, 3, 35),
+                .heads = {3, 80},
+                .kvHeads = 1,
+                .cached = true,
+                .askEvery = askEvery,
+                .window = 67,
+                .bf16 = true},
+               Use::selfTest);
+  }
 
   addBoth({.branches = promptWithBranches(256, 8, 32), .heads = {9, 64}, .kvHeads = 3, .checkEvery = 17},
           Use::benchmark);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -23,7 +24,7 @@ WHORL_PORTABLE size_t cacheRow(size_t slot, size_t kvHead, size_t kvHeads) {
   return (slot / kPageSlots * kvHeads + kvHead) * kPageSlots + slot % kPageSlots;
 }
 
-// Scores are scaled by 1 / sqrt(size). Each run of heads.count / kvHeads heads shares one head of keys.
+// Each run of heads.count / kvHeads heads shares one head of keys.
 struct Attend {
   int rows;
   Padding heads;
@@ -31,18 +32,27 @@ struct Attend {
   const Place* places;
   const int32_t* paths;
   const float* queries;
-  const float* keys;  // in rows of one head's width, like the values
-  const float* values;
+  const void* keys;  // in rows of one head's width, like the values
+  const void* values;
   float* outputs;
   bool cached = false;
+  int window = 0;                          // how many tokens a token sees, itself included; 0 for its whole path
+  float scale = 0;                         // of the scores, positive; 0 for 1 / sqrt(heads.size)
+  Precision kvPrecision = Precision::f32;  // or bf16. The same values give the same bits in either
+
+  // The first position that a token sees.
+  WHORL_PORTABLE int firstKey(int position) const {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+  }
+  WHORL_PORTABLE float scoreScale() const { return scale != 0 ? scale : 1 / sqrtf(static_cast<float>(heads.size)); }
 
   WHORL_PORTABLE size_t keyRow(size_t slot, size_t kvHead) const {
     return cached ? cacheRow(slot, kvHead, kvHeads) : slot * kvHeads + kvHead;
   }
 };
 
-// Without a cache: the slots are the rows themselves, each after its ancestors. `attend.outputs` holds the gradient by
-// the outputs.
+// Without a cache: the slots are the rows themselves, each after its ancestors. The keys and values are float32, and
+// `attend.outputs` holds the gradient by the outputs.
 struct AttendGradient {
   Attend attend;
   float* queries;

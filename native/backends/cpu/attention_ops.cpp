@@ -13,7 +13,7 @@ CpuBackend::AttentionPlan CpuBackend::planAttention(const Attend& op, int copies
     if (row == 0 || op.places[row].path != op.places[row - 1].path || row - blockStarts_.back() == mostRows)
       blockStarts_.push_back(row);
     longest = std::max(longest, op.places[row].position + 1);
-    pairs += op.places[row].position + 1;
+    pairs += op.places[row].position + 1 - op.firstKey(op.places[row].position);
   }
   const int blocks = static_cast<int>(blockStarts_.size());
   blockStarts_.push_back(op.rows);

@@ -11,26 +11,43 @@ namespace {
 constexpr int kThreads = 64;
 constexpr int kColumnsPerThread = limits::kHeadSize / kThreads;
 
+// Keys, values, queries or their gradients, in rows of one head's width.
+struct Rows {
+  const void* data;
+  bool bf16;
+
+  __device__ float at(size_t index) const {
+    if (!bf16) return __ldg(static_cast<const float*>(data) + index);
+    return sameBits<float>(uint32_t{static_cast<const uint16_t*>(data)[index]} << 16);
+  }
+  __device__ Quad quadAt(size_t index) const {
+    if (!bf16) return readQuad(static_cast<const float*>(data) + index);
+    return {{at(index), at(index + 1), at(index + 2), at(index + 3)}};
+  }
+};
+
 struct Heads {
   const Attend& op;
 
   __device__ int width() const { return op.heads.groupWidth(); }
   __device__ int share() const { return op.heads.count / op.kvHeads; }
-  __device__ float scale() const { return 1 / sqrtf(static_cast<float>(op.heads.size)); }
+  __device__ float scale() const { return op.scoreScale(); }
+  __device__ Rows keys() const { return {op.keys, op.kvPrecision == Precision::bf16}; }
+  __device__ Rows values() const { return {op.values, op.kvPrecision == Precision::bf16}; }
   // A query is a row's head, and a key is a slot's.
   __device__ size_t keyOf(int query, int position) const {
     return op.keyRow(op.paths[op.places[query / op.heads.count].path + position], query % op.heads.count / share());
   }
 
-  __device__ float dot(const float* byQuery, size_t query, const float* byKey, size_t key) const {
+  __device__ float dot(const float* byQuery, size_t query, Rows byKey, size_t key) const {
     float sum = 0;
     for (int index = 0; index < width(); index += kQuad)
-      sum = readQuad(byQuery + query * width() + index).dot(readQuad(byKey + key * width() + index), sum);
+      sum = readQuad(byQuery + query * width() + index).dot(byKey.quadAt(key * width() + index), sum);
     return sum;
   }
-  __device__ float score(size_t query, size_t key) const { return dot(op.queries, query, op.keys, key) * scale(); }
+  __device__ float score(size_t query, size_t key) const { return dot(op.queries, query, keys(), key) * scale(); }
   // The gradient by one weight.
-  __device__ float weightGradient(size_t query, size_t key) const { return dot(op.outputs, query, op.values, key); }
+  __device__ float weightGradient(size_t query, size_t key) const { return dot(op.outputs, query, values(), key); }
 };
 
 // Over some of a query's keys.
@@ -53,12 +70,14 @@ struct Softmax {
 
 struct Term {
   float weight;
-  const float* row;  // null for none
+  size_t row;
 };
+
+constexpr size_t kNoRow = SIZE_MAX;
 
 // The threads work out a term each, and then add up a few columns each.
 template <class TermAt>
-__device__ void sumTerms(int count, int width, const TermAt& termAt, float* target) {
+__device__ void sumTerms(int count, Rows rows, int width, const TermAt& termAt, float* target) {
   auto& terms = blockShared<Term[kThreads]>();
   float sums[kColumnsPerThread] = {};
   for (int first = 0; first < count; first += kThreads) {
@@ -69,7 +88,8 @@ __device__ void sumTerms(int count, int width, const TermAt& termAt, float* targ
       WHORL_UNROLL
       for (int part = 0; part < kColumnsPerThread; ++part) {
         const int column = part * kThreads + threadIndex();
-        if (term.row && column < width) sums[part] = fmaf(term.weight, __ldg(term.row + column), sums[part]);
+        if (term.row != kNoRow && column < width)
+          sums[part] = fmaf(term.weight, rows.at(term.row * width + column), sums[part]);
       }
     }
     __syncthreads();  // before the next terms are written
@@ -84,23 +104,23 @@ __device__ void sumTerms(int count, int width, const TermAt& termAt, float* targ
 __global__ void __launch_bounds__(kThreads, 1)
     queryKernel(const __grid_constant__ Attend op, float* results, Softmax* softmaxes) {
   const Heads heads{op};
-  const int query = blockIndex(), keys = op.places[query / op.heads.count].position + 1;
+  const int query = blockIndex(), last = op.places[query / op.heads.count].position, first = op.firstKey(last);
   Softmax softmax{-FLT_MAX, 0, 0};
-  for (int position = threadIndex(); position < keys; position += kThreads) {
+  for (int position = first + threadIndex(); position <= last; position += kThreads) {
     const size_t key = heads.keyOf(query, position);
     softmax.add({heads.score(query, key), 1, softmaxes ? heads.weightGradient(query, key) : 0});
   }
   softmax = reduceBlock(softmax, Sum());
   if (softmaxes && threadIndex() == 0) softmaxes[query] = softmax;
 
-  const auto termAt = [&](int position) {
-    const size_t key = heads.keyOf(query, position);
+  const auto termAt = [&](int item) {
+    const size_t key = heads.keyOf(query, first + item);
     const float score = heads.score(query, key);
-    if (!softmaxes) return Term{softmax.weightOf(score), op.values + key * heads.width()};
-    return Term{softmax.scoreGradient(score, heads.weightGradient(query, key)) * heads.scale(),
-                op.keys + key * heads.width()};
+    if (!softmaxes) return Term{softmax.weightOf(score), key};
+    return Term{softmax.scoreGradient(score, heads.weightGradient(query, key)) * heads.scale(), key};
   };
-  sumTerms(keys, heads.width(), termAt, results + static_cast<size_t>(query) * heads.width());
+  sumTerms(last + 1 - first, softmaxes ? heads.keys() : heads.values(), heads.width(), termAt,
+           results + static_cast<size_t>(query) * heads.width());
 }
 
 // A block for each key along x. Along y, the first computes the key's gradient and the second the value's.
@@ -116,14 +136,14 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto termAt = [&](int item) {
     const int row = slot + item / heads.share();
     const Place place = op.places[row];
-    if (place.position < position || op.paths[place.path + position] != slot) return Term{0, nullptr};
+    if (place.position < position || position < op.firstKey(place.position) || op.paths[place.path + position] != slot)
+      return Term{0, kNoRow};
     const size_t query = static_cast<size_t>(row) * op.heads.count + firstHead + item % heads.share();
     const float score = heads.score(query, key);
-    if (forValue) return Term{softmaxes[query].weightOf(score), op.outputs + query * heads.width()};
-    return Term{softmaxes[query].scoreGradient(score, heads.weightGradient(query, key)) * heads.scale(),
-                op.queries + query * heads.width()};
+    if (forValue) return Term{softmaxes[query].weightOf(score), query};
+    return Term{softmaxes[query].scoreGradient(score, heads.weightGradient(query, key)) * heads.scale(), query};
   };
-  sumTerms((op.rows - slot) * heads.share(), heads.width(), termAt,
+  sumTerms((op.rows - slot) * heads.share(), Rows{forValue ? op.outputs : op.queries, false}, heads.width(), termAt,
            (forValue ? gradient.values : gradient.keys) + key * heads.width());
 }
 
