@@ -88,6 +88,11 @@ inline llm::Draws readDraws(Napi::Value value, const llm::Batch& batch, const ll
                    .temperature = given.field("temperature").number(0, limits::kTemperature),
                    .topK = given.field("topK").integer(0, INT32_MAX),
                    .topP = given.field("topP").number(0, 1)};
+  if (const Argument excluded = given.field("excluded"); !excluded.absent()) {
+    size_t room = limits::kTokens;
+    for (const Argument& tokens : excluded.items(draws.rows.size(), draws.rows.size()))
+      room -= draws.excluded.emplace_back(tokens.integers(room, 0, limits::kVocabulary - 1)).size();
+  }
   const auto seeds = given.field("seeds").array<const int32_t>(draws.rows.size());
   for (size_t draw = 0; draw < seeds.size(); ++draw) {
     draws.keys.push_back(childKey(rootKey(static_cast<uint32_t>(seeds[draw]), Purpose::tokens),

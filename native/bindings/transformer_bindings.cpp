@@ -36,6 +36,7 @@ Napi::Value convertScores(Napi::Env env, const TokenScores& scores) {
   result["tokens"] = toTypedArray(env, scores.tokens);
   result["logprobs"] = toTypedArray(env, scores.logprobs);
   result["entropies"] = toTypedArray(env, scores.entropies);
+  if (!scores.remaining.empty()) result["remaining"] = toTypedArray(env, scores.remaining);
   return result;
 }
 

@@ -137,6 +137,7 @@ struct Sampling : Logits {
   int topK = 0;
   double topP = 1;
   bool greedy = false;
+  bool excluding = false;
 };
 
 class SampleTrial : public LogitTrial {
@@ -145,10 +146,28 @@ class SampleTrial : public LogitTrial {
     std::vector<uint64_t> keys(sampling.rows);
     for (int row = 0; row < sampling.rows; ++row) keys[row] = childKey(sampling.vocab, row);
     keys_ = Buffer(backend, keys);
+    if (!sampling.excluding) return;
+    // Up to five of a row's likeliest tokens, which may be all that the limits allow, and one of any kind.
+    std::vector<int32_t> starts{0}, tokens;
+    for (int row = 0; row < sampling.rows; ++row) {
+      Doubles logits = logitsOf(row);
+      for (int count = row % 6; count > 0; --count) {
+        const auto likeliest = std::max_element(logits.begin(), logits.end());
+        tokens.push_back(static_cast<int32_t>(likeliest - logits.begin()));
+        *likeliest = -INFINITY;
+      }
+      if (row % 4 < 2) tokens.push_back(random_.below(sampling.vocab));
+      starts.push_back(static_cast<int32_t>(tokens.size()));
+    }
+    starts_ = Buffer(backend, starts);
+    excluded_ = Buffer(backend, tokens);
+    remaining_ = poisoned(backend, sampling.rows);
   }
 
   void run() override {
-    backend_.enqueue(SampleLogits{operation(false), sampling_.greedy, sampling_.topK, sampling_.topP, keys_.address()});
+    SampleLogits op{operation(false), sampling_.greedy, sampling_.topK, sampling_.topP, keys_.address()};
+    if (sampling_.excluding) op.excluded = {starts_.address(), excluded_.address(), remaining_.address()};
+    backend_.enqueue(op);
   }
 
   double check() override {
@@ -157,12 +176,19 @@ class SampleTrial : public LogitTrial {
     Discrepancy discrepancy;
     compareRows(discrepancy, [&](int row, int token, Doubles probabilities) {
       for (double& value : probabilities) value = std::exp(value);
-      const std::vector<int> allowed = allowedTokens(probabilities);
+      std::vector<int> allowed = allowedTokens(probabilities);
+      const auto add = [&](double sum, int other) { return sum + probabilities[other]; };
+      const double whole = std::accumulate(allowed.begin(), allowed.end(), 0.0, add);
+      for (const int32_t other : excludedFrom(row)) std::erase(allowed, other);
+      const double total = std::accumulate(allowed.begin(), allowed.end(), 0.0, add);
+      if (sampling_.excluding) {
+        const float remaining = remaining_.download()[row];
+        if (total == 0) return discrepancy.require(remaining == 0);
+        discrepancy.compare(remaining * whole / total, 1.0);
+      }
       const auto drawn = std::find(allowed.begin(), allowed.end(), token);
       if (drawn == allowed.end() || probabilities[token] == 0) return discrepancy.require(false);
       // The token's share of [0, 1) must hold the key's draw, and the error is how far it misses.
-      const auto add = [&](double sum, int other) { return sum + probabilities[other]; };
-      const double total = std::accumulate(allowed.begin(), allowed.end(), 0.0, add);
       const double before = std::accumulate(allowed.begin(), drawn, 0.0, add);
       const double uniform = Random(keys[row]).uniform(0, 1);
       discrepancy.compare(std::clamp(uniform, before / total, add(before, token) / total), uniform);
@@ -171,6 +197,12 @@ class SampleTrial : public LogitTrial {
   }
 
  private:
+  std::vector<int32_t> excludedFrom(int row) const {
+    if (!sampling_.excluding) return {};
+    const auto starts = starts_.download(), tokens = excluded_.download();
+    return {tokens.begin() + starts[row], tokens.begin() + starts[row + 1]};
+  }
+
   // In the order in which they share out [0, 1): the vocabulary's, or under any limit the likeliest first, with ties
   // to the lower token.
   std::vector<int> allowedTokens(const Doubles& probabilities) const {
@@ -190,6 +222,8 @@ class SampleTrial : public LogitTrial {
 
   Sampling sampling_;
   Buffer<uint64_t> keys_;
+  Buffer<int32_t> starts_, excluded_;
+  Buffer<float> remaining_;
 };
 
 }  // namespace
@@ -203,15 +237,36 @@ void addLogitCases(std::vector<Case>& cases) {
     cases.push_back(makeCase<ScoreTrial>(name, Use::selfTest, 1e-5, shape));
   }
   constexpr Logits single{2, 1, 1, false}, narrow{60, 37, 0.7, true}, wide{14, 1041, 1.5, true};
+  // Most of its tokens are too unlikely for the CPU to rank, and its draws fall in any of four blocks.
+  constexpr Logits cold{12, 3100, 0.1, true};
   // No top-p is a whole number of a level row's tokens, where rounding would decide.
-  for (const Sampling& shape :
-       {Sampling{single}, Sampling{single, 3, 0.5}, Sampling{narrow}, Sampling{wide}, Sampling{narrow, 0, 1, true},
-        Sampling{wide, 5, 0.5, true}, Sampling{narrow, 1}, Sampling{narrow, 5}, Sampling{narrow, 100},
-        Sampling{narrow, 0, 0.6}, Sampling{narrow, 0, 1e-9}, Sampling{wide, 0, 0.95}, Sampling{narrow, 7, 0.6},
-        Sampling{wide, 50, 0.83}}) {
+  for (const Sampling& shape : {Sampling{single},
+                                Sampling{single, 3, 0.5},
+                                Sampling{narrow},
+                                Sampling{wide},
+                                Sampling{narrow, 0, 1, true},
+                                Sampling{wide, 5, 0.5, true},
+                                Sampling{narrow, 1},
+                                Sampling{narrow, 5},
+                                Sampling{narrow, 100},
+                                Sampling{narrow, 0, 0.6},
+                                Sampling{narrow, 0, 1e-9},
+                                Sampling{wide, 0, 0.95},
+                                Sampling{narrow, 7, 0.6},
+                                Sampling{wide, 50, 0.83},
+                                Sampling{cold},
+                                Sampling{cold, 0, 0.9137},
+                                Sampling{cold, 600},
+                                Sampling{single, 0, 1, false, true},
+                                Sampling{narrow, 0, 1, false, true},
+                                Sampling{narrow, 0, 1, true, true},
+                                Sampling{narrow, 4, 1, false, true},
+                                Sampling{narrow, 0, 0.6, false, true},
+                                Sampling{wide, 50, 0.83, false, true}}) {
     const std::string name =
         text("sample logits ", shape.rows, " x ", shape.vocab, shape.greedy ? ", greedy" : "",
-             shape.topK > 0 ? text(", top-k ", shape.topK) : "", shape.topP < 1 ? text(", top-p ", shape.topP) : "");
+             shape.topK > 0 ? text(", top-k ", shape.topK) : "", shape.topP < 1 ? text(", top-p ", shape.topP) : "",
+             shape.excluding ? ", excluding" : "");
     cases.push_back(makeCase<SampleTrial>(name, Use::selfTest, 1e-5, shape));
   }
 }

@@ -36,6 +36,35 @@ std::vector<T> picked(const std::vector<T>& values, const std::vector<int32_t>& 
   return result;
 }
 
+// Few steps exclude tokens, so these are not in the arena.
+class ExclusionBuffers {
+ public:
+  ExclusionBuffers(Backend& backend, const Draws& draws, const Sharing& sharing) {
+    if (draws.excluded.empty()) return;
+    std::vector<int32_t> starts{0}, tokens;
+    for (const int32_t draw : sharing.order) {
+      tokens.insert(tokens.end(), draws.excluded[draw].begin(), draws.excluded[draw].end());
+      starts.push_back(static_cast<int32_t>(tokens.size()));
+    }
+    starts_ = Buffer(backend, starts);
+    tokens_ = Buffer(backend, tokens);
+    remaining_ = Buffer<float>(backend, sharing.order.size());
+  }
+
+  Exclusions from(int first) const {
+    if (remaining_.size() == 0) return {};
+    return {starts_.address() + first, tokens_.address(), remaining_.address() + first};
+  }
+
+  std::vector<float> remaining(const Sharing& sharing) const {
+    return remaining_.size() == 0 ? std::vector<float>() : picked(remaining_.download(), sharing.places);
+  }
+
+ private:
+  Buffer<int32_t> starts_, tokens_;
+  Buffer<float> remaining_;
+};
+
 }  // namespace
 
 Generation::Generation(Backend& backend, Arena& arena, const Weights& weights, const Adapter* adapter,
@@ -71,14 +100,15 @@ TokenScores Generation::extend(const Batch& batch, const Draws& draws) {
   }
   const Sharing sharing = shareRows(draws.rows);
   upload(backend_, randomKeys_, picked(draws.keys, sharing.order));
+  const ExclusionBuffers excluded(backend_, draws, sharing);
   const bool greedy = draws.temperature == 0;
   const auto sample = [&](const ScoreLogits& score, int first) {
-    backend_.enqueue(SampleLogits{score, greedy, draws.topK, draws.topP, randomKeys_ + first});
+    backend_.enqueue(SampleLogits{score, greedy, draws.topK, draws.topP, randomKeys_ + first, excluded.from(first)});
   };
   const TokenScores scores =
       lmHead_.read(decoder_, picked(draws.rows, sharing.order), sharing.copied, greedy ? 1 : draws.temperature, sample);
   return {picked(scores.tokens, sharing.places), picked(scores.logprobs, sharing.places),
-          picked(scores.entropies, sharing.places)};
+          picked(scores.entropies, sharing.places), excluded.remaining(sharing)};
 }
 
 }  // namespace whorl::llm

@@ -19,6 +19,7 @@ struct Draws {
   double temperature;  // zero takes the likeliest token, and scores it at a temperature of 1
   int topK;
   double topP;
+  std::vector<std::vector<int32_t>> excluded = {};  // the tokens that each draw may not take; or no lists at all
 };
 
 // A KV cache, and the steps that extend it. Sequences share a prefix by sharing its slots.

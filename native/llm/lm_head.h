@@ -8,6 +8,7 @@ struct TokenScores {
   std::vector<int32_t> tokens;
   std::vector<float> logprobs;
   std::vector<float> entropies;
+  std::vector<float> remaining = {};  // only of draws with Exclusions
 };
 
 // Turns chosen hidden states into logits, a tile of rows at a time, so that all of them never exist together.

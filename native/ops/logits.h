@@ -20,6 +20,14 @@ struct ScoreLogits {
   bool backward = false;  // whether the logits become the log probability's derivatives by them
 };
 
+// Tokens that a row may not draw. They are taken out after the limits, so the others keep their proportions.
+struct Exclusions {
+  const int32_t* starts = nullptr;  // row r's tokens are those from starts[r] to starts[r + 1]; null if no row has any
+  const int32_t* tokens = nullptr;
+  // Gets each row's chance of drawing none of them, had it been free to. At zero, its token means nothing.
+  float* remaining = nullptr;
+};
+
 // Draws the tokens that it scores. The limits change what is drawn, and never the scores. A draw is
 // Random(key).uniform(0, 1), along the vocabulary or, under a limit, likeliest first with ties to the lower token.
 // Even a row that is not finite gets a token in range.
@@ -29,6 +37,7 @@ struct SampleLogits {
   int topK;  // zero for none; it applies before topP
   double topP;
   const uint64_t* keys;  // per row
+  Exclusions excluded = {};
 };
 
 }  // namespace whorl

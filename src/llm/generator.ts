@@ -37,6 +37,8 @@ export interface Request {
   seed: number;
   /** At least 1. With the prompt, it is within the model's positions. */
   maxTokens: number;
+  /** The first token is none of these. They are taken out after top-k and top-p. Only the native model can do this. */
+  excluded?: Int32Array;
 }
 
 export interface Sampling {
@@ -57,13 +59,15 @@ export interface Generated {
   /** In nats. Null unless the generator's `entropies` is true. */
   entropies: Float32Array | null;
   finishReason: FinishReason;
+  /** With `excluded`: the chance that a free draw would have taken none of them. At 0, the tokens mean nothing. */
+  remaining?: number;
 }
 
 export interface Plan {
   sampling: Sampling;
   /** No request's prompt and `maxTokens` together are more. */
   longest: number;
-  /** No more requests than this are made in one call. */
+  /** No more requests than this are under way at once. */
   requests: number;
   signal: AbortSignal | undefined;
 }

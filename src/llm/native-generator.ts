@@ -73,7 +73,11 @@ export class NativeGenerator implements TokenGenerator<Scored> {
         }
         const step = scheduler.plan(mostRows);
         const seeds = Int32Array.from(step.drawing, ({ pending }) => pending.request.seed);
-        const drawn = await awaitTask(native.extend(step.batch, { ...sampling, rows: step.rows, seeds }), signal);
+        const excluded = step.drawing.some((sequence) => sequence.excluded)
+          ? step.drawing.map((sequence) => sequence.excluded ?? new Int32Array())
+          : undefined;
+        const draws = { ...sampling, rows: step.rows, seeds, excluded };
+        const drawn = await awaitTask(native.extend(step.batch, draws), signal);
         // Whatever follows from a finished sequence is asked for before its place is given away.
         if (scheduler.append(step, drawn)) await setImmediate();
       }

@@ -27,11 +27,17 @@ class Sequence {
   readonly path: Int32Array;
   held = 0;
   filled = 0;
+  remaining: number | undefined;
 
   constructor(readonly pending: PendingRequest) {
     const { prompt, maxTokens } = pending.request;
     this.tokens = Array.from(prompt);
     this.path = new Int32Array(prompt.length + maxTokens - 1);
+  }
+
+  /** What its next token may not be. */
+  get excluded(): Int32Array | undefined {
+    return this.logprobs.length === 0 ? this.pending.request.excluded : undefined;
   }
 }
 
@@ -110,6 +116,7 @@ export class Scheduler {
     const before = this.#running.length;
     for (const [draw, sequence] of drawing.entries()) {
       const { pending, tokens, logprobs, entropies } = sequence;
+      if (sequence.excluded) sequence.remaining = at(drawn.remaining as Float32Array, draw);
       tokens.push(at(drawn.tokens, draw));
       logprobs.push(at(drawn.logprobs, draw));
       entropies.push(at(drawn.entropies, draw));
@@ -122,6 +129,7 @@ export class Scheduler {
         logprobs: Float32Array.from(logprobs),
         entropies: Float32Array.from(entropies),
         finishReason: stopped ? "stop" : "length",
+        ...(sequence.remaining !== undefined && { remaining: sequence.remaining }),
       });
     }
     return this.#running.length < before;

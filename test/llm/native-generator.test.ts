@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { checkGenerator, completeAll } from "../../src/llm/generator.js";
 import { LanguageModel } from "../../src/llm.js";
 import { expectClose, expectError } from "../support/helpers.js";
 import { bigramFolder, giveAdapter, openModel, recitingFolder, tinyFolder } from "../support/language.js";
@@ -129,6 +130,37 @@ describe("sampling", () => {
     expectClose(entropies, new Array(25).fill(-all.reduce((total, share) => total + share * Math.log(share), 0)), 1e-4);
   });
 
+  test.each([
+    [{}, [200, 260], [0, 0.25, 0, 0.1]],
+    [{ temperature: 0.5 }, [200], [0, 625 / 3450, 225 / 3450, 100 / 3450]],
+    [{ topK: 2 }, [200, 97], [0, 1 / 3, 0, 0]],
+    [{ topP: 0.8 }, [3], [5 / 9, 0, 1.5 / 9, 0]],
+    [{ topP: 0.7 }, [200, 3], [0, 0, 0, 0]],
+    [{ temperature: 0 }, [200], [0, 0, 0, 0]],
+  ])("%j without %j first draws among the others that the limits allow", async (options, without, expected) => {
+    const generator = checkGenerator(await weighted(), "model");
+    const sampling = { temperature: 1, topK: 0, topP: 1, stopTokenIds: [], stopStrings: [], ...options };
+    const free = Array.from({ length: 500 }, (_, seed) => ({ prompt: Int32Array.of(63), seed, maxTokens: 2 }));
+    const mixed = free.map((request, seed) =>
+      seed % 5 ? { ...request, excluded: Int32Array.from(without) } : request,
+    );
+    const results = await completeAll(generator, mixed, sampling);
+    const fifths = (all) => all.filter((_, seed) => seed % 5 === 0);
+    expect(fifths(results)).toEqual(await completeAll(generator, fifths(free), sampling));
+
+    const drawn = results.filter((_, seed) => seed % 5);
+    const left = expected.reduce((a, b) => a + b);
+    for (const { remaining } of drawn) expect(remaining).toBeCloseTo(left, left ? 4 : 50);
+    if (left === 0) return;
+    const shares = ids.map((id) => drawn.filter(({ tokenIds }) => tokenIds[0] === id).length / drawn.length);
+    expect(shares.map(Boolean)).toEqual(expected.map(Boolean));
+    expectClose(shares, normalized(expected), 0.06);
+    expect(drawn.some(({ tokenIds }) => tokenIds[1] === without[0])).toBe(true);
+    const all = normalized(probabilities.map((share) => share ** (1 / sampling.temperature)));
+    for (const { tokenIds, logprobs } of drawn)
+      expect(logprobs[0]).toBeCloseTo(Math.log(all[ids.indexOf(tokenIds[0])]), 4);
+  });
+
   // The native sampler sorts only the band of like probabilities that a limit falls in.
   const rising = Object.fromEntries([10, 11, 12, 13, 14, 15].map((id) => [id, id / 1000]));
   const tied = { 260: 0, 0: 0, 31: 0, 32: 0 };
@@ -160,13 +192,17 @@ describe("sampling", () => {
     native.beginGeneration(3, 3, 3, count);
     const [tokens, paths, three] = [Int32Array.of(7, 8, 9), Int32Array.of(0, 1, 2), Int32Array.of(3)];
     const batch = { tokens, paths, spanRows: three, pathLengths: three };
-    const draw = (rows, seeds) => native.extend(batch, { rows, seeds, temperature: 1, topK: 0, topP: 0.9 }).result;
+    const draw = (rows, seeds) => {
+      const excluded = Array.from(seeds, (seed) => Int32Array.from({ length: seed % 50 }, (_, token) => token));
+      return native.extend(batch, { rows, seeds, temperature: 1, topK: 0, topP: 0.9, excluded }).result;
+    };
     const seeds = Int32Array.from({ length: count }, (_, index) => index);
     const rows = seeds.map((index) => [2, 2, 0, 2, 0, 1][index % 6]);
     const together = await draw(rows, seeds);
     for (const index of seeds) {
       const alone = await draw(rows.slice(index, index + 1), Int32Array.of(index));
-      for (const key of ["tokens", "logprobs", "entropies"]) expect(together[key][index]).toBe(alone[key][0]);
+      for (const key of ["tokens", "logprobs", "entropies", "remaining"])
+        expect(together[key][index]).toBe(alone[key][0]);
     }
   });
 

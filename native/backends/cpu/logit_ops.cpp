@@ -1,5 +1,7 @@
 #include <bit>
+#include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "backends/cpu/cpu_backend.h"
@@ -86,14 +88,136 @@ int32_t walk(const float* probabilities, int vocab, double remaining) {
   return found;
 }
 
-int32_t draw(const SampleLogits& op, const float* probabilities, int32_t* room, double uniform) {
-  const int vocab = op.score.vocab;
-  if (op.topK == 0 && op.topP == 1) return walk(probabilities, vocab, uniform);
-  const Ranking ranking(probabilities, vocab, room);
-  Ranking::Head allowed = op.topK > 0 ? ranking.head(op.topK, INFINITY) : Ranking::Head{vocab, 1};
-  if (op.topP < 1) allowed = ranking.head(allowed.count, op.topP * allowed.mass);
-  return ranking.head(allowed.count, uniform * allowed.mass).last;
-}
+// Draws one row's token. Only the few logits that decide it become probabilities.
+class RowSampler {
+ public:
+  // `probabilities` has room for the vocabulary in whole strips, and `room` for twice the vocabulary.
+  RowSampler(const Kernels& kernels, const SampleLogits& op, int row, const RowEntropy& sums, float* probabilities,
+             int32_t* room)
+      : kernels_(kernels),
+        op_(op),
+        logits_(op.score.logits[row]),
+        vocab_(op.score.vocab),
+        temperature_(op.score.temperature),
+        sums_(sums),
+        uniform_(Random(op.keys[row]).uniform(0, 1)),
+        probabilities_(probabilities),
+        candidates_(room),
+        room_(room + vocab_) {}
+
+  struct Drawn {
+    int32_t token;
+    double remaining = 1;
+  };
+
+  Drawn draw(std::span<const int32_t> excluded) const {
+    if (op_.greedy) {
+      const auto token = static_cast<int32_t>((std::find(logits_, logits_ + vocab_, sums_.largest) - logits_) % vocab_);
+      return {token, std::find(excluded.begin(), excluded.end(), token) == excluded.end() ? 1.0 : 0.0};
+    }
+    if (std::isnan(sums_.entropy)) return {0};
+    if (!limited() && excluded.empty()) return {walkBlocks()};
+
+    const int count = gatherCandidates();
+    kernels_.toProbabilities(probabilities_, count, temperature_, sums_, 1);
+    if (!limited()) return drawOthers(count, excluded);
+    const Ranking ranking(probabilities_, count, room_);
+    Ranking::Head allowed = op_.topK > 0 ? ranking.head(op_.topK, INFINITY) : Ranking::Head{count, 1};
+    if (op_.topP < 1) allowed = ranking.head(allowed.count, op_.topP * allowed.mass);
+    if (excluded.empty()) return {candidates_[ranking.head(allowed.count, uniform_ * allowed.mass).last]};
+
+    const int last = ranking.head(allowed.count, INFINITY).last;
+    const float least = probabilities_[last];
+    for (int index = 0; index < count; ++index) {
+      if (probabilities_[index] < least || (probabilities_[index] == least && index > last)) probabilities_[index] = 0;
+    }
+    return drawOthers(count, excluded);
+  }
+
+ private:
+  bool limited() const { return op_.topK > 0 || op_.topP < 1; }
+
+  // Passes over whole blocks by their mass, and walks only through the one that holds the draw.
+  int32_t walkBlocks() const {
+    constexpr int kBlock = 1024;
+    constexpr double kNegligibleExponent = -40;
+    int found = 0;
+    double within = uniform_, left = uniform_;
+    for (int first = 0; first < vocab_ && left >= 0; first += kBlock) {
+      const RowEntropy block = kernels_.entropy(logits_ + first, std::min(kBlock, vocab_ - first), temperature_);
+      const double exponent = (block.largest - sums_.largest) / temperature_;
+      if (exponent < kNegligibleExponent || !std::isfinite(block.logTotal)) continue;
+      found = first;
+      within = left;
+      left -= std::exp(exponent + block.logTotal - sums_.logTotal);
+    }
+    const int count = std::min(kBlock, vocab_ - found);
+    std::copy_n(logits_ + found, count, probabilities_);
+    kernels_.toProbabilities(probabilities_, count, temperature_, sums_, 1);
+    return found + walk(probabilities_, count, within);
+  }
+
+  // Lists in order some tokens that include all those within the limits, and puts their logits in `probabilities_`.
+  int gatherCandidates() const {
+    if (!limited()) return gatherDownTo(-INFINITY);
+    // The tokens below this hold less than 1 - topP between them.
+    if (op_.topK == 0) return gatherDownTo(std::log((1 - op_.topP) / vocab_));
+    for (const double exponent : {-8.0, -14.0, -22.0}) {
+      if (const int count = gatherDownTo(exponent); count >= op_.topK) return count;
+    }
+    return gatherDownTo(-INFINITY);
+  }
+
+  // Those that are at least e^exponent times as likely as the likeliest.
+  int gatherDownTo(double exponent) const {
+    constexpr int kRun = 32;
+    const double bound = sums_.largest + exponent * temperature_;
+    const float least = bound < -FLT_MAX ? -INFINITY : static_cast<float>(bound);
+    const float* const logits = logits_;
+    float* const gathered = probabilities_;
+    int32_t* const tokens = candidates_;
+    int count = 0;
+    for (int first = 0, vocab = vocab_; first < vocab; first += kRun) {
+      const int end = std::min(first + kRun, vocab);
+      if (end - first == kRun) {
+        // Most runs have none, which this loop finds out with vectors.
+        int hits = 0;
+        for (int index = 0; index < kRun; ++index) hits += logits[first + index] >= least;
+        if (hits == 0) continue;
+      }
+      for (int token = first; token < end; ++token) {
+        gathered[count] = logits[token];
+        tokens[count] = token;
+        count += logits[token] >= least;
+      }
+    }
+    return count;
+  }
+
+  // What remains is summed and not found by subtracting, since the excluded may hold all but a millionth.
+  Drawn drawOthers(int count, std::span<const int32_t> excluded) const {
+    const double whole = std::accumulate(probabilities_, probabilities_ + count, 0.0);
+    for (const int32_t token : excluded) {
+      const auto index = std::lower_bound(candidates_, candidates_ + count, token) - candidates_;
+      if (index < count && candidates_[index] == token) probabilities_[index] = 0;
+    }
+    const double mass = std::accumulate(probabilities_, probabilities_ + count, 0.0);
+    if (mass == 0) return {0, 0};
+    if (!limited()) return {candidates_[walk(probabilities_, count, uniform_ * mass)], mass / whole};
+    const int possible = count - static_cast<int>(std::count(probabilities_, probabilities_ + count, 0.f));
+    return {candidates_[Ranking(probabilities_, count, room_).head(possible, uniform_ * mass).last], mass / whole};
+  }
+
+  const Kernels& kernels_;
+  const SampleLogits& op_;
+  const float* logits_;
+  int vocab_;
+  double temperature_;
+  RowEntropy sums_;
+  double uniform_;
+  float* probabilities_;
+  int32_t *candidates_, *room_;
+};
 
 }  // namespace
 
@@ -117,20 +241,17 @@ void CpuBackend::enqueue(const SampleLogits& op) {
   const size_t width = roundUp(score.vocab, kStripWidth);
   const int tasks = taskCount(score.rows, 48.0 * score.rows * score.vocab), lanes = std::min(tasks, pool_.threads());
   for (int lane = 0; lane < lanes; ++lane) reserve(laneMemory_[lane], width);
-  int32_t* const candidates = reserve(candidates_, lanes * width);
+  int32_t* const candidates = reserve(candidates_, lanes * 2 * width);
+  const int32_t* const starts = op.excluded.starts;
   forEachPart(score.rows, tasks, [&](int first, int end, int lane) {
     for (int row = first; row < end; ++row) {
       const float* logits = score.logits[row];
       const RowEntropy sums = kernels_.entropy(logits, score.vocab, score.temperature);
-      int32_t token = 0;
-      if (op.greedy) {
-        token = static_cast<int32_t>((std::find(logits, logits + score.vocab, sums.largest) - logits) % score.vocab);
-      } else if (!std::isnan(sums.entropy)) {
-        float* const probabilities = laneMemory_[lane].address();
-        std::copy_n(logits, width, probabilities);
-        kernels_.toProbabilities(probabilities, score.vocab, score.temperature, sums, 1);
-        token = draw(op, probabilities, candidates + lane * width, Random(op.keys[row]).uniform(0, 1));
-      }
+      const RowSampler sampler(kernels_, op, row, sums, laneMemory_[lane].address(), candidates + lane * 2 * width);
+      std::span<const int32_t> excluded;
+      if (starts) excluded = {op.excluded.tokens + starts[row], op.excluded.tokens + starts[row + 1]};
+      const auto [token, remaining] = sampler.draw(excluded);
+      if (starts) op.excluded.remaining[row] = static_cast<float>(remaining);
       score.tokens[row] = token;
       score.logprobs[row] = logprobOf(logits[token], sums, score.temperature);
       score.entropies[row] = static_cast<float>(sums.entropy);

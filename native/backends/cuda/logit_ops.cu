@@ -41,6 +41,16 @@ struct Ranking {
   int vocab;
   const RowSoftmax& softmax;
   bool likeliestFirst;  // or else by id
+  // These keep their ranks, and have no mass.
+  const int32_t* excluded = nullptr;
+  int excludedCount = 0;
+
+  __device__ bool excludes(int token) const {
+    for (int index = 0; index < excludedCount; ++index) {
+      if (excluded[index] == token) return true;
+    }
+    return false;
+  }
 
   __device__ Rank rankOf(int token) const {
     const Rank byId = (Rank{1} << kTokenBits) - 1 - token;
@@ -59,7 +69,7 @@ struct Ranking {
   __device__ double massFrom(Rank least, bool counting) const {
     Mass mass{};
     for (int token = threadIndex(); token < vocab; token += threadsPerBlock()) {
-      if (rankOf(token) >= least) mass.add({counting ? 1 : softmax.weightOf(logits[token])});
+      if (rankOf(token) >= least && !excludes(token)) mass.add({counting ? 1 : softmax.weightOf(logits[token])});
     }
     mass = reduceBlock(mass, Sum());
     __syncthreads();  // before the next sum
@@ -82,19 +92,29 @@ __global__ void __launch_bounds__(kSoftmaxThreads, 1)
   const float* logits = score.logits[blockIndex()];
   const RowSoftmax softmax(logits, score.vocab, score.temperature, scale);
   const Ranking ranking{logits, score.vocab, softmax, op.greedy || op.topK > 0 || op.topP < 1};
+  Ranking others = ranking;
+  if (const int32_t* starts = op.excluded.starts) {
+    others.excluded = op.excluded.tokens + starts[blockIndex()];
+    others.excludedCount = starts[blockIndex() + 1] - starts[blockIndex()];
+  }
   Rank drawn;
+  float remaining = 1;
   if (op.greedy) {
     drawn = ranking.best();
+    if (others.excludes(Ranking::tokenOf(drawn))) remaining = 0;
   } else {
     Rank last = op.topK > 0 ? ranking.passing(op.topK - 0.5, true) : 0;
     // The token that just reaches the share is the last one kept.
     if (op.topP < 1) last = ranking.passing(op.topP * (1 - 1e-12) * ranking.massFrom(last, false), false);
-    drawn = ranking.passing(Random(op.keys[blockIndex()]).uniform(0, 1) * ranking.massFrom(last, false), false);
+    const double mass = others.massFrom(last, false);
+    if (others.excludedCount > 0) remaining = static_cast<float>(mass / ranking.massFrom(last, false));
+    drawn = others.passing(Random(op.keys[blockIndex()]).uniform(0, 1) * mass, false);
   }
   if (threadIndex() > 0) return;
   // Logits that are not finite leave no token drawn.
   const int token = Ranking::tokenOf(drawn) < score.vocab ? Ranking::tokenOf(drawn) : 0;
   score.tokens[blockIndex()] = token;
+  if (op.excluded.starts) op.excluded.remaining[blockIndex()] = remaining;
   storeScores(score, softmax, logits[token]);
 }
 

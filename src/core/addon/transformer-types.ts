@@ -8,6 +8,8 @@ export interface TokenScores {
   tokens: Int32Array;
   logprobs: Float32Array;
   entropies: Float32Array;
+  /** Of draws with `excluded`: each one's chance of taking none of those, had it been free to. */
+  remaining?: Float32Array;
 }
 
 /** Each target is a token that follows some row, and their rows do not fall. */
@@ -32,6 +34,8 @@ export interface Draws {
   temperature: number;
   topK: number;
   topP: number;
+  /** For each draw, the tokens that it may not take. */
+  excluded?: Int32Array[] | undefined;
 }
 
 /** Zero switches off `maxGradNorm`. */
