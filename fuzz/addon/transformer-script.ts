@@ -22,7 +22,10 @@ function drawLayer(random: Random): LayerSpec {
     kvHeads,
     headSize,
     intermediate: size(),
-    ropeFrequencies: floats(headSize / 2),
+    ropeFrequencies: random.chance(0.8) ? floats(headSize / 2) : undefined,
+    ...(random.chance(0.5) && { window: size() }),
+    gate: random.pick(["silu", "gelu"] as const),
+    outputNorms: random.chance(0.5),
     qkNorm: random.chance(0.5),
     biased: [random.pick(linearNames)],
   };

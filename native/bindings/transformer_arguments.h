@@ -7,21 +7,29 @@
 // Checked copies of what JavaScript gives a transformer, which work on another thread can own.
 namespace whorl::bindings {
 
+// An absent field is as in Llama.
 inline llm::LayerSpec readLayerSpec(const Argument& given) {
   const int headSize = given.field("headSize").integer(2, limits::kHeadSize);
   const int heads = given.field("heads").integer(1, limits::kTransformerWidth / headSize);
   const int kvHeads = given.field("kvHeads").integer(1, heads);
   if (headSize % 2 != 0) throw invalidArgument("headSize", "even", headSize);
   if (heads % kvHeads != 0) throw invalidArgument("heads", text("a multiple of kvHeads (", kvHeads, ")"), heads);
-  const auto frequencies = given.field("ropeFrequencies").array<const float>(headSize / 2);
+  const auto frequencies = given.field("ropeFrequencies").optionalArray<const float>(headSize / 2);
   requireFinite(frequencies, "ropeFrequencies");
   std::vector<float> ropeFrequencies(frequencies.begin(), frequencies.end());
-  return {.heads = heads,
-          .kvHeads = kvHeads,
-          .headSize = headSize,
-          .intermediate = given.field("intermediate").integer(1, limits::kTransformerWidth),
-          .ropeFrequencies = std::move(ropeFrequencies),
-          .qkNorm = given.field("qkNorm").boolean()};
+  llm::LayerSpec spec{.heads = heads,
+                      .kvHeads = kvHeads,
+                      .headSize = headSize,
+                      .intermediate = given.field("intermediate").integer(1, limits::kTransformerWidth),
+                      .ropeFrequencies = std::move(ropeFrequencies),
+                      .qkNorm = given.field("qkNorm").boolean()};
+  if (const Argument scale = given.field("ropeScale"); !scale.absent()) spec.ropeScale = scale.real(0, 1e6);
+  if (const Argument window = given.field("window"); !window.absent()) spec.window = window.integer(1, INT32_MAX);
+  if (const Argument scale = given.field("attentionScale"); !scale.absent())
+    spec.attentionScale = scale.real(1e-6, 1e6);
+  if (const Argument gate = given.field("gate"); !gate.absent()) spec.gate = static_cast<Gate>(gate.oneOf(kGateNames));
+  if (const Argument norms = given.field("outputNorms"); !norms.absent()) spec.outputNorms = norms.boolean();
+  return spec;
 }
 
 inline llm::Architecture readArchitecture(Napi::Value value) {
@@ -30,6 +38,9 @@ inline llm::Architecture readArchitecture(Napi::Value value) {
                                  .hidden = given.field("hidden").integer(1, limits::kTransformerWidth),
                                  .normEpsilon = given.field("normEpsilon").real(0, 1),
                                  .layers = {}};
+  if (const Argument scale = given.field("embeddingScale"); !scale.absent())
+    architecture.embeddingScale = scale.real(0, 1e6);
+  if (const Argument offset = given.field("normOffset"); !offset.absent()) architecture.normOffset = offset.real(0, 1);
   for (const Argument& layer : given.field("layers").items(1, limits::kTransformerLayers))
     architecture.layers.push_back(readLayerSpec(layer));
   return architecture;

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "checks/transformer_support.h"
 
 namespace whorl::checks {
@@ -32,16 +34,22 @@ class NormTrial : public Trial {
         norm_(norm),
         weights_(backend, paddedRows(random_, 1, {1, norm.shape.size}, 2)),
         inputs_(backend, paddedRows(random_, norm.rows, norm.shape, norm.spread)),
-        outputs_(poisoned(backend, norm.size())) {}
+        outputs_(poisoned(backend, norm.size())) {
+    if (accumulates()) outputs_.upload(paddedRows(random_, norm.rows, norm.shape));
+  }
 
-  void run() override { backend_.enqueue(operation(written())); }
+  void run() override {
+    RmsNorm op = operation(written());
+    if (accumulates()) op.residual = op.outputs;
+    backend_.enqueue(op);
+  }
 
   double check() override {
     const auto inputs = inputs_.download(), weights = weights_.download();
-    Doubles expected(inputs.size());
+    Doubles expected = accumulates() ? doublesOf(outputs_.download()) : Doubles(inputs.size());
     for (size_t start = 0; start < inputs.size(); start += norm_.shape.groupWidth()) {
       const Doubles group = normalized(sliceOf(inputs, start, norm_.shape.size), weights);
-      std::copy(group.begin(), group.end(), &expected[start]);
+      for (size_t index = 0; index < group.size(); ++index) expected[start + index] += group[index];
     }
     run();
     return errorOf(written(), expected, norm_.shape);
@@ -55,6 +63,8 @@ class NormTrial : public Trial {
     for (size_t index = 0; index < group.size(); ++index) group[index] *= weights[index] / root;
     return group;
   }
+
+  bool accumulates() const { return norm_.target == Target::accumulating; }
 
   RmsNorm operation(const Buffer<float>& outputs) const {
     return {norm_.rows, norm_.shape, kEpsilon, weights_.address(), inputs_.address(), outputs.address()};
@@ -72,9 +82,7 @@ class NormTrial : public Trial {
 class NormGradientTrial : public NormTrial {
  public:
   NormGradientTrial(Backend& backend, const Norm& norm)
-      : NormTrial(backend, norm), outputGradients_(backend, paddedRows(random_, norm.rows, norm.shape)) {
-    if (accumulates()) outputs_.upload(paddedRows(random_, norm.rows, norm.shape));
-  }
+      : NormTrial(backend, norm), outputGradients_(backend, paddedRows(random_, norm.rows, norm.shape)) {}
 
   void run() override {
     backend_.enqueue(RmsNormGradient{operation(outputGradients_), gradient().address(), accumulates()});
@@ -99,7 +107,6 @@ class NormGradientTrial : public NormTrial {
   }
 
  private:
-  bool accumulates() const { return norm_.target == Target::accumulating; }
   const Buffer<float>& gradient() const { return norm_.target == Target::inPlace ? outputGradients_ : outputs_; }
 
   Buffer<float> outputGradients_;
@@ -155,11 +162,12 @@ class RopeTrial : public Trial {
 
 struct Gating : Rows {
   float spread;  // of the gates; beyond 88, their exponential overflows
+  Gate gate = Gate::silu;
 };
 
-class SwiGluTrial : public Trial {
+class GluTrial : public Trial {
  public:
-  SwiGluTrial(Backend& backend, const Gating& gating)
+  GluTrial(Backend& backend, const Gating& gating)
       : backend_(backend),
         gating_(gating),
         gates_(backend, paddedRows(random_, gating.rows, gating.shape, gating.spread)),
@@ -171,7 +179,7 @@ class SwiGluTrial : public Trial {
   double check() override {
     const auto gates = gates_.download(), ups = ups_.download();
     Doubles expected(gates.size());
-    std::transform(gates.begin(), gates.end(), ups.begin(), expected.begin(), gated);
+    for (size_t index = 0; index < gates.size(); ++index) expected[index] = gated(gates[index], ups[index]);
     run();
     // The backward pass reads them again.
     if (gates_.download() != gates || ups_.download() != ups) return INFINITY;
@@ -179,10 +187,13 @@ class SwiGluTrial : public Trial {
   }
 
  protected:
-  static double gated(double gate, double up) { return gate / (1 + std::exp(-gate)) * up; }
+  double gated(double gate, double up) const {
+    if (gating_.gate == Gate::silu) return gate / (1 + std::exp(-gate)) * up;
+    return gate / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * gate * gate * gate))) * up;
+  }
 
-  SwiGlu operation() const {
-    return {gating_.rows, gating_.shape.width(), gates_.address(), ups_.address(), outputs_.address()};
+  Glu operation() const {
+    return {gating_.gate, gating_.rows, gating_.shape.width(), gates_.address(), ups_.address(), outputs_.address()};
   }
 
   Backend& backend_;
@@ -191,13 +202,13 @@ class SwiGluTrial : public Trial {
   Buffer<float> gates_, ups_, outputs_;
 };
 
-class SwiGluGradientTrial : public SwiGluTrial {
+class GluGradientTrial : public GluTrial {
  public:
-  SwiGluGradientTrial(Backend& backend, const Gating& gating) : SwiGluTrial(backend, gating) {
+  GluGradientTrial(Backend& backend, const Gating& gating) : GluTrial(backend, gating) {
     outputs_.upload(paddedRows(random_, gating.rows, gating.shape));
   }
 
-  void run() override { backend_.enqueue(SwiGluGradient{operation()}); }
+  void run() override { backend_.enqueue(GluGradient{operation()}); }
 
   double check() override {
     const auto gates = gates_.download(), ups = ups_.download(), gradients = outputs_.download();
@@ -211,6 +222,30 @@ class SwiGluGradientTrial : public SwiGluTrial {
     run();
     return std::max(errorOf(gates_, byGates, gating_.shape), errorOf(ups_, byUps, gating_.shape));
   }
+};
+
+class ScaleTrial : public Trial {
+ public:
+  ScaleTrial(Backend& backend, const Rows& rows) : backend_(backend), rows_(rows) {
+    Inputs inputs;
+    values_ = Buffer(backend, paddedRows(inputs, rows.rows, rows.shape));
+  }
+
+  void run() override { backend_.enqueue(ScaleRows{rows_.rows, rows_.shape.width(), kFactor, values_.address()}); }
+
+  double check() override {
+    Doubles expected = doublesOf(values_.download());
+    for (double& value : expected) value *= kFactor;
+    run();
+    return errorOf(values_, expected, rows_.shape);
+  }
+
+ private:
+  static constexpr float kFactor = 1.7f;
+
+  Backend& backend_;
+  Rows rows_;
+  Buffer<float> values_;
 };
 
 struct Copy : Rows {
@@ -345,19 +380,21 @@ void addRowCases(std::vector<Case>& cases) {
   constexpr Rows single{1, {1, 2}}, whole{3, {2, 64}}, ragged{5, {3, 80}}, wide{2, {1, 290}}, shared{331, {3, 10}};
   for (const Norm& norm : {Norm{single, Target::apart}, Norm{whole, Target::inPlace}, Norm{wide, Target::apart, 0.02f},
                            Norm{ragged, Target::accumulating}, Norm{shared, Target::inPlace}}) {
-    const std::string inPlace = norm.target == Target::inPlace ? ", in place" : "";
-    add<NormTrial>(cases, "rms norm", norm, inPlace);
-    add<NormGradientTrial>(cases, "rms gradient", norm,
-                           norm.target == Target::accumulating ? ", accumulating" : inPlace);
+    const char* const details[] = {"", ", in place", ", accumulating"};
+    add<NormTrial>(cases, "rms norm", norm, details[static_cast<int>(norm.target)]);
+    add<NormGradientTrial>(cases, "rms gradient", norm, details[static_cast<int>(norm.target)]);
   }
   for (const Rotation& rotation :
        {Rotation{single, false}, Rotation{whole, true}, Rotation{ragged, false}, Rotation{shared, true}}) {
     add<RopeTrial>(cases, "rotate", rotation, rotation.inverse ? ", inverse" : "");
   }
-  for (const Gating& gating : {Gating{single, 1}, Gating{wide, 200}, Gating{{167, {1, 90}}, 6}}) {
-    add<SwiGluTrial>(cases, "gate values", gating);
-    add<SwiGluGradientTrial>(cases, "gate gradient", gating);
+  for (const Gating& gating : {Gating{single, 1}, Gating{wide, 200}, Gating{{167, {1, 90}}, 6},
+                               Gating{wide, 200, Gate::gelu}, Gating{ragged, 4, Gate::gelu}}) {
+    const std::string gate = text(", ", kGateNames[static_cast<int>(gating.gate)]);
+    add<GluTrial>(cases, "gate values", gating, gate);
+    add<GluGradientTrial>(cases, "gate gradient", gating, gate);
   }
+  for (const Rows& rows : {single, shared}) add<ScaleTrial>(cases, "scale rows", rows);
   for (const Copy& copy :
        {Copy{single, false, false}, Copy{ragged, true, false}, Copy{wide, false, true}, Copy{shared, true, true}}) {
     add<CopyTrial>(cases, "copy rows", copy, text(copy.gathers ? ", gathered" : "", copy.scatters ? ", scattered" : ""),

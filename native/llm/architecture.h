@@ -14,8 +14,13 @@ struct LayerSpec {
   int kvHeads;
   int headSize;
   int intermediate;
-  std::vector<float> ropeFrequencies;  // headSize / 2
+  std::vector<float> ropeFrequencies;  // headSize / 2, or none in a layer without RoPE
   bool qkNorm;                         // an RMS norm on each head's queries and keys
+  float ropeScale = 1;                 // of RoPE's cosines and sines
+  int window = 0;                      // as in Attend, like the scale
+  float attentionScale = 0;
+  Gate gate = Gate::silu;
+  bool outputNorms = false;  // an RMS norm on what attention and the MLP each add to the hidden states
 
   Padding queryShape() const { return {heads, headSize}; }
   Padding keyShape() const { return {kvHeads, headSize}; }
@@ -27,6 +32,8 @@ struct Architecture {
   int hidden;
   float normEpsilon;
   std::vector<LayerSpec> layers;
+  float embeddingScale = 1;
+  float normOffset = 0;  // is added to every norm's stored weights
 
   Padding hiddenShape() const { return {1, hidden}; }
 

@@ -15,6 +15,10 @@ Activations::Activations(ArenaCursor& cursor, const LayerSpec& spec, int hiddenW
   mlpInput = cursor.take(rows, hiddenWidth);
   gates = cursor.take(rows, spec.mlpShape().width());
   ups = cursor.take(rows, spec.mlpShape().width());
+  if (spec.outputNorms) {
+    attentionOutput = cursor.take(rows, hiddenWidth);
+    mlpOutput = cursor.take(rows, hiddenWidth);
+  }
   for (float*& array : lowRank) array = cursor.take(rows, rank);
 }
 
@@ -22,7 +26,8 @@ Decoder::Decoder(Backend& backend, const Weights& weights, const Adapter* adapte
     : backend_(backend), weights_(weights), architecture_(weights.architecture), adapter_(adapter) {
   for (const LayerSpec& spec : architecture_.layers) {
     const auto shared = std::find_if(tables_.begin(), tables_.end(), [&](const PositionTables& tables) {
-      return tables.spec->kvHeads == spec.kvHeads && tables.spec->ropeFrequencies == spec.ropeFrequencies;
+      return tables.spec->kvHeads == spec.kvHeads && tables.spec->ropeFrequencies == spec.ropeFrequencies &&
+             tables.spec->ropeScale == spec.ropeScale;
     });
     tablesOfLayer_.push_back(shared - tables_.begin());
     if (shared == tables_.end()) tables_.push_back({&spec, nullptr, nullptr});
@@ -36,7 +41,7 @@ void Decoder::allocate(ArenaCursor& cursor, size_t rows, size_t pathSlots, bool 
   places_ = cursor.take<Place>(rows);
   for (PositionTables& tables : tables_) {
     tables.cacheRows = cursor.take<int32_t>(rows, tables.spec->kvHeads);
-    tables.rope = cursor.take(rows, tables.spec->headSize);
+    tables.rope = cursor.take(rows, 2 * tables.spec->ropeFrequencies.size());
   }
   hiddenStates_ = cursor.take(rows, hiddenWidth);
   normed_ = cursor.take(rows, hiddenWidth);
@@ -72,11 +77,14 @@ void Decoder::begin(const Batch& batch) {
   upload(backend_, places_, batch.places);
   for (const PositionTables& tables : tables_) fill(tables, batch);
   backend_.enqueue(Embed{weights_.embedding.view(), rows_, tokens_, hiddenStates_});
+  if (architecture_.embeddingScale != 1)
+    backend_.enqueue(
+        ScaleRows{rows_, architecture_.hiddenShape().width(), architecture_.embeddingScale, hiddenStates_});
 }
 
 void Decoder::fill(const PositionTables& tables, const Batch& batch) {
   const LayerSpec& spec = *tables.spec;
-  const size_t half = spec.headSize / 2;
+  const size_t half = spec.ropeFrequencies.size();
   std::vector<int32_t> cacheRows;
   std::vector<float> rope(2 * half * rows_);
   for (size_t row = 0; row < batch.places.size(); ++row) {
@@ -86,8 +94,8 @@ void Decoder::fill(const PositionTables& tables, const Batch& batch) {
     for (size_t pair = 0; pair < half; ++pair) {
       // The angle is rounded to float32, as it was when the model was trained.
       const auto [sine, cosine] = sineCosine(static_cast<float>(position) * spec.ropeFrequencies[pair]);
-      rope[2 * half * row + pair] = static_cast<float>(cosine);
-      rope[2 * half * row + half + pair] = static_cast<float>(sine);
+      rope[2 * half * row + pair] = static_cast<float>(cosine) * spec.ropeScale;
+      rope[2 * half * row + half + pair] = static_cast<float>(sine) * spec.ropeScale;
     }
   }
   upload(backend_, tables.cacheRows, cacheRows);
@@ -105,7 +113,9 @@ Attend Decoder::attention(const LayerSpec& spec, const Activations& kept, const 
           .keys = cache ? cache->keys : kept.keys,
           .values = cache ? cache->values : kept.values,
           .outputs = outputs,
-          .cached = cache != nullptr};
+          .cached = cache != nullptr,
+          .window = spec.window,
+          .scale = spec.attentionScale};
 }
 
 void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* cache) {
@@ -122,8 +132,10 @@ void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* ca
     backend_.enqueue(norm(frozen.queryNorm, queries, rows_, kept.rawQueries, kept.queries));
     backend_.enqueue(norm(frozen.keyNorm, keys, rows_, kept.rawKeys, kept.keys));
   }
-  backend_.enqueue(Rope{rows_, queries, tables.rope, false, kept.queries});
-  backend_.enqueue(Rope{rows_, keys, tables.rope, false, kept.keys});
+  if (!spec.ropeFrequencies.empty()) {
+    backend_.enqueue(Rope{rows_, queries, tables.rope, false, kept.queries});
+    backend_.enqueue(Rope{rows_, keys, tables.rope, false, kept.keys});
+  }
   if (cache) {
     backend_.enqueue(
         CopyRows{rows_ * keys.count, keys.groupWidth(), kept.keys, nullptr, cache->keys, tables.cacheRows});
@@ -131,14 +143,14 @@ void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* ca
         CopyRows{rows_ * keys.count, keys.groupWidth(), kept.values, nullptr, cache->values, tables.cacheRows});
   }
   backend_.enqueue(attention(spec, kept, cache, kept.attended));
-  linearForward(frozen.output, kept.attended, kept, hiddenStates_, true);
+  addToHiddenStates(frozen.output, kept.attended, kept, frozen.attentionOutputNorm, kept.attentionOutput);
   if (!cache) backend_.enqueue(CopyRows{rows_, hidden.width(), hiddenStates_, nullptr, kept.mlpInput, nullptr});
 
   backend_.enqueue(norm(frozen.mlpNorm, hidden, rows_, hiddenStates_, normed_));
   linearForward(frozen.gate, normed_, kept, kept.gates);
   linearForward(frozen.up, normed_, kept, kept.ups);
-  backend_.enqueue(SwiGlu{rows_, spec.mlpShape().width(), kept.gates, kept.ups, gated_});
-  linearForward(frozen.down, gated_, kept, hiddenStates_, true);
+  backend_.enqueue(Glu{spec.gate, rows_, spec.mlpShape().width(), kept.gates, kept.ups, gated_});
+  addToHiddenStates(frozen.down, gated_, kept, frozen.mlpOutputNorm, kept.mlpOutput);
 }
 
 // The norms' and the gate's outputs are cheap, so they are computed again and not kept.
@@ -153,20 +165,24 @@ void Decoder::backward(int layer, const float* input, const Activations& kept, f
     linearBackward(linear, inputs, kept, gradients, adapterGradient);
   };
 
-  backend_.enqueue(SwiGlu{rows_, intermediate, kept.gates, kept.ups, gated_});
-  back(frozen.down, gated_, {hiddenGradient, gatedGradient_, false});
-  backend_.enqueue(SwiGluGradient{{rows_, intermediate, kept.gates, kept.ups, gatedGradient_}});
+  backend_.enqueue(Glu{spec.gate, rows_, intermediate, kept.gates, kept.ups, gated_});
+  back(frozen.down, gated_,
+       {throughOutputNorm(frozen.mlpOutputNorm, kept.mlpOutput, hiddenGradient), gatedGradient_, false});
+  backend_.enqueue(GluGradient{{spec.gate, rows_, intermediate, kept.gates, kept.ups, gatedGradient_}});
   backend_.enqueue(norm(frozen.mlpNorm, hidden, rows_, kept.mlpInput, normed_));
   back(frozen.gate, normed_, {kept.gates, normedGradient_, false});
   back(frozen.up, normed_, {kept.ups, normedGradient_, true});
   backend_.enqueue(
       RmsNormGradient{norm(frozen.mlpNorm, hidden, rows_, kept.mlpInput, normedGradient_), hiddenGradient, true});
 
-  back(frozen.output, kept.attended, {hiddenGradient, attendedGradient_, false});
+  back(frozen.output, kept.attended,
+       {throughOutputNorm(frozen.attentionOutputNorm, kept.attentionOutput, hiddenGradient), attendedGradient_, false});
   backend_.enqueue(
       AttendGradient{attention(spec, kept, nullptr, attendedGradient_), queryGradient_, keyGradient_, valueGradient_});
-  backend_.enqueue(Rope{rows_, queries, tables.rope, true, queryGradient_});
-  backend_.enqueue(Rope{rows_, keys, tables.rope, true, keyGradient_});
+  if (!spec.ropeFrequencies.empty()) {
+    backend_.enqueue(Rope{rows_, queries, tables.rope, true, queryGradient_});
+    backend_.enqueue(Rope{rows_, keys, tables.rope, true, keyGradient_});
+  }
   if (spec.qkNorm) {
     backend_.enqueue(RmsNormGradient{norm(frozen.queryNorm, queries, rows_, kept.rawQueries, queryGradient_),
                                      queryGradient_, false});
@@ -179,6 +195,24 @@ void Decoder::backward(int layer, const float* input, const Activations& kept, f
   back(frozen.value, normed_, {valueGradient_, normedGradient_, true});
   backend_.enqueue(
       RmsNormGradient{norm(frozen.attentionNorm, hidden, rows_, input, normedGradient_), hiddenGradient, true});
+}
+
+// `unnormed` takes the linear's outputs. It is null in a layer without output norms.
+void Decoder::addToHiddenStates(const Linear& linear, const float* inputs, const Activations& kept,
+                                const FrozenVector& outputNorm, float* unnormed) {
+  if (!unnormed) return linearForward(linear, inputs, kept, hiddenStates_, true);
+  linearForward(linear, inputs, kept, unnormed);
+  RmsNorm added = norm(outputNorm, architecture_.hiddenShape(), rows_, unnormed, hiddenStates_);
+  added.residual = hiddenStates_;
+  backend_.enqueue(added);
+}
+
+// The gradient by the outputs of the linear in addToHiddenStates.
+const float* Decoder::throughOutputNorm(const FrozenVector& outputNorm, const float* unnormed, float* hiddenGradient) {
+  if (!unnormed) return hiddenGradient;
+  backend_.enqueue(RmsNormGradient{norm(outputNorm, architecture_.hiddenShape(), rows_, unnormed, hiddenGradient),
+                                   normedGradient_, false});
+  return normedGradient_;
 }
 
 void Decoder::linearForward(const Linear& linear, const float* inputs, const Activations& kept, float* outputs,

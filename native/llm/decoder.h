@@ -24,7 +24,8 @@ struct Activations {
   float *queries, *keys, *values, *attended;
   float* mlpInput;  // the hidden states after attention
   float *gates, *ups;
-  std::array<float*, Layer::kLinears> lowRank;  // x A, by each linear's place
+  float *attentionOutput = nullptr, *mlpOutput = nullptr;  // before the output norms, in a layer that has them
+  std::array<float*, Layer::kLinears> lowRank;             // x A, by each linear's place
 };
 
 // One layer's keys and values, in rows that cacheRow() numbers.
@@ -74,6 +75,9 @@ class Decoder {
 
   void fill(const PositionTables& tables, const Batch& batch);
   Attend attention(const LayerSpec& spec, const Activations& kept, const KvCacheLayer* cache, float* outputs) const;
+  void addToHiddenStates(const Linear& linear, const float* inputs, const Activations& kept,
+                         const FrozenVector& outputNorm, float* unnormed);
+  const float* throughOutputNorm(const FrozenVector& outputNorm, const float* unnormed, float* hiddenGradient);
   void linearForward(const Linear& linear, const float* inputs, const Activations& kept, float* outputs,
                      bool accumulate = false);
   void linearBackward(const Linear& linear, const float* inputs, const Activations& kept, LinearGradients gradients,

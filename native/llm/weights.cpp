@@ -60,7 +60,7 @@ void FrozenMatrix::append(Backend& backend, MatrixMemory& memory, Precision prec
 void FrozenVector::store(Backend& backend, std::span<const float> values) {
   requireFinite(Precision::f32, std::as_bytes(values));
   std::vector<float> padded(shape.width());
-  for (int index = 0; index < shape.unpadded(); ++index) padded[shape.place(index)] = values[index];
+  for (int index = 0; index < shape.unpadded(); ++index) padded[shape.place(index)] = values[index] + offset;
   data = Buffer(backend, padded);
 }
 
@@ -72,6 +72,7 @@ Weights::Weights(const Architecture& architecture) : architecture(architecture),
   };
   const auto addNorm = [&](const std::string& path, FrozenVector& norm, Padding shape) {
     norm.shape = shape;
+    norm.offset = architecture.normOffset;
     vectors[path + ".weight"] = &norm;
     norms_.push_back(&norm);
   };
@@ -101,7 +102,11 @@ Weights::Weights(const Architecture& architecture) : architecture(architecture),
       addNorm(prefix + "self_attn.k_norm", layer.keyNorm, {1, spec.headSize});
     }
     addLinear("self_attn.o_proj", layer.output, hidden, spec.queryShape());
-    addNorm(prefix + "post_attention_layernorm", layer.mlpNorm, hidden);
+    addNorm(prefix + "post_attention_layernorm", spec.outputNorms ? layer.attentionOutputNorm : layer.mlpNorm, hidden);
+    if (spec.outputNorms) {
+      addNorm(prefix + "pre_feedforward_layernorm", layer.mlpNorm, hidden);
+      addNorm(prefix + "post_feedforward_layernorm", layer.mlpOutputNorm, hidden);
+    }
     addLinear("mlp.gate_proj", layer.gate, spec.mlpShape(), hidden);
     addLinear("mlp.up_proj", layer.up, spec.mlpShape(), hidden);
     addLinear("mlp.down_proj", layer.down, hidden, spec.mlpShape());

@@ -47,6 +47,7 @@ struct FrozenVector {
   void store(Backend& backend, std::span<const float> values);
 
   Padding shape = {};
+  float offset = 0;         // is added to the values as they are stored
   Buffer<float> data = {};  // empty until stored
 };
 
@@ -61,7 +62,7 @@ struct Layer {
   static constexpr int kLinears = 7;
 
   Linear query, key, value, output, gate, up, down;
-  FrozenVector attentionNorm, mlpNorm, queryNorm, keyNorm;
+  FrozenVector attentionNorm, mlpNorm, queryNorm, keyNorm, attentionOutputNorm, mlpOutputNorm;
 };
 
 // The frozen model. The decoder reads its members; a loader finds them by the names that Hugging Face gives them.

@@ -22,13 +22,13 @@ using OneOf = std::variant<const Ops*...>;
 
 // A backend that lacks a kernel for one of these does not compile.
 using Operation =
-    OneOf<MlpForward, MlpGradient<PpoLoss>, MlpGradient<OutputGradients>,             // mlp.h
-          Act, Simulate, TrackEpisodes, Gae,                                          // rollout.h
-          AddMoments, CenterRewards, ScaleRewards,                                    // normalization.h, rewards.h
-          ShuffleMinibatches, GradientNorm, AdamStep,                                 // ppo.h, optimizer.h
-          TokenEntropy, TopK,                                                         // tokens.h
-          StoreRows, Embed, Project, Gemm,                                            // gemm.h
-          RmsNorm, RmsNormGradient, Rope, SwiGlu, SwiGluGradient, CopyRows, SumRows,  // transformer.h
-          Attend, AttendGradient, ScoreLogits, SampleLogits>;                         // attention.h, logits.h
+    OneOf<MlpForward, MlpGradient<PpoLoss>, MlpGradient<OutputGradients>,                  // mlp.h
+          Act, Simulate, TrackEpisodes, Gae,                                               // rollout.h
+          AddMoments, CenterRewards, ScaleRewards,                                         // normalization.h, rewards.h
+          ShuffleMinibatches, GradientNorm, AdamStep,                                      // ppo.h, optimizer.h
+          TokenEntropy, TopK,                                                              // tokens.h
+          StoreRows, Embed, Project, Gemm,                                                 // gemm.h
+          RmsNorm, RmsNormGradient, Rope, Glu, GluGradient, ScaleRows, CopyRows, SumRows,  // transformer.h
+          Attend, AttendGradient, ScoreLogits, SampleLogits>;                              // attention.h, logits.h
 
 }  // namespace whorl

@@ -20,6 +20,7 @@ struct RmsNorm {
   const float* weights;
   const float* inputs;
   float* outputs;
+  const float* residual = nullptr;  // is added to the outputs, and may be the same array
 };
 
 // `norm.outputs` holds the gradient by the outputs. Unless it accumulates, `gradient` may be the same array.
@@ -38,8 +39,15 @@ struct Rope {
   float* values;
 };
 
-// outputs = silu(gates) * ups
-struct SwiGlu {
+enum class Gate { silu, gelu };
+inline constexpr const char* kGateNames[] = {"silu", "gelu"};
+
+// GELU is its approximation by tanh, which is x sigmoid(kGeluLinear x + kGeluCubic x^3).
+constexpr float kGeluLinear = 1.5957691216f, kGeluCubic = 0.0713548163f;
+
+// A gated linear unit: outputs = gate(gates) * ups
+struct Glu {
+  Gate gate;
   int rows;
   int width;
   float* gates;
@@ -48,8 +56,16 @@ struct SwiGlu {
 };
 
 // `forward.outputs` holds the gradient by the outputs. The gates and the ups are replaced by their own.
-struct SwiGluGradient {
-  SwiGlu forward;
+struct GluGradient {
+  Glu forward;
+};
+
+// In place.
+struct ScaleRows {
+  int rows;
+  int width;
+  float factor;
+  float* values;
 };
 
 struct CopyRows {

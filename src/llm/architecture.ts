@@ -12,8 +12,18 @@ export interface LayerSpec {
   headSize: number;
   /** The width of the MLP. */
   intermediate: number;
-  /** RoPE's angle per position for each pair of a head, with any scaling applied: headSize / 2 of them. */
-  ropeFrequencies: Float32Array;
+  /** RoPE's angle per position for each pair of a head, with any scaling applied: headSize / 2 of them, if it has RoPE. */
+  ropeFrequencies: Float32Array | undefined;
+  /** Multiplies RoPE's cosines and sines. Default 1. */
+  ropeScale?: number;
+  /** A token attends to this many tokens, itself included. Default: to all before it. */
+  window?: number;
+  /** Multiplies attention's scores. Default 1 / sqrt(headSize). */
+  attentionScale?: number;
+  /** The MLP's activation. GELU is its approximation by tanh. Default "silu". */
+  gate?: "silu" | "gelu";
+  /** Whether what attention and the MLP each add to the hidden states first goes through an RMS norm. */
+  outputNorms?: boolean;
   /** Whether each head's queries and keys go through an RMS norm. */
   qkNorm: boolean;
   biased: readonly LinearName[];
@@ -27,6 +37,10 @@ export interface Architecture {
   /** The longest sequence. */
   positions: number;
   normEpsilon: number;
+  /** Is added to every norm's stored weights. Default 0. */
+  normOffset?: number;
+  /** Multiplies the embeddings, but not the LM head. Default 1. */
+  embeddingScale?: number;
   /** Whether the embedding is also the LM head. */
   tiedEmbeddings: boolean;
   layers: readonly LayerSpec[];
@@ -78,11 +92,13 @@ export interface TensorSpec {
 export function tensorSpecs(architecture: Architecture): TensorSpec[] {
   const { vocab, hidden, layers, tiedEmbeddings } = architecture;
   const tensors: TensorSpec[] = [{ name: embeddingName, kind: "matrix", shape: [vocab, hidden] }];
-  for (const [layer, { headSize, qkNorm, biased }] of layers.entries()) {
+  for (const [layer, { headSize, qkNorm, outputNorms, biased }] of layers.entries()) {
     const addNorm = (name: string, size: number) =>
       tensors.push({ name: `model.layers.${layer}.${name}.weight`, kind: "norm", shape: [size], layer });
     addNorm("input_layernorm", hidden);
     addNorm("post_attention_layernorm", hidden);
+    if (outputNorms)
+      for (const name of ["pre_feedforward_layernorm", "post_feedforward_layernorm"]) addNorm(name, hidden);
     if (qkNorm) for (const name of ["self_attn.q_norm", "self_attn.k_norm"]) addNorm(name, headSize);
     for (const linear of linearNames) {
       const path = linearPath({ layer, linear });

@@ -89,8 +89,8 @@ const Register transformerFaults("checks: the cases notice faulty kernels of a t
   expectNoticed("rotate", &Kernels::rope, [](const Rope& op, size_t first, size_t end) {
     sound.rope({op.rows, op.heads, op.cosSin, false, op.values}, first, end);
   });
-  expectNoticed("gate gradient", &Kernels::swiGluGradient,
-                [](const SwiGlu& op, size_t first, size_t end) { sound.swiGluGradient(op, first + (first > 0), end); });
+  expectNoticed("gate gradient", &Kernels::gluGradient,
+                [](const Glu& op, size_t first, size_t end) { sound.gluGradient(op, first + (first > 0), end); });
   expectNoticed("attention values", &Kernels::attend, [](const Attend& op, const QueryBlock& block) {
     Attend padded = op;
     padded.heads.size = op.heads.groupWidth();

@@ -21,8 +21,17 @@ constexpr int kVocab = 101;
 Architecture mixedLayers() {
   const LayerSpec outer{
       .heads = 4, .kvHeads = 2, .headSize = 6, .intermediate = 30, .ropeFrequencies = {1, 0.1f, 0.01f}, .qkNorm = true};
-  const LayerSpec inner{
-      .heads = 6, .kvHeads = 3, .headSize = 4, .intermediate = 200, .ropeFrequencies = {1, 0.3f}, .qkNorm = false};
+  const LayerSpec inner{.heads = 6,
+                        .kvHeads = 3,
+                        .headSize = 4,
+                        .intermediate = 200,
+                        .ropeFrequencies = {1, 0.3f},
+                        .qkNorm = false,
+                        .ropeScale = 1.2f,
+                        .window = 7,
+                        .attentionScale = 0.4f,
+                        .gate = Gate::gelu,
+                        .outputNorms = true};
   return {.vocab = kVocab, .hidden = 40, .normEpsilon = 1e-5f, .layers = {outer, inner, outer}};
 }
 

@@ -73,8 +73,9 @@ class CpuBackend final : public Backend {
   void enqueue(const RmsNorm&);
   void enqueue(const RmsNormGradient&);
   void enqueue(const Rope&);
-  void enqueue(const SwiGlu&);
-  void enqueue(const SwiGluGradient&);
+  void enqueue(const Glu&);
+  void enqueue(const GluGradient&);
+  void enqueue(const ScaleRows&);
   void enqueue(const CopyRows&);
   void enqueue(const SumRows&);
   void enqueue(const GradientNorm&);

@@ -90,8 +90,8 @@ struct Kernels {
   void (*rmsNorm)(const RmsNorm&, size_t firstRow, size_t endRow);
   void (*rmsNormGradient)(const RmsNormGradient&, size_t firstRow, size_t endRow);
   void (*rope)(const Rope&, size_t firstRow, size_t endRow);
-  void (*swiGlu)(const SwiGlu&, size_t firstRow, size_t endRow);
-  void (*swiGluGradient)(const SwiGlu&, size_t firstRow, size_t endRow);
+  void (*glu)(const Glu&, size_t firstRow, size_t endRow);
+  void (*gluGradient)(const Glu&, size_t firstRow, size_t endRow);
   void (*toProbabilities)(float* logits, int vocab, double temperature, const RowEntropy&, float factor);
 
   // Loops that do nothing but saturate the processor or the memory, to measure their ceilings.

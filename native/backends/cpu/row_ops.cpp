@@ -21,13 +21,21 @@ void CpuBackend::enqueue(const Rope& op) {
   forEachRow(op.rows, kElementWork * op.heads.width(), [&](int first, int end) { kernels_.rope(op, first, end); });
 }
 
-void CpuBackend::enqueue(const SwiGlu& op) {
-  forEachRow(op.rows, 2 * kElementWork * op.width, [&](int first, int end) { kernels_.swiGlu(op, first, end); });
+void CpuBackend::enqueue(const Glu& op) {
+  forEachRow(op.rows, 2 * kElementWork * op.width, [&](int first, int end) { kernels_.glu(op, first, end); });
 }
 
-void CpuBackend::enqueue(const SwiGluGradient& op) {
+void CpuBackend::enqueue(const GluGradient& op) {
   forEachRow(op.forward.rows, 2 * kElementWork * op.forward.width,
-             [&](int first, int end) { kernels_.swiGluGradient(op.forward, first, end); });
+             [&](int first, int end) { kernels_.gluGradient(op.forward, first, end); });
+}
+
+void CpuBackend::enqueue(const ScaleRows& op) {
+  const size_t width = op.width;
+  forEachRow(op.rows, kElementWork * op.width, [&](int first, int end) {
+    float *const start = op.values + first * width, *const stop = op.values + end * width;
+    std::transform(start, stop, start, [factor = op.factor](float value) { return value * factor; });
+  });
 }
 
 void CpuBackend::enqueue(const CopyRows& op) {

@@ -62,8 +62,9 @@ class CudaBackend final : public Backend {
   void enqueue(const RmsNorm&);
   void enqueue(const RmsNormGradient&);
   void enqueue(const Rope&);
-  void enqueue(const SwiGlu&);
-  void enqueue(const SwiGluGradient&);
+  void enqueue(const Glu&);
+  void enqueue(const GluGradient&);
+  void enqueue(const ScaleRows&);
   void enqueue(const CopyRows&);
   void enqueue(const SumRows&);
   void enqueue(const GradientNorm&);

@@ -36,7 +36,8 @@ __global__ void __launch_bounds__(kThreads, 1) rmsNormKernel(RmsNorm op, float* 
       const float own = (outputs[index] * op.weights[index] - inputs[index] * correction) * scale;
       gradient[start + index] = accumulate ? gradient[start + index] + own : own;
     } else {
-      outputs[index] = inputs[index] * scale * op.weights[index];
+      const float normed = inputs[index] * scale * op.weights[index];
+      outputs[index] = op.residual ? op.residual[start + index] + normed : normed;
     }
   }
 }
@@ -58,18 +59,28 @@ __global__ void ropeKernel(Elements elements, Rope op) {
   }
 }
 
-__global__ void swiGluKernel(Elements elements, SwiGlu op, bool backward) {
+// Either gate is x sigmoid(gateLogit(x)). With three times the cubic term, it is x times the logit's derivative.
+__device__ float gateLogit(Gate gate, float x, float cubic) {
+  return gate == Gate::silu ? x : x * fmaf(x * x, cubic, kGeluLinear);
+}
+
+__global__ void gluKernel(Elements elements, Glu op, bool backward) {
   if (Element at; elements.find(at)) {
     const size_t index = at.row * op.width + at.column;
-    const float gate = op.gates[index], up = op.ups[index], open = 1 / (1 + expf(-gate));
+    const float gate = op.gates[index], up = op.ups[index];
+    const float open = 1 / (1 + expf(-gateLogit(op.gate, gate, kGeluCubic)));
     if (backward) {
       const float gradient = op.outputs[index] * open;
-      op.gates[index] = gradient * up * fmaf(gate, 1 - open, 1);
+      op.gates[index] = gradient * up * fmaf(gateLogit(op.gate, gate, 3 * kGeluCubic), 1 - open, 1);
       op.ups[index] = gradient * gate;
     } else {
       op.outputs[index] = gate * open * up;
     }
   }
+}
+
+__global__ void scaleRowsKernel(Elements elements, ScaleRows op) {
+  if (Element at; elements.find(at)) op.values[at.row * op.width + at.column] *= op.factor;
 }
 
 __global__ void copyRowsKernel(Elements elements, CopyRows op) {
@@ -122,11 +133,13 @@ void CudaBackend::enqueue(const Rope& op) {
   launchElements(stream_, ropeKernel, static_cast<size_t>(op.rows) * op.heads.count, op.heads.size / 2, op);
 }
 
-void CudaBackend::enqueue(const SwiGlu& op) { launchElements(stream_, swiGluKernel, op.rows, op.width, op, false); }
+void CudaBackend::enqueue(const Glu& op) { launchElements(stream_, gluKernel, op.rows, op.width, op, false); }
 
-void CudaBackend::enqueue(const SwiGluGradient& op) {
-  launchElements(stream_, swiGluKernel, op.forward.rows, op.forward.width, op.forward, true);
+void CudaBackend::enqueue(const GluGradient& op) {
+  launchElements(stream_, gluKernel, op.forward.rows, op.forward.width, op.forward, true);
 }
+
+void CudaBackend::enqueue(const ScaleRows& op) { launchElements(stream_, scaleRowsKernel, op.rows, op.width, op); }
 
 void CudaBackend::enqueue(const CopyRows& op) { launchElements(stream_, copyRowsKernel, op.rows, op.width, op); }
 

@@ -56,6 +56,9 @@ async function resultsOf(layers: LayerSpec[], keep: "layerInputs" | "everything"
 
 test.each([
   ["another RoPE base", { ropeFrequencies: Float32Array.of(0.5, 0.02) }],
+  ["a scaled RoPE", { ropeScale: 1.5 }],
+  ["no RoPE", { ropeFrequencies: undefined }],
+  ["Gemma's parts", { window: 2, attentionScale: 0.3, gate: "gelu" as const, outputNorms: true }],
   ["other KV heads", { kvHeads: 4 }],
   ["no QK norm", { qkNorm: false }],
   ["smaller sizes", { heads: 1, kvHeads: 1, headSize: 2, intermediate: 3, ropeFrequencies: Float32Array.of(1) }],

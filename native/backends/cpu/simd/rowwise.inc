@@ -12,7 +12,8 @@ void rmsNorm(const RmsNorm& op, size_t first, size_t end) {
   for (size_t start = first * op.shape.width(); start < end * op.shape.width(); start += width) {
     const float scale = inverseRootMeanSquare(op, op.inputs + start);
     for (size_t index = 0; index < width; index += kLanes) {
-      store(op.outputs + start + index, load(op.inputs + start + index) * scale * load(op.weights + index));
+      const Floats normed = load(op.inputs + start + index) * scale * load(op.weights + index);
+      store(op.outputs + start + index, op.residual ? load(op.residual + start + index) + normed : normed);
     }
   }
 }
@@ -56,17 +57,23 @@ void rope(const Rope& op, size_t first, size_t end) {
 // Bounded, so that it is never subnormal.
 WHORL_INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(atMost(splat(40), -x))); }
 
-void swiGlu(const SwiGlu& op, size_t first, size_t end) {
+// Either gate is x sigmoid(gateLogit(x)). With three times the cubic term, it is x times the logit's derivative.
+WHORL_INLINE Floats gateLogit(Gate gate, Floats x, float cubic = kGeluCubic) {
+  return gate == Gate::silu ? x : x * fma(x * x, splat(cubic), splat(kGeluLinear));
+}
+
+void glu(const Glu& op, size_t first, size_t end) {
   for (size_t index = first * op.width; index < end * op.width; index += kLanes) {
     const Floats gates = load(op.gates + index);
-    store(op.outputs + index, gates * sigmoid(gates) * load(op.ups + index));
+    store(op.outputs + index, gates * sigmoid(gateLogit(op.gate, gates)) * load(op.ups + index));
   }
 }
 
-void swiGluGradient(const SwiGlu& op, size_t first, size_t end) {
+void gluGradient(const Glu& op, size_t first, size_t end) {
   for (size_t index = first * op.width; index < end * op.width; index += kLanes) {
-    const Floats gates = load(op.gates + index), open = sigmoid(gates), gradients = load(op.outputs + index) * open;
-    store(op.gates + index, gradients * load(op.ups + index) * fma(gates, 1 - open, splat(1)));
+    const Floats gates = load(op.gates + index), open = sigmoid(gateLogit(op.gate, gates));
+    const Floats gradients = load(op.outputs + index) * open, slope = gateLogit(op.gate, gates, 3 * kGeluCubic);
+    store(op.gates + index, gradients * load(op.ups + index) * fma(slope, 1 - open, splat(1)));
     store(op.ups + index, gradients * gates);
   }
 }
