@@ -25,7 +25,9 @@ async function* compareModels(work: string, rehearsal: boolean): AsyncIterable<F
     ? { num_hidden_layers: 1 }
     : { hidden_size: 256, intermediate_size: 700, num_hidden_layers: 4, vocab_size: 5000 };
   const runs = [];
-  for (const family of (rehearsal ? ["qwen3"] : ["llama", "qwen2", "qwen3"]) as TinyModelOptions["family"][]) {
+  for (const family of (rehearsal
+    ? ["qwen3"]
+    : ["llama", "qwen2", "qwen3", "mistral", "smollm3", "gemma3_text"]) as TinyModelOptions["family"][]) {
     const scratch = join(work, String(family));
     writeTinyModel(join(scratch, "model"), { family, config });
     runs.push({ name: `A random ${family}`, ...(await askWhorl(join(scratch, "model"), scratch, "cuda")) });

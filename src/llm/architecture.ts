@@ -31,7 +31,9 @@ export interface LayerSpec {
 
 /** All that the arithmetic needs of a model's config.json. */
 export interface Architecture {
-  family: "llama" | "qwen2" | "qwen3";
+  family: "llama" | "mistral" | "qwen2" | "qwen3" | "smollm3" | "gemma3";
+  /** Whether its files hold it as the text model of a larger one, beside a vision tower. */
+  multimodal?: boolean;
   vocab: number;
   hidden: number;
   /** The longest sequence. */

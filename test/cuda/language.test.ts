@@ -32,6 +32,7 @@ const tokens = [256, 5, 99, 3, 17, 200];
 withCublas.each([
   { family: "qwen3", dtype: "F32" },
   { family: "qwen2", dtype: "F16" },
+  { family: "gemma3_text", dtype: "BF16" },
 ])("%o generates and trains as on the CPU, and its checkpoint moves there", async (options) => {
   const folder = tinyFolder(options);
   const results = [];

@@ -15,6 +15,7 @@ const llama3 = {
   high_freq_factor: 4,
   original_max_position_embeddings: 64,
 };
+const yarn = { rope_type: "yarn", factor: 4, original_max_position_embeddings: 64 };
 const models = {
   [defaultModel]: undefined,
   "Llama in bf16": {},
@@ -24,6 +25,18 @@ const models = {
   },
   "Qwen2 in f32": { family: "qwen2", dtype: "F32" },
   "Qwen3 in shards": { family: "qwen3", shards: 3 },
+  "Qwen3 with YaRN and attn_factor": { family: "qwen3", config: { rope_scaling: { ...yarn, attn_factor: 0.878 } } },
+  "Qwen2 with a window in its last layer": {
+    family: "qwen2",
+    config: { use_sliding_window: true, sliding_window: 5, max_window_layers: 1 },
+  },
+  Mistral: { family: "mistral" },
+  "SmolLM3 with YaRN and a window": {
+    family: "smollm3",
+    config: { rope_scaling: yarn, use_sliding_window: true, sliding_window: 9 },
+  },
+  "Gemma 3": { family: "gemma3_text", config: { tie_word_embeddings: false } },
+  "Gemma 3 beside a vision tower": { family: "gemma3_text", multimodal: true, shards: 2 },
 };
 const runs = new Map();
 

@@ -36,7 +36,7 @@ function expectSameGradient(actual, expected) {
   expect(Math.sqrt(dot(difference, difference) / dot(expected, expected))).toBeLessThan(1e-5);
 }
 
-describe.each(["llama", "qwen2", "qwen3"])("%s", (family) => {
+describe.each(["llama", "qwen2", "qwen3", "smollm3", "gemma3_text"])("%s", (family) => {
   test("a tree gives the gradient of its sequences one by one", async () => {
     const { engine } = giveAdapter(await openModel(tinyFolder({ family })));
     expectSameGradient(

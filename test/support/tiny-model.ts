@@ -5,7 +5,9 @@ import { encodeHeader } from "../../src/io/safetensors.js";
 import { type Dtype, dtypeBytes, fromFloat32 } from "../../src/llm/files/dtypes.js";
 
 export interface TinyModelOptions {
-  family?: "llama" | "qwen2" | "qwen3";
+  family?: keyof typeof familyFields;
+  /** Gemma 3 as its larger sizes are published: beside a vision tower. `config` is then that of the text model. */
+  multimodal?: boolean;
   dtype?: Dtype;
   shards?: number;
   seed?: number;
@@ -24,6 +26,25 @@ const familyFields = {
   llama: { architectures: ["LlamaForCausalLM"], tie_word_embeddings: false },
   qwen2: { architectures: ["Qwen2ForCausalLM"], tie_word_embeddings: true },
   qwen3: { architectures: ["Qwen3ForCausalLM"], tie_word_embeddings: false, head_dim: 12 },
+  // Their windows are shorter than most tests' sequences, and each has a layer of each of its kinds.
+  mistral: { architectures: ["MistralForCausalLM"], tie_word_embeddings: false, sliding_window: 7 },
+  smollm3: {
+    architectures: ["SmolLM3ForCausalLM"],
+    tie_word_embeddings: true,
+    no_rope_layer_interval: 2,
+    pad_token_id: null,
+  },
+  gemma3_text: {
+    architectures: ["Gemma3ForCausalLM"],
+    tie_word_embeddings: true,
+    head_dim: 12,
+    hidden_act: undefined,
+    query_pre_attn_scalar: 7,
+    sliding_window: 7,
+    sliding_window_pattern: 2,
+    rope_local_base_freq: 50,
+    rope_scaling: { rope_type: "linear", factor: 8 },
+  },
 };
 
 function configOf({ family = "llama", dtype = "BF16", config }: TinyModelOptions) {
@@ -64,8 +85,9 @@ function tensorsOf(config: ReturnType<typeof configOf>): RandomTensor[] {
   const queries = config.num_attention_heads * headSize;
   const keys = (config.num_key_value_heads ?? config.num_attention_heads) * headSize;
   const tensors: RandomTensor[] = [];
+  const isGemma = family === "gemma3_text";
   const norm = (path: string, size: number) =>
-    tensors.push({ name: `${path}.weight`, shape: [size], mean: 1, deviation: 0.2 });
+    tensors.push({ name: `${path}.weight`, shape: [size], mean: isGemma ? 0 : 1, deviation: 0.2 });
   const linear = (path: string, outputs: number, inputs: number, biased = false, gain = 1) => {
     tensors.push({ name: `${path}.weight`, shape: [outputs, inputs], mean: 0, deviation: gain / Math.sqrt(inputs) });
     if (biased) tensors.push({ name: `${path}.bias`, shape: [outputs], mean: 0, deviation: 0.3 });
@@ -80,8 +102,10 @@ function tensorsOf(config: ReturnType<typeof configOf>): RandomTensor[] {
     linear(`${block}.self_attn.k_proj`, keys, hidden, inputsBiased);
     linear(`${block}.self_attn.v_proj`, keys, hidden, inputsBiased);
     linear(`${block}.self_attn.o_proj`, hidden, queries, family !== "qwen2" && config.attention_bias);
-    for (const name of family === "qwen3" ? ["q_norm", "k_norm"] : []) norm(`${block}.self_attn.${name}`, headSize);
+    for (const name of family === "qwen3" || isGemma ? ["q_norm", "k_norm"] : [])
+      norm(`${block}.self_attn.${name}`, headSize);
     norm(`${block}.post_attention_layernorm`, hidden);
+    for (const place of isGemma ? ["pre", "post"] : []) norm(`${block}.${place}_feedforward_layernorm`, hidden);
     linear(`${block}.mlp.gate_proj`, intermediate, hidden, config.mlp_bias);
     linear(`${block}.mlp.up_proj`, intermediate, hidden, config.mlp_bias);
     linear(`${block}.mlp.down_proj`, hidden, intermediate, config.mlp_bias);
@@ -89,6 +113,48 @@ function tensorsOf(config: ReturnType<typeof configOf>): RandomTensor[] {
   norm("model.norm", hidden);
   if (!config.tie_word_embeddings) linear("lm_head", config.vocab_size, hidden, false, logitDeviation);
   return tensors;
+}
+
+/** Puts the text model beside the smallest vision tower that transformers takes. */
+function withVisionTower(text: ReturnType<typeof configOf>, textTensors: RandomTensor[]) {
+  const [width, tower] = [4, "vision_tower.vision_model"];
+  const { architectures: _, eos_token_id, torch_dtype, ...text_config } = text;
+  const sizes = { hidden_size: width, intermediate_size: width, num_hidden_layers: 1, num_attention_heads: 1 };
+  const config = {
+    model_type: "gemma3",
+    architectures: ["Gemma3ForConditionalGeneration"],
+    eos_token_id,
+    torch_dtype,
+    mm_tokens_per_image: 1,
+    text_config,
+    vision_config: {
+      model_type: "siglip_vision_model",
+      ...sizes,
+      image_size: 2,
+      patch_size: 2,
+      vision_use_head: false,
+    },
+  };
+  const linears = [..."qkv", "out"].map((name) => `self_attn.${name}_proj`).concat("mlp.fc1", "mlp.fc2");
+  const biased = (path: string, ...inputs: number[]) => [
+    { name: `${tower}.${path}.weight`, shape: [width, ...inputs] },
+    { name: `${tower}.${path}.bias`, shape: [width] },
+  ];
+  const vision = [
+    ...biased("embeddings.patch_embedding", 3, 2, 2),
+    { name: `${tower}.embeddings.position_embedding.weight`, shape: [1, width] },
+    ...linears.flatMap((name) => biased(`encoder.layers.0.${name}`, width)),
+    ...["encoder.layers.0.layer_norm1", "encoder.layers.0.layer_norm2", "post_layernorm"].flatMap((path) =>
+      biased(path),
+    ),
+    { name: "multi_modal_projector.mm_input_projection_weight", shape: [width, text.hidden_size] },
+    { name: "multi_modal_projector.mm_soft_emb_norm.weight", shape: [width] },
+  ];
+  const tensors = [
+    ...textTensors.map((tensor) => ({ ...tensor, name: `language_model.${tensor.name}` })),
+    ...vision.map((tensor) => ({ ...tensor, mean: 0, deviation: 1 })),
+  ];
+  return { config, tensors };
 }
 
 const countOf = (shape: number[]) => shape.reduce((product, length) => product * length, 1);
@@ -172,12 +238,15 @@ function writeTokenizer(folder: string): void {
   });
 }
 
-/** By default a Llama in BF16, in one file. Only qwen2 ties its embeddings unless `config` says otherwise. */
+/** By default a Llama in BF16, in one file. */
 export function writeTinyModel(folder: string, options: TinyModelOptions = {}): void {
-  const config = configOf(options);
+  const text = configOf(options);
+  const { config, tensors } = options.multimodal
+    ? withVisionTower(text, tensorsOf(text))
+    : { config: text, tensors: tensorsOf(text) };
   mkdirSync(folder, { recursive: true });
   writeJson(folder, "config.json", config);
-  writeJson(folder, "generation_config.json", { bos_token_id: config.bos_token_id, eos_token_id: config.eos_token_id });
-  writeWeights(folder, tensorsOf(config), options);
+  writeJson(folder, "generation_config.json", { bos_token_id: text.bos_token_id, eos_token_id: text.eos_token_id });
+  writeWeights(folder, tensors, options);
   writeTokenizer(folder);
 }

@@ -1,7 +1,7 @@
 // A Hugging Face folder: its files' names, reading and writing the small ones, and the two ways in which it is refused.
 
 import { readFile, stat } from "node:fs/promises";
-import { type Check, isObject } from "../../core/checks.js";
+import { type Check, isObject, object } from "../../core/checks.js";
 import { ioFailure, messageOf, WhorlError } from "../../core/errors.js";
 import { parseJson } from "../../core/json.js";
 import { isMissing, writeAtomically } from "../../io/disk.js";
@@ -20,6 +20,9 @@ export const descriptionFiles = [
   "chat_template.jinja",
   "tokenizer.json",
 ];
+
+/** What other programs need to show images to a multimodal model. */
+export const processorFiles = ["preprocessor_config.json", "processor_config.json", "chat_template.json"];
 
 export type Json = Record<string, unknown>;
 
@@ -88,14 +91,25 @@ export function isOff(value: unknown): boolean {
 /** The fields of a configuration file. Python writes null for "not set", so null mostly counts as absent. */
 export class Fields {
   readonly path: string;
+  /** False for a nested object that the file lacks, whose fields are all absent. */
+  readonly isGiven: boolean;
   readonly #values: Json;
   readonly #prefix: string;
   readonly #understood = new Set<string>();
 
-  constructor(path: string, values: Json, prefix = "") {
+  constructor(path: string, values: Json | undefined, prefix = "") {
     this.path = path;
-    this.#values = values;
+    this.isGiven = values !== undefined;
+    this.#values = values ?? {};
     this.#prefix = prefix;
+  }
+
+  nameOf(key: string): string {
+    return this.#prefix + key;
+  }
+
+  nested(key: string): Fields {
+    return new Fields(this.path, this.optional(key, object), `${this.nameOf(key)}.`);
   }
 
   isNull(key: string): boolean {
@@ -114,7 +128,7 @@ export class Fields {
   required<T>(key: string, check: Check<T>): T {
     this.#understood.add(key);
     try {
-      return check(this.#values[key], this.#prefix + key);
+      return check(this.#values[key], this.nameOf(key));
     } catch (problem) {
       throw invalid(this.path, messageOf(problem));
     }
@@ -141,6 +155,6 @@ export class Fields {
 
   #setting(key: string): string {
     const value = JSON.stringify(this.#values[key]);
-    return `${this.#prefix}${key} = ${value.length > 80 ? `${value.slice(0, 80)}...` : value}`;
+    return `${this.nameOf(key)} = ${value.length > 80 ? `${value.slice(0, 80)}...` : value}`;
   }
 }

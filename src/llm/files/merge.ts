@@ -3,16 +3,17 @@ import { randomBytes } from "node:crypto";
 import { mkdir, open, readdir, readFile, realpath, rm, rmdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { type AbortOptions, Pacer, throwIfAborted } from "../../core/abort.js";
+import { isObject } from "../../core/checks.js";
 import { ioFailure, WhorlError } from "../../core/errors.js";
 import { isMissing, rename, writeAtomically } from "../../io/disk.js";
 import { encodeHeader } from "../../io/safetensors.js";
 import { type Architecture, linearPath, lmHeadName } from "../architecture.js";
 import type { LoraAdapter, LoraLayer } from "../lora.js";
 import { type Dtype, dtypeBytes, dtypesByName, fromFloat32, overflowsAt, toFloat32 } from "./dtypes.js";
-import { descriptionFiles, indexFile, readJson, weightsFile, writeJson } from "./folder.js";
+import { descriptionFiles, indexFile, type Json, processorFiles, readJson, weightsFile, writeJson } from "./folder.js";
 import { checkAdapter } from "./peft.js";
 import { readRows, type StoredTensor } from "./tensor-file.js";
-import { listWeights } from "./weights.js";
+import { listVisionWeights, listWeights, type NamedTensor } from "./weights.js";
 
 /** Small enough to convert between two turns of the event loop. */
 const blockBytes = 2 ** 20;
@@ -115,7 +116,7 @@ async function writeShard(
 
 async function writeWeights(
   folder: string,
-  weights: ReadonlyMap<string, StoredTensor>,
+  weights: ReadonlyMap<string, NamedTensor>,
   adapter: LoraAdapter | undefined,
   { dtype: wanted, signal }: MergeOptions,
 ): Promise<void> {
@@ -128,7 +129,7 @@ async function writeWeights(
   const tensors = [...weights].map(([name, source]): MergedTensor => {
     const dtype = wanted ? dtypesByName[wanted] : source.dtype;
     const bytes = (source.bytes / dtypeBytes[source.dtype]) * dtypeBytes[dtype];
-    return { name, dtype, shape: source.shape, bytes, source, update: updates.get(name) };
+    return { name: source.storedName, dtype, shape: source.shape, bytes, source, update: updates.get(name) };
   });
   const files = [...new Set(tensors.map(({ source }) => source.file))];
   for (const file of files) {
@@ -143,19 +144,30 @@ async function writeWeights(
   await writeJson(join(folder, indexFile), index);
 }
 
+/** whorl has ignored this field of YaRN's. Without it, the versions of vLLM that would apply it compute the same. */
+function dropAttnFactor(config: Json): void {
+  for (const rope of [config.rope_scaling, config.rope_parameters].filter(isObject))
+    if (!rope.attention_factor) delete rope.attn_factor;
+}
+
 /** Other programs go by the config: they cast weights to its type, and some drop a head that it calls tied. */
 async function describeWeights(folder: string, dtype: MergeOptions["dtype"], hasHead: boolean): Promise<void> {
   const path = join(folder, "config.json");
   const config = await readJson(path);
+  const textParts = [config, config.text_config].filter(isObject);
   // transformers 4 knows the type as torch_dtype.
-  if (dtype) Object.assign(config, { dtype, torch_dtype: dtype });
-  if (hasHead && config.tie_word_embeddings) config.tie_word_embeddings = false;
+  for (const part of [...textParts, config.vision_config].filter(isObject))
+    if (dtype) Object.assign(part, { dtype, torch_dtype: dtype });
+  for (const part of textParts) {
+    if (hasHead) part.tie_word_embeddings = false;
+    dropAttnFactor(part);
+  }
   await writeJson(path, config);
 }
 
 async function copyCompanions(source: string, target: string): Promise<void> {
   for (const name of await readdir(source)) {
-    if (descriptionFiles.includes(name) || otherCompanions.test(name))
+    if (descriptionFiles.includes(name) || processorFiles.includes(name) || otherCompanions.test(name))
       await writeAtomically(join(target, name), await readFile(join(source, name)));
   }
 }
@@ -180,7 +192,10 @@ export async function writeMergedModel(
   throwIfAborted(signal);
   if (adapter) checkAdapter(adapter, architecture);
   await requireVacant(targetFolder);
-  const weights = await listWeights(sourceFolder, architecture);
+  const weights = new Map([
+    ...(await listWeights(sourceFolder, architecture)),
+    ...(await listVisionWeights(sourceFolder, architecture)),
+  ]);
   const target = await realpath(targetFolder).catch(() => resolve(targetFolder));
   const staging = `${target}.${randomBytes(4).toString("hex")}.tmp`;
   try {

@@ -19,6 +19,7 @@ import {
   writeJson,
 } from "./folder.js";
 import { listTensors, readTensor, requireShape, type StoredTensor } from "./tensor-file.js";
+import { textModelName, visionName } from "./weights.js";
 
 /** PEFT names its variants of LoRA in these ways. Any other field is a note. */
 const featureName = /^use_|_(config|tokens|indices|pattern)$|lora|module|rank|alpha|scal/;
@@ -29,9 +30,34 @@ const harmlessFields = new Set(
   training_config`.split(/\s+/),
 );
 
-function factorNames(target: LinearId): [a: string, b: string] {
-  const path = `base_model.model.${linearPath(target)}`;
-  return [`${path}.lora_A.weight`, `${path}.lora_B.weight`];
+/** PEFT puts this before a module's path. */
+const wrapper = "base_model.model.";
+
+/** The path of a linear in the model that transformers makes of the folder. */
+function modulePath(target: LinearId, { multimodal }: Architecture): string {
+  return multimodal ? linearPath(target).replace("model.", "model.language_model.") : linearPath(target);
+}
+
+function factorNames(path: string): [a: string, b: string] {
+  return [`${wrapper}${path}.lora_A.weight`, `${wrapper}${path}.lora_B.weight`];
+}
+
+/**
+ * A multimodal model's factors, named as in its text model alone. Targets such as "q_proj" give the vision tower factors
+ * too, which change nothing as long as training on text has left their B at zero.
+ */
+async function textFactors(stored: Map<string, StoredTensor>): Promise<Map<string, StoredTensor>> {
+  const factors = new Map<string, StoredTensor>();
+  for (const [name, tensor] of stored) {
+    const path = name.startsWith(wrapper) ? name.slice(wrapper.length) : undefined;
+    if (path === undefined || !visionName.test(path)) factors.set(path ? wrapper + textModelName(path) : name, tensor);
+    else if (!name.endsWith(".lora_A.weight") && toFloat32(await readTensor(tensor), tensor.dtype).some(Boolean))
+      throw unsupported(
+        tensor.file,
+        `tensor ${name} changes the vision tower; only LoRA on the text model is supported`,
+      );
+  }
+  return factors;
 }
 
 async function readSettings(folder: string): Promise<{ rank: number; alpha: number }> {
@@ -71,9 +97,10 @@ export async function readAdapter(folder: string, architecture: Architecture): P
       folder,
       "adapter_model.bin cannot be read. Load it in peft and call save_pretrained to convert it",
     );
-  const stored = await listTensors(path);
+  const listed = await listTensors(path);
+  const stored = architecture.multimodal ? await textFactors(listed) : listed;
   const linears = linearsOf(architecture);
-  refuseStrayTensors(stored, new Set(linears.flatMap(factorNames)), architecture.layers.length);
+  refuseStrayTensors(stored, new Set(linears.map(linearPath).flatMap(factorNames)), architecture.layers.length);
   if (stored.size === 0) throw invalid(path, "it holds no tensors");
 
   const readFactor = async (name: string, shape: number[]) => {
@@ -86,7 +113,7 @@ export async function readAdapter(folder: string, architecture: Architecture): P
   };
   const layers: LoraLayer[] = [];
   for (const target of linears) {
-    const [a, b] = factorNames(target);
+    const [a, b] = factorNames(linearPath(target));
     if (!stored.has(a) && !stored.has(b)) continue;
     const { outputs, inputs } = linearShape(architecture, target);
     layers.push({ ...target, a: await readFactor(a, [rank, inputs]), b: await readFactor(b, [outputs, rank]) });
@@ -113,11 +140,13 @@ export function checkAdapter({ rank, alpha, layers }: LoraAdapter, architecture:
   }
 }
 
-/** A bare name makes PEFT adapt that linear in every layer, so a partial adapter lists whole paths. */
+/** A bare name makes PEFT adapt that linear in every layer, a vision tower's too, so other adapters list whole paths. */
 function targetModules(layers: readonly LoraLayer[], architecture: Architecture): string[] {
   const linears = new Set(layers.map(({ linear }) => linear));
   const everyLayer = layers.length === linears.size * architecture.layers.length;
-  return everyLayer ? [...linears] : layers.map(linearPath);
+  return everyLayer && !architecture.multimodal
+    ? [...linears]
+    : layers.map((target) => modulePath(target, architecture));
 }
 
 export async function writeAdapter(
@@ -131,7 +160,7 @@ export async function writeAdapter(
   if (layers.length === 0) throw refuse("adapter.layers", "at least one layer", layers);
   const tensors = new Map<string, Tensor>();
   for (const { a, b, ...target } of layers) {
-    const [aName, bName] = factorNames(target);
+    const [aName, bName] = factorNames(modulePath(target, architecture));
     const { outputs, inputs } = linearShape(architecture, target);
     tensors.set(aName, { shape: [rank, inputs], data: a });
     tensors.set(bName, { shape: [outputs, rank], data: b });

@@ -83,7 +83,7 @@ export function readTensor(tensor: StoredTensor, into?: Uint8Array): Promise<Uin
 
 /** Whole rows, as many at a time as fit `buffer`, which each block overwrites. `first` counts rows. */
 export async function* readRows(tensor: StoredTensor, buffer: Uint8Array) {
-  const rowBytes = tensor.bytes / (tensor.shape[0] as number);
+  const rowBytes = tensor.bytes / (tensor.shape[0] ?? 1);
   const step = Math.max(1, Math.floor(buffer.length / rowBytes)) * rowBytes;
   for (let done = 0; done < tensor.bytes; done += step) {
     const block = { ...tensor, offset: tensor.offset + done, bytes: Math.min(step, tensor.bytes - done) };

@@ -110,10 +110,12 @@ function isByteLevel(step: unknown): boolean {
 
 /**
  * Under Llama's tokenizer class, transformers marks a SentencePiece vocabulary's spaces by two settings, whatever
- * tokenizer.json says. Older files would put a space after every special token.
+ * tokenizer.json says. Older files would put a space after every special token. Mistral's models name that class too,
+ * but for them transformers goes by tokenizer.json.
  */
-function sentencePieceSteps(definition: Json, config: Json): Json {
-  const isLlama = /^LlamaTokenizer(Fast)?$/.test(asText(config.tokenizer_class));
+function sentencePieceSteps(definition: Json, config: Json, modelType: unknown): Json {
+  const isMistral = /^(mistral|ministral|mixtral)3?$/.test(asText(modelType));
+  const isLlama = !isMistral && /^LlamaTokenizer(Fast)?$/.test(asText(config.tokenizer_class));
   if (!isLlama || isByteLevel(definition.pre_tokenizer) || isByteLevel(definition.decoder)) return {};
   const prefixed = config.add_prefix_space ?? true;
   const scheme = !prefixed ? "never" : config.legacy ? "always" : "first";
@@ -171,13 +173,14 @@ async function readDefinition(folder: string): Promise<Json> {
 async function readTokenizerFiles(folder: string): Promise<TokenizerFiles> {
   const stored = await readDefinition(folder);
   const config = await readConfig(folder);
+  const model = await readOptionalJson(join(folder, "config.json"));
   const added = addedTokens(stored, config);
   const definition = {
     ...stored,
     added_tokens: added,
     pre_tokenizer: preTokenizer(stored.pre_tokenizer),
     post_processor: stored.post_processor ?? null,
-    ...sentencePieceSteps(stored, config),
+    ...sentencePieceSteps(stored, config, model?.model_type),
   };
   const specialIds = new Set(added.filter(({ special }) => special).map(({ id }) => id));
   return { definition, config, namedTokens: namedTokens(config), specialIds };

@@ -42,6 +42,36 @@ async function listStored(folder: string): Promise<Map<string, StoredTensor>> {
   return stored;
 }
 
+/** A name within the vision tower of a multimodal model. */
+export const visionName = /^(model\.)?(vision_tower|multi_modal_projector)\./;
+
+/**
+ * A name within the text model of a multimodal one, as the text model alone would have it. Published files begin with
+ * `language_model.model`, and transformers' modules since 4.52 with `model.language_model`.
+ */
+export function textModelName(name: string): string {
+  return name.replace(/^(language_model\.model|model\.language_model)\./, "model.").replace(/^language_model\./, "");
+}
+
+/** A tensor, and its name in its file. */
+export type NamedTensor = StoredTensor & { storedName: string };
+
+async function listParts(folder: string, { multimodal }: Architecture) {
+  const [text, vision] = [new Map<string, NamedTensor>(), new Map<string, NamedTensor>()];
+  for (const [storedName, tensor] of await listStored(folder)) {
+    const name = multimodal ? textModelName(storedName) : storedName;
+    const twin = text.get(name)?.storedName;
+    if (twin) throw invalid(tensor.file, `tensor ${storedName} is also there as ${twin}`);
+    (multimodal && visionName.test(name) ? vision : text).set(name, { ...tensor, storedName });
+  }
+  return { text, vision };
+}
+
+/** The tensors that whorl does not compute with, and a merged model keeps. */
+export async function listVisionWeights(folder: string, architecture: Architecture): Promise<Map<string, NamedTensor>> {
+  return (await listParts(folder, architecture)).vision;
+}
+
 async function haveEqualValues(one: StoredTensor, other: StoredTensor): Promise<boolean> {
   if (one.shape.join() !== other.shape.join()) return false;
   const [count, most] = [one.bytes / dtypeBytes[one.dtype], 2 ** 18];
@@ -60,26 +90,30 @@ async function haveEqualValues(one: StoredTensor, other: StoredTensor): Promise<
  * Exactly the tensors that the model needs, layer by layer. As in transformers, tied embeddings may be stored under
  * either name, and are untied if both are stored and differ: only then, or if never tied, is there an LM head.
  */
-export async function listWeights(folder: string, architecture: Architecture): Promise<Map<string, StoredTensor>> {
-  const stored = await listStored(folder);
+export async function listWeights(folder: string, architecture: Architecture): Promise<Map<string, NamedTensor>> {
+  const { text: stored } = await listParts(folder, architecture);
   const head = stored.get(lmHeadName);
   let { tiedEmbeddings } = architecture;
   if (tiedEmbeddings && head) {
     const embedding = stored.get(embeddingName);
     if (embedding) tiedEmbeddings = await haveEqualValues(embedding, head);
-    else stored.set(embeddingName, head);
+    else
+      stored.set(embeddingName, {
+        ...head,
+        storedName: (architecture.multimodal ? "language_model." : "") + embeddingName,
+      });
     if (tiedEmbeddings) stored.delete(lmHeadName);
   }
-  const weights = new Map<string, StoredTensor>();
+  const weights = new Map<string, NamedTensor>();
   for (const { name, shape } of tensorSpecs({ ...architecture, tiedEmbeddings })) {
     const tensor = stored.get(name);
     if (!tensor) throw invalid(folder, `tensor ${name} is missing`);
     requireShape(name, tensor, shape, "config.json");
     weights.set(name, tensor);
   }
-  for (const [name, { file }] of stored) {
+  for (const [name, { file, storedName }] of stored) {
     if (!weights.has(name) && !name.endsWith(".rotary_emb.inv_freq"))
-      throw invalid(file, `tensor ${name} has no place in the model that config.json describes`);
+      throw invalid(file, `tensor ${storedName} has no place in the model that config.json describes`);
   }
   return weights;
 }

@@ -13,6 +13,7 @@ import {
   exists,
   indexFile,
   invalid,
+  processorFiles,
   unsupported,
   weightsFile,
 } from "../files/folder.js";
@@ -71,7 +72,9 @@ const wholeModel: Part = {
     if (!holdsWeights(files)) throw noWeights(id, files);
     // The weights come last, so that a model that we refuse costs little.
     await obtain("config.json", ...settingsAmong(files));
-    await readModelConfig(snapshot);
+    const { architecture } = await readModelConfig(snapshot);
+    // A merged model needs them.
+    if (architecture.multimodal) await obtain(...processorFiles.filter((name) => files.includes(name)));
     if (!files.includes("tokenizer.json")) throw unsupported(id, "it has no tokenizer.json");
     const sharded = !files.includes(weightsFile);
     await obtain("tokenizer.json", sharded ? indexFile : weightsFile);

@@ -23,6 +23,8 @@ const llama3 = {
   original_max_position_embeddings: 8192,
 };
 
+const yarn = { rope_type: "yarn", factor: 4, original_max_position_embeddings: 32_768 };
+
 test("every size comes from its field", async () => {
   const layer = {
     heads: 4,
@@ -72,6 +74,14 @@ test("Llama 3's scaling keeps short waves, slows long ones and blends the rest, 
   expect((await layerOf(unscaled)).ropeFrequencies).toEqual(plain);
 });
 
+test("YaRN lengthens a model whose max_position_embeddings was left as it was, and ignores attn_factor", async () => {
+  const config = { max_position_embeddings: 40_960, rope_scaling: yarn };
+  const architecture = await architectureOf(config);
+  expect(architecture.positions).toBe(131_072);
+  expect(architecture.layers[0].ropeScale).toBeCloseTo(1.138629, 6);
+  expect(await architectureOf({ ...config, rope_scaling: { ...yarn, attn_factor: 0.878 } })).toEqual(architecture);
+});
+
 test.each([
   { is_llama_config: true, rope_interleaved: false, pretraining_tp: 1, "transformers.js_config": { dtype: "q4" } },
   { _name_or_path: "a/b", unsloth_fixed: true, pad_token_id: -1, dtype: "bfloat16", quantization_config: null },
@@ -94,21 +104,29 @@ test.each([
 });
 
 test.each([
-  [{ model_type: "mistral" }, /model_type "mistral"/],
+  [{ model_type: "mixtral" }, /model_type "mixtral"/],
   [{ model_type: "constructor" }, /model_type "constructor"/],
   [{ architectures: ["LlamaForSequenceClassification"] }, /LlamaForSequenceClassification/],
   [{ hidden_act: "gelu" }, /hidden_act = "gelu"/],
   [{ quantization_config: { bits: 4 } }, /quantization_config/],
   [{ auto_map: { AutoModel: "own.Model" } }, /auto_map/],
-  [{ rope_scaling: { type: "linear", factor: 2 } }, /rope_scaling.type = "linear"/],
-  [{ rope_parameters: { rope_type: "yarn" } }, /rope_parameters.rope_type = "yarn"/],
+  [{ rope_scaling: { type: "dynamic", factor: 2 } }, /rope_scaling.type = "dynamic"/],
+  [{ rope_parameters: { rope_type: "longrope" } }, /rope_parameters.rope_type = "longrope"/],
   [{ rope_scaling: { factor: 2 } }, /rope_scaling.factor/],
   [{ rope_parameters: { partial_rotary_factor: 0.5 } }, /partial_rotary_factor/],
   [{ partial_rotary_factor: 0.5 }, /partial_rotary_factor/],
   [{ rope_interleaved: true }, /rope_interleaved/],
   [{ sliding_window: 64 }, /sliding_window/],
-  [{ model_type: "qwen2", use_sliding_window: true }, /use_sliding_window/],
-  [{ model_type: "qwen3", layer_types: ["sliding_attention"] }, /layer_types holds "sliding_attention"/],
+  [{ rope_scaling: { ...yarn, extrapolation_factor: 2 } }, /rope_scaling.extrapolation_factor/],
+  [{ model_type: "qwen3", layer_types: ["chunked_attention"] }, /layer_types holds "chunked_attention"/],
+  [{ model_type: "mistral", attention_bias: true }, /attention_bias/],
+  [{ model_type: "gemma3_text", final_logit_softcapping: 30 }, /final_logit_softcapping = 30 is not supported/],
+  [{ model_type: "gemma3_text", use_bidirectional_attention: true }, /use_bidirectional_attention/],
+  [{ model_type: "gemma3_text", rope_parameters: yarn }, /rope_parameters.rope_type/],
+  [{ model_type: "gemma3", quantization_config: { bits: 4 } }, /quantization_config/],
+  [{ model_type: "gemma3", text_config: { model_type: "llama" } }, /text_config.model_type/],
+  [{ model_type: "gemma3", text_config: { hidden_activation: "gelu" } }, /text_config.hidden_activation/],
+  [{ model_type: "gemma3", text_config: { logit_scale: 2 } }, /text_config.logit_scale/],
   [{ model_type: "qwen3", mlp_bias: true }, /mlp_bias/],
   ...Object.entries({
     logit_scale: 0.5,
@@ -151,6 +169,13 @@ test.each([
   [{ rope_scaling: llama3, rope_parameters: { rope_type: "default" } }, /disagree/],
   [{ rope_scaling: { ...llama3, factor: undefined } }, /rope_scaling.factor/],
   [{ rope_scaling: { ...llama3, high_freq_factor: 1 } }, /must exceed/],
+  [{ rope_scaling: { rope_type: "yarn" } }, /rope_scaling.factor/],
+  [{ rope_scaling: yarn, rope_theta: 1 }, /rope_theta above 1/],
+  [{ rope_scaling: yarn, rope_parameters: { ...yarn, attention_factor: 1 } }, /disagree/],
+  [{ model_type: "mistral", sliding_window: 0 }, /no sliding_window is in use/],
+  [{ model_type: "qwen3", num_hidden_layers: 1, layer_types: ["sliding_attention"] }, /no sliding_window is in use/],
+  [{ model_type: "gemma3_text", layer_types: ["sliding_attention"] }, /layer_types has 1 entries for 26 layers/],
+  [{ model_type: "smollm3", no_rope_layers: [1, 0] }, /no_rope_layers has 2 entries for 36 layers/],
   [{ eos_token_id: [2, 32_000] }, /eos_token_id\[1\]/],
 ])("%o is invalid", async (config, message) => {
   await expectError(() => read(config), "INVALID_MODEL", message);
@@ -162,6 +187,8 @@ test("every end-of-sequence id that the model lists stops it", async () => {
   expect((await readModelConfig(folder)).stopTokenIds).toEqual([1, 106]);
   editJson(folder, "config.json", { eos_token_id: 0 });
   expect((await readModelConfig(folder)).stopTokenIds).toEqual([1, 106, 0]);
+  const gemma = { model_type: "gemma3", text_config: { eos_token_id: 106 } };
+  expect((await read({ ...gemma, eos_token_id: 1 })).stopTokenIds).toEqual([1, 106]);
   expect((await read({})).stopTokenIds).toEqual([2]);
   expect((await read({ eos_token_id: null })).stopTokenIds).toEqual([]);
 });
