@@ -7,7 +7,9 @@ namespace whorl::bindings {
 namespace {
 
 std::vector<checks::Case> platformCases() {
-  return checks::allCases(platform::runsTransformers() ? checks::Transformers::with : checks::Transformers::without);
+  using checks::Transformers;
+  if (!platform::runsTransformers()) return checks::allCases(Transformers::without);
+  return checks::allCases(platform::kOnHost ? Transformers::with : Transformers::unquantized);
 }
 
 Napi::Value listCases(Call call) {

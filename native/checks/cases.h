@@ -61,12 +61,13 @@ void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
 void addGemmCases(std::vector<Case>& cases);
+void addQuantizedCases(std::vector<Case>& cases);
 void addRowCases(std::vector<Case>& cases);
 void addAttentionCases(std::vector<Case>& cases);
 void addLogitCases(std::vector<Case>& cases);
 
-// A GPU's transformers need cuBLAS, which may be missing.
-enum class Transformers { without, with };
+// A GPU's transformers need cuBLAS, which may be missing, and are never quantised.
+enum class Transformers { without, unquantized, with };
 
 inline std::vector<Case> allCases(Transformers transformers = Transformers::without) {
   std::vector<Case> cases;
@@ -77,6 +78,7 @@ inline std::vector<Case> allCases(Transformers transformers = Transformers::with
   addTokenCases(cases);
   if (transformers == Transformers::without) return cases;
   addGemmCases(cases);
+  if (transformers == Transformers::with) addQuantizedCases(cases);
   addRowCases(cases);
   addAttentionCases(cases);
   addLogitCases(cases);

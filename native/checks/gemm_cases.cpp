@@ -17,12 +17,32 @@ struct MatrixShape {
   Padding outputs;
   Padding inputs;
   Exponents exponents = kOrdinary;
+  Precision given = isQuantized(precision) ? Precision::bf16 : precision;
 };
 
+const char* nameOf(Precision precision) {
+  constexpr const char* kNames[] = {"bf16", "f16", "f32", "int8", "int4"};
+  return kNames[static_cast<int>(precision)];
+}
+
 std::string describeMatrix(const MatrixShape& shape) {
-  constexpr const char* kNames[] = {"bf16", "f16", "f32"};
-  return text(describe(shape.inputs), " x ", describe(shape.outputs), " ", kNames[static_cast<int>(shape.precision)],
-              shape.exponents.most == kTiny.most ? ", tiny" : "");
+  const bool converted = shape.given != shape.precision && shape.given != Precision::bf16;
+  return text(describe(shape.inputs), " x ", describe(shape.outputs), " ", nameOf(shape.precision),
+              converted ? text(" from ", nameOf(shape.given)) : "", shape.exponents.most == kTiny.most ? ", tiny" : "");
+}
+
+// To 8 significant bits, with ties to even.
+double nearestBf16(double value) {
+  int exponent;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(256 * fraction), exponent - 8);
+}
+
+// In float32, since a near tie must fall as it does in a kernel.
+void roundToInt8(std::span<float> block) {
+  float most = 0;
+  for (const float value : block) most = std::max(most, std::abs(value));
+  for (float& value : block) value = most == 0 ? 0 : std::nearbyint(value * (127 / most)) * (most / 127);
 }
 
 // A random matrix in a backend, and the numbers that its bits stand for.
@@ -31,7 +51,7 @@ class StoredMatrix {
   StoredMatrix(Backend& backend, Inputs& inputs, const MatrixShape& shape)
       : shape_(shape),
         weights_(static_cast<size_t>(shape.outputs.width()) * shape.inputs.width()),
-        data_(backend, weights_.size() * bytesOf(shape.precision)) {
+        data_(backend, Matrix{nullptr, shape.precision, shape.outputs.width(), shape.inputs.width()}.bytes()) {
     // In uneven parts and last first, so that a part which spills into the next one shows.
     for (int end = shape.outputs.unpadded(), first; end > 0; end = first) {
       first = end / 3;
@@ -42,9 +62,19 @@ class StoredMatrix {
           row[shape.inputs.place(input)] = appendWeight(inputs, rows);
       }
       const Buffer staged(backend, rows);
-      backend.enqueue(StoreRows{view(), shape.outputs, shape.inputs, first, end - first, staged.address()});
+      backend.enqueue(StoreRows{view(), shape.outputs, shape.inputs, first, end - first, staged.address(), shape.given});
       backend.finish();
     }
+  }
+
+  // Takes the weights to be what the backend has made of them, which EmbedTrial checks.
+  void readBack(Backend& backend) {
+    std::vector<int32_t> everyOutput(shape_.outputs.width());
+    std::iota(everyOutput.begin(), everyOutput.end(), 0);
+    const Buffer tokens(backend, everyOutput);
+    const Buffer<float> rows(backend, weights_.size());
+    backend.enqueue(Embed{view(), shape_.outputs.width(), tokens.address(), rows.address()});
+    weights_ = rows.download();
   }
 
   Matrix view() const { return {data_.address(), shape_.precision, shape_.outputs.width(), shape_.inputs.width()}; }
@@ -59,17 +89,17 @@ class StoredMatrix {
     const uint32_t fraction = inputs.below(1 << 23);
     uint32_t bits = sign << 31 | (exponent + 127 - 15) << 23 | fraction;
     float value = std::bit_cast<float>(bits);
-    if (shape_.precision == Precision::bf16) {
+    if (shape_.given == Precision::bf16) {
       bits >>= 16;
       value = std::bit_cast<float>(bits << 16);
-    } else if (shape_.precision == Precision::f16) {
+    } else if (shape_.given == Precision::f16) {
       bits = sign << 15 | exponent << 10 | fraction >> 13;
       const auto significand = static_cast<float>((exponent > 0 ? 1024 : 0) + (fraction >> 13));
       value = std::ldexp(sign ? -significand : significand, std::max<int>(exponent, 1) - 25);
     }
-    for (size_t byte = 0; byte < bytesOf(shape_.precision); ++byte)
+    for (size_t byte = 0; byte < bytesOf(shape_.given); ++byte)
       bytes.push_back(static_cast<std::byte>(bits >> 8 * byte));
-    return value;
+    return shape_.precision == Precision::bf16 ? static_cast<float>(nearestBf16(value)) : value;
   }
 
   MatrixShape shape_;
@@ -99,12 +129,31 @@ class EmbedTrial : public Trial {
     for (const int32_t token : tokens_.download()) {
       for (int input = 0; input < table_.view().inputs; ++input) expected.push_back(table_.at(token, input));
     }
+    if (isQuantized(table_.view().precision)) return errorOverPlainRounding(outputs_.download(), expected);
     Discrepancy discrepancy;
     discrepancy.compare(outputs_.download(), expected);
     return discrepancy.worst();
   }
 
  private:
+  // The squared error, as a multiple of that of even steps from zero to each block's largest magnitude.
+  double errorOverPlainRounding(const std::vector<float>& found, const Doubles& exact) const {
+    const double steps = table_.view().precision == Precision::int8 ? 127 : 7;
+    double own = 0, plain = 0;
+    for (size_t first = 0; first < exact.size(); first += kStripWidth) {
+      double most = 0;
+      for (size_t index = first; index < first + kStripWidth; ++index) most = std::max(most, std::abs(exact[index]));
+      for (size_t index = first; index < first + kStripWidth; ++index) {
+        if (exact[index] == 0 && found[index] != 0) return INFINITY;
+        if (most == 0) continue;
+        const double level = exact[index] / most * steps;
+        own += std::pow(found[index] / most * steps - level, 2);
+        plain += std::pow(std::round(level) - level, 2);
+      }
+    }
+    return own / plain;
+  }
+
   Backend& backend_;
   Inputs inputs_;
   StoredMatrix table_;
@@ -120,6 +169,7 @@ struct Projection {
   bool bias = false;
   int gap = 0;  // after each row that is written, and twice that after each that is read
   int checkEvery = 1;
+  Precision arithmetic = Precision::f32;
 };
 
 class ProjectTrial : public Trial {
@@ -132,15 +182,14 @@ class ProjectTrial : public Trial {
         fromStride_(fromShape_.width() + 2 * shape.gap),
         toStride_(toShape_.width() + shape.gap),
         matrix_(backend, inputs_, shape.matrix) {
+    if (isQuantized(shape.matrix.precision)) matrix_.readBack(backend);
     const size_t rows = shape.rowCounts.back();
     std::vector<float> from(rows * fromStride_, NAN);
     // With a row to spare, which must stay as it is.
     before_.assign((rows + 1) * toStride_, kUntouched);
     for (size_t row = 0; row < rows; ++row) {
-      // A GPU rounds them to 16 bits, so they are numbers that bf16 and f16 both hold.
       const auto values = paddedRows(inputs_, 1, fromShape_);
-      std::transform(values.begin(), values.end(), &from[row * fromStride_],
-                     [](float value) { return std::round(value * 256) / 256; });
+      std::copy(values.begin(), values.end(), &from[row * fromStride_]);
       const auto start = shape.accumulate ? paddedRows(inputs_, 1, toShape_) : std::vector(toShape_.width(), NAN);
       std::copy(start.begin(), start.end(), &before_[row * toStride_]);
     }
@@ -173,6 +222,7 @@ class ProjectTrial : public Trial {
       }
       discrepancy.require(untouched(rows * toStride_, found.size()));
     }
+    discrepancy.require(keepsNonFinite(NAN) && keepsNonFinite(-INFINITY));
     return discrepancy.worst();
   }
 
@@ -184,15 +234,37 @@ class ProjectTrial : public Trial {
                              {from_.address(), fromStride_},
                              {to_.address(), toStride_},
                              shape_.accumulate,
-                             bias_.address()});
+                             bias_.address(),
+                             shape_.arithmetic});
+  }
+
+  // Rounding must not hide that training has diverged.
+  bool keepsNonFinite(float spoilt) {
+    float sound, output;
+    from_.download({&sound, 1});
+    from_.upload({&spoilt, 1});
+    to_.upload(before_);
+    project(1);
+    to_.download({&output, 1});
+    from_.upload({&sound, 1});
+    to_.upload(before_);
+    return !std::isfinite(output);
   }
 
   Doubles reference() const {
-    const auto from = from_.download(), bias = bias_.download();
+    auto from = from_.download(), bias = bias_.download();
     const size_t rows = shape_.rowCounts.back(), width = toShape_.width(), depth = fromShape_.width();
+    const bool inInt8 = isQuantized(shape_.matrix.precision) && !shape_.transposed;
+    const auto rounded = [&](double value) {
+      return shape_.arithmetic == Precision::bf16 && !inInt8 ? nearestBf16(value) : value;
+    };
+    for (float& value : from) value = static_cast<float>(rounded(value));
+    for (size_t row = 0; inInt8 && row < rows; ++row) {
+      for (size_t k = 0; k < depth; k += kStripWidth) roundToInt8({&from[row * fromStride_ + k], kStripWidth});
+    }
     Doubles products(rows * width), weights(depth);
     for (size_t column = 0; column < width; ++column) {
-      for (size_t k = 0; k < depth; ++k) weights[k] = shape_.transposed ? matrix_.at(k, column) : matrix_.at(column, k);
+      for (size_t k = 0; k < depth; ++k) weights[k] = rounded(shape_.transposed ? matrix_.at(k, column) : matrix_.at(column, k));
       for (size_t row = 0; row < rows; row += shape_.checkEvery) {
         double sum = shape_.bias ? bias[column] : 0;
         if (shape_.accumulate) sum += before_[row * toStride_ + column];
@@ -268,8 +340,36 @@ class GemmTrial : public Trial {
 void addProject(std::vector<Case>& cases, const Projection& shape, Use use = Use::selfTest) {
   const std::string name = text("project ", shape.rowCounts.size() > 1 ? "up to " : "", shape.rowCounts.back(), " x ",
                                 describeMatrix(shape.matrix), shape.transposed ? ", transposed" : "",
-                                shape.bias ? ", bias" : "", shape.accumulate ? ", accumulating" : "");
+                                shape.bias ? ", bias" : "", shape.accumulate ? ", accumulating" : "",
+                                shape.arithmetic == Precision::bf16 ? ", in bf16" : "");
   cases.push_back(makeCase<ProjectTrial>(name, use, 1e-5, shape));
+}
+
+// Every height of a tile, depths on both sides of the CPU's stretch of 768, and enough rows to leave its cache.
+void addRoundedCases(std::vector<Case>& cases, Precision precision) {
+  const std::vector<int> few{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 17, 32, 33}, some{1, 13};
+  for (const bool transposed : {false, true}) {
+    const auto add = [&](Padding from, Padding to, const std::vector<int>& rowCounts, bool adding, int checkEvery = 1) {
+      const MatrixShape matrix{precision, transposed ? from : to, transposed ? to : from};
+      addProject(cases, {matrix, rowCounts, transposed, adding, adding, kPanelWidth, checkEvery, Precision::bf16});
+    };
+    add({2, 40}, {3, 10}, few, false);
+    add({9, 80}, {1, 33}, some, true);
+    add({1, 1}, {1, 1}, some, false);
+    if (!transposed) add({1, 1400}, {1, 33}, {385}, false, 24);
+  }
+}
+
+// The products of one of SmolLM2-135M's matrices.
+void addBenchmarks(std::vector<Case>& cases, Precision precision, Precision arithmetic, const std::vector<int>& rowCounts) {
+  Projection shape{.matrix = {precision, {1, 1536}, {1, 576}}, .rowCounts = {}, .arithmetic = arithmetic};
+  for (const int rows : rowCounts) {
+    shape.rowCounts = {rows};
+    shape.checkEvery = divideUp(rows, 7);
+    addProject(cases, shape, Use::benchmark);
+  }
+  shape.transposed = true;
+  addProject(cases, shape, Use::benchmark);
 }
 
 void addProjectCases(std::vector<Case>& cases) {
@@ -289,13 +389,25 @@ void addProjectCases(std::vector<Case>& cases) {
     addProject(cases, {matrix(Precision::f32, {1, 1}, {1, 1}), some, transposed, true, false, kPanelWidth});
     addProject(cases, {matrix(Precision::bf16, {1, 40}, {1, 200}), many, transposed, true, false, kPanelWidth});
   }
-  const MatrixShape smolLm{Precision::bf16, {1, 1536}, {1, 576}};
-  for (const int rows : {1, 8, 32, 512})
-    addProject(cases, {.matrix = smolLm, .rowCounts = {rows}, .checkEvery = divideUp(rows, 7)}, Use::benchmark);
-  addProject(cases, {.matrix = smolLm, .rowCounts = {512}, .transposed = true, .checkEvery = 73}, Use::benchmark);
+  addRoundedCases(cases, Precision::bf16);
+  addBenchmarks(cases, Precision::bf16, Precision::f32, {1, 8, 32, 512});
+  addBenchmarks(cases, Precision::bf16, Precision::bf16, {1, 8, 32, 512});
 }
 
 }  // namespace
+
+void addQuantizedCases(std::vector<Case>& cases) {
+  for (const Precision precision : {Precision::int8, Precision::int4}) {
+    for (const MatrixShape& shape : {MatrixShape{precision, {3, 10}, {2, 33}, kOrdinary, Precision::f32},
+                                     MatrixShape{precision, {1, 130}, {1, 190}},
+                                     MatrixShape{precision, {1, 70}, {1, 64}, kTiny, Precision::f16}}) {
+      cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0.95, shape));
+    }
+    addRoundedCases(cases, precision);
+    addProject(cases, {{precision, {5, 80}, {1, 33}}, {1, 33}, true});
+    addBenchmarks(cases, precision, Precision::bf16, {1, 8, 32, 512});
+  }
+}
 
 void addGemmCases(std::vector<Case>& cases) {
   for (const Precision precision : {Precision::bf16, Precision::f16, Precision::f32}) {
@@ -303,6 +415,10 @@ void addGemmCases(std::vector<Case>& cases) {
                                      MatrixShape{precision, {1, 130}, {1, 190}, kEveryExponent}}) {
       cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0, shape));
     }
+  }
+  for (const Precision given : {Precision::f16, Precision::f32}) {
+    const MatrixShape shape{Precision::bf16, {3, 10}, {2, 33}, kEveryExponent, given};
+    cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0, shape));
   }
   addProjectCases(cases);
   // The CPU takes 12 rows together, shares out rows and not columns from 48, and walks a transposed A in 64s.

@@ -53,7 +53,7 @@ void FrozenMatrix::append(Backend& backend, MatrixMemory& memory, Precision prec
   precision_ = precision;
   Buffer<std::byte> staged(backend, rows.size(), Fill::none);
   staged.upload(rows);
-  backend.enqueue(StoreRows{view(), outputs_, inputs_, stored_, static_cast<int>(count), staged.address()});
+  backend.enqueue(StoreRows{view(), outputs_, inputs_, stored_, static_cast<int>(count), staged.address(), precision});
   stored_ += static_cast<int>(count);
 }
 

@@ -53,6 +53,8 @@ class Backend {
 
   // Loads whatever library the products of ops/gemm.h need, which they would otherwise do themselves.
   virtual void prepareGemm() {}
+  // Whether those products are clearly faster in bf16 arithmetic.
+  virtual bool prefersBf16() { return true; }
 
   // The backend must outlive it.
   virtual std::unique_ptr<Graph> newGraph() { return std::make_unique<Graph>(); }

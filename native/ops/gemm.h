@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/portable.h"
+#include "core/float16.h"
 
 // Matrix products: with frozen weights in their stored precision, and between float32 arrays.
 namespace whorl {
@@ -21,9 +21,26 @@ struct Padding {
   WHORL_PORTABLE int place(int index) const { return index / size * groupWidth() + index % size; }
 };
 
-enum class Precision : int32_t { bf16, f16, f32 };
+// The last two are quantised: each 32 neighbouring inputs of an output are whole numbers times one bf16 scale.
+enum class Precision : int32_t { bf16, f16, f32, int8, int4 };
 
+WHORL_PORTABLE constexpr bool isQuantized(Precision precision) { return precision >= Precision::int8; }
+
+// Of one number that is not quantised, like the next.
 WHORL_PORTABLE constexpr size_t bytesOf(Precision precision) { return precision == Precision::f32 ? 4 : 2; }
+
+WHORL_PORTABLE float numberAt(const std::byte* numbers, Precision precision, size_t index) {
+  if (precision == Precision::f32) return reinterpret_cast<const float*>(numbers)[index];
+  const uint16_t bits = reinterpret_cast<const uint16_t*>(numbers)[index];
+  return precision == Precision::bf16 ? fromBf16(bits) : fromF16(bits);
+}
+
+// Of 32 inputs by 32 outputs.
+WHORL_PORTABLE constexpr size_t squareBytes(Precision precision) {
+  constexpr size_t kWeights = kStripWidth * kStripWidth, kScales = 2 * kStripWidth;
+  if (!isQuantized(precision)) return kWeights * bytesOf(precision);
+  return kScales + (precision == Precision::int8 ? kWeights : kWeights / 2);
+}
 
 // Frozen weights, in their stored precision and in whatever order suits the backend.
 struct Matrix {
@@ -31,9 +48,12 @@ struct Matrix {
   Precision precision;
   int outputs;
   int inputs;
+
+  WHORL_PORTABLE size_t bytes() const { return squareBytes(precision) * (outputs / kStripWidth) * (inputs / kStripWidth); }
 };
 
-// Fills some of a zeroed matrix from unpadded rows, [output][input].
+// Fills some of a zeroed matrix from unpadded rows, [output][input]. The matrix has their precision, or rounds them to
+// bf16, or on the CPU quantises them.
 struct StoreRows {
   Matrix matrix;
   Padding outputs;
@@ -41,6 +61,7 @@ struct StoreRows {
   int first;
   int count;
   const std::byte* rows;
+  Precision precision;
 };
 
 // Each token's row of the matrix.
@@ -59,7 +80,7 @@ struct Strided {
   WHORL_PORTABLE T* operator[](size_t row) const { return data + row * stride; }
 };
 
-// Takes rows through the matrix: from its inputs to its outputs, or back when `transposed`.
+// Takes rows through the matrix: from its inputs to its outputs, or back when `transposed`. Sums are float32.
 struct Project {
   Matrix matrix;
   bool transposed = false;
@@ -68,6 +89,16 @@ struct Project {
   Strided<float> to;
   bool accumulate = false;
   const float* bias = nullptr;
+  Precision arithmetic = Precision::f32;  // or bf16
+
+  // What the rows are rounded to first. With bf16, so are quantised weights. With int8, each 32 of a row's numbers
+  // become whole multiples of their largest magnitude / 127.
+  Precision rounding() const {
+    if (isQuantized(matrix.precision)) return transposed ? arithmetic : Precision::int8;
+    return matrix.precision == Precision::bf16 ? arithmetic : Precision::f32;
+  }
+  int depth() const { return transposed ? matrix.outputs : matrix.inputs; }
+  int columns() const { return transposed ? matrix.inputs : matrix.outputs; }
 };
 
 // C = scale A B, or C += A B, for an adapter's narrow matrices. A is [row][depth] and B is [depth][column],

@@ -8,6 +8,9 @@
 namespace whorl::cpu::sixteen {
 extern const Kernels kernels;
 }
+namespace whorl::cpu::emulated {
+extern const DotKernels avx512, amx;
+}
 
 namespace whorl::tests {
 namespace {
@@ -27,9 +30,15 @@ std::string failures(const cpu::Kernels& kernels, const std::string& prefix) {
 const bool registered = [] {
   auto all = cpu::supportedKernels();
   all.push_back(&cpu::sixteen::kernels);
+  static cpu::Kernels avx512 = cpu::kernelsFor(""), amx = avx512;
+  avx512.isa = "emulated+bf16", avx512.dots = cpu::emulated::avx512;
+  amx.isa = "emulated+amx", amx.dots = cpu::emulated::amx;
+  all.insert(all.end(), {&avx512, &amx});
   for (const cpu::Kernels* kernels : all) {
     Register(text("operations: every case passes on ", kernels->isa), [kernels] {
-      if (const std::string names = failures(*kernels, ""); !names.empty()) throw std::runtime_error(names);
+      // An extension changes only these.
+      const char* const prefix = std::strchr(kernels->isa, '+') ? "project" : "";
+      if (const std::string names = failures(*kernels, prefix); !names.empty()) throw std::runtime_error(names);
     });
   }
   return true;
@@ -75,6 +84,16 @@ const Register transformerFaults("checks: the cases notice faulty kernels of a t
     Project forgetful = op;
     forgetful.accumulate = op.accumulate && !op.bias;
     sound.project(forgetful, block);
+  });
+  expectNoticed("project", &Kernels::roundRows, [](const Project& op, const RoundedRows& rounded, int first, int end) {
+    for (int row = first; row < end; ++row) {
+      auto* const truncated = const_cast<float*>(op.from[row]);
+      *truncated = sameBits<float>(sameBits<uint32_t>(*truncated) & 0xffff0000);
+    }
+    sound.roundRows(op, rounded, first, end);
+  });
+  expectNoticed("embed", &Kernels::quantizeSquare, [](const float* weights, uint32_t, Precision stored, std::byte* square) {
+    sound.quantizeSquare(weights, ~0u, stored, square);
   });
   expectNoticed("multiply", &Kernels::gemmPart, [](const Gemm& op, int first, int end, int left, int right) {
     sound.gemmPart(op, first, end, left > 0 ? left + kPanelWidth : 0, right);

@@ -42,6 +42,7 @@ class CpuBackend final : public Backend {
   void copy(void* target, const void* source, size_t bytes) override { std::memcpy(target, source, bytes); }
   void clear(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
   void finish() override {}
+  bool prefersBf16() override;
 
   void dispatch(Operation operation) override {
     std::visit([this](const auto* op) { enqueue(*op); }, operation);
@@ -101,6 +102,8 @@ class CpuBackend final : public Backend {
   AttentionPlan planAttention(const Attend& op, int copies);
   QueryBlock queryBlock(const AttentionPlan& plan, int block, int kvHead, int lane) const;
 
+  RoundedRows roundRows(const Project& op);
+
   // Scratch memory only grows, so repeating an operation allocates nothing.
   template <class T>
   T* reserve(Buffer<T>& buffer, size_t size) {
@@ -135,6 +138,7 @@ class CpuBackend final : public Backend {
   Buffer<float> shardGradients_;
   Buffer<double> columnSums_;
   Buffer<float> transposed_;
+  Buffer<float> roundedRows_;
   Buffer<int32_t> candidates_;
   std::vector<int> blockStarts_;
 };

@@ -2,11 +2,7 @@
 
 #if defined(__x86_64__)
 
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
-#else
-#pragma GCC target("avx2,fma")
-#endif
+WHORL_BEGIN_TARGET("avx2,fma")
 
 namespace whorl::cpu::avx2 {
 
@@ -28,8 +24,6 @@ WHORL_INLINE Ints widen(const uint8_t* bytes) {
 
 }  // namespace whorl::cpu::avx2
 
-#ifdef __clang__
-#pragma clang attribute pop
-#endif
+WHORL_END_TARGET
 
 #endif

@@ -2,14 +2,7 @@
 
 #if defined(__x86_64__)
 
-#if !defined(__clang__)
-#pragma GCC target("avx512f,avx2,fma")
-#elif __clang_major__ >= 18 && __clang_major__ < 22 && !defined(__apple_build_version__) || \
-    __apple_build_version__ >= 17000000
-#pragma clang attribute push(__attribute__((target("avx512f,evex512,avx2,fma"))), apply_to = function)
-#else
-#pragma clang attribute push(__attribute__((target("avx512f,avx2,fma"))), apply_to = function)
-#endif
+WHORL_BEGIN_TARGET(WHORL_AVX512)
 
 namespace whorl::cpu::avx512 {
 
@@ -35,8 +28,6 @@ WHORL_INLINE Ints widen(const uint8_t* bytes) {
 
 }  // namespace whorl::cpu::avx512
 
-#ifdef __clang__
-#pragma clang attribute pop
-#endif
+WHORL_END_TARGET
 
 #endif

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/dots.h"
 #include "ops/operations.h"
 
 // The single-threaded, vectorised pieces that the CPU backend shares out to its threads. They are
@@ -82,7 +83,12 @@ struct Kernels {
   bool (*gae)(const Gae&, int begin, int end);
   RowEntropy (*entropy)(const float* logits, int vocab, double temperature);
 
+  // In float32 arithmetic, whatever the operation's rounding.
   void (*project)(const Project&, const Block&);
+  void (*roundRows)(const Project&, const RoundedRows&, int firstRow, int endRow);
+  void (*projectRounded)(const Project&, const RoundedRows&, const Block&);
+  // From [input][output], for the outputs whose bits are set.
+  void (*quantizeSquare)(const float* weights, uint32_t outputs, Precision, std::byte* square);
   void (*embed)(const Matrix& table, int token, float* target);
   void (*gemmPart)(const Gemm&, int firstRow, int endRow, int firstColumn, int endColumn);
   void (*attend)(const Attend&, const QueryBlock&);
@@ -98,6 +104,8 @@ struct Kernels {
   double (*saturateFma)(int64_t rounds);  // returns the floating-point operations done
   void (*streamGae)(const Gae&);          // moves the same bytes as `gae`
   float (*streamRead)(const float* values, size_t count);
+
+  DotKernels dots = {};
 };
 
 // Those that this processor can run, fastest first.

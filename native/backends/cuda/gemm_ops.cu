@@ -5,19 +5,14 @@
 namespace whorl::cuda {
 namespace {
 
-__device__ float weightAt(const Matrix& matrix, size_t index) {
-  if (matrix.precision == Precision::f32) return reinterpret_cast<const float*>(matrix.data)[index];
-  const uint32_t bits = reinterpret_cast<const uint16_t*>(matrix.data)[index];
-  if (matrix.precision == Precision::bf16) return sameBits<float>(bits << 16);
-  return sameBits<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
-}
-
 template <class Bits>
 __global__ void storeRowsKernel(Elements elements, StoreRows op) {
   if (Element at; elements.find(at)) {
     const size_t output = op.outputs.place(op.first + static_cast<int>(at.row));
+    const size_t source = at.row * elements.columns + at.column;
     reinterpret_cast<Bits*>(op.matrix.data)[output * op.matrix.inputs + op.inputs.place(at.column)] =
-        reinterpret_cast<const Bits*>(op.rows)[at.row * elements.columns + at.column];
+        op.precision == op.matrix.precision ? reinterpret_cast<const Bits*>(op.rows)[source]
+                                            : static_cast<Bits>(toBf16(numberAt(op.rows, op.precision, source)));
   }
 }
 
@@ -25,18 +20,12 @@ __global__ void storeRowsKernel(Elements elements, StoreRows op) {
 __global__ void embedKernel(Elements elements, Embed op) {
   if (Element at; elements.find(at)) {
     const size_t row = op.tokens ? op.tokens[at.row] : at.row;
-    op.outputs[at.row * elements.columns + at.column] = weightAt(op.table, row * elements.columns + at.column);
+    op.outputs[at.row * elements.columns + at.column] = numberAt(op.table.data, op.table.precision, row * elements.columns + at.column);
   }
 }
 
-// To the nearest, with ties to even.
 __global__ void toBf16Kernel(Elements elements, Strided<const float> source, uint16_t* target) {
-  if (Element at; elements.find(at)) {
-    const float value = source[at.row][at.column];
-    const auto bits = sameBits<uint32_t>(value);
-    target[at.row * elements.columns + at.column] =
-        value != value ? 0x7fc0 : static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-  }
+  if (Element at; elements.find(at)) target[at.row * elements.columns + at.column] = toBf16(source[at.row][at.column]);
 }
 
 __global__ void addBiasKernel(Elements elements, const float* bias, Strided<float> target) {
@@ -46,6 +35,7 @@ __global__ void addBiasKernel(Elements elements, const float* bias, Strided<floa
 }  // namespace
 
 void CudaBackend::enqueue(const StoreRows& op) {
+  if (isQuantized(op.matrix.precision)) throw Error("DEVICE_UNAVAILABLE", "Quantised weights run only on the CPU");
   const auto kernel = op.matrix.precision == Precision::f32 ? storeRowsKernel<uint32_t> : storeRowsKernel<uint16_t>;
   launchElements(stream_, kernel, op.count, op.inputs.unpadded(), op);
 }
@@ -55,9 +45,9 @@ void CudaBackend::enqueue(const Embed& op) { launchElements(stream_, embedKernel
 void CudaBackend::enqueue(const Project& op) {
   const Matrix& matrix = op.matrix;
   CublasGemm product{.rows = op.rows,
-                     .columns = op.transposed ? matrix.inputs : matrix.outputs,
-                     .depth = op.transposed ? matrix.outputs : matrix.inputs,
-                     .bf16 = matrix.precision == Precision::bf16,
+                     .columns = op.columns(),
+                     .depth = op.depth(),
+                     .bf16 = op.rounding() == Precision::bf16,
                      .a = {op.from.data, op.from.stride, false},
                      .b = {matrix.data, static_cast<size_t>(matrix.inputs), !op.transposed},
                      .c = op.to.data,
@@ -68,8 +58,8 @@ void CudaBackend::enqueue(const Project& op) {
     const auto [rounded] = scratch<uint16_t>({static_cast<size_t>(op.rows) * product.depth});
     launchElements(stream_, toBf16Kernel, op.rows, product.depth, op.from, rounded);
     product.a = {rounded, static_cast<size_t>(product.depth), false};
-  } else if (matrix.precision == Precision::f16) {
-    // Gradients are too small for float16, and some activations too large, so it is the weights that change type.
+  } else if (matrix.precision != Precision::f32) {
+    // Gradients are too small for float16, and some activations too large, so that too is multiplied in float32.
     const auto [widened] = scratch<float>({static_cast<size_t>(matrix.outputs) * matrix.inputs});
     enqueue(Embed{matrix, matrix.outputs, nullptr, widened});
     product.b.data = widened;

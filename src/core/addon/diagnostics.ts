@@ -27,7 +27,8 @@ export interface SelfTest {
 /** Checks every operation against its float64 reference, on the GPU or on each instruction set that runs here. */
 export function selfTest(device: ChosenDevice, threads: number): SelfTest {
   const results = (device === "cuda" ? [device] : instructionSets().supported).flatMap((isa) =>
-    casesFor(device, false).map(({ name, index }) => ({
+    // An extension, which follows a "+", changes only the products with frozen weights.
+    casesFor(device, false).filter(({ name }) => !isa.includes("+") || name.startsWith("project")).map(({ name, index }) => ({
       name,
       isa,
       ...addonFor(device).runCase(index, isa, threads, 0),

@@ -16,7 +16,9 @@ namespace {
 #include "backends/cpu/simd/optimizer.inc"
 #include "backends/cpu/simd/gae.inc"
 #include "backends/cpu/simd/entropy.inc"
+#include "backends/cpu/simd/weights.inc"
 #include "backends/cpu/simd/projection.inc"
+#include "backends/cpu/simd/rounded_projection.inc"
 #include "backends/cpu/simd/attention.inc"
 #include "backends/cpu/simd/rowwise.inc"
 #include "backends/cpu/simd/ceilings.inc"
@@ -39,6 +41,9 @@ const Kernels kernels{
     .gae = gae,
     .entropy = entropy,
     .project = project,
+    .roundRows = roundRows,
+    .projectRounded = projectRounded,
+    .quantizeSquare = quantizeSquare,
     .embed = embed,
     .gemmPart = gemmPart,
     .attend = attend,

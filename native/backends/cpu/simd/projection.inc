@@ -1,36 +1,5 @@
-// Products with frozen weights. A matrix lies as [strip of 32 outputs][input][32], and in 16 bits each
-// 32-bit word holds columns j and j + 16, so that a shift and a mask widen it. Every output is one chain
-// of multiply-adds in the inputs' order, whichever tile computes it, so it does not depend on its batch.
-
-constexpr int kHalfStrip = kStripWidth / 2;
-
-// Columns j and on, and j + 16 and on.
-struct ColumnPair {
-  Floats low;
-  Floats high;
-};
-
-using Words = uint32_t __attribute__((vector_size(sizeof(Floats))));
-
-// From the low halves of the words, which are finite. It never multiplies a subnormal number.
-WHORL_INLINE Floats widenHalf(Words words) {
-  const Words shifted = (words & 0x7fff) << 13;
-  const Floats subnormal = reinterpret_cast<Floats>(shifted + (113 << 23)) - 0x1p-14f;
-  const Floats size =
-      select(reinterpret_cast<Ints>(shifted) < 1 << 23, subnormal, reinterpret_cast<Floats>(shifted + (112 << 23)));
-  return reinterpret_cast<Floats>(reinterpret_cast<Words>(size) | (words & 0x8000) << 16);
-}
-
-template <Precision Stored>
-constexpr size_t kLineFloats = Stored == Precision::f32 ? kStripWidth : kHalfStrip;
-
-template <Precision Stored>
-WHORL_INLINE ColumnPair loadPair(const float* line) {
-  if constexpr (Stored == Precision::f32) return {load(line), load(line + kHalfStrip)};
-  const auto words = reinterpret_cast<Words>(load(line));
-  if constexpr (Stored == Precision::f16) return {widenHalf(words), widenHalf(words >> 16)};
-  return {reinterpret_cast<Floats>(words << 16), reinterpret_cast<Floats>(words & 0xffff0000)};
-}
+// Products with frozen weights, in float32. Every output is one chain of multiply-adds in the inputs' order,
+// whichever tile computes it, so it does not depend on its batch.
 
 // Some rows, times some lines of one strip.
 struct StripProduct {
@@ -53,21 +22,24 @@ __attribute__((noinline)) void projectTile(const StripProduct& args, int row, in
   for (int r = 0; r < Rows; ++r) {
     WHORL_UNROLL
     for (int p = 0; p < Pairs; ++p)
-      sums[r][p] = args.resume ? loadPair<Precision::f32>(to[r] + p * kLanes) : ColumnPair{};
+      sums[r][p] = args.resume ? loadPair<Precision::f32>(to[r] + p * kLanes, 0) : ColumnPair{};
   }
   const float* line = args.lines + column;
   uintptr_t upcoming = args.upcoming;
   const size_t depth = args.depth, step = args.upcomingStep;
-#pragma GCC unroll 2
-  for (size_t k = 0; k < depth; ++k, line += kLineFloats<Stored>, upcoming += step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(upcoming));
+#pragma GCC unroll 1
+  for (size_t k = 0; k < depth; k += 2, line += 2 * kInputFloats<Stored>) {
     WHORL_UNROLL
-    for (int p = 0; p < Pairs; ++p) {
-      const ColumnPair weights = loadPair<Stored>(line + p * kLanes);
+    for (int input = 0; input < 2; ++input, upcoming += step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming));
       WHORL_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const Floats factor = splat(from[r][k]);
-        sums[r][p] = {fma(factor, weights.low, sums[r][p].low), fma(factor, weights.high, sums[r][p].high)};
+      for (int p = 0; p < Pairs; ++p) {
+        const ColumnPair weights = loadPair<Stored>(line + p * kLanes, input);
+        WHORL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const Floats factor = splat(from[r][k + input]);
+          sums[r][p] = {fma(factor, weights.low, sums[r][p].low), fma(factor, weights.high, sums[r][p].high)};
+        }
       }
     }
   }
@@ -102,7 +74,7 @@ template <Precision Stored>
 void projectStrip(StripProduct args) {
   const int tiles = divideUp(args.rows, kProjectRows);
   const int passes = args.rows <= 2 ? 1 : tiles * std::max(1, kHalfStrip / kLanes / (kRegisters / 16));
-  args.upcomingStep = divideUp<size_t>(kLineFloats<Stored> * sizeof(float), passes);
+  args.upcomingStep = divideUp<size_t>(kInputFloats<Stored> * sizeof(float), passes);
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
     // Of even heights, since a low tile at the end would run at half the speed.
     const int height = divideUp(args.rows - row, tiles - tile);
@@ -111,120 +83,65 @@ void projectStrip(StripProduct args) {
   }
 }
 
-template <Precision Stored>
-WHORL_INLINE const float* lineAt(const Matrix& matrix, size_t strip, size_t input) {
-  return reinterpret_cast<const float*>(matrix.data) + (strip * matrix.inputs + input) * kLineFloats<Stored>;
-}
-
-template <Precision Stored>
-WHORL_INLINE void widenLines(const float* lines, int count, float* target) {
-  for (int line = 0; line < count; ++line, lines += kLineFloats<Stored>, target += kStripWidth) {
-    WHORL_UNROLL
-    for (int column = 0; column < kHalfStrip; column += kLanes) {
-      const ColumnPair pair = loadPair<Stored>(lines + column);
-      store(target + column, pair.low);
-      store(target + column + kHalfStrip, pair.high);
-    }
-  }
-}
-
-// A strip of the transposed matrix, for 32 inputs and `count` outputs, in float32. So backward needs no second copy.
-template <Precision Stored>
-WHORL_INLINE void transposeLines(const Matrix& matrix, int firstOutput, int count, int firstInput, float* target) {
-  for (int output = 0; output < count; output += kStripWidth) {
-    const float* const lines = lineAt<Stored>(matrix, (firstOutput + output) / kStripWidth, firstInput);
-    for (size_t ahead = 0; ahead < kStripWidth * kLineFloats<Stored>; ahead += kCacheLineFloats) {
-      prefetch(lines, kStripWidth * kLineFloats<Stored> + ahead);
-    }
-    alignas(64) float square[kStripWidth * kStripWidth];
-    widenLines<Stored>(lines, kStripWidth, square);
-    for (int input = 0; input < kStripWidth; input += kLanes) {
-      for (int column = 0; column < kStripWidth; column += kLanes) {
-        Floats block[kLanes];
-        WHORL_UNROLL
-        for (int lane = 0; lane < kLanes; ++lane) block[lane] = load(square + (input + lane) * kStripWidth + column);
-        transpose(block);
-        WHORL_UNROLL
-        for (int lane = 0; lane < kLanes; ++lane)
-          store(target + (output + column + lane) * kStripWidth + input, block[lane]);
-      }
-    }
-  }
-}
-
-template <Precision Stored>
-void projectBlock(const Project& op, const Block& block) {
-  // The lines of a stretch stay in the first cache level, and the block's rows in the second.
-  constexpr int kStretch = 192;
-  // Up to here, widening the weights again for each tile costs less than storing them widened.
-  constexpr int kFewRows = Stored == Precision::f16 ? kProjectRows : 32;
-  const Matrix& matrix = op.matrix;
-  const int depth = op.transposed ? matrix.outputs : matrix.inputs, rows = block.endRow - block.firstRow;
-  const auto productAt = [&](int strip, int first, int count, const float* lines, const float* upcoming) {
-    return StripProduct{rows,
-                        count,
-                        {op.from[block.firstRow] + first, op.from.stride},
-                        lines,
-                        {op.to[block.firstRow] + strip * kStripWidth, op.to.stride},
-                        first > 0 || op.accumulate || op.bias,
-                        reinterpret_cast<uintptr_t>(upcoming),
-                        0};
-  };
-
+// Puts the bias into the block's outputs. Returns whether they then hold anything to add to.
+WHORL_INLINE bool beginBlock(const Project& op, const Block& block) {
   for (int row = block.firstRow; op.bias && row < block.endRow; ++row) {
     for (int column = block.firstStrip * kStripWidth; column < block.endStrip * kStripWidth; column += kLanes) {
       store(op.to[row] + column, load(op.bias + column) + (op.accumulate ? load(op.to[row] + column) : Floats{}));
     }
   }
-  if (!op.transposed && rows <= kFewRows) {
+  return op.accumulate || op.bias;
+}
+
+void project(const Project& op, const Block& block) {
+  // The lines of a stretch stay in the first cache level, and the block's rows in the second.
+  constexpr int kStretch = 192;
+  const Matrix& matrix = op.matrix;
+  const int depth = op.depth(), rows = block.endRow - block.firstRow;
+  const bool begun = beginBlock(op, block);
+  const auto productAt = [&](int strip, int first, const void* lines, const void* upcoming) {
+    return StripProduct{rows,
+                        std::min(kStretch, depth - first),
+                        {op.from[block.firstRow] + first, op.from.stride},
+                        static_cast<const float*>(lines),
+                        {op.to[block.firstRow] + strip * kStripWidth, op.to.stride},
+                        first > 0 || begun,
+                        reinterpret_cast<uintptr_t>(upcoming),
+                        0};
+  };
+
+  // Up to here, widening the weights again for each tile costs less than storing them widened.
+  const int fewRows = isQuantized(matrix.precision) ? 0 : matrix.precision == Precision::f16 ? kProjectRows : 32;
+  if (!op.transposed && rows <= fewRows) {
     // Memory sets the pace, so the weights are read front to back.
     for (int strip = block.firstStrip; strip < block.endStrip; ++strip) {
       for (int first = 0; first < depth; first += kStretch) {
-        const int count = std::min(kStretch, depth - first);
-        projectStrip<Stored>(productAt(strip, first, count, lineAt<Stored>(matrix, strip, first),
-                                       lineAt<Stored>(matrix, strip, first + count)));
+        const StripProduct product = productAt(strip, first, squareAt(matrix, strip, first),
+                                               squareAt(matrix, strip, std::min(first + kStretch, depth)));
+        if (matrix.precision == Precision::bf16) projectStrip<Precision::bf16>(product);
+        if (matrix.precision == Precision::f16) projectStrip<Precision::f16>(product);
+        if (matrix.precision == Precision::f32) projectStrip<Precision::f32>(product);
       }
     }
     return;
   }
   alignas(64) float widened[kStretch * kStripWidth];
   for (int first = 0; first < depth; first += kStretch) {
-    const int count = std::min(kStretch, depth - first);
     for (int strip = block.firstStrip; strip < block.endStrip; ++strip) {
-      const float* upcoming = widened;
-      if (op.transposed) {
-        transposeLines<Stored>(matrix, first, count, strip * kStripWidth, widened);
-      } else {
-        widenLines<Stored>(lineAt<Stored>(matrix, strip, first), count, widened);
-        if (strip + 1 < block.endStrip) upcoming = lineAt<Stored>(matrix, strip + 1, first);
+      for (int line = 0; line < std::min(kStretch, depth - first); line += kStripWidth) {
+        float* const target = widened + line * kStripWidth;
+        if (!op.transposed) {
+          widenSquare(matrix.precision, squareAt(matrix, strip, first + line), target);
+          continue;
+        }
+        alignas(64) float square[kSquareWeights];
+        widenAcross(op, first + line, strip, square);
+        transposeSquare(square, kStripWidth, target);
       }
-      projectStrip<Precision::f32>(productAt(strip, first, count, widened, upcoming));
+      const bool fetches = !op.transposed && strip + 1 < block.endStrip;
+      const void* const upcoming = fetches ? static_cast<const void*>(squareAt(matrix, strip + 1, first)) : widened;
+      projectStrip<Precision::f32>(productAt(strip, first, widened, upcoming));
     }
-  }
-}
-
-void project(const Project& op, const Block& block) {
-  switch (op.matrix.precision) {
-    case Precision::bf16: return projectBlock<Precision::bf16>(op, block);
-    case Precision::f16: return projectBlock<Precision::f16>(op, block);
-    case Precision::f32: return projectBlock<Precision::f32>(op, block);
-  }
-}
-
-template <Precision Stored>
-void embedRow(const Matrix& table, int token, float* target) {
-  for (int input = 0; input < table.inputs; ++input) {
-    float line[kStripWidth];
-    widenLines<Stored>(lineAt<Stored>(table, token / kStripWidth, input), 1, line);
-    target[input] = line[token % kStripWidth];
-  }
-}
-
-void embed(const Matrix& table, int token, float* target) {
-  switch (table.precision) {
-    case Precision::bf16: return embedRow<Precision::bf16>(table, token, target);
-    case Precision::f16: return embedRow<Precision::f16>(table, token, target);
-    case Precision::f32: return embedRow<Precision::f32>(table, token, target);
   }
 }
 

@@ -8,7 +8,9 @@ import type { Measurements } from "./measure.js";
 export const benchFormat = { format: "whorl-bench", version: 1 } as const;
 
 export function conditionsOf({ device, isa, threads }: { device?: unknown; isa?: unknown; threads?: unknown }): string {
-  return device === "cuda" ? "the GPU" : `${isa} on ${threads} thread${threads === 1 ? "" : "s"}`;
+  // What follows a "+" only adds kernels, so a run from before they existed still compares.
+  const base = String(isa).replace(/\+.*/s, "");
+  return device === "cuda" ? "the GPU" : `${base} on ${threads} thread${threads === 1 ? "" : "s"}`;
 }
 
 /** What a comparison needs of an earlier run's JSON. */

@@ -57,7 +57,8 @@ function meanSeconds(run: () => unknown, budget: number): number {
 
 /** How long plain JavaScript takes over a kernel's work: the best of several tries, so that V8 has compiled it. */
 export function timePlainJavaScript(kernel: string, seconds: number): number {
-  const work = plainWork[kernel];
+  // JavaScript has one way to multiply, whatever the precision.
+  const work = plainWork[kernel.replace(/ int[48]\b/, " bf16").replace(", in bf16", "")];
   if (!work) throw new Error(`The kernel "${kernel}" has no plain counterpart`);
   const [prepare, repeats] = work;
   const run = prepare();
