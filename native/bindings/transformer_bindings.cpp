@@ -17,8 +17,29 @@ struct TransformerState {
   }
 
   void endPasses() {
+    endRecording();
     generation.reset();
     pass.reset();
+  }
+
+  // Keeps what has been recorded, unless the generation gave up on it.
+  void endRecording() {
+    if (!std::exchange(recordingUnderWay, false)) return;
+    if (!generation->isRecording()) recording.reset();
+    generation->stopRecording();
+  }
+
+  // For when the adapter's weights change. The memory stays.
+  void clearRecording() {
+    endRecording();
+    pass.reset();
+    if (recording) recording->clear();
+  }
+
+  // For when a token's activations change their size, or their memory is wanted.
+  void dropRecording() {
+    endPasses();
+    recording.reset();
   }
 
   std::shared_ptr<Backend> backend;
@@ -26,6 +47,8 @@ struct TransformerState {
   std::optional<Adapter> adapter;
   std::optional<Optimizer> optimizer;
   Arena arena;
+  std::optional<Recording> recording;
+  bool recordingUnderWay = false;
   std::optional<Generation> generation;
   std::shared_ptr<TreePass> pass;  // which awaits its backward pass
   bool busy = false;               // another thread has all of this
@@ -35,6 +58,7 @@ Napi::Value convertScores(Napi::Env env, const TokenScores& scores) {
   auto result = Napi::Object::New(env);
   result["tokens"] = toTypedArray(env, scores.tokens);
   result["logprobs"] = toTypedArray(env, scores.logprobs);
+  result["replayed"] = scores.replayed;
   result["entropies"] = toTypedArray(env, scores.entropies);
   if (!scores.remaining.empty()) result["remaining"] = toTypedArray(env, scores.remaining);
   return result;
@@ -59,7 +83,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
     return DefineClass(
         env, "Transformer",
         {method<&T::appendRows>("appendRows"), method<&T::storeVector>("storeVector"),
-         method<&T::setAdapter>("setAdapter"), method<&T::readAdapter>("readAdapter"),
+         method<&T::prefersBf16>("prefersBf16"), method<&T::setArithmetic>("setArithmetic"), method<&T::setAdapter>("setAdapter"), method<&T::readAdapter>("readAdapter"),
          method<&T::bytesPerToken>("bytesPerToken"), method<&T::beginGeneration>("beginGeneration"),
          method<&T::extend>("extend"), method<&T::score>("score"), method<&T::backward>("backward"),
          method<&T::releaseMemory>("releaseMemory"), method<&T::setOptimizer>("setOptimizer"),
@@ -108,13 +132,24 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   // ---- Loading
 
   Napi::Value appendRows(Call call) {
-    constexpr const char* kPrecisions[] = {"BF16", "F16", "F32"};
+    constexpr const char* kDtypes[] = {"BF16", "F16", "F32"};
+    constexpr const char* kStored[] = {"BF16", "F16", "F32", "int8", "int4"};
     TransformerState& self = idle();
     FrozenMatrix& matrix = *findNamed(self.weights.matrices, Argument(call[0], "name"), "matrices");
-    const auto precision = static_cast<Precision>(Argument(call[1], "dtype").oneOf(kPrecisions));
-    self.endPasses();
-    matrix.append(*self.backend, self.weights.memory, precision,
+    const auto given = static_cast<Precision>(Argument(call[1], "dtype").oneOf(kDtypes));
+    const auto stored = static_cast<Precision>(Argument(call[3], "stored").oneOf(kStored));
+    self.dropRecording();
+    matrix.append(*self.backend, self.weights.memory, given, stored,
                   as_bytes(Argument(call[2], "rows").array<const uint8_t>()));
+    return resized(call);
+  }
+
+  Napi::Value prefersBf16(Call call) { return Napi::Boolean::New(call.Env(), idle().backend->prefersBf16()); }
+
+  Napi::Value setArithmetic(Call call) {
+    const bool bf16 = Argument(call[0], "bf16").boolean();
+    idle().dropRecording();
+    idle().weights.arithmetic = bf16 ? Precision::bf16 : Precision::f32;
     return resized(call);
   }
 
@@ -139,7 +174,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
     const int64_t seed = Argument(call[4], "seed").safeInteger();
     requireFinite(given, "parameters");
     given.empty() ? adapter.initialize(seed) : parameters.values().upload(parameters.fromDense(given));
-    self.endPasses();
+    self.dropRecording();
     self.optimizer.reset();
     self.adapter.emplace(std::move(adapter));
     return resized(call);
@@ -160,7 +195,8 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   Napi::Value bytesPerToken(Call call) {
     TransformerState& self = loaded();
     auto result = Napi::Object::New(call.Env());
-    result["cached"] = static_cast<double>(Generation::bytesPerSlot(self.weights.architecture));
+    result["cached"] = static_cast<double>(Generation::bytesPerSlot(self.weights));
+    result["recorded"] = static_cast<double>(ActivationStore(*self.backend, self.weights, adapterIf(true), Keep::everything).bytesPerRow());
     for (size_t keep = 0; keep < std::size(kKeeps); ++keep) {
       result[kKeeps[keep]] =
           static_cast<double>(TreePass(*self.backend, self.weights, adapterIf(true), Keep(keep)).bytesPerRow());
@@ -168,6 +204,8 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
     return result;
   }
 
+  // With a number of tokens to record, their activations spare `score` its forward pass until the adapter changes. A
+  // recording that has begun goes on, and an empty one of up to `mostRecorded` tokens is used again.
   Napi::Value beginGeneration(Call call) {
     // Each head of a token's keys has a row of the KV cache, which an int32 numbers.
     int mostTokens = limits::kTokens;
@@ -177,9 +215,20 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
                                 Argument(call[1], "rows").integer(1, mostTokens),
                                 Argument(call[2], "pathSlots").integer(1, limits::kPathSlots),
                                 Argument(call[3], "draws").integer(1, limits::kTokens)};
+    const int recorded = Argument(call[4], "recorded").integer(0, limits::kTokens);
+    const int mostRecorded = Argument(call[5], "mostRecorded").integer(recorded, limits::kTokens);
     TransformerState& self = loaded();
+    std::optional<Recording>& recording = self.recording;
     self.endPasses();
+    if (recording && (recording->capacity() > mostRecorded || (recording->empty() && recording->capacity() < recorded)))
+      recording.reset();
+    if (recorded > 0 && !recording) {
+      self.arena.release();  // which a pass may have grown to the whole budget
+      recording.emplace(*self.backend, self.weights, adapterIf(true), recorded);
+    }
     self.generation.emplace(*self.backend, self.arena, self.weights, adapterIf(true), most);
+    self.recordingUnderWay = recorded > 0;
+    if (recorded > 0) self.generation->record(*recording);
     return resized(call);
   }
 
@@ -209,7 +258,10 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
         call,
         [=, tree = std::move(tree)](TransformerState& self) {
           const auto pass = std::make_shared<TreePass>(*self.backend, self.weights, adapter, keep);
-          TokenScores scores = finite(pass->forward(self.arena, tree, temperature));
+          const auto rows = adapter && self.recording ? self.recording->find(tree) : std::nullopt;
+          if (adapter && !rows) self.recording.reset();  // the pass may need its share of the budget
+          TokenScores scores = finite(rows ? pass->replay(self.arena, tree, temperature, self.recording->store(), *rows)
+                                           : pass->forward(self.arena, tree, temperature));
           if (keep != Keep::nothing) self.pass = pass;
           return scores;
         },
@@ -229,7 +281,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   }
 
   Napi::Value releaseMemory(Call call) {
-    idle().endPasses();
+    idle().dropRecording();
     idle().arena.release();
     return resized(call);
   }
@@ -260,12 +312,13 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
                             .epsilon = given.field("adamEpsilon").real(1e-12, 1),
                             .weightDecay = given.field("weightDecay").real(0, 100)};
     optimizerOf(idle());
+    idle().clearRecording();
     return start<double>(
         call, [=](TransformerState& self) { return self.optimizer->step(learningRate, config); }, Napi::Number::New);
   }
 
   Napi::Value commit(Call) { return optimizerOf(idle()).trainingState().commit(), Napi::Value(); }
-  Napi::Value rollBack(Call) { return optimizerOf(idle()).rollBack(), Napi::Value(); }
+  Napi::Value rollBack(Call) { return idle().clearRecording(), optimizerOf(idle()).rollBack(), Napi::Value(); }
   Napi::Value stateNames(Call call) { return stateNamesOf(call.Env(), optimizerOf(*state()).trainingState()); }
 
   Napi::Value read(Call call) {
@@ -276,6 +329,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   Napi::Value write(Call call) {
     Optimizer& optimizer = optimizerOf(idle());
     writeState(optimizer.trainingState(), idle().adapter->parameters(), call[0], call[1]);
+    idle().clearRecording();
     optimizer.rollBack();
     return {};
   }

@@ -31,13 +31,6 @@ std::string describeMatrix(const MatrixShape& shape) {
               converted ? text(" from ", nameOf(shape.given)) : "", shape.exponents.most == kTiny.most ? ", tiny" : "");
 }
 
-// To 8 significant bits, with ties to even.
-double nearestBf16(double value) {
-  int exponent;
-  const double fraction = std::frexp(value, &exponent);
-  return std::ldexp(std::nearbyint(256 * fraction), exponent - 8);
-}
-
 // In float32, since a near tie must fall as it does in a kernel.
 void roundToInt8(std::span<float> block) {
   float most = 0;

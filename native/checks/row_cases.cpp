@@ -251,6 +251,7 @@ class ScaleTrial : public Trial {
 struct Copy : Rows {
   bool gathers;
   bool scatters;
+  bool throughBf16 = false;  // by way of rows with gaps between them
 };
 
 class CopyTrial : public Trial {
@@ -268,15 +269,22 @@ class CopyTrial : public Trial {
     target_ = poisoned(backend, source_.size());
     sourceRows_ = Buffer(backend, sourceRows);
     targetRows_ = Buffer(backend, targetRows);
+    between_ = Buffer<uint16_t>(backend, copy.throughBf16 ? room * (copy.shape.width() + kStripWidth) : 0);
   }
 
   void run() override {
-    backend_.enqueue(CopyRows{copy_.rows, copy_.shape.width(), source_.address(), sourceRows_.address(),
-                              target_.address(), targetRows_.address()});
+    const int width = copy_.shape.width();
+    const RowArray<const void> source{source_.address(), sourceRows_.address()};
+    const RowArray<void> target{target_.address(), targetRows_.address()};
+    if (!copy_.throughBf16) return backend_.enqueue(CopyRows{copy_.rows, width, source, target});
+    const size_t stride = sizeof(uint16_t) * (width + kStripWidth);
+    backend_.enqueue(CopyRows{copy_.rows, width, source, {between_.address(), target.rows, Precision::bf16, stride}});
+    backend_.enqueue(CopyRows{copy_.rows, width, {between_.address(), target.rows, Precision::bf16, stride}, target});
   }
 
   double check() override {
-    const auto source = source_.download();
+    auto source = source_.download();
+    for (float& value : source) value = copy_.throughBf16 ? static_cast<float>(nearestBf16(value)) : value;
     const auto sourceRows = sourceRows_.download(), targetRows = targetRows_.download();
     const size_t width = copy_.shape.width();
     auto expected = target_.download();
@@ -295,6 +303,7 @@ class CopyTrial : public Trial {
   Copy copy_;
   Buffer<float> source_, target_;
   Buffer<int32_t> sourceRows_, targetRows_;
+  Buffer<uint16_t> between_;
 };
 
 class SumTrial : public Trial {
@@ -396,8 +405,8 @@ void addRowCases(std::vector<Case>& cases) {
   }
   for (const Rows& rows : {single, shared}) add<ScaleTrial>(cases, "scale rows", rows);
   for (const Copy& copy :
-       {Copy{single, false, false}, Copy{ragged, true, false}, Copy{wide, false, true}, Copy{shared, true, true}}) {
-    add<CopyTrial>(cases, "copy rows", copy, text(copy.gathers ? ", gathered" : "", copy.scatters ? ", scattered" : ""),
+       {Copy{single, false, false}, Copy{ragged, true, false}, Copy{wide, false, true}, Copy{shared, true, true}, Copy{ragged, true, true, true}}) {
+    add<CopyTrial>(cases, "copy rows", copy, text(copy.gathers ? ", gathered" : "", copy.scatters ? ", scattered" : "", copy.throughBf16 ? ", through bf16" : ""),
                    0);
   }
   for (const Rows& rows : {single, wide, shared}) add<SumTrial>(cases, "sum rows", rows);

@@ -27,6 +27,13 @@ inline bool paddingIsZero(std::span<const float> rows, Padding shape) {
   return true;
 }
 
+// To 8 significant bits, with ties to even.
+inline double nearestBf16(double value) {
+  int exponent;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(256 * fraction), exponent - 8);
+}
+
 template <class Value>
 Doubles sliceOf(const std::vector<Value>& values, size_t first, size_t count) {
   return Doubles(values.begin() + first, values.begin() + first + count);

@@ -4,24 +4,6 @@
 
 namespace whorl::llm {
 
-Activations::Activations(ArenaCursor& cursor, const LayerSpec& spec, int hiddenWidth, int rank, size_t rows) {
-  const int queryWidth = spec.queryShape().width(), keyWidth = spec.keyShape().width();
-  queries = cursor.take(rows, queryWidth);
-  keys = cursor.take(rows, keyWidth);
-  rawQueries = spec.qkNorm ? cursor.take(rows, queryWidth) : queries;
-  rawKeys = spec.qkNorm ? cursor.take(rows, keyWidth) : keys;
-  values = cursor.take(rows, keyWidth);
-  attended = cursor.take(rows, queryWidth);
-  mlpInput = cursor.take(rows, hiddenWidth);
-  gates = cursor.take(rows, spec.mlpShape().width());
-  ups = cursor.take(rows, spec.mlpShape().width());
-  if (spec.outputNorms) {
-    attentionOutput = cursor.take(rows, hiddenWidth);
-    mlpOutput = cursor.take(rows, hiddenWidth);
-  }
-  for (float*& array : lowRank) array = cursor.take(rows, rank);
-}
-
 Decoder::Decoder(Backend& backend, const Weights& weights, const Adapter* adapter)
     : backend_(backend), weights_(weights), architecture_(weights.architecture), adapter_(adapter) {
   for (const LayerSpec& spec : architecture_.layers) {
@@ -46,8 +28,17 @@ void Decoder::allocate(ArenaCursor& cursor, size_t rows, size_t pathSlots, bool 
   hiddenStates_ = cursor.take(rows, hiddenWidth);
   normed_ = cursor.take(rows, hiddenWidth);
   gated_ = cursor.take(rows, mlpWidth);
-  if (!backward) return;
   const int queryWidth = architecture_.widest(&LayerSpec::queryShape);
+  const bool rounds = weights_.arithmetic == Precision::bf16;
+  rounded_ = cursor.take<uint16_t>(rows, rounds ? std::max({hiddenWidth, queryWidth, mlpWidth}) : 0);
+  activations_.clear();
+  const ArenaCursor start = cursor;
+  for (const LayerSpec& spec : architecture_.layers) {
+    ArenaCursor own = start;
+    activations_.emplace_back(own, spec, hiddenWidth, adapter_ ? adapter_->paddedRank() : 0, rows);
+    if (own.used() > cursor.used()) cursor = own;
+  }
+  if (!backward) return;
   const int keyWidth = architecture_.widest(&LayerSpec::keyShape);
   normedGradient_ = cursor.take(rows, hiddenWidth);
   gatedGradient_ = cursor.take(rows, mlpWidth);
@@ -56,18 +47,6 @@ void Decoder::allocate(ArenaCursor& cursor, size_t rows, size_t pathSlots, bool 
   keyGradient_ = cursor.take(rows, keyWidth);
   valueGradient_ = cursor.take(rows, keyWidth);
   lowRankGradient_ = cursor.take(rows, adapter_ ? adapter_->paddedRank() : 0);
-}
-
-std::vector<Activations> Decoder::allocateActivations(ArenaCursor& cursor, size_t rows, bool kept) const {
-  const ArenaCursor start = cursor;
-  std::vector<Activations> activations;
-  for (const LayerSpec& spec : architecture_.layers) {
-    ArenaCursor own = kept ? cursor : start;
-    activations.emplace_back(own, spec, architecture_.hiddenShape().width(), adapter_ ? adapter_->paddedRank() : 0,
-                             rows);
-    if (own.used() > cursor.used()) cursor = own;
-  }
-  return activations;
 }
 
 void Decoder::begin(const Batch& batch) {
@@ -115,15 +94,28 @@ Attend Decoder::attention(const LayerSpec& spec, const Activations& kept, const 
           .outputs = outputs,
           .cached = cache != nullptr,
           .window = spec.window,
-          .scale = spec.attentionScale};
+          .scale = spec.attentionScale,
+          .kvPrecision = cache ? weights_.arithmetic : Precision::f32};
 }
 
-void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* cache) {
+void Decoder::copyHidden(const float* source, float* target) {
+  backend_.enqueue(CopyRows{rows_, architecture_.hiddenShape().width(), {source}, {target}});
+}
+
+void Decoder::roundAsStored(float* array, int width) {
+  if (weights_.arithmetic != Precision::bf16) return;
+  backend_.enqueue(CopyRows{rows_, width, {array}, {rounded_, nullptr, Precision::bf16}});
+  backend_.enqueue(CopyRows{rows_, width, {rounded_, nullptr, Precision::bf16}, {array}});
+}
+
+void Decoder::forward(int layer, bool keeping, const KvCacheLayer* cache) {
+  const Activations& kept = activations_[layer];
   const LayerSpec& spec = architecture_.layers[layer];
   const Layer& frozen = weights_.layers[layer];
   const PositionTables& tables = tables_[tablesOfLayer_[layer]];
   const Padding hidden = architecture_.hiddenShape(), queries = spec.queryShape(), keys = spec.keyShape();
 
+  if (keeping) copyHidden(hiddenStates_, kept.input);
   backend_.enqueue(norm(frozen.attentionNorm, hidden, rows_, hiddenStates_, normed_));
   linearForward(frozen.query, normed_, kept, kept.rawQueries);
   linearForward(frozen.key, normed_, kept, kept.rawKeys);
@@ -137,14 +129,19 @@ void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* ca
     backend_.enqueue(Rope{rows_, keys, tables.rope, false, kept.keys});
   }
   if (cache) {
-    backend_.enqueue(
-        CopyRows{rows_ * keys.count, keys.groupWidth(), kept.keys, nullptr, cache->keys, tables.cacheRows});
-    backend_.enqueue(
-        CopyRows{rows_ * keys.count, keys.groupWidth(), kept.values, nullptr, cache->values, tables.cacheRows});
+    const auto append = [&](const float* rows, void* cached) {
+      backend_.enqueue(CopyRows{rows_ * keys.count, keys.groupWidth(), {rows}, {cached, tables.cacheRows, weights_.arithmetic}});
+    };
+    append(kept.keys, cache->keys);
+    append(kept.values, cache->values);
+  } else {
+    // So that a pass scores tokens as generation drew them.
+    roundAsStored(kept.keys, keys.width());
+    roundAsStored(kept.values, keys.width());
   }
   backend_.enqueue(attention(spec, kept, cache, kept.attended));
   addToHiddenStates(frozen.output, kept.attended, kept, frozen.attentionOutputNorm, kept.attentionOutput);
-  if (!cache) backend_.enqueue(CopyRows{rows_, hidden.width(), hiddenStates_, nullptr, kept.mlpInput, nullptr});
+  if (keeping) copyHidden(hiddenStates_, kept.mlpInput);
 
   backend_.enqueue(norm(frozen.mlpNorm, hidden, rows_, hiddenStates_, normed_));
   linearForward(frozen.gate, normed_, kept, kept.gates);
@@ -153,9 +150,17 @@ void Decoder::forward(int layer, const Activations& kept, const KvCacheLayer* ca
   addToHiddenStates(frozen.down, gated_, kept, frozen.mlpOutputNorm, kept.mlpOutput);
 }
 
+void Decoder::recompute(int layer) {
+  copyHidden(activations_[layer].input, hiddenStates_);
+  forward(layer, true);
+  for (const auto& [array, width, exact] : activations_[layer].arrays) {
+    if (!exact) roundAsStored(array, width);
+  }
+}
+
 // The norms' and the gate's outputs are cheap, so they are computed again and not kept.
-void Decoder::backward(int layer, const float* input, const Activations& kept, float* hiddenGradient,
-                       float* adapterGradient) {
+void Decoder::backward(int layer, float* hiddenGradient, float* adapterGradient) {
+  const Activations& kept = activations_[layer];
   const LayerSpec& spec = architecture_.layers[layer];
   const Layer& frozen = weights_.layers[layer];
   const PositionTables& tables = tables_[tablesOfLayer_[layer]];
@@ -189,12 +194,12 @@ void Decoder::backward(int layer, const float* input, const Activations& kept, f
     backend_.enqueue(
         RmsNormGradient{norm(frozen.keyNorm, keys, rows_, kept.rawKeys, keyGradient_), keyGradient_, false});
   }
-  backend_.enqueue(norm(frozen.attentionNorm, hidden, rows_, input, normed_));
+  backend_.enqueue(norm(frozen.attentionNorm, hidden, rows_, kept.input, normed_));
   back(frozen.query, normed_, {queryGradient_, normedGradient_, false});
   back(frozen.key, normed_, {keyGradient_, normedGradient_, true});
   back(frozen.value, normed_, {valueGradient_, normedGradient_, true});
   backend_.enqueue(
-      RmsNormGradient{norm(frozen.attentionNorm, hidden, rows_, input, normedGradient_), hiddenGradient, true});
+      RmsNormGradient{norm(frozen.attentionNorm, hidden, rows_, kept.input, normedGradient_), hiddenGradient, true});
 }
 
 // `unnormed` takes the linear's outputs. It is null in a layer without output norms.
@@ -223,7 +228,7 @@ void Decoder::linearForward(const Linear& linear, const float* inputs, const Act
                            .from = {inputs, static_cast<size_t>(matrix.inputs)},
                            .to = {outputs, static_cast<size_t>(matrix.outputs)},
                            .accumulate = accumulate,
-                           .bias = linear.bias.data.address()});
+                           .bias = linear.bias.data.address(), .arithmetic = weights_.arithmetic});
   const Adapter::Factors* factors = adapter_ ? adapter_->factorsOf(linear) : nullptr;
   if (!factors) return;
   const auto [a, b] = *factors;
@@ -254,7 +259,7 @@ void Decoder::linearBackward(const Linear& linear, const float* inputs, const Ac
                            .rows = rows_,
                            .from = {gradients.outputs, static_cast<size_t>(matrix.outputs)},
                            .to = {gradients.inputs, static_cast<size_t>(matrix.inputs)},
-                           .accumulate = gradients.accumulate});
+                           .accumulate = gradients.accumulate, .arithmetic = weights_.arithmetic});
   const Adapter::Factors* factors = adapter_->factorsOf(linear);
   if (!factors) return;
   const auto [a, b] = *factors;

@@ -1,37 +1,14 @@
 #pragma once
 
-#include <array>
-
+#include "llm/activations.h"
 #include "llm/adapter.h"
-#include "llm/arena.h"
 
 namespace whorl::llm {
 
-// Tokens that go through the model together. ops/transformer.h describes places and paths.
-struct Batch {
-  std::vector<int32_t> tokens;
-  std::vector<Place> places;
-  std::vector<int32_t> paths;
-
-  int rows() const { return static_cast<int>(tokens.size()); }
-};
-
-// What one layer computes on its way, all of which its backward pass needs.
-struct Activations {
-  Activations(ArenaCursor& cursor, const LayerSpec& spec, int hiddenWidth, int rank, size_t rows);
-
-  float *rawQueries, *rawKeys;  // before the QK norm; without one, the queries and the keys themselves
-  float *queries, *keys, *values, *attended;
-  float* mlpInput;  // the hidden states after attention
-  float *gates, *ups;
-  float *attentionOutput = nullptr, *mlpOutput = nullptr;  // before the output norms, in a layer that has them
-  std::array<float*, Layer::kLinears> lowRank;             // x A, by each linear's place
-};
-
-// One layer's keys and values, in rows that cacheRow() numbers.
+// One layer's keys and values, in rows that cacheRow() numbers, and in the precision of the model's arithmetic.
 struct KvCacheLayer {
-  float* keys;
-  float* values;
+  void* keys;
+  void* values;
 };
 
 // The model's layers, forward and backward, on one batch at a time.
@@ -40,18 +17,20 @@ class Decoder {
   // Without an adapter it is the frozen model alone.
   Decoder(Backend& backend, const Weights& weights, const Adapter* adapter);
 
+  // Every layer's activations lie in the same memory, so a layer overwrites the one before.
   void allocate(ArenaCursor& cursor, size_t rows, size_t pathSlots, bool backward);
-  // Each layer's. Unless they are `kept`, all lie in the same memory, and a layer overwrites the one before.
-  std::vector<Activations> allocateActivations(ArenaCursor& cursor, size_t rows, bool kept) const;
+  const Activations& activations(int layer) const { return activations_[layer]; }
 
   // Sets the hidden states to the tokens' embeddings.
   void begin(const Batch& batch);
   // Adds to the hidden states. With a KV cache, the rows' keys and values go to their slots; without, the slots are
-  // the rows.
-  void forward(int layer, const Activations& kept, const KvCacheLayer* cache = nullptr);
-  // Takes the hidden states' gradient from the layer's output to its input, and adds to the adapter's. It uses up
-  // `kept`.
-  void backward(int layer, const float* input, const Activations& kept, float* hiddenGradient, float* adapterGradient);
+  // the rows. Unless it is `keeping` them, it leaves out the activations that only the backward pass reads.
+  void forward(int layer, bool keeping, const KvCacheLayer* cache = nullptr);
+  // Computes the layer's activations again from its input, as a store would have given them back.
+  void recompute(int layer);
+  // Takes the hidden states' gradient from the layer's output to its input, and adds to the adapter's. It uses up the
+  // layer's activations.
+  void backward(int layer, float* hiddenGradient, float* adapterGradient);
 
   RmsNorm norm(const FrozenVector& weights, Padding shape, int rows, const float* inputs, float* outputs) const {
     return {rows, shape, architecture_.normEpsilon, weights.data.address(), inputs, outputs};
@@ -73,6 +52,8 @@ class Decoder {
     bool accumulate;
   };
 
+  void copyHidden(const float* source, float* target);
+  void roundAsStored(float* array, int width);
   void fill(const PositionTables& tables, const Batch& batch);
   Attend attention(const LayerSpec& spec, const Activations& kept, const KvCacheLayer* cache, float* outputs) const;
   void addToHiddenStates(const Linear& linear, const float* inputs, const Activations& kept,
@@ -93,7 +74,9 @@ class Decoder {
   Place* places_;
   std::vector<PositionTables> tables_;
   std::vector<size_t> tablesOfLayer_;
+  std::vector<Activations> activations_;
   float *hiddenStates_, *normed_, *gated_;
+  uint16_t* rounded_;
   // For the backward pass alone.
   float *normedGradient_, *gatedGradient_, *attendedGradient_, *queryGradient_, *keyGradient_, *valueGradient_,
       *lowRankGradient_;

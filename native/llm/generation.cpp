@@ -78,26 +78,52 @@ Generation::Generation(Backend& backend, Arena& arena, const Weights& weights, c
   arena.allocate([&](ArenaCursor& cursor) {
     decoder_.allocate(cursor, limits.rows, limits.pathSlots, false);
     lmHead_.allocate(cursor, limits.draws);
-    activations_ = decoder_.allocateActivations(cursor, limits.rows, false);
+    recordedRows_ = cursor.take<int32_t>(limits.rows);
     randomKeys_ = cursor.take<uint64_t>(limits.draws);
     for (size_t layer = 0; layer < kvCache_.size(); ++layer) {
-      const int width = weights.architecture.layers[layer].keyShape().width();
-      kvCache_[layer] = {cursor.take(slots, width), cursor.take(slots, width)};
+      const size_t bytes = bytesOf(weights.arithmetic) * weights.architecture.layers[layer].keyShape().width();
+      kvCache_[layer] = {cursor.take<std::byte>(slots, bytes), cursor.take<std::byte>(slots, bytes)};
     }
   });
 }
 
-size_t Generation::bytesPerSlot(const Architecture& architecture) {
+size_t Generation::bytesPerSlot(const Weights& weights) {
   size_t bytes = 0;
-  for (const LayerSpec& layer : architecture.layers) bytes += 2 * sizeof(float) * layer.keyShape().width();
+  for (const LayerSpec& layer : weights.architecture.layers) bytes += 2 * bytesOf(weights.arithmetic) * layer.keyShape().width();
   return bytes;
 }
 
-TokenScores Generation::extend(const Batch& batch, const Draws& draws) {
-  decoder_.begin(batch);
-  for (size_t layer = 0; layer < kvCache_.size() && !backend_.interrupted(); ++layer) {
-    decoder_.forward(static_cast<int>(layer), activations_[layer], &kvCache_[layer]);
+void Generation::record(Recording& recording) {
+  recording_ = &recording;
+  recordedRowOfSlot_.assign(limits_.slots, -1);
+}
+
+// Returns whether all had room.
+bool Generation::addRows(Recording& recording, const Batch& batch) {
+  std::vector<int32_t> rows;
+  for (const auto [path, position] : batch.places) {
+    const int32_t* const slot = &batch.paths[path + position];
+    rows.push_back(recording.add(position == 0 ? -1 : recordedRowOfSlot_[slot[-1]], batch.tokens[rows.size()]));
+    if (rows.back() < 0) return false;
+    recordedRowOfSlot_[*slot] = rows.back();
   }
+  upload(backend_, recordedRows_, rows);
+  return true;
+}
+
+TokenScores Generation::extend(const Batch& batch, const Draws& draws) {
+  // Set aside until the rows are whole, so that neither an interrupt nor an exception leaves half of one.
+  Recording* recording = std::exchange(recording_, nullptr);
+  if (recording && !addRows(*recording, batch)) recording = nullptr;
+  const ActivationStore::Rows recorded{batch.rows(), recordedRows_};
+  decoder_.begin(batch);
+  for (int layer = 0; layer < static_cast<int>(kvCache_.size()) && !backend_.interrupted(); ++layer) {
+    decoder_.forward(layer, recording, &kvCache_[layer]);
+    if (recording) recording->store().save(layer, decoder_.activations(layer), recorded);
+  }
+  if (recording) recording->store().saveOutput(decoder_.hiddenStates(), recorded);
+  if (!backend_.interrupted()) recording_ = recording;
+
   const Sharing sharing = shareRows(draws.rows);
   upload(backend_, randomKeys_, picked(draws.keys, sharing.order));
   const ExclusionBuffers excluded(backend_, draws, sharing);

@@ -28,20 +28,30 @@ class Generation {
   Generation(Backend& backend, Arena& arena, const Weights& weights, const Adapter* adapter,
              const GenerationLimits& limits);
 
-  static size_t bytesPerSlot(const Architecture& architecture);
+  static size_t bytesPerSlot(const Weights& weights);
   const GenerationLimits& limits() const { return limits_; }
 
   // One step, in which prefill and decoding mix freely. A token may attend to slots that this same batch fills.
   TokenScores extend(const Batch& batch, const Draws& draws);
 
+  // From the first step on, and until it stops. The recording must last as long.
+  void record(Recording& recording);
+  void stopRecording() { recording_ = nullptr; }
+  // It also stops when the recording is full, or a step is cut short. The recording is then of no use.
+  bool isRecording() const { return recording_; }
+
  private:
+  bool addRows(Recording& recording, const Batch& batch);
+
   Backend& backend_;
   const GenerationLimits limits_;
   Decoder decoder_;
   LmHead lmHead_;
-  std::vector<Activations> activations_;
   std::vector<KvCacheLayer> kvCache_;
   uint64_t* randomKeys_;
+  Recording* recording_ = nullptr;
+  std::vector<int32_t> recordedRowOfSlot_;
+  int32_t* recordedRows_;  // of the batch
 };
 
 }  // namespace whorl::llm

@@ -33,10 +33,12 @@ void TreePass::allocate(ArenaCursor& cursor, size_t rows, size_t pathSlots, size
   const Architecture& architecture = weights_.architecture;
   decoder_.allocate(cursor, rows, pathSlots, keep_ != Keep::nothing);
   lmHead_.allocate(cursor, targets);
-  activations_ = decoder_.allocateActivations(cursor, rows, keep_ == Keep::everything);
+  storedRows_ = replayed_ ? cursor.take<int32_t>(rows) : nullptr;
+  if (!replayed_) {
+    store_.emplace(backend_, weights_, adapter_, keep_);
+    store_->place(cursor.take<std::byte>(rows, store_->bytesPerRow()));
+  }
   if (keep_ == Keep::nothing) return;
-  layerInputs_.resize(layers());
-  for (float*& input : layerInputs_) input = cursor.take(rows, architecture.hiddenShape().width());
   hiddenGradient_ = cursor.take(rows, architecture.hiddenShape().width());
   logprobGradient_ = cursor.take(targets);
   firsts_ = cursor.take<int32_t>(rows + 1);
@@ -50,26 +52,40 @@ size_t TreePass::bytesPerRow() {
   return divideUp(twice.used() - once.used(), kRows);
 }
 
-void TreePass::copyRows(const float* source, float* target) {
-  backend_.enqueue(CopyRows{rows_, weights_.architecture.hiddenShape().width(), source, nullptr, target, nullptr});
-}
-
-TokenScores TreePass::forward(Arena& arena, const TokenTree& tree, double temperature) {
+void TreePass::begin(Arena& arena, const TokenTree& tree) {
   const Batch batch = batchOf(tree);
   rows_ = batch.rows();
   firstTargets_.assign(rows_ + 1, 0);
   for (const int32_t row : tree.targetRows) ++firstTargets_[row + 1];
   std::partial_sum(firstTargets_.begin(), firstTargets_.end(), firstTargets_.begin());
   arena.allocate([&](ArenaCursor& cursor) { allocate(cursor, rows_, batch.paths.size(), targets()); });
-
   decoder_.begin(batch);
-  for (int layer = 0; layer < layers() && !backend_.interrupted(); ++layer) {
-    if (keep_ != Keep::nothing) copyRows(decoder_.hiddenStates(), layerInputs_[layer]);
-    decoder_.forward(layer, activations_[layer]);
-  }
+}
 
-  // A log probability's gradient by its hidden state does not depend on the loss. Taken while the tile's
-  // logits exist, it spares the backward pass from making them again.
+TokenScores TreePass::forward(Arena& arena, const TokenTree& tree, double temperature) {
+  begin(arena, tree);
+  for (int layer = 0; layer < layers() && !backend_.interrupted(); ++layer) {
+    decoder_.forward(layer, keep_ != Keep::nothing);
+    store_->save(layer, decoder_.activations(layer), {rows_});
+  }
+  return score(tree, temperature);
+}
+
+TokenScores TreePass::replay(Arena& arena, const TokenTree& tree, double temperature, const ActivationStore& store,
+                             const std::vector<int32_t>& storedRows) {
+  replayed_ = true;
+  store_.emplace(store);
+  begin(arena, tree);
+  upload(backend_, storedRows_, storedRows);
+  store.loadOutput(decoder_.hiddenStates(), {rows_, storedRows_});
+  TokenScores scores = score(tree, temperature);
+  scores.replayed = true;
+  return scores;
+}
+
+// A log probability's gradient by its hidden state does not depend on the loss. Taken while the tile's logits exist,
+// it spares the backward pass from making them again.
+TokenScores TreePass::score(const TokenTree& tree, double temperature) {
   upload(backend_, lmHead_.tokens(), tree.targetTokens);
   return lmHead_.read(decoder_, tree.targetRows, {}, temperature, [&](ScoreLogits score, int first) {
     score.backward = keep_ != Keep::nothing;
@@ -79,7 +95,7 @@ TokenScores TreePass::forward(Arena& arena, const TokenTree& tree, double temper
                              .transposed = true,
                              .rows = score.rows,
                              .from = {score.logits.data, score.logits.stride},
-                             .to = {lmHead_.hidden()[first], lmHead_.hidden().stride}});
+                             .to = {lmHead_.hidden()[first], lmHead_.hidden().stride}, .arithmetic = weights_.arithmetic});
   });
 }
 
@@ -92,13 +108,10 @@ void TreePass::backward(const std::vector<float>& logprobGradient, float* adapte
       RmsNormGradient{decoder_.norm(weights_.finalNorm, hidden, rows_, decoder_.hiddenStates(), hiddenGradient_),
                       hiddenGradient_, false});
 
-  const int last = layers() - 1;
-  for (int layer = last; layer >= 0 && !backend_.interrupted(); --layer) {
-    if (keep_ == Keep::layerInputs && layer < last) {
-      copyRows(layerInputs_[layer], decoder_.hiddenStates());
-      decoder_.forward(layer, activations_[layer]);
-    }
-    decoder_.backward(layer, layerInputs_[layer], activations_[layer], hiddenGradient_, adapterGradient);
+  for (int layer = layers() - 1; layer >= 0 && !backend_.interrupted(); --layer) {
+    store_->load(layer, decoder_.activations(layer), {rows_, storedRows_});
+    if (keep_ == Keep::layerInputs && !replayed_) decoder_.recompute(layer);
+    decoder_.backward(layer, hiddenGradient_, adapterGradient);
   }
   backend_.finish();
 }

@@ -41,19 +41,21 @@ std::byte* MatrixMemory::take(Backend& backend, size_t bytes) {
   return taken;
 }
 
-void FrozenMatrix::append(Backend& backend, MatrixMemory& memory, Precision precision,
+void FrozenMatrix::append(Backend& backend, MatrixMemory& memory, Precision given, Precision stored,
                           std::span<const std::byte> rows) {
-  const size_t rowBytes = inputs_.unpadded() * bytesOf(precision), count = rows.size() / rowBytes;
+  const size_t rowBytes = inputs_.unpadded() * bytesOf(given), count = rows.size() / rowBytes;
   if (count * rowBytes != rows.size() || count > static_cast<size_t>(outputs_.unpadded() - stored_) ||
-      (!empty() && precision != precision_)) {
+      (!empty() && stored != precision_)) {
     throw invalidArgument("rows", "the matrix's next whole rows", text(rows.size(), " bytes"));
   }
-  requireFinite(precision, rows);
-  if (empty()) data_ = memory.take(backend, bytesOf(precision) * outputs_.width() * inputs_.width());
-  precision_ = precision;
+  if (stored != given && stored != Precision::bf16 && !isQuantized(stored))
+    throw invalidArgument("The stored precision", "that of the rows, or BF16, or quantised", "another");
+  requireFinite(given, rows);
+  precision_ = stored;
+  if (!data_) data_ = memory.take(backend, view().bytes());
   Buffer<std::byte> staged(backend, rows.size(), Fill::none);
   staged.upload(rows);
-  backend.enqueue(StoreRows{view(), outputs_, inputs_, stored_, static_cast<int>(count), staged.address(), precision});
+  backend.enqueue(StoreRows{view(), outputs_, inputs_, stored_, static_cast<int>(count), staged.address(), given});
   stored_ += static_cast<int>(count);
 }
 

@@ -27,8 +27,8 @@ class FrozenMatrix {
   FrozenMatrix() = default;
   FrozenMatrix(Padding outputs, Padding inputs) : outputs_(outputs), inputs_(inputs) {}
 
-  // The next whole rows, in the precision of the earlier ones.
-  void append(Backend& backend, MatrixMemory& memory, Precision precision, std::span<const std::byte> rows);
+  // The next whole rows, which are in `given` precision. They are `stored` like the earlier ones, as StoreRows allows.
+  void append(Backend& backend, MatrixMemory& memory, Precision given, Precision stored, std::span<const std::byte> rows);
   bool complete() const { return stored_ == outputs_.unpadded(); }
   bool empty() const { return stored_ == 0; }
   Padding outputs() const { return outputs_; }
@@ -74,6 +74,7 @@ struct Weights {
   Matrix lmHeadMatrix() const { return (lmHead.empty() ? embedding : lmHead).view(); }
 
   const Architecture architecture;
+  Precision arithmetic = Precision::f32;  // or bf16: of the products, the KV cache and stored activations
   MatrixMemory memory;
   FrozenMatrix embedding;
   FrozenMatrix lmHead;  // stays empty when it is tied to the embedding

@@ -68,13 +68,24 @@ struct ScaleRows {
   float* values;
 };
 
+template <class Void>
+struct RowArray {
+  Void* data;
+  const int32_t* rows = nullptr;         // which of them; null for the first
+  Precision precision = Precision::f32;  // or bf16
+  size_t stride = 0;                     // in bytes; 0 for rows that lie end to end
+
+  WHORL_PORTABLE size_t offsetOf(size_t row, size_t width) const {
+    return (rows ? rows[row] : row) * (stride ? stride : width * bytesOf(precision));
+  }
+};
+
+// One side at most is bf16, and the width is then whole strips.
 struct CopyRows {
   int rows;
   int width;
-  const float* source;
-  const int32_t* sourceRows;  // null for the first `rows`, like targetRows
-  float* target;
-  const int32_t* targetRows;
+  RowArray<const void> source;
+  RowArray<void> target;
 };
 
 // Row r of the target becomes the sum of the source's rows [firsts[r], firsts[r + 1]), each times its weight.

@@ -1,9 +1,11 @@
 import { throwIfAborted, unlessAborted } from "../core/abort.js";
+import type { ChosenDevice } from "../core/addon/device.js";
 import type { NativeTransformer } from "../core/addon/transformer-types.js";
 import { WhorlError } from "../core/errors.js";
 import { type Architecture, linearPath } from "./architecture.js";
 import type { Tokenizer } from "./files/tokenizer.js";
-import { type AdapterShape, type LoraAdapter, splitAdapter } from "./lora.js";
+import { type AdapterShape, type LoraAdapter, parameterCount, splitAdapter } from "./lora.js";
+import type { Precision, Quantization } from "./precision.js";
 
 /** For the KV cache of a generation, or the activations of a pass. */
 export interface MemoryBudget {
@@ -25,7 +27,17 @@ export interface ModelFacts {
   budget: MemoryBudget;
   /** Whether the budget is the user's choice. */
   budgetIsGiven: boolean;
+  /** What may be spent on speed alone, where no result depends on it. By default it follows the machine. */
+  spareBytes: number;
+  device: ChosenDevice;
+  quantize: Quantization | null;
+  precisionIsGiven: boolean;
+  /** Whether the weights are stored in a way that bfloat16 arithmetic can use. */
+  allowsBfloat16: boolean;
 }
+
+/** The weights, their gradient and Adam's two moments, and a copy of three of these to undo a step with. */
+const trainingBytesPerParameter = 28;
 
 /** A native transformer, which does one thing at a time, and the queue for it. */
 export class Engine {
@@ -34,6 +46,7 @@ export class Engine {
   adapter: AdapterShape | undefined;
   /** The model's own, or that of the run that it resumes. The model's own is the limit either way. */
   budget: MemoryBudget;
+  #precision: Precision = "float32";
   /** The trainer that has the adapter's optimizer. */
   owner: object | undefined;
   /** The generation whose KV cache the last call left in the native memory. Only the next call may use it. */
@@ -52,6 +65,25 @@ export class Engine {
   /** Whether nothing has the model, or waits for it. */
   get idle(): boolean {
     return this.#queued === 0;
+  }
+
+  get precision(): Precision {
+    return this.#precision;
+  }
+
+  setPrecision(precision: Precision): void {
+    this.native.setArithmetic(precision === "bfloat16");
+    this.#precision = precision;
+    this.warmCache = undefined;
+  }
+
+  /** For activations that save computing them again, while `working` bytes of the budget are in other use. */
+  spareBytes(working: number): number {
+    const { spareBytes, budgetIsGiven, budget, architecture } = this.facts;
+    if (budgetIsGiven) return Math.max(0, spareBytes - working);
+    // By default it is the same from step to step, so that the same memory serves them all.
+    const training = this.adapter ? trainingBytesPerParameter * parameterCount(this.adapter, architecture) : 0;
+    return Math.max(0, spareBytes - training - Math.max(working, budget.usualBytes));
   }
 
   requireAlive(): void {

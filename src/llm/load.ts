@@ -9,23 +9,24 @@ import { WhorlError } from "../core/errors.js";
 import { type Architecture, lmHeadName, type TensorSpec, tensorSpecs } from "./architecture.js";
 import { Engine } from "./engine.js";
 import { readModelConfig } from "./files/config.js";
-import { toFloat32 } from "./files/dtypes.js";
+import { dtypeBytes, toFloat32 } from "./files/dtypes.js";
 import { readAdapter } from "./files/peft.js";
 import { readRows, readTensor, type StoredTensor } from "./files/tensor-file.js";
 import { Tokenizer } from "./files/tokenizer.js";
 import { listWeights } from "./files/weights.js";
 import { flattenAdapter } from "./lora.js";
+import { allowsBfloat16, bytesPerWeight, gainsFromBfloat16, type PrecisionRequest, type Storage, storageOf } from "./precision.js";
 
 /** Small enough that packing one does not hold the event loop. */
 const blockBytes = 4 << 20;
 
 /** Any model is big enough to gain from a GPU. */
-function placeModel(request: Device, weightBytes: number): DeviceChoice & { memoryBytes: number } {
+function placeModel(request: Device, weightBytes: number, quantized: boolean): DeviceChoice & { memoryBytes: number } {
   const onCpu = (reason: string) => ({ device: "cpu" as const, reason, memoryBytes: memoryLimit() });
   const choice = chooseDevice(request, undefined);
   if (choice.device === "cpu") return onCpu(choice.reason);
   const memoryBytes = cudaStatus().gpu?.memoryBytes ?? 0;
-  const problem = cublasProblem();
+  const problem = quantized ? "quantised weights run only on the CPU" : cublasProblem();
   if (request === "cuda") {
     if (problem !== undefined) throw new WhorlError("DEVICE_UNAVAILABLE", `device is "cuda", but ${problem}`);
   } else if (problem !== undefined || weightBytes > 0.8 * memoryBytes) {
@@ -48,6 +49,7 @@ function inFingerprintOrder(one: TensorSpec, other: TensorSpec): number {
 async function loadWeights(
   native: NativeTransformer,
   tensors: ReadonlyMap<string, StoredTensor>,
+  storages: ReadonlyMap<string, Storage>,
   architecture: Architecture,
   { declaredTied, signal }: { declaredTied: boolean; signal: AbortSignal | undefined },
 ): Promise<string> {
@@ -61,7 +63,7 @@ async function loadWeights(
           throwIfAborted(signal);
           if (first === 0 && !(declaredTied && name === lmHeadName))
             digest.update(toFloat32(rows.subarray(0, rowBytes), tensor.dtype));
-          native.appendRows(name, tensor.dtype, rows);
+          native.appendRows(name, tensor.dtype, rows, storages.get(name) as Storage);
         }
       } else {
         const values = toFloat32(await readTensor(tensor), tensor.dtype);
@@ -76,7 +78,18 @@ async function loadWeights(
   return digest.digest("hex");
 }
 
-interface LoadSettings {
+function budgetOf(memoryBytes: number, weightBytes: number, { memoryBudgetMb, quantize }: LoadSettings) {
+  if (memoryBudgetMb !== undefined) {
+    const given = 1e6 * memoryBudgetMb;
+    return { budget: { usualBytes: given, mostBytes: given }, budgetIsGiven: true, spareBytes: given };
+  }
+  const mostBytes = (memoryBytes - weightBytes) / 2;
+  // Whoever quantises is short of memory.
+  const usualBytes = Math.min(Math.max(512e6, quantize ? 0 : weightBytes), mostBytes);
+  return { budget: { usualBytes, mostBytes }, budgetIsGiven: false, spareBytes: memoryBytes / 4 - weightBytes };
+}
+
+interface LoadSettings extends PrecisionRequest {
   device: Device;
   threads: number;
   adapter: string | undefined;
@@ -88,23 +101,28 @@ interface LoadSettings {
 export async function loadEngine(
   source: string,
   folder: string,
-  { device, threads, adapter, memoryBudgetMb, signal }: LoadSettings,
+  settings: LoadSettings,
 ): Promise<{ engine: Engine; choice: DeviceChoice }> {
+  const { device, threads, adapter, precision, quantize, signal } = settings;
   const { architecture: declared, stopTokenIds } = await readModelConfig(folder);
   const tensors = await listWeights(folder, declared);
   const architecture = { ...declared, tiedEmbeddings: !tensors.has(lmHeadName) };
   const lora = adapter === undefined ? undefined : flattenAdapter(await readAdapter(adapter, architecture));
   const tokenizer = await Tokenizer.load(folder);
-  const weightBytes = [...tensors.values()].reduce((sum, { bytes }) => sum + bytes, 0);
-  const { memoryBytes, ...choice } = placeModel(device, weightBytes);
+  const storages = new Map<string, Storage>();
+  let weightBytes = 0;
+  for (const [name, { shape, dtype, bytes }] of tensors) {
+    if (shape.length === 2) storages.set(name, storageOf(name, dtype, settings));
+    weightBytes += (bytes / dtypeBytes[dtype]) * bytesPerWeight[storages.get(name) ?? dtype];
+  }
+  const { memoryBytes, ...choice } = placeModel(device, weightBytes, quantize !== undefined);
   if (weightBytes > memoryBytes) {
+    const advice = quantize === "int4" ? "" : '. With quantize: "int4" they take about 0.6 bytes each';
     throw new WhorlError(
       "OUT_OF_MEMORY",
-      `The weights of ${source} take ${Math.ceil(weightBytes / 1e6)} MB, which is more than this process can have`,
+      `The weights of ${source} take ${Math.ceil(weightBytes / 1e6)} MB, which is more than this process can have${advice}`,
     );
   }
-  const mostBytes = memoryBudgetMb === undefined ? (memoryBytes - weightBytes) / 2 : 1e6 * memoryBudgetMb;
-  const usualBytes = memoryBudgetMb === undefined ? Math.min(Math.max(512e6, weightBytes), mostBytes) : mostBytes;
 
   const native = new (addonFor(choice.device).Transformer)(architecture, threads);
   try {
@@ -115,10 +133,16 @@ export async function loadEngine(
       architecture,
       tokenizer,
       stopTokenIds: [...stops].filter((id) => id >= 0 && id < architecture.vocab),
-      fingerprint: await loadWeights(native, tensors, architecture, { declaredTied: declared.tiedEmbeddings, signal }),
-      budget: { usualBytes, mostBytes },
-      budgetIsGiven: memoryBudgetMb !== undefined,
+      fingerprint: await loadWeights(native, tensors, storages, architecture, { declaredTied: declared.tiedEmbeddings, signal }),
+      device: choice.device,
+      quantize: quantize ?? null,
+      precisionIsGiven: precision !== "auto",
+      allowsBfloat16: allowsBfloat16([...storages.values()]),
+      ...budgetOf(memoryBytes, weightBytes, settings),
     });
+    const bfloat16Pays = () =>
+      engine.facts.allowsBfloat16 && gainsFromBfloat16(choice.device, architecture.hidden) && native.prefersBf16();
+    if (precision === "bfloat16" || (precision === "auto" && bfloat16Pays())) engine.setPrecision("bfloat16");
     if (lora) engine.setAdapter(lora.shape, lora.parameters);
     return { engine, choice };
   } catch (error) {

@@ -25,6 +25,7 @@ import { type DownloadProgress, findModelFolder, revisionName } from "./hub/find
 import { loadEngine } from "./load.js";
 import { NativeGenerator } from "./native-generator.js";
 import { scoreSequences } from "./passes.js";
+import { precisions, quantizations } from "./precision.js";
 import { checkTokenIds, encodePrompt } from "./prompts.js";
 import { checkStopStrings } from "./stopping.js";
 import type { FinishReason, Prompt, TokenIds } from "./types.js";
@@ -36,13 +37,20 @@ export interface LoadModelOptions extends AbortOptions {
   device?: Device;
   /** Default: the cores available. It never changes the result. */
   threads?: number;
+  /**
+   * What the matrix products and the KV cache round their inputs to; sums are always float32. Default "auto": bfloat16
+   * if the weights are stored in it, or quantised, and this machine is faster with it.
+   */
+  precision?: "auto" | "float32" | "bfloat16";
+  /** Rounds the frozen weights to 8 or 4 bits while they load, on the CPU only. Default: none. */
+  quantize?: "int8" | "int4";
   /** A folder with a LoRA adapter in PEFT's format. Default: none. */
   adapter?: string;
   /** A branch, a tag or a commit of a hub model. Default "main". */
   revision?: string;
   /**
-   * For the KV cache and training's activations, in millions of bytes. Default: what the longest sequences
-   * need, up to half of the memory that the weights leave.
+   * For the KV cache and training's activations, in millions of bytes. Default: it follows the machine's
+   * memory, and long sequences may take half of what the weights leave.
    */
   memoryBudgetMb?: number;
   /** Hears of a download as it goes. Default: none. */
@@ -87,6 +95,8 @@ export interface Completion {
 const loadChecks = {
   device: checkDevice,
   threads: chooseThreads,
+  precision: withDefault("auto" as const, oneOf(["auto", ...precisions] as const)),
+  quantize: optional(oneOf(quantizations)),
   adapter: optional(filePath),
   revision: optional(revisionName),
   memoryBudgetMb: optional(number(1e-3, 1e9)),
@@ -129,6 +139,11 @@ export class LanguageModel {
     const folder = await findModelFolder(source, { revision, onProgress, signal: settings.signal });
     const { engine, choice } = await loadEngine(source, folder, settings);
     return new LanguageModel(engine, choice);
+  }
+
+  /** The precision that was chosen, or that of a run that was resumed with this model. */
+  get precision(): "float32" | "bfloat16" {
+    return this.#engine.precision;
   }
 
   /** @internal */

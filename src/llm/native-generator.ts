@@ -21,8 +21,17 @@ export class NativeGenerator implements TokenGenerator<Scored> {
   readonly info: GeneratorInfo;
   readonly facts: TextFacts;
   readonly #engine: Engine;
+  readonly #recordedPlans: number;
+  /** How many tokens the last plan took through the model. */
+  #lastRows = 0;
 
-  constructor(engine: Engine) {
+  /**
+   * With `recordedPlans`, it keeps the activations of that many plans if they fit, and until the adapter changes. A pass
+   * over those tokens then has no layer to compute again.
+   */
+  constructor(engine: Engine, { recordedPlans = 0 } = {}) {
+    // On a GPU a token's activations depend on its batch, so the gradient would not be the same.
+    this.#recordedPlans = engine.facts.device === "cpu" ? recordedPlans : 0;
     this.info = { kind: "native", model: engine.facts.source, logprobs: "afterTemperature", entropies: true };
     this.facts = engine.facts;
     this.#engine = engine;
@@ -42,11 +51,18 @@ export class NativeGenerator implements TokenGenerator<Scored> {
     // The last token is drawn, and never read.
     const [longest, requests] = [Math.max(1, plan.longest - 1), Math.max(1, plan.requests)];
     const together = Math.min(requests, mostRunning);
-    const { cached } = native.bytesPerToken();
+    const costs = native.bytesPerToken();
+    const { cached } = costs;
     const fitting = Math.floor(this.#engine.bytesFor(fewestCached, longest, cached) / cached);
     const capacity = Math.min(fitting, requests * longest, mostSlots);
     const mostRows = Math.min(mostRowsPerStep, capacity);
-    native.beginGeneration(capacity, mostRows, together * longest, together);
+    // A pass over a recording works in no more memory than gradient checkpointing takes.
+    const spare = this.#engine.spareBytes(capacity * cached);
+    const mostRecorded = Math.min(Math.floor(spare / (costs.recorded + costs.layerInputs)), mostSlots);
+    // A recording that overflows is wasted, and one plan is much like the next.
+    const recorded = this.#lastRows > mostRecorded ? 0 : Math.min(this.#recordedPlans * requests * longest, mostRecorded);
+    this.#lastRows = 0;
+    native.beginGeneration(capacity, mostRows, together * longest, together, recorded, mostRecorded);
     return { plan, mostRows, scheduler: new Scheduler(capacity, stopRule(plan.sampling, this.facts.tokenizer)) };
   }
 
@@ -72,6 +88,7 @@ export class NativeGenerator implements TokenGenerator<Scored> {
           continue;
         }
         const step = scheduler.plan(mostRows);
+        this.#lastRows += step.batch.tokens.length;
         const seeds = Int32Array.from(step.drawing, ({ pending }) => pending.request.seed);
         const excluded = step.drawing.some((sequence) => sequence.excluded)
           ? step.drawing.map((sequence) => sequence.excluded ?? new Int32Array())

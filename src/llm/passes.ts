@@ -162,8 +162,10 @@ export async function backpropagate(
   const [longest, costs] = [longestOf(sequences), native.bytesPerToken()];
   const bytes = engine.bytesFor(fewestTogether, longest, costs.layerInputs);
   // Gradient checkpointing costs half as much again, but so would passes with room for hardly more than the prompt.
-  const keep = 1.25 * longest * costs.everything <= bytes ? "everything" : "layerInputs";
-  for (const { tree, members } of planPasses(sequences, rowsIn(bytes, costs[keep], longest))) {
+  const planned = 1.25 * longest * costs.everything <= bytes ? "everything" : "layerInputs";
+  for (const { tree, members } of planPasses(sequences, rowsIn(bytes, costs[planned], longest))) {
+    // The split decides how the gradient rounds. What is kept does not, and nor does a recording of the generation.
+    const keep = tree.tokens.length * costs.everything <= engine.spareBytes(0) ? "everything" : planned;
     const scores = await awaitTask(native.score(tree, temperature, true, keep), signal);
     const sums = new Float64Array(tree.targetRows.length);
     for (const { index, targets } of members) {

@@ -35,12 +35,12 @@ Architecture mixedLayers() {
   return {.vocab = kVocab, .hidden = 40, .normEpsilon = 1e-5f, .layers = {outer, inner, outer}};
 }
 
-void randomize(Backend& backend, Weights& weights) {
+void randomize(Backend& backend, Weights& weights, Precision stored) {
   checks::Inputs inputs;
   for (const auto& [name, matrix] : weights.matrices) {
     if (matrix == &weights.lmHead) continue;
     const auto values = inputs.uniform(matrix->outputs().unpadded() * matrix->inputs().unpadded(), -0.3f, 0.3f);
-    matrix->append(backend, weights.memory, Precision::f32, std::as_bytes(std::span(values)));
+    matrix->append(backend, weights.memory, Precision::f32, stored, std::as_bytes(std::span(values)));
   }
   for (const auto& [name, vector] : weights.vectors) {
     if (name.ends_with(".weight") || name.ends_with("q_proj.bias"))
@@ -62,13 +62,14 @@ struct Drawn {
 };
 
 struct Run {
-  explicit Run(int threads)
-      : backend({&cpu::kernelsFor(""), threads}),
+  explicit Run(int threads, Precision stored = Precision::f32, const cpu::Kernels& kernels = cpu::kernelsFor(""))
+      : backend({&kernels, threads}),
         arena(backend),
         weights(mixedLayers()),
         adapter(backend, 3, 2, everyLinear(weights)),
         optimizer(backend, adapter.parameters()) {
-    randomize(backend, weights);
+    randomize(backend, weights, stored);
+    if (stored != Precision::f32) weights.arithmetic = Precision::bf16;
     adapter.initialize(1);
     optimizer.trainingState().commit();
   }
@@ -79,6 +80,7 @@ struct Run {
   Drawn generate(uint64_t key) {
     constexpr int kPathLength = kPrompt + kBranchLength;
     Generation generation(backend, arena, weights, &adapter, {kRows, kPrompt, kBranches * kPathLength, kBranches});
+    if (recording) generation.record(*recording);
     TokenTree tree{std::vector<int32_t>(kRows), std::vector<int32_t>(kRows), {}, {}};
     Batch batch;
     for (int branch = 0; branch < kBranches; ++branch) {
@@ -109,6 +111,7 @@ struct Run {
         logprobByRow[row] = scores.logprobs[branch];
       }
     }
+    if (recording) generation.extend(batch, {{}, {}, kTemperature, 0, 1});  // the tree reads its last tokens too
     std::vector<float> logprobs;
     for (int parent = 0; parent < kRows; ++parent) {
       for (int row = kPrompt; row < kRows; ++row) {
@@ -124,7 +127,8 @@ struct Run {
   // One step on the tree. Returns every number that it gives on the way.
   std::vector<float> learn(const TokenTree& tree, Keep keep) {
     TreePass pass(backend, weights, &adapter, keep);
-    const TokenScores scores = pass.forward(arena, tree, kTemperature);
+    const TokenScores scores = recording ? pass.replay(arena, tree, kTemperature, recording->store(), recording->find(tree).value())
+     : pass.forward(arena, tree, kTemperature);
     pass.backward(checks::Inputs().uniform(pass.targets(), -1, 1), optimizer.gradient().address());
     std::vector<float> results = optimizer.gradient().download();
     results.push_back(static_cast<float>(optimizer.step(1e-2f, {1, 0.9, 0.999, 1e-8f, 0.01f})));
@@ -141,6 +145,7 @@ struct Run {
       for (const auto& part : {drawn.logprobs, learn(drawn.tree, keep)})
         results.insert(results.end(), part.begin(), part.end());
       optimizer.trainingState().commit();
+      if (recording) recording->clear();
     }
     return results;
   }
@@ -151,6 +156,7 @@ struct Run {
   Weights weights;
   Adapter adapter;
   Optimizer optimizer;
+  std::optional<Recording> recording;
 };
 
 bool sameBits(const std::vector<float>& left, const std::vector<float>& right) {
@@ -168,6 +174,29 @@ const Register threads("transformer: neither the thread count nor what is kept c
   for (const int count : {2, 3, 7}) {
     for (const Keep keep : {Keep::everything, Keep::layerInputs})
       EXPECT(sameBits(Run(count).train(keep), undisturbed()));
+  }
+});
+
+const Register precisions("transformer: in every precision, a recording gives the bits of a second pass", [] {
+  for (const Precision stored : {Precision::f32, Precision::bf16, Precision::int8, Precision::int4}) {
+    Run recorded(3, stored);
+    recorded.recording.emplace(recorded.backend, recorded.weights, &recorded.adapter, kRows);
+    const std::vector<float> results = recorded.train(Keep::everything);
+    EXPECT(sameBits(Run(1, stored).train(Keep::everything), results));
+    EXPECT(sameBits(Run(2, stored).train(Keep::layerInputs), results));
+    EXPECT(sameBits(results, undisturbed()) == (stored == Precision::f32));
+  }
+});
+
+const Register batches("transformer: with every kind of dot product, a row does not depend on its batch", [] {
+  for (const cpu::Kernels* kernels : cpu::supportedKernels()) {
+    for (const Precision stored : {Precision::bf16, Precision::int4}) {
+      if (!(stored == Precision::bf16 ? kernels->dots.bf16 : kernels->dots.int4)) continue;
+      Run run(2, stored, *kernels);
+      const Drawn drawn = run.generate(1);
+      TreePass pass(run.backend, run.weights, &run.adapter, Keep::nothing);
+      EXPECT(sameBits(pass.forward(run.arena, drawn.tree, Run::kTemperature).logprobs, drawn.logprobs));
+    }
   }
 });
 

@@ -95,6 +95,7 @@ struct Kernels {
   void (*attendGradient)(const AttendGradient&, const QueryBlock&);
   void (*rmsNorm)(const RmsNorm&, size_t firstRow, size_t endRow);
   void (*rmsNormGradient)(const RmsNormGradient&, size_t firstRow, size_t endRow);
+  void (*copyRows)(const CopyRows&, size_t firstRow, size_t endRow);
   void (*rope)(const Rope&, size_t firstRow, size_t endRow);
   void (*glu)(const Glu&, size_t firstRow, size_t endRow);
   void (*gluGradient)(const Glu&, size_t firstRow, size_t endRow);

@@ -39,13 +39,8 @@ void CpuBackend::enqueue(const ScaleRows& op) {
 }
 
 void CpuBackend::enqueue(const CopyRows& op) {
-  const size_t width = op.width;
-  forEachRow(op.rows, kElementWork * op.width, [&](int first, int end) {
-    for (int row = first; row < end; ++row) {
-      std::copy_n(op.source + (op.sourceRows ? op.sourceRows[row] : row) * width, width,
-                  op.target + (op.targetRows ? op.targetRows[row] : row) * width);
-    }
-  });
+  if (op.width == 0) return;
+  forEachRow(op.rows, kElementWork * op.width, [&](int first, int end) { kernels_.copyRows(op, first, end); });
 }
 
 void CpuBackend::enqueue(const SumRows& op) {

@@ -85,9 +85,14 @@ __global__ void scaleRowsKernel(Elements elements, ScaleRows op) {
 
 __global__ void copyRowsKernel(Elements elements, CopyRows op) {
   if (Element at; elements.find(at)) {
-    const size_t from = op.sourceRows ? op.sourceRows[at.row] : at.row,
-                 to = op.targetRows ? op.targetRows[at.row] : at.row;
-    op.target[to * op.width + at.column] = op.source[from * op.width + at.column];
+    const auto* source = static_cast<const std::byte*>(op.source.data) + op.source.offsetOf(at.row, op.width);
+    auto* target = static_cast<std::byte*>(op.target.data) + op.target.offsetOf(at.row, op.width);
+    const float value = numberAt(source, op.source.precision, at.column);
+    if (op.target.precision == Precision::bf16) {
+      reinterpret_cast<uint16_t*>(target)[at.column] = toBf16(value);
+    } else {
+      reinterpret_cast<float*>(target)[at.column] = value;
+    }
   }
 }
 

@@ -10,18 +10,20 @@ import {
   nullable,
   number,
   object,
+  oneOf,
   satisfying,
   text,
   withDefault,
 } from "../../core/checks.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../../io/checkpoint.js";
 import type { Architecture, LinearId, LinearName } from "../../llm/architecture.js";
-import type { MemoryBudget } from "../../llm/engine.js";
+import type { Engine, MemoryBudget } from "../../llm/engine.js";
 import { checkTemplateTime } from "../../llm/files/tokenizer.js";
 import { type AdapterShape, parameterCount } from "../../llm/lora.js";
+import { type Precision, precisions, type Quantization, quantizations } from "../../llm/precision.js";
 import { checkSettings, type GrpoSettings } from "./options.js";
 
-export const grpoFormat = { name: "whorl-grpo", version: 2 };
+export const grpoFormat = { name: "whorl-grpo", version: 3 };
 
 /** Where a run stands between two steps. */
 export interface Progress {
@@ -44,6 +46,9 @@ export interface GrpoState {
   rewardWeights: Readonly<Record<string, number>> | null;
   /** Null in version 1. */
   budget: MemoryBudget | null;
+  /** Null before version 3, when a CPU computed in float32. */
+  precision: Precision | null;
+  quantize: Quantization | null;
   /** What the chat template shows as now, if anything. */
   templateTime: string | null;
   adapter: AdapterShape;
@@ -110,6 +115,12 @@ export function checkFit({ adapter, arrays }: GrpoState, architecture: Architect
   }
 }
 
+/** The run's own, unless the model was loaded with another by name. */
+export function precisionToResume({ precision }: GrpoState, engine: Engine): Precision {
+  if (engine.facts.precisionIsGiven) return engine.precision;
+  return precision ?? (engine.facts.device === "cpu" ? "float32" : engine.precision);
+}
+
 export async function readGrpoState(path: string): Promise<GrpoState> {
   const { run, tensors } = await readCheckpoint(path, grpoFormat);
   const stored = blamingFile(path, () =>
@@ -119,6 +130,8 @@ export async function readGrpoState(path: string): Promise<GrpoState> {
       checkedRows: withDefault(null, nullable(integer(1))),
       rewardWeights: withDefault(null, nullable(weightsByName)),
       budget: withDefault(null, nullable(fields({ usualBytes: bytes, mostBytes: bytes }))),
+      precision: withDefault(null, nullable(oneOf(precisions))),
+      quantize: withDefault(null, nullable(oneOf(quantizations))),
       templateTime: withDefault(null, nullable(checkTemplateTime)),
       adapter: storedAdapter,
       settings: checkSettings,

@@ -12,11 +12,12 @@ import type { GrpoMetrics, PolicyStep } from "./metrics.js";
 import type { SampleTableSettings } from "./options.js";
 import type { Group, Sample } from "./sampler.js";
 
-export function debugSetUp({ adapter, facts }: Engine, origin: string): void {
+export function debugSetUp({ adapter, facts, precision }: Engine, origin: string): void {
   const { rank, alpha, targets } = adapter as AdapterShape;
   const count = formatCount(parameterCount(adapter as AdapterShape, facts.architecture));
   const shape = `rank ${rank}, alpha ${alpha}, ${targets.length} linear maps, ${count} parameters`;
   debug("policy", "info")?.(`${facts.source} with ${origin}: ${shape}`);
+  debug("policy", "info")?.(`It computes in ${precision}${facts.quantize ? `, with ${facts.quantize} weights` : ""}`);
   debug("value", "info")?.("There is no value network: a completion is compared with the others of its prompt");
 }
 

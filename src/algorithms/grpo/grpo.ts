@@ -19,7 +19,7 @@ import type { Algorithm, Snapshot, StepContext, StepResult } from "../../trainin
 import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import { requireRanking } from "../search/grow.js";
 import { advantagesOf, comparedRewards, isTied, totalRewards, treeAdvantages } from "./advantages.js";
-import { type GrpoState, grpoFormat, type Progress, toCheckpoint } from "./checkpoint.js";
+import { type GrpoState, grpoFormat, type Progress, precisionToResume, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
 import { collect, Datasets } from "./datasets.js";
 import { debugStep, grpoHealthChecks, sampleTable } from "./diagnostics.js";
@@ -63,6 +63,8 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
   readonly #env: EnvSampler | undefined;
   readonly #scorer: RewardScorer<PromptRow> | undefined;
   readonly #native: TokenGenerator;
+  /** Keeps its activations for the update. */
+  readonly #recording: TokenGenerator;
   readonly #servers: TokenGenerator | undefined;
   readonly #sampleTable: SampleTableSettings | null;
   #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
@@ -88,6 +90,7 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     this.#sampler = this.#env ?? new DatasetSampler(this.#datasets, settings);
     this.#sampleTable = checkSampleTable(resources.sampleTable, "sampleTable");
     this.#native = new NativeGenerator(engine);
+    this.#recording = new NativeGenerator(engine, { recordedPlans: 1 + settings.resampleTies });
     this.#servers = generator === undefined ? undefined : checkServers(generator, engine);
     if (settings.tree) requireRanking(settings.tree, (this.#servers ?? this.#native).info);
   }
@@ -127,7 +130,7 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     for (let round = 0; kept.length < settings.promptsPerStep; round++) {
       // 1. Sample a group of completions for each prompt.
       const wanted = settings.promptsPerStep - kept.length;
-      const groups = await this.#sampler.sampleGroups(wanted, draw, servers ?? this.#native, signal, timer);
+      const groups = await this.#sampler.sampleGroups(wanted, draw, servers ?? this.#recording, signal, timer);
 
       // 2. Score them. A group whose rewards all tie teaches nothing, so it may give way to a new prompt's.
       if (this.#scorer) await timer.during("rewards", () => this.#score(groups, signal));
@@ -344,6 +347,8 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
       checkedRows: this.#datasets.checkedRows,
       rewardWeights: this.#scorer?.weightsByName ?? null,
       budget: engine.budget,
+      precision: engine.precision,
+      quantize: facts.quantize,
       templateTime: facts.tokenizer.templateTime,
       adapter: engine.adapter as AdapterShape,
       settings,
@@ -354,7 +359,8 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     return { format: grpoFormat, checkpoint, exactResume: !hasPlayed || this.#progress.envStates !== null };
   }
 
-  restore({ adapter, arrays, progress, datasetDigest, checkedRows, budget, templateTime }: GrpoState): void {
+  restore(state: GrpoState): void {
+    const { adapter, arrays, progress, datasetDigest, checkedRows, budget, templateTime } = state;
     const { engine } = this;
     engine.setAdapter(adapter, arrays.get("parameters") as Float32Array);
     engine.native.setOptimizer(true);
@@ -363,6 +369,7 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     this.#earlierDigest = datasetDigest;
     this.#datasets.checkedRows = checkedRows;
     if (budget && !engine.facts.budgetIsGiven) engine.budget = budget;
+    engine.setPrecision(precisionToResume(state, engine));
     engine.facts.tokenizer.templateTime = templateTime;
   }
 

@@ -6,7 +6,7 @@ import { LanguageModel } from "../../llm/model.js";
 import { chatByDefault } from "../../llm/prompts.js";
 import type { SaveResult, TrainingSummary } from "../../training/events.js";
 import { TrainingLoop, type TrainOptions } from "../../training/loop.js";
-import { checkFit, type GrpoState, readGrpoState } from "./checkpoint.js";
+import { checkFit, type GrpoState, precisionToResume, readGrpoState } from "./checkpoint.js";
 import { debugSetUp } from "./diagnostics.js";
 import { Grpo } from "./grpo.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation, GrpoMetrics } from "./metrics.js";
@@ -80,7 +80,8 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     refuseUnknown(options, [...resourceNames, "overrides"]);
     const { overrides = {}, ...resources } = options;
     refuseUnknown(overrides, settingNames, "overrides");
-    const { facts } = LanguageModel.engineOf(resources.model);
+    const engine = LanguageModel.engineOf(resources.model);
+    const { facts } = engine;
     const state = await readGrpoState(filePath(path, "path"));
     if (state.model.fingerprint !== facts.fingerprint) {
       throw new WhorlError(
@@ -88,6 +89,12 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
         `${path} was trained on ${describe(state.model.source)}, and ${describe(facts.source)} has other weights`,
       );
     }
+    const loadAgain = (how: string) =>
+      new WhorlError("INVALID_ARGUMENT", `${path} was trained on a model that was loaded ${how}. Load this one likewise`);
+    if (state.quantize !== facts.quantize)
+      throw loadAgain(state.quantize ? `with quantize: "${state.quantize}"` : "without quantize");
+    if (precisionToResume(state, engine) === "bfloat16" && !facts.allowsBfloat16)
+      throw loadAgain('with precision: "bfloat16"');
     blamingFile(path, () => checkFit(state, facts.architecture));
     const { steps } = state.progress;
     const { totalSteps = null } = overrides;

@@ -50,15 +50,17 @@ export interface StepSettings {
 
 export interface NativeTransformer {
   /** The next whole rows of a matrix. Tensors and linear layers have the names that Hugging Face gives them. */
-  appendRows(name: string, dtype: string, rows: Uint8Array): void;
+  appendRows(name: string, dtype: string, rows: Uint8Array, stored: string): void;
   storeVector(name: string, values: Float32Array): void;
+  prefersBf16(): boolean;
+  setArithmetic(bf16: boolean): void;
   /** The parameters are A and then B of each target. Without them, they are drawn from the seed. */
   setAdapter(rank: number, scale: number, targets: string[], parameters: Float32Array | undefined, seed: number): void;
   readAdapter(): Float32Array;
-  bytesPerToken(): Record<Keep | "cached", number>;
-  beginGeneration(slots: number, rows: number, pathSlots: number, draws: number): void;
+  bytesPerToken(): Record<Keep | "cached" | "recorded", number>;
+  beginGeneration(slots: number, rows: number, pathSlots: number, draws: number, recorded: number, mostRecorded: number): void;
   extend(batch: Batch, draws: Draws): BackgroundTask<TokenScores>;
-  score(tree: TokenTree, temperature: number, adapted: boolean, keep: Keep): BackgroundTask<TokenScores>;
+  score(tree: TokenTree, temperature: number, adapted: boolean, keep: Keep): BackgroundTask<TokenScores & { replayed: boolean }>;
   backward(logprobGradient: Float32Array): BackgroundTask<boolean>;
   releaseMemory(): void;
   setOptimizer(wanted: boolean): void;

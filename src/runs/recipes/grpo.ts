@@ -32,6 +32,8 @@ export function partsOf(options: Options) {
     device,
     threads,
     memoryBudgetMb,
+    precision,
+    quantize,
     rewardWeights = {},
     scoringConcurrency,
     scoringTimeoutSeconds,
@@ -43,7 +45,7 @@ export function partsOf(options: Options) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
   return {
-    loading: { device, threads, memoryBudgetMb } as LoadModelOptions,
+    loading: { device, threads, memoryBudgetMb, precision, quantize } as LoadModelOptions,
     calling: { scoringConcurrency, scoringTimeoutSeconds, sampleTable } as object,
     weights: object(rewardWeights, "rewardWeights"),
     params,
@@ -75,6 +77,8 @@ async function openTrainer(problem: Problem, request: GrpoRequest, context: Reci
 
   const generator = await connectServers(request);
   const adapter = state ? undefined : request.from;
+  if (state?.precision && (loading.precision ?? "auto") === "auto") loading.precision = state.precision;
+  loading.quantize ??= state?.quantize ?? undefined;
   const model = await LanguageModel.load(request.model, { ...loading, adapter, signal, onProgress });
   const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
   const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;

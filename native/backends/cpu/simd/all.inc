@@ -50,6 +50,7 @@ const Kernels kernels{
     .attendGradient = attendGradient,
     .rmsNorm = rmsNorm,
     .rmsNormGradient = rmsNormGradient,
+    .copyRows = copyRows,
     .rope = rope,
     .glu = glu,
     .gluGradient = gluGradient,

@@ -37,6 +37,26 @@ void rmsNormGradient(const RmsNormGradient& op, size_t first, size_t end) {
   }
 }
 
+void copyRows(const CopyRows& op, size_t first, size_t end) {
+  using Halves = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
+  const size_t width = op.width;
+  for (size_t row = first; row < end; ++row) {
+    const auto* source = reinterpret_cast<const float*>(static_cast<const std::byte*>(op.source.data) + op.source.offsetOf(row, width));
+    auto* target = reinterpret_cast<float*>(static_cast<std::byte*>(op.target.data) + op.target.offsetOf(row, width));
+    if (op.target.precision == Precision::bf16) {
+      for (size_t index = 0; index < width; index += kStripWidth) roundToBf16<true>(source + index, target + index / 2);
+    } else if (op.source.precision == Precision::bf16) {
+      for (size_t index = 0; index < width; index += kLanes) {
+        Halves halves;
+        std::memcpy(&halves, source + index / 2, sizeof halves);
+        store(target + index, fromWords(__builtin_convertvector(halves, Words) << 16));
+      }
+    } else {
+      std::memcpy(target, source, width * sizeof(float));
+    }
+  }
+}
+
 void rope(const Rope& op, size_t first, size_t end) {
   const int half = op.heads.size / 2;
   const float sign = op.inverse ? -1 : 1;

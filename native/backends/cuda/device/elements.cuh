@@ -27,7 +27,7 @@ struct Elements {
 template <class Kernel, class... Arguments>
 void launchElements(Stream& stream, Kernel kernel, size_t rows, int columns, const Arguments&... arguments) {
   constexpr int kThreads = 256;
-  if (rows == 0) return;
+  if (rows == 0 || columns == 0) return;
   stream.launch(kernel, {dim3(static_cast<unsigned>(divideUp<size_t>(rows * columns, kThreads))), kThreads},
                 Elements{rows, columns}, arguments...);
 }
