@@ -80,16 +80,28 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
 
   static Napi::Function define(Napi::Env env) {
     using T = Transformer;
-    return DefineClass(
-        env, "Transformer",
-        {method<&T::appendRows>("appendRows"), method<&T::storeVector>("storeVector"),
-         method<&T::prefersBf16>("prefersBf16"), method<&T::setArithmetic>("setArithmetic"), method<&T::setAdapter>("setAdapter"), method<&T::readAdapter>("readAdapter"),
-         method<&T::bytesPerToken>("bytesPerToken"), method<&T::beginGeneration>("beginGeneration"),
-         method<&T::extend>("extend"), method<&T::score>("score"), method<&T::backward>("backward"),
-         method<&T::releaseMemory>("releaseMemory"), method<&T::setOptimizer>("setOptimizer"),
-         method<&T::readGradient>("readGradient"), method<&T::step>("step"), method<&T::commit>("commit"),
-         method<&T::rollBack>("rollBack"), method<&T::stateNames>("stateNames"), method<&T::read>("read"),
-         method<&T::write>("write"), disposeMethod()});
+    return DefineClass(env, "Transformer",
+                       {method<&T::appendRows>("appendRows"),
+                        method<&T::storeVector>("storeVector"),
+                        method<&T::prefersBf16>("prefersBf16"),
+                        method<&T::setArithmetic>("setArithmetic"),
+                        method<&T::setAdapter>("setAdapter"),
+                        method<&T::readAdapter>("readAdapter"),
+                        method<&T::bytesPerToken>("bytesPerToken"),
+                        method<&T::beginGeneration>("beginGeneration"),
+                        method<&T::extend>("extend"),
+                        method<&T::score>("score"),
+                        method<&T::backward>("backward"),
+                        method<&T::releaseMemory>("releaseMemory"),
+                        method<&T::setOptimizer>("setOptimizer"),
+                        method<&T::readGradient>("readGradient"),
+                        method<&T::step>("step"),
+                        method<&T::commit>("commit"),
+                        method<&T::rollBack>("rollBack"),
+                        method<&T::stateNames>("stateNames"),
+                        method<&T::read>("read"),
+                        method<&T::write>("write"),
+                        disposeMethod()});
   }
 
   explicit Transformer(Call call) : NativeObject(call) {
@@ -196,7 +208,8 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
     TransformerState& self = loaded();
     auto result = Napi::Object::New(call.Env());
     result["cached"] = static_cast<double>(Generation::bytesPerSlot(self.weights));
-    result["recorded"] = static_cast<double>(ActivationStore(*self.backend, self.weights, adapterIf(true), Keep::everything).bytesPerRow());
+    result["recorded"] = static_cast<double>(
+        ActivationStore(*self.backend, self.weights, adapterIf(true), Keep::everything).bytesPerRow());
     for (size_t keep = 0; keep < std::size(kKeeps); ++keep) {
       result[kKeeps[keep]] =
           static_cast<double>(TreePass(*self.backend, self.weights, adapterIf(true), Keep(keep)).bytesPerRow());

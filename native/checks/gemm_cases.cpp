@@ -55,7 +55,8 @@ class StoredMatrix {
           row[shape.inputs.place(input)] = appendWeight(inputs, rows);
       }
       const Buffer staged(backend, rows);
-      backend.enqueue(StoreRows{view(), shape.outputs, shape.inputs, first, end - first, staged.address(), shape.given});
+      backend.enqueue(
+          StoreRows{view(), shape.outputs, shape.inputs, first, end - first, staged.address(), shape.given});
       backend.finish();
     }
   }
@@ -257,7 +258,8 @@ class ProjectTrial : public Trial {
     }
     Doubles products(rows * width), weights(depth);
     for (size_t column = 0; column < width; ++column) {
-      for (size_t k = 0; k < depth; ++k) weights[k] = rounded(shape_.transposed ? matrix_.at(k, column) : matrix_.at(column, k));
+      for (size_t k = 0; k < depth; ++k)
+        weights[k] = rounded(shape_.transposed ? matrix_.at(k, column) : matrix_.at(column, k));
       for (size_t row = 0; row < rows; row += shape_.checkEvery) {
         double sum = shape_.bias ? bias[column] : 0;
         if (shape_.accumulate) sum += before_[row * toStride_ + column];
@@ -331,10 +333,10 @@ class GemmTrial : public Trial {
 };
 
 void addProject(std::vector<Case>& cases, const Projection& shape, Use use = Use::selfTest) {
-  const std::string name = text("project ", shape.rowCounts.size() > 1 ? "up to " : "", shape.rowCounts.back(), " x ",
-                                describeMatrix(shape.matrix), shape.transposed ? ", transposed" : "",
-                                shape.bias ? ", bias" : "", shape.accumulate ? ", accumulating" : "",
-                                shape.arithmetic == Precision::bf16 ? ", in bf16" : "");
+  const std::string name =
+      text("project ", shape.rowCounts.size() > 1 ? "up to " : "", shape.rowCounts.back(), " x ",
+           describeMatrix(shape.matrix), shape.transposed ? ", transposed" : "", shape.bias ? ", bias" : "",
+           shape.accumulate ? ", accumulating" : "", shape.arithmetic == Precision::bf16 ? ", in bf16" : "");
   cases.push_back(makeCase<ProjectTrial>(name, use, 1e-5, shape));
 }
 
@@ -354,7 +356,8 @@ void addRoundedCases(std::vector<Case>& cases, Precision precision) {
 }
 
 // The products of one of SmolLM2-135M's matrices.
-void addBenchmarks(std::vector<Case>& cases, Precision precision, Precision arithmetic, const std::vector<int>& rowCounts) {
+void addBenchmarks(std::vector<Case>& cases, Precision precision, Precision arithmetic,
+                   const std::vector<int>& rowCounts) {
   Projection shape{.matrix = {precision, {1, 1536}, {1, 576}}, .rowCounts = {}, .arithmetic = arithmetic};
   for (const int rows : rowCounts) {
     shape.rowCounts = {rows};

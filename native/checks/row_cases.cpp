@@ -404,9 +404,11 @@ void addRowCases(std::vector<Case>& cases) {
     add<GluGradientTrial>(cases, "gate gradient", gating, gate);
   }
   for (const Rows& rows : {single, shared}) add<ScaleTrial>(cases, "scale rows", rows);
-  for (const Copy& copy :
-       {Copy{single, false, false}, Copy{ragged, true, false}, Copy{wide, false, true}, Copy{shared, true, true}, Copy{ragged, true, true, true}}) {
-    add<CopyTrial>(cases, "copy rows", copy, text(copy.gathers ? ", gathered" : "", copy.scatters ? ", scattered" : "", copy.throughBf16 ? ", through bf16" : ""),
+  for (const Copy& copy : {Copy{single, false, false}, Copy{ragged, true, false}, Copy{wide, false, true},
+                           Copy{shared, true, true}, Copy{ragged, true, true, true}}) {
+    add<CopyTrial>(cases, "copy rows", copy,
+                   text(copy.gathers ? ", gathered" : "", copy.scatters ? ", scattered" : "",
+                        copy.throughBf16 ? ", through bf16" : ""),
                    0);
   }
   for (const Rows& rows : {single, wide, shared}) add<SumTrial>(cases, "sum rows", rows);

@@ -25,8 +25,7 @@ Activations::Activations(ArenaCursor& cursor, const LayerSpec& spec, int hiddenW
   for (float*& array : lowRank) array = take(rank, true);
 }
 
-ActivationStore::ActivationStore(Backend& backend, const Weights& weights, const Adapter* adapter,
-                                 Keep keep)
+ActivationStore::ActivationStore(Backend& backend, const Weights& weights, const Adapter* adapter, Keep keep)
     : backend_(backend), fields_(weights.layers.size()) {
   const Architecture& architecture = weights.architecture;
   const int hiddenWidth = architecture.hiddenShape().width();
@@ -67,7 +66,9 @@ void ActivationStore::load(const Field& field, float* target, Rows rows) const {
 }
 
 Recording::Recording(Backend& backend, const Weights& weights, const Adapter* adapter, int capacity)
-    : capacity_(capacity), store_(backend, weights, adapter, Keep::everything), memory_(backend, capacity * store_.bytesPerRow(), Fill::none) {
+    : capacity_(capacity),
+      store_(backend, weights, adapter, Keep::everything),
+      memory_(backend, capacity * store_.bytesPerRow(), Fill::none) {
   store_.place(memory_.address());
 }
 

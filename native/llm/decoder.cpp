@@ -130,7 +130,8 @@ void Decoder::forward(int layer, bool keeping, const KvCacheLayer* cache) {
   }
   if (cache) {
     const auto append = [&](const float* rows, void* cached) {
-      backend_.enqueue(CopyRows{rows_ * keys.count, keys.groupWidth(), {rows}, {cached, tables.cacheRows, weights_.arithmetic}});
+      backend_.enqueue(
+          CopyRows{rows_ * keys.count, keys.groupWidth(), {rows}, {cached, tables.cacheRows, weights_.arithmetic}});
     };
     append(kept.keys, cache->keys);
     append(kept.values, cache->values);
@@ -228,7 +229,8 @@ void Decoder::linearForward(const Linear& linear, const float* inputs, const Act
                            .from = {inputs, static_cast<size_t>(matrix.inputs)},
                            .to = {outputs, static_cast<size_t>(matrix.outputs)},
                            .accumulate = accumulate,
-                           .bias = linear.bias.data.address(), .arithmetic = weights_.arithmetic});
+                           .bias = linear.bias.data.address(),
+                           .arithmetic = weights_.arithmetic});
   const Adapter::Factors* factors = adapter_ ? adapter_->factorsOf(linear) : nullptr;
   if (!factors) return;
   const auto [a, b] = *factors;
@@ -259,7 +261,8 @@ void Decoder::linearBackward(const Linear& linear, const float* inputs, const Ac
                            .rows = rows_,
                            .from = {gradients.outputs, static_cast<size_t>(matrix.outputs)},
                            .to = {gradients.inputs, static_cast<size_t>(matrix.inputs)},
-                           .accumulate = gradients.accumulate, .arithmetic = weights_.arithmetic});
+                           .accumulate = gradients.accumulate,
+                           .arithmetic = weights_.arithmetic});
   const Adapter::Factors* factors = adapter_->factorsOf(linear);
   if (!factors) return;
   const auto [a, b] = *factors;

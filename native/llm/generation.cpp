@@ -89,7 +89,8 @@ Generation::Generation(Backend& backend, Arena& arena, const Weights& weights, c
 
 size_t Generation::bytesPerSlot(const Weights& weights) {
   size_t bytes = 0;
-  for (const LayerSpec& layer : weights.architecture.layers) bytes += 2 * bytesOf(weights.arithmetic) * layer.keyShape().width();
+  for (const LayerSpec& layer : weights.architecture.layers)
+    bytes += 2 * bytesOf(weights.arithmetic) * layer.keyShape().width();
   return bytes;
 }
 

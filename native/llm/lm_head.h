@@ -9,7 +9,7 @@ struct TokenScores {
   std::vector<float> logprobs;
   std::vector<float> entropies;
   std::vector<float> remaining = {};  // only of draws with Exclusions
-  bool replayed = false;  // whether a recording took the place of the layers
+  bool replayed = false;              // whether a recording took the place of the layers
 };
 
 // Turns chosen hidden states into logits, a tile of rows at a time, so that all of them never exist together.
@@ -43,11 +43,15 @@ class LmHead {
     for (int first = 0, tiles = divideUp(count, kTileRows); tiles > 0 && !backend_.interrupted(); --tiles) {
       const int height = divideUp(count - first, tiles);
       const int computed = height - static_cast<int>(copied.size());
-      backend_.enqueue(
-          Project{.matrix = matrix, .rows = computed, .from = {hidden()[first], hidden().stride}, .to = logits_, .arithmetic = weights_.arithmetic});
+      backend_.enqueue(Project{.matrix = matrix,
+                               .rows = computed,
+                               .from = {hidden()[first], hidden().stride},
+                               .to = logits_,
+                               .arithmetic = weights_.arithmetic});
       if (computed < height) {
         upload(backend_, copied_, copied);
-        backend_.enqueue(CopyRows{height - computed, static_cast<int>(logits_.stride), {logits_.data, copied_}, {logits_[computed]}});
+        backend_.enqueue(CopyRows{
+            height - computed, static_cast<int>(logits_.stride), {logits_.data, copied_}, {logits_[computed]}});
       }
       use(ScoreLogits{height, weights_.architecture.vocab, logits_, temperature, tokens_ + first, logprobs_ + first,
                       entropies_ + first},

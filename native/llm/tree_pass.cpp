@@ -95,7 +95,8 @@ TokenScores TreePass::score(const TokenTree& tree, double temperature) {
                              .transposed = true,
                              .rows = score.rows,
                              .from = {score.logits.data, score.logits.stride},
-                             .to = {lmHead_.hidden()[first], lmHead_.hidden().stride}, .arithmetic = weights_.arithmetic});
+                             .to = {lmHead_.hidden()[first], lmHead_.hidden().stride},
+                             .arithmetic = weights_.arithmetic});
   });
 }
 

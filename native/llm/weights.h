@@ -28,7 +28,8 @@ class FrozenMatrix {
   FrozenMatrix(Padding outputs, Padding inputs) : outputs_(outputs), inputs_(inputs) {}
 
   // The next whole rows, which are in `given` precision. They are `stored` like the earlier ones, as StoreRows allows.
-  void append(Backend& backend, MatrixMemory& memory, Precision given, Precision stored, std::span<const std::byte> rows);
+  void append(Backend& backend, MatrixMemory& memory, Precision given, Precision stored,
+              std::span<const std::byte> rows);
   bool complete() const { return stored_ == outputs_.unpadded(); }
   bool empty() const { return stored_ == 0; }
   Padding outputs() const { return outputs_; }

@@ -49,7 +49,9 @@ struct Matrix {
   int outputs;
   int inputs;
 
-  WHORL_PORTABLE size_t bytes() const { return squareBytes(precision) * (outputs / kStripWidth) * (inputs / kStripWidth); }
+  WHORL_PORTABLE size_t bytes() const {
+    return squareBytes(precision) * (outputs / kStripWidth) * (inputs / kStripWidth);
+  }
 };
 
 // Fills some of a zeroed matrix from unpadded rows, [output][input]. The matrix has their precision, or rounds them to

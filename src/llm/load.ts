@@ -15,7 +15,14 @@ import { readRows, readTensor, type StoredTensor } from "./files/tensor-file.js"
 import { Tokenizer } from "./files/tokenizer.js";
 import { listWeights } from "./files/weights.js";
 import { flattenAdapter } from "./lora.js";
-import { allowsBfloat16, bytesPerWeight, gainsFromBfloat16, type PrecisionRequest, type Storage, storageOf } from "./precision.js";
+import {
+  allowsBfloat16,
+  bytesPerWeight,
+  gainsFromBfloat16,
+  type PrecisionRequest,
+  type Storage,
+  storageOf,
+} from "./precision.js";
 
 /** Small enough that packing one does not hold the event loop. */
 const blockBytes = 4 << 20;
@@ -133,7 +140,10 @@ export async function loadEngine(
       architecture,
       tokenizer,
       stopTokenIds: [...stops].filter((id) => id >= 0 && id < architecture.vocab),
-      fingerprint: await loadWeights(native, tensors, storages, architecture, { declaredTied: declared.tiedEmbeddings, signal }),
+      fingerprint: await loadWeights(native, tensors, storages, architecture, {
+        declaredTied: declared.tiedEmbeddings,
+        signal,
+      }),
       device: choice.device,
       quantize: quantize ?? null,
       precisionIsGiven: precision !== "auto",

@@ -25,7 +25,7 @@ import { type DownloadProgress, findModelFolder, revisionName } from "./hub/find
 import { loadEngine } from "./load.js";
 import { NativeGenerator } from "./native-generator.js";
 import { scoreSequences } from "./passes.js";
-import { precisions, quantizations } from "./precision.js";
+import { precisionChecks } from "./precision.js";
 import { checkTokenIds, encodePrompt } from "./prompts.js";
 import { checkStopStrings } from "./stopping.js";
 import type { FinishReason, Prompt, TokenIds } from "./types.js";
@@ -95,8 +95,7 @@ export interface Completion {
 const loadChecks = {
   device: checkDevice,
   threads: chooseThreads,
-  precision: withDefault("auto" as const, oneOf(["auto", ...precisions] as const)),
-  quantize: optional(oneOf(quantizations)),
+  ...precisionChecks,
   adapter: optional(filePath),
   revision: optional(revisionName),
   memoryBudgetMb: optional(number(1e-3, 1e9)),

@@ -60,7 +60,8 @@ export class NativeGenerator implements TokenGenerator<Scored> {
     const spare = this.#engine.spareBytes(capacity * cached);
     const mostRecorded = Math.min(Math.floor(spare / (costs.recorded + costs.layerInputs)), mostSlots);
     // A recording that overflows is wasted, and one plan is much like the next.
-    const recorded = this.#lastRows > mostRecorded ? 0 : Math.min(this.#recordedPlans * requests * longest, mostRecorded);
+    const recorded =
+      this.#lastRows > mostRecorded ? 0 : Math.min(this.#recordedPlans * requests * longest, mostRecorded);
     this.#lastRows = 0;
     native.beginGeneration(capacity, mostRows, together * longest, together, recorded, mostRecorded);
     return { plan, mostRows, scheduler: new Scheduler(capacity, stopRule(plan.sampling, this.facts.tokenizer)) };

@@ -1,5 +1,6 @@
 // How a model's weights are stored, and which arithmetic multiplies them.
 import type { ChosenDevice } from "../core/addon/device.js";
+import { oneOf, optional, withDefault } from "../core/checks.js";
 import { embeddingName, lmHeadName } from "./architecture.js";
 import { type Dtype, dtypeBytes } from "./files/dtypes.js";
 
@@ -13,6 +14,11 @@ export interface PrecisionRequest {
   precision: Precision | "auto";
   quantize: Quantization | undefined;
 }
+
+export const precisionChecks = {
+  precision: withDefault("auto" as const, oneOf(["auto", ...precisions] as const)),
+  quantize: optional(oneOf(quantizations)),
+};
 
 export type Storage = Dtype | Quantization;
 

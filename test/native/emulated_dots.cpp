@@ -26,7 +26,8 @@ WHORL_EMULATED Ints lookUp(const uint8_t* table, Ints indices) {
 }
 
 WHORL_EMULATED Ints dotBytes(Ints sums, Ints weights, Ints factors) {
-  for (int shift = 0; shift < 32; shift += 8) sums += (weights >> shift & 0xff) * (((factors >> shift & 0xff) ^ 128) - 128);
+  for (int shift = 0; shift < 32; shift += 8)
+    sums += (weights >> shift & 0xff) * (((factors >> shift & 0xff) ^ 128) - 128);
   return sums;
 }
 
@@ -66,7 +67,8 @@ struct Amx {
   }
   template <int Tile>
   static void load(const void* rows, size_t stride) {
-    for (int row = 0; row < 16; ++row) std::memcpy(&tiles[Tile][row], static_cast<const char*>(rows) + row * stride, 64);
+    for (int row = 0; row < 16; ++row)
+      std::memcpy(&tiles[Tile][row], static_cast<const char*>(rows) + row * stride, 64);
   }
   template <int Tile>
   static void store(void* rows, size_t stride) {

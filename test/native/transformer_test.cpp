@@ -127,8 +127,9 @@ struct Run {
   // One step on the tree. Returns every number that it gives on the way.
   std::vector<float> learn(const TokenTree& tree, Keep keep) {
     TreePass pass(backend, weights, &adapter, keep);
-    const TokenScores scores = recording ? pass.replay(arena, tree, kTemperature, recording->store(), recording->find(tree).value())
-     : pass.forward(arena, tree, kTemperature);
+    const TokenScores scores =
+        recording ? pass.replay(arena, tree, kTemperature, recording->store(), recording->find(tree).value())
+                  : pass.forward(arena, tree, kTemperature);
     pass.backward(checks::Inputs().uniform(pass.targets(), -1, 1), optimizer.gradient().address());
     std::vector<float> results = optimizer.gradient().download();
     results.push_back(static_cast<float>(optimizer.step(1e-2f, {1, 0.9, 0.999, 1e-8f, 0.01f})));

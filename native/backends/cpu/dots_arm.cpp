@@ -68,7 +68,8 @@ struct MatrixSums {
       for (int pair = 0; pair < kPairs; ++pair) {
         const Ints rows = halvesOf(load(from + 2 * pair * rowWords), load(from + (2 * pair + 1) * rowWords), step);
         WHORL_UNROLL
-        for (int index = 0; index < 4; ++index) sums[pair][index] = multiplyMatrices(sums[pair][index], rows, columns[index]);
+        for (int index = 0; index < 4; ++index)
+          sums[pair][index] = multiplyMatrices(sums[pair][index], rows, columns[index]);
       }
     }
   }
@@ -82,14 +83,16 @@ struct Bf16MatrixTile {
   static constexpr int kRows = 8;
 
   template <int Rows>
-  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column, Prefetcher prefetcher) {
+  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column,
+                                                  Prefetcher prefetcher) {
     const Word* from = static_cast<const Word*>(product.from) + row * kBf16RowWords;
     const Word* lines = reinterpret_cast<const Word*>(product.squares) + column;
     MatrixSums<Floats, Rows> sums;
     for (const Word* const end = from + product.depth / 2; from < end; from += 4, lines += 4 * kStripWidth) {
       WHORL_UNROLL
       for (int line = 0; line < 4; ++line) prefetcher.advance();
-      sums.add(from, kBf16RowWords, [&](int line, int half) { return load(lines + line * kStripWidth + half * kHalfStrip); });
+      sums.add(from, kBf16RowWords,
+               [&](int line, int half) { return load(lines + line * kStripWidth + half * kHalfStrip); });
     }
     WHORL_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -105,7 +108,8 @@ struct QuantizedMatrixTile {
   static constexpr int kRows = 8;
 
   template <int Rows>
-  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column, Prefetcher prefetcher) {
+  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column,
+                                                  Prefetcher prefetcher) {
     // It would waste half of each instruction, and whole numbers add up to the same either way.
     if constexpr (Rows == 1) return QuantizedTile<Stored>::template run<1>(product, row, column, prefetcher);
     const RowBlock* from = static_cast<const RowBlock*>(product.from) + row * kInt8RowBlocks;

@@ -20,7 +20,8 @@ __global__ void storeRowsKernel(Elements elements, StoreRows op) {
 __global__ void embedKernel(Elements elements, Embed op) {
   if (Element at; elements.find(at)) {
     const size_t row = op.tokens ? op.tokens[at.row] : at.row;
-    op.outputs[at.row * elements.columns + at.column] = numberAt(op.table.data, op.table.precision, row * elements.columns + at.column);
+    op.outputs[at.row * elements.columns + at.column] =
+        numberAt(op.table.data, op.table.precision, row * elements.columns + at.column);
   }
 }
 

@@ -90,7 +90,10 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       );
     }
     const loadAgain = (how: string) =>
-      new WhorlError("INVALID_ARGUMENT", `${path} was trained on a model that was loaded ${how}. Load this one likewise`);
+      new WhorlError(
+        "INVALID_ARGUMENT",
+        `${path} was trained on a model that was loaded ${how}. Load this one likewise`,
+      );
     if (state.quantize !== facts.quantize)
       throw loadAgain(state.quantize ? `with quantize: "${state.quantize}"` : "without quantize");
     if (precisionToResume(state, engine) === "bfloat16" && !facts.allowsBfloat16)

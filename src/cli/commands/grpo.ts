@@ -2,12 +2,23 @@ import { Option } from "commander";
 import { wholeOptions } from "../../core/dotted-names.js";
 import { formatNumber, plainText } from "../../core/format.js";
 import type { ProblemRequest, Report, RowReading } from "../../runs/problems/problem.js";
-import { adapterFlag, rowReadingOf, urlFlag, WhorlCommand, wholeNumber, withRowFlags } from "../flags/common.js";
+import {
+  adapterFlag,
+  precisionFlag,
+  quantizeFlag,
+  rowReadingOf,
+  urlFlag,
+  WhorlCommand,
+  wholeNumber,
+  withRowFlags,
+} from "../flags/common.js";
 import { type RunFlags, requestedOptions, withRunFlags } from "../flags/run.js";
 
 interface GrpoFlags extends RunFlags, RowReading, Omit<ProblemRequest, "params" | "reading"> {
   model?: string;
   adapter?: string;
+  precision?: string;
+  quantize?: string;
   vllm?: string[];
   adapterDir?: string;
 }
@@ -17,6 +28,8 @@ export function grpoCommand(): WhorlCommand {
     .description("Fine-tune a language model with GRPO, and score it on held-out prompts before and after")
     .option("--model <name>", "a folder or a hub id (default: HuggingFaceTB/SmolLM2-135M-Instruct)")
     .addOption(adapterFlag("a PEFT adapter to start from"))
+    .addOption(precisionFlag())
+    .addOption(quantizeFlag())
     .option("--task <name>", "largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "rows with a prompt each, in JSONL, JSON, CSV or Parquet")
     .option("--eval-data <file>", "held-out rows (default: a tenth of --data)")
@@ -69,7 +82,7 @@ async function grpo(flags: GrpoFlags): Promise<void> {
   const { grpoRecipe } = await import("../../runs/recipes/grpo.js");
   const { completeRun, describeDevice, openCommandRun, say } = await import("../run.js");
   const { model, adapter: from, task, data, evalData, evalRows, rewards, env, vllm, adapterDir } = flags;
-  const options = await requestedOptions(flags);
+  const options = await requestedOptions(flags, { precision: flags.precision, quantize: flags.quantize });
   if (flags.tree && !wholeOptions(options).tree) options.tree = true;
   const problem = { task, data, evalData, evalRows, reading: rowReadingOf(flags), rewards, env };
   const request = { kind: "grpo", model, from, ...problem, vllm, adapterDir, options } as const;

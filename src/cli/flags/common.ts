@@ -7,6 +7,7 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import { devices } from "../../core/addon/device.js";
 import { defined } from "../../core/checks.js";
 import { ioFailure } from "../../core/errors.js";
+import { precisions, quantizations } from "../../llm/precision.js";
 import type { RowReading } from "../../runs/problems/problem.js";
 
 /** Takes 200000, 200_000 and 2e5. */
@@ -32,6 +33,13 @@ export const readFlagFile = (path: string) =>
 
 export const deviceFlag = (meaning = "where to run (default: auto)") =>
   new Option("--device <name>", meaning).choices(devices);
+export const precisionFlag = () =>
+  new Option("--precision <name>", "of the model's arithmetic (default: auto, the faster)").choices([
+    "auto",
+    ...precisions,
+  ]);
+export const quantizeFlag = () =>
+  new Option("--quantize <name>", "round the model's frozen weights, to save memory").choices(quantizations);
 export const threadsFlag = () =>
   new Option("--threads <n>", "CPU threads (default: the cores available)").argParser(wholeNumber(1));
 export const seedFlag = (meaning = "decides every random draw (default: 0)") =>

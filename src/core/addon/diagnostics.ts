@@ -28,11 +28,13 @@ export interface SelfTest {
 export function selfTest(device: ChosenDevice, threads: number): SelfTest {
   const results = (device === "cuda" ? [device] : instructionSets().supported).flatMap((isa) =>
     // An extension, which follows a "+", changes only the products with frozen weights.
-    casesFor(device, false).filter(({ name }) => !isa.includes("+") || name.startsWith("project")).map(({ name, index }) => ({
-      name,
-      isa,
-      ...addonFor(device).runCase(index, isa, threads, 0),
-    })),
+    casesFor(device, false)
+      .filter(({ name }) => !isa.includes("+") || name.startsWith("project"))
+      .map(({ name, index }) => ({
+        name,
+        isa,
+        ...addonFor(device).runCase(index, isa, threads, 0),
+      })),
   );
   const failures = results.filter(({ passed }) => !passed).map(({ name, isa, error }) => ({ name, isa, error }));
   return { device, passed: failures.length === 0, cases: results.length, failures };

@@ -58,9 +58,21 @@ export interface NativeTransformer {
   setAdapter(rank: number, scale: number, targets: string[], parameters: Float32Array | undefined, seed: number): void;
   readAdapter(): Float32Array;
   bytesPerToken(): Record<Keep | "cached" | "recorded", number>;
-  beginGeneration(slots: number, rows: number, pathSlots: number, draws: number, recorded: number, mostRecorded: number): void;
+  beginGeneration(
+    slots: number,
+    rows: number,
+    pathSlots: number,
+    draws: number,
+    recorded: number,
+    mostRecorded: number,
+  ): void;
   extend(batch: Batch, draws: Draws): BackgroundTask<TokenScores>;
-  score(tree: TokenTree, temperature: number, adapted: boolean, keep: Keep): BackgroundTask<TokenScores & { replayed: boolean }>;
+  score(
+    tree: TokenTree,
+    temperature: number,
+    adapted: boolean,
+    keep: Keep,
+  ): BackgroundTask<TokenScores & { replayed: boolean }>;
   backward(logprobGradient: Float32Array): BackgroundTask<boolean>;
   releaseMemory(): void;
   setOptimizer(wanted: boolean): void;

@@ -62,7 +62,8 @@ struct Bf16Tile {
   static constexpr int kRows = 12;
 
   template <int Rows>
-  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column, Prefetcher prefetcher) {
+  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column,
+                                                  Prefetcher prefetcher) {
     const Word* from = static_cast<const Word*>(product.from) + row * kBf16RowWords;
     const Word* line = reinterpret_cast<const Word*>(product.squares) + column;
     Floats sums[Rows][2] = {};
@@ -127,7 +128,8 @@ struct QuantizedTile {
   static constexpr int kRows = kRegisters == 32 ? 8 : 4;
 
   template <int Rows>
-  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column, Prefetcher prefetcher) {
+  static __attribute__((noinline)) Prefetcher run(const DotProduct& product, int row, int column,
+                                                  Prefetcher prefetcher) {
     const RowBlock* from = static_cast<const RowBlock*>(product.from) + row * kInt8RowBlocks;
     QuantizedSquare<Stored> square{reinterpret_cast<const Word*>(product.squares) + column};
     Floats sums[Rows][2] = {};

@@ -26,7 +26,8 @@
 // The functions between these two may use the named instructions.
 #define WHORL_PRAGMA(...) _Pragma(#__VA_ARGS__)
 #ifdef __clang__
-#define WHORL_BEGIN_TARGET(names) WHORL_PRAGMA(clang attribute push(__attribute__((target(names))), apply_to = function))
+#define WHORL_BEGIN_TARGET(names) \
+  WHORL_PRAGMA(clang attribute push(__attribute__((target(names))), apply_to = function))
 #define WHORL_END_TARGET WHORL_PRAGMA(clang attribute pop)
 #else
 #define WHORL_BEGIN_TARGET(names) WHORL_PRAGMA(GCC push_options) WHORL_PRAGMA(GCC target(names))

@@ -62,10 +62,12 @@ void roundRows(const Project& op, const RoundedRows& rounded, int firstRow, int 
       const float* const end = op.from[row] + std::min(depth, first + kDotStretch);
       const float* source = op.from[row] + first;
       if (!rounded.kernel) {
-        for (float* target = rounded.words + row * depth + first; source < end; source += kStripWidth, target += kStripWidth)
+        for (float* target = rounded.words + row * depth + first; source < end;
+             source += kStripWidth, target += kStripWidth)
           toInt8 ? roundToInt8<false>(source, target) : roundToBf16<false>(source, target);
       } else if (toInt8) {
-        for (float* target = rounded.at(row, first); source < end; source += kStripWidth, target += sizeof(RowBlock) / 4)
+        for (float* target = rounded.at(row, first); source < end;
+             source += kStripWidth, target += sizeof(RowBlock) / 4)
           roundToInt8<true>(source, target);
       } else {
         for (float* target = rounded.at(row, first); source < end; source += kStripWidth, target += kHalfStrip)
@@ -105,7 +107,8 @@ void projectRounded(const Project& op, const RoundedRows& rounded, const Block& 
   if (!op.transposed && rows * depth <= kCachedNumbers) {
     for (int strip = block.firstStrip; strip < block.endStrip; ++strip) {
       for (int first = 0; first < depth; first += kDotStretch)
-        multiply(strip, first, squareAt(matrix, strip, first), squareAt(matrix, strip, std::min(first + kDotStretch, depth)));
+        multiply(strip, first, squareAt(matrix, strip, first),
+                 squareAt(matrix, strip, std::min(first + kDotStretch, depth)));
     }
     return;
   }

@@ -41,7 +41,8 @@ void copyRows(const CopyRows& op, size_t first, size_t end) {
   using Halves = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
   const size_t width = op.width;
   for (size_t row = first; row < end; ++row) {
-    const auto* source = reinterpret_cast<const float*>(static_cast<const std::byte*>(op.source.data) + op.source.offsetOf(row, width));
+    const auto* source =
+        reinterpret_cast<const float*>(static_cast<const std::byte*>(op.source.data) + op.source.offsetOf(row, width));
     auto* target = reinterpret_cast<float*>(static_cast<std::byte*>(op.target.data) + op.target.offsetOf(row, width));
     if (op.target.precision == Precision::bf16) {
       for (size_t index = 0; index < width; index += kStripWidth) roundToBf16<true>(source + index, target + index / 2);

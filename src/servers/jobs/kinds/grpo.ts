@@ -93,6 +93,7 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
   const { checkLora, checkSampleTable, checkSettings, settingNames } = await import(
     "../../../algorithms/grpo/options.js"
   );
+  const { precisionChecks } = await import("../../../llm/precision.js");
   const { checkRewardTimeout } = await import("../../../llm/rewards/scorer.js");
   const { defaultGrpoSteps, partsOf } = await import("../../../runs/recipes/grpo.js");
   const { checkProblemRequest } = await import("../../../runs/problems/problem.js");
@@ -103,7 +104,16 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
   const plays = spec.env !== undefined || spec.task === "calibration";
   const mayBeModule = (spec.rewards ?? spec.env) !== undefined;
   checkJobOptions(spec.options, { ...defaults, ...(mayBeModule && anySchedules) }, (given) => {
-    refuseUnknown(given, [...settingNames, ...rewardOptions, "device", "env", "lora", "sampleTable"]);
+    refuseUnknown(given, [
+      ...settingNames,
+      ...rewardOptions,
+      "device",
+      "env",
+      "lora",
+      "sampleTable",
+      ...Object.keys(precisionChecks),
+    ]);
+    for (const [name, check] of Object.entries(precisionChecks)) check(given[name], name);
     for (const name of plays ? ["tree", ...rewardOptions] : []) {
       if (given[name]) throw refuse(name, "left out where an environment is played", given[name]);
     }
