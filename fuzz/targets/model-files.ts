@@ -13,6 +13,7 @@ import { tinyModel } from "../tiny-model.js";
 
 const placement = { device: "cpu", threads: 1 } as const;
 const words = `qwen2 qwen3 llama3 rope_parameters layer_types head_dim sliding_window attention_bias text_config
+  mistral smollm3 gemma3_text yarn no_rope_layers use_sliding_window sliding_attention
   use_rslora LlamaTokenizer added_tokens_decoder pretokenizers Digits Metaspace Unigram WordPiece`.split(/\s+/);
 
 async function use(folder: string, adapter?: string): Promise<void> {
@@ -49,6 +50,7 @@ function samplesOf(folder: string, read: () => Promise<unknown>) {
 const rope = { rope_type: "llama3", factor: 8, low_freq_factor: 1, high_freq_factor: 4 };
 tinyModel("llama", { config: { rope_scaling: { ...rope, original_max_position_embeddings: 64 } } });
 tinyModel("qwen", { family: "qwen3", dtype: "F32", shards: 2, config: { layer_types: ["full_attention"] } });
+tinyModel("gemma", { family: "gemma3_text", multimodal: true });
 writeFileSync("qwen/chat_template.jinja", tinyChatTemplate);
 writeFileSync("qwen/special_tokens_map.json", jsonBytes({ eos_token: { content: "<|eos|>" } }));
 {
@@ -60,5 +62,6 @@ writeFileSync("qwen/special_tokens_map.json", jsonBytes({ eos_token: { content: 
 export const samples = [
   ...samplesOf("llama", () => use("llama")),
   ...samplesOf("qwen", () => readVocabulary("qwen", {}).then(() => use("qwen"))),
+  ...samplesOf("gemma", () => use("gemma")),
   ...samplesOf("adapter", () => use("llama", "adapter")),
 ];

@@ -12,7 +12,7 @@ import { readModelConfig } from "../../src/llm/files/config.js";
 import { writeMergedModel } from "../../src/llm/files/merge.js";
 import { readAdapter, writeAdapter } from "../../src/llm/files/peft.js";
 import { Tokenizer } from "../../src/llm/files/tokenizer.js";
-import { findModelFolder } from "../../src/llm/hub/find-model.js";
+import { findModelFolder, findTokenizerFolder } from "../../src/llm/hub/find-model.js";
 import type { LoraAdapter } from "../../src/llm/lora.js";
 import { LanguageModel } from "../../src/llm.js";
 import { editJson, type Place, randomAdapter, readJson, storeEmbeddingsAs, tinyModel } from "../llm/files/fixtures.js";
@@ -28,7 +28,7 @@ interface Comparison {
 
 const preparations = new Map<string, (scratch: string) => Promise<Comparison>>();
 const comparisons = new Map<string, Comparison>();
-let [work, smol] = ["", ""];
+let [work, smol, smol3] = ["", "", ""];
 let answers: Answer;
 
 function compare(name: string, prepare: (scratch: string) => Promise<Comparison>): void {
@@ -40,6 +40,7 @@ beforeAll(async () => {
   const python = join(pythonEnvironment("test/interop/transformers-requirements.txt"), "python");
   work = mkdtempSync(join(tmpdir(), "whorl-test-"));
   smol = await findModelFolder("HuggingFaceTB/SmolLM2-135M-Instruct", {});
+  smol3 = await findTokenizerFolder("HuggingFaceTB/SmolLM3-3B");
   vi.stubEnv("HF_HUB_DISABLE_TELEMETRY", "1");
 
   for (const [name, prepare] of preparations) comparisons.set(name, await prepare(mkdtempSync(join(work, "case-"))));
@@ -85,8 +86,10 @@ async function tokenizing(folder: string, { texts = allTexts, asStored = false }
     roles.map((role, turn) => ({ role, content: ` Turn ${turn}:${texts[10 + 3 * chat + turn]}\n` })),
   );
   const tokenizer = await Tokenizer.load(folder);
+  const time = "2026-07-04T00:00:00";
+  tokenizer.templateTime = time;
   return {
-    question: { task: "tokenize", folder, texts, chats, as_stored: asStored },
+    question: { task: "tokenize", folder, texts, chats, as_stored: asStored, time },
     check(answer) {
       for (const [index, text] of texts.entries()) {
         expect([...tokenizer.encode(text)], JSON.stringify(text)).toEqual(answer.plain[index]);
@@ -105,6 +108,10 @@ compare("SmolLM2's token ids, by its class", () =>
   tokenizing(smol, { texts: allTexts.filter((text) => !/[\s\u0085]\p{N}/u.test(text)) }),
 );
 
+compare("SmolLM3's token ids, with a template that marks the assistant's words and shows the date", () =>
+  tokenizing(smol3),
+);
+
 compare("the tiny model's token ids", async (scratch) => tokenizing((await tinyModel({}, scratch)).folder));
 
 compare("token ids under Llama's tokenizer class, with a template in a file with CRLF", async (scratch) => {
@@ -121,21 +128,45 @@ compare("token ids under Llama's tokenizer class, with a template in a file with
   return tokenizing(scratch);
 });
 
-for (const settings of [{ legacy: false }, { legacy: true }, { add_prefix_space: false }]) {
+const spaceMark = { type: "Replace", pattern: { String: " " }, content: "▁" };
+const unmarking = [
+  { type: "Replace", pattern: { String: "▁" }, content: " " },
+  { type: "ByteFallback" },
+  { type: "Fuse" },
+];
+const prepending = {
+  normalizer: { type: "Sequence", normalizers: [{ type: "Prepend", prepend: "▁" }, spaceMark] },
+  pre_tokenizer: null,
+  decoder: { type: "ByteFallback" },
+};
+const mistralSteps = {
+  pre_tokenizer: { type: "Metaspace", replacement: "▁", prepend_scheme: "first", split: false },
+  decoder: { type: "Sequence", decoders: [...unmarking, { type: "Strip", content: " ", start: 1, stop: 0 }] },
+};
+const gemmaSteps = {
+  normalizer: spaceMark,
+  pre_tokenizer: { type: "Split", pattern: { String: " " }, behavior: "MergedWithPrevious", invert: false },
+  decoder: { type: "Sequence", decoders: unmarking },
+};
+for (const [family, steps, settings] of [
+  ["llama", prepending, { legacy: false }],
+  ["llama", prepending, { legacy: true }],
+  ["llama", prepending, { add_prefix_space: false }],
+  ["mistral", mistralSteps, { legacy: true }],
+  ["mistral", { ...prepending, decoder: mistralSteps.decoder }, { legacy: false }],
+  ["gemma3_text", gemmaSteps, { tokenizer_class: "GemmaTokenizer", mask_token: "<unk>" }],
+] as const) {
   compare(
-    `token ids of a SentencePiece vocabulary with ${JSON.stringify(settings)}, as TinyLlama has`,
+    `token ids of a SentencePiece vocabulary in a ${family} with ${JSON.stringify(settings)}`,
     async (scratch) => {
-      writeTinyModel(scratch);
+      writeTinyModel(scratch, { family });
       const bytes = Array.from({ length: 256 }, (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`);
       const merges = ["▁ t", "h e", "▁t he", "▁ ▁", "▁ T"];
       const specials = Object.keys(tinyTokens).map((name) => `<|${name}|>`);
       const spellings = [...bytes, ...specials, "<unk>", ..."▁theT", ...merges.map((merge) => merge.replace(" ", ""))];
       const vocab = Object.fromEntries(spellings.map((spelling, id) => [spelling, id]));
-      const space = { type: "Replace", pattern: { String: " " }, content: "▁" };
       editJson(scratch, "tokenizer.json", {
-        normalizer: { type: "Sequence", normalizers: [{ type: "Prepend", prepend: "▁" }, space] },
-        pre_tokenizer: null,
-        decoder: { type: "ByteFallback" },
+        ...steps,
         model: { type: "BPE", vocab, merges, unk_token: "<unk>", byte_fallback: true, fuse_unk: true },
       });
       editJson(scratch, "tokenizer_config.json", { tokenizer_class: "LlamaTokenizer", ...settings });
@@ -180,6 +211,25 @@ compare("token ids with words split as Qwen and Llama 3 split them", async (scra
 });
 
 const llama3 = { rope_type: "llama3", low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192 };
+const yarn = { rope_type: "yarn", factor: 4, original_max_position_embeddings: 32_768 };
+const withYarn = (fields: object) => () => ({
+  model_type: "qwen3",
+  num_hidden_layers: 1,
+  max_position_embeddings: 131_072,
+  rope_theta: 1e6,
+  rope_scaling: { ...yarn, ...fields },
+});
+const largeGemma = (sizes: object) => () => ({
+  model_type: "gemma3",
+  text_config: {
+    model_type: "gemma3_text",
+    rope_scaling: { factor: 8, rope_type: "linear" },
+    sliding_window: 1024,
+    ...sizes,
+  },
+});
+const fourLayers = { num_hidden_layers: 4, sliding_window: 64 };
+const layer_types = ["full_attention", "sliding_attention", "sliding_attention", "full_attention"];
 for (const [name, config] of Object.entries({
   "Llama's defaults": () => ({ model_type: "llama" }),
   "Qwen2's defaults": () => ({ model_type: "qwen2", rope_theta: 1e6 }),
@@ -187,19 +237,87 @@ for (const [name, config] of Object.entries({
   SmolLM2: () => readJson(smol, "config.json"),
   "Llama 3.1": () => ({ model_type: "llama", rope_theta: 5e5, rope_scaling: { ...llama3, factor: 8 } }),
   "Llama 3.2": () => ({ model_type: "llama", head_dim: 64, rope_theta: 5e5, rope_scaling: { ...llama3, factor: 32 } }),
+  "DeepSeek-R1-0528-Qwen3-8B's YaRN": withYarn({ attn_factor: 0.8782488562869419 }),
+  "YaRN with attention_factor": withYarn({ attention_factor: 0.9, mscale: 1, mscale_all_dim: 2, factor: 2.7 }),
+  "YaRN with both mscales": withYarn({ mscale: 0.6, mscale_all_dim: 1, beta_fast: 20, beta_slow: 2 }),
+  "YaRN with one mscale, not truncated": withYarn({ mscale: 0.6, truncate: false }),
+  "YaRN without a factor": withYarn({ factor: null, beta_fast: 4, beta_slow: 4, truncate: false }),
+  "YaRN without the original length": withYarn({ original_max_position_embeddings: undefined, factor: 0.5 }),
+  "linear scaling": () => ({
+    model_type: "llama",
+    ...fourLayers,
+    sliding_window: null,
+    rope_scaling: { type: "linear", factor: 3 },
+  }),
+  "Qwen2 with windows": () => ({ model_type: "qwen2", use_sliding_window: true }),
+  "Qwen3 with layer_types": () => ({ model_type: "qwen3", ...fourLayers, use_sliding_window: true, layer_types }),
+  "Mistral's defaults": () => ({ model_type: "mistral" }),
+  "Mistral without a window": () => ({ model_type: "mistral", ...fourLayers, sliding_window: null, rope_theta: 1e6 }),
+  "Mistral with layer_types": () => ({ model_type: "mistral", ...fourLayers, head_dim: 128, layer_types }),
+  "SmolLM3's defaults": () => ({ model_type: "smollm3" }),
+  "SmolLM3 with windows": () => ({
+    model_type: "smollm3",
+    ...fourLayers,
+    use_sliding_window: true,
+    no_rope_layers: [0, 1, 0, 1],
+  }),
+  "SmolLM3-3B": () => readJson(smol3, "config.json"),
+  "Gemma 3's defaults": () => ({ model_type: "gemma3_text" }),
+  "Gemma 3 with its own pattern": () => ({
+    model_type: "gemma3_text",
+    ...fourLayers,
+    sliding_window_pattern: 3,
+    rope_local_base_freq: 500,
+  }),
+  "Gemma 3 1B": () => ({
+    model_type: "gemma3_text",
+    hidden_size: 1152,
+    intermediate_size: 6912,
+    num_attention_heads: 4,
+    num_key_value_heads: 1,
+    vocab_size: 262_144,
+    max_position_embeddings: 32_768,
+    sliding_window: 512,
+    cache_implementation: "hybrid",
+    attn_logit_softcapping: null,
+    final_logit_softcapping: null,
+    hidden_activation: "gelu_pytorch_tanh",
+    rope_scaling: null,
+  }),
+  "Gemma 3 4B": largeGemma({ hidden_size: 2560, intermediate_size: 10_240, num_hidden_layers: 34 }),
+  "Gemma 3 27B": largeGemma({
+    head_dim: 128,
+    hidden_size: 5376,
+    intermediate_size: 21_504,
+    num_attention_heads: 32,
+    num_hidden_layers: 62,
+    num_key_value_heads: 16,
+    query_pre_attn_scalar: 168,
+  }),
 })) {
-  compare(`sizes and RoPE frequencies of ${name}`, async (folder) => {
+  compare(`sizes, windows and RoPE of ${name}`, async (folder) => {
     writeFileSync(join(folder, "config.json"), JSON.stringify(config()));
     const { architecture } = await readModelConfig(folder);
     return {
       question: { task: "describe", folder, resaved: join(folder, "resaved") },
-      async check({ ropeFrequencies, ...sizes }) {
-        const { layers } = architecture;
-        for (const layer of layers) expect({ ...architecture, ...layer, layers: layers.length }).toMatchObject(sizes);
-        // torch's power function is now and then a last bit away from the correctly rounded one.
-        const ratios = Array.from(layers[0].ropeFrequencies, (frequency, pair) => frequency / ropeFrequencies[pair]);
-        expectClose(ratios, Array(ropeFrequencies.length).fill(1), 2 ** -22);
-        expect(ratios.filter((ratio) => ratio !== 1).length).toBeLessThanOrEqual(2);
+      async check({ layers, ...sizes }) {
+        expect(architecture).toMatchObject({ ...sizes, layers: { length: layers.length } });
+        for (const [index, { ropeFrequencies, ropeScale, attentionScale, ...exact }] of layers.entries()) {
+          const layer = architecture.layers[index];
+          expect({ window: null, ...layer }).toMatchObject(exact);
+          expectClose(
+            [layer.ropeScale ?? 1, layer.attentionScale ?? layer.headSize ** -0.5],
+            [ropeScale, attentionScale],
+            1e-12,
+          );
+          // torch's power function is now and then a last bit away from the correctly rounded one.
+          const ratios = Array.from(
+            layer.ropeFrequencies ?? [],
+            (frequency, pair) => frequency / ropeFrequencies[pair],
+          );
+          expectClose(ratios, Array(ropeFrequencies.length).fill(1), 2 ** -22);
+          expect(ratios.filter((ratio) => ratio !== 1).length).toBeLessThanOrEqual(2);
+        }
         expect((await readModelConfig(join(folder, "resaved"))).architecture).toEqual(architecture);
       },
     };
@@ -211,13 +329,15 @@ function factorsOf({ rank, alpha, layers }: LoraAdapter) {
   return Object.fromEntries(layers.map(({ a, b, ...target }) => [linearPath(target), { scale, a: [...a], b: [...b] }]));
 }
 
-for (const [dtype, config] of Object.entries({
-  float32: { r: 4, lora_alpha: 12, target_modules: "all-linear" },
-  bfloat16: { r: 5, use_rslora: true, target_modules: ["q_proj", "down_proj"], layers_to_transform: [1] },
-  float16: { lora_dropout: 0.1, target_modules: ".*0.*[kv]_proj" },
-})) {
-  compare(`an adapter that peft saved in ${dtype}`, async (scratch) => {
-    const { folder, architecture } = await tinyModel({ family: "qwen3" }, scratch);
+const multimodal = { family: "gemma3_text", multimodal: true } as const;
+for (const [dtype, config, options = { family: "qwen3" } as const] of [
+  ["float32", { r: 4, lora_alpha: 12, target_modules: "all-linear" }],
+  ["bfloat16", { r: 5, use_rslora: true, target_modules: ["q_proj", "down_proj"], layers_to_transform: [1] }],
+  ["float16", { lora_dropout: 0.1, target_modules: ".*0.*[kv]_proj" }],
+  ["float32", { target_modules: "all-linear" }, multimodal],
+] as const) {
+  compare(`an adapter that peft saved in ${dtype} for a ${options.family}`, async (scratch) => {
+    const { folder, architecture } = await tinyModel(options, scratch);
     const adapter = join(scratch, "adapter");
     return {
       question: { task: "make_adapter", folder, adapter, dtype, config },
@@ -236,6 +356,15 @@ for (const [name, options, places, dtype] of [
     { family: "qwen3", dtype: "F16", config: { num_hidden_layers: 12 } },
     manyPlaces,
     "float16",
+  ],
+  ["a Mistral", { family: "mistral" }, undefined, "float32"],
+  ["a SmolLM3", { family: "smollm3" }, undefined, "float32"],
+  ["a Gemma 3", { family: "gemma3_text" }, undefined, "float32"],
+  [
+    "a Gemma 3 beside a vision tower",
+    { ...multimodal, shards: 2, config: { num_hidden_layers: 12 } },
+    manyPlaces,
+    "float32",
   ],
 ] as const) {
   compare(`our adapter for ${name} loads in peft, and merges as it does there`, async (scratch) => {
@@ -277,15 +406,41 @@ for (const [name, prepare] of Object.entries({
   });
 }
 
-compare(
-  "transformers, left to choose the type, finds in a merged model all that the adapter changed",
-  async (scratch) => {
-    const [base, merged, tokens] = [join(scratch, "base"), join(scratch, "merged"), [tinyTokens.bos, 72, 105, 33]];
-    writeTinyModel(base);
-    using model = await LanguageModel.load(base);
-    giveAdapter(model);
-    await model.saveMerged(merged);
-    const ours = await model.logprobs(tokens);
-    return { question: { task: "score", folder: merged, tokens }, check: (theirs) => expectClose(ours, theirs, 1e-4) };
-  },
-);
+for (const original_format of [true, false]) {
+  compare(
+    `a Gemma 3 beside a vision tower, saved by transformers with original_format=${original_format}`,
+    async (scratch) => {
+      const [folder, resaved, tokens] = [
+        join(scratch, "model"),
+        join(scratch, "resaved"),
+        [tinyTokens.bos, 72, 105, 33],
+      ];
+      writeTinyModel(folder, multimodal);
+      return {
+        question: { task: "resave", folder, resaved, tokens, original_format },
+        async check(theirs) {
+          using model = await LanguageModel.load(resaved);
+          expectClose(await model.logprobs(tokens), theirs, 1e-4);
+        },
+      };
+    },
+  );
+}
+
+for (const [name, options] of Object.entries({ Llama: {}, "Gemma 3 beside a vision tower": multimodal })) {
+  compare(
+    `transformers, left to choose the type, finds in a merged ${name} all that the adapter changed`,
+    async (scratch) => {
+      const [base, merged, tokens] = [join(scratch, "base"), join(scratch, "merged"), [tinyTokens.bos, 72, 105, 33]];
+      writeTinyModel(base, options);
+      using model = await LanguageModel.load(base);
+      giveAdapter(model);
+      await model.saveMerged(merged);
+      const ours = await model.logprobs(tokens);
+      return {
+        question: { task: "score", folder: merged, tokens },
+        check: (theirs) => expectClose(ours, theirs, 1e-4),
+      };
+    },
+  );
+}

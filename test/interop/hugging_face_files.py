@@ -3,7 +3,9 @@ Arguments: a JSON file of {name: {"task": ..., **arguments}}, and the file for t
 
 import json
 import sys
+from datetime import datetime
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -17,7 +19,6 @@ from transformers import (
     PreTrainedModel,
     TokenizersBackend,
 )
-from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 
 def load(folder: str, **options: object) -> PreTrainedModel:
@@ -28,13 +29,18 @@ def load(folder: str, **options: object) -> PreTrainedModel:
     return model
 
 
-def tokenize(folder: str, texts: list[str], chats: list[list[dict[str, str]]], as_stored: bool) -> dict[str, object]:
+def tokenize(
+    folder: str, texts: list[str], chats: list[list[dict[str, str]]], as_stored: bool, time: str
+) -> dict[str, object]:
     tokenizer = (TokenizersBackend if as_stored else AutoTokenizer).from_pretrained(folder)
+    with patch("transformers.utils.chat_template_utils.datetime") as clock:
+        clock.now.return_value = datetime.fromisoformat(time)
+        prompts = [tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats]
     plain = [tokenizer.encode(text) for text in texts]
     return {
         "plain": plain,
         "continued": [tokenizer.encode(text, add_special_tokens=False) for text in texts],
-        "chats": [tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats],
+        "chats": prompts,
         "decoded": tokenizer.batch_decode(plain, skip_special_tokens=True, clean_up_tokenization_spaces=False),
         "eos": tokenizer.eos_token_id,
     }
@@ -47,25 +53,40 @@ def resave_tokenizer(folder: str, resaved: str, add_bos_token: bool) -> list[int
 
 
 def describe(folder: str, resaved: str) -> dict[str, object]:
-    config = AutoConfig.from_pretrained(folder)
-    config.save_pretrained(resaved)
+    whole = AutoConfig.from_pretrained(folder)
+    whole.save_pretrained(resaved)
+    config = whole.get_text_config()
+    with torch.device("meta"):
+        decoder = AutoModelForCausalLM.from_config(config).model
+    rotary = type(decoder.rotary_emb)(config)
+
+    def describe_layer(attention: torch.nn.Module) -> dict[str, object]:
+        kind = f"{attention.layer_type}_" if config.model_type == "gemma3_text" else ""
+        has_rope = getattr(attention, "use_rope", True)
+        return {
+            "ropeFrequencies": getattr(rotary, f"{kind}inv_freq").tolist() if has_rope else [],
+            "ropeScale": getattr(rotary, f"{kind}attention_scaling") if has_rope else 1,
+            "window": getattr(attention, "sliding_window", getattr(config, "sliding_window", None)),
+            "attentionScale": attention.scaling,
+            "headSize": attention.head_dim,
+            "intermediate": config.intermediate_size,
+            "heads": config.num_attention_heads,
+            "kvHeads": config.num_key_value_heads,
+        }
+
     return {
-        "ropeFrequencies": LlamaRotaryEmbedding(config).inv_freq.tolist(),
+        "layers": [describe_layer(layer.self_attn) for layer in decoder.layers],
         "vocab": config.vocab_size,
         "hidden": config.hidden_size,
-        "intermediate": config.intermediate_size,
-        "layers": config.num_hidden_layers,
-        "heads": config.num_attention_heads,
-        "kvHeads": config.num_key_value_heads,
         "positions": config.max_position_embeddings,
         "normEpsilon": config.rms_norm_eps,
-        "tiedEmbeddings": config.tie_word_embeddings,
+        "tiedEmbeddings": whole.tie_word_embeddings,
     }
 
 
 def factors(model: PeftModel) -> dict[str, object]:
     return {
-        name.removeprefix("base_model.model."): {
+        name.removeprefix("base_model.model.").replace("model.language_model.", "model."): {
             "scale": module.scaling["default"],
             "a": module.lora_A["default"].weight.flatten().tolist(),
             "b": module.lora_B["default"].weight.flatten().tolist(),
@@ -77,8 +98,12 @@ def factors(model: PeftModel) -> dict[str, object]:
 
 def make_adapter(folder: str, adapter: str, dtype: str, config: dict[str, object]) -> dict[str, object]:
     model = get_peft_model(load(folder), LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **config))
+    # Training on text would leave these as they began.
+    for name, parameter in model.named_parameters():
+        if "vision_tower" in name and "lora_B" in name:
+            parameter.data.zero_()
     model.to(getattr(torch, dtype)).save_pretrained(adapter)
-    return factors(model)
+    return {name: factor for name, factor in factors(model).items() if "vision_tower" not in name}
 
 
 def merge(folder: str, adapter: str, merged: str) -> dict[str, object]:
@@ -99,6 +124,13 @@ def merge(folder: str, adapter: str, merged: str) -> dict[str, object]:
     }
 
 
+def resave(folder: str, resaved: str, tokens: list[int], original_format: bool) -> list[float]:
+    model = load(folder)
+    model.save_pretrained(resaved, save_original_format=original_format)
+    AutoTokenizer.from_pretrained(folder).save_pretrained(resaved)
+    return score(resaved, tokens)
+
+
 def score(folder: str, tokens: list[int]) -> list[float]:
     ids = torch.tensor([tokens])
     logits = AutoModelForCausalLM.from_pretrained(folder)(ids).logits[0, :-1].float()
@@ -107,7 +139,7 @@ def score(folder: str, tokens: list[int]) -> list[float]:
 
 torch.manual_seed(0)
 torch.set_num_threads(1)
-tasks = {task.__name__: task for task in (tokenize, resave_tokenizer, describe, make_adapter, merge, score)}
+tasks = {task.__name__: task for task in (tokenize, resave_tokenizer, describe, make_adapter, merge, resave, score)}
 questions = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
 answers = {name: tasks[question.pop("task")](**question) for name, question in questions.items()}
 Path(sys.argv[2]).write_text(json.dumps(answers))

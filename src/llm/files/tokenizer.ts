@@ -1,80 +1,13 @@
 // Text to token ids and back, with the ids that transformers gives. A folder's tokenizer files are combined as it does.
 
 import { join } from "node:path";
-import { Template } from "@huggingface/jinja";
 import { Tokenizer as HuggingFaceTokenizer } from "@huggingface/tokenizers";
-import strftime from "strftime";
 import { isObject, satisfying } from "../../core/checks.js";
 import { describe, messageOf, unlessFailing, WhorlError } from "../../core/errors.js";
 import { asText } from "../../core/json.js";
 import type { ChatMessage } from "../types.js";
-import { exists, invalid, type Json, readJson, readOptionalJson, readOptionalText, unsupported } from "./folder.js";
-
-/** The engine's own strftime_now follows the locale and the clock, and only a template can replace it. */
-const preamble = "{% set strftime_now = whorl_strftime %}\n";
-
-/** A model's chat template: where it is kept, and how it turns a conversation into text. */
-class ChatTemplate {
-  /** The local time that the template takes for now, such as "2026-07-04T00:00:00". Null if it never asks. */
-  time: string | null = null;
-  readonly #path: string;
-  readonly #source: string;
-  #parsed: Template | undefined;
-
-  private constructor(path: string, source: string) {
-    this.#path = path;
-    // Python's Jinja reads every kind of line ending as "\n".
-    this.#source = source.replace(/\r\n?/g, "\n");
-    // Most show only the day, and runs of one day then have the same checkpoints.
-    if (source.includes("strftime_now"))
-      this.time = strftime(/%-?[cHIklMprRSTX]/.test(source) ? "%FT%T" : "%FT00:00:00");
-  }
-
-  /** chat_template.jinja wins over tokenizer_config.json, as in transformers. */
-  static async find(folder: string, tokenizerConfig: Json): Promise<ChatTemplate | undefined> {
-    const ownFile = join(folder, "chat_template.jinja");
-    const ownSource = await readOptionalText(ownFile);
-    if (ownSource === "") throw invalid(ownFile, "it is empty");
-    if (ownSource !== undefined) return new ChatTemplate(ownFile, ownSource);
-
-    const path = join(folder, "tokenizer_config.json");
-    const given = tokenizerConfig.chat_template;
-    const source: unknown = Array.isArray(given)
-      ? given.filter(isObject).find(({ name }) => name === "default")?.template
-      : given;
-    if (source === undefined || source === null || source === "") return undefined;
-    if (typeof source !== "string") throw invalid(path, "chat_template must be a string or a list of named templates");
-    return new ChatTemplate(path, source);
-  }
-
-  /** Ends with the opening of the assistant's turn. */
-  render(messages: readonly ChatMessage[], variables: Json): string {
-    const template = this.#parse();
-    try {
-      return template.render({
-        tools: null,
-        documents: null,
-        add_generation_prompt: true,
-        ...variables,
-        messages,
-        whorl_strftime: (format: string) => strftime.utc()(format, new Date(`${this.time}Z`)),
-      });
-    } catch (cause) {
-      const message = `The chat template in ${this.#path} failed on these messages: ${messageOf(cause)}`;
-      throw new WhorlError("INVALID_ARGUMENT", message, { cause });
-    }
-  }
-
-  /** On first use, so that a template we cannot read does not stand in the way of plain prompts. */
-  #parse(): Template {
-    try {
-      this.#parsed ??= new Template(preamble + this.#source);
-      return this.#parsed;
-    } catch (problem) {
-      throw unsupported(this.#path, `its chat template cannot be parsed: ${messageOf(problem)}`);
-    }
-  }
-}
+import { ChatTemplate } from "./chat-template.js";
+import { exists, invalid, type Json, readJson, readOptionalJson, unsupported } from "./folder.js";
 
 interface TokenizerFiles {
   /** In the form of tokenizer.json. */

@@ -60,6 +60,20 @@ test("without an adapter it is a copy, with the licence and without other weight
   expect((await listWeights(target, architecture)).get("lm_head.weight").dtype).toBe("BF16");
 });
 
+test.each([
+  [{ attn_factor: 0.9 }, {}],
+  [
+    { attn_factor: 0.878, attention_factor: 1 },
+    { attn_factor: 0.878, attention_factor: 1 },
+  ],
+])("YaRN's %o is written as %o, which every program reads alike", async (given, written) => {
+  const yarn = { rope_type: "yarn", factor: 4 };
+  const { folder, architecture } = await tinyModel({ config: { rope_scaling: { ...yarn, ...given } } });
+  const target = scratchFolder();
+  await writeMergedModel(folder, target, undefined, architecture);
+  expect(readJson(target, "config.json").rope_scaling).toEqual({ ...yarn, ...written });
+});
+
 test("the source, a folder in use and a file are left alone", async () => {
   const { folder, architecture } = await tinyModel();
   const used = scratchFolder();

@@ -32,6 +32,26 @@ test.each([
   });
 });
 
+test("beside a vision tower, the names of transformers before 4.52 load too, and a trained tower is refused", async () => {
+  const { architecture } = await tinyModel({ family: "gemma3_text", multimodal: true });
+  const [folder, adapter] = [scratchFolder(), randomAdapter(architecture, [[1, "v_proj"]])];
+  await writeAdapter(folder, adapter, architecture, "owner/base");
+  const store = (towerValue: number) => {
+    const [{ a, b }] = adapter.layers;
+    const path = "base_model.model.language_model.model.layers.1.self_attn.v_proj";
+    const tensors = new Map([
+      [`${path}.lora_A.weight`, { shape: [6, 40], data: a }],
+      [`${path}.lora_B.weight`, { shape: [24, 6], data: b }],
+      ["base_model.model.vision_tower.q_proj.lora_B.weight", { shape: [1], data: Float32Array.of(towerValue) }],
+    ]);
+    writeFileSync(join(folder, "adapter_model.safetensors"), encodeSafetensors({ format: "pt" }, tensors));
+  };
+  store(0);
+  expect(await readAdapter(folder, architecture)).toEqual(adapter);
+  store(0.1);
+  await expectError(() => readAdapter(folder, architecture), "UNSUPPORTED_MODEL", /changes the vision tower/);
+});
+
 test("rsLoRA becomes the alpha of the same scale, and notes and features that are off are no obstacle", async () => {
   const off = {
     use_future: false,

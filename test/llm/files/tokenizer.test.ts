@@ -62,6 +62,16 @@ test("a template's date is in English in any locale", async () => {
   expect(stdout).toMatch(/^[A-Z][a-z]+\s*$/);
 });
 
+test.each([
+  ["text.lstrip('\\n')", "\n\n a\n", " a\n"],
+  ["text.rstrip('ab')", "abcba", "abc"],
+  ["{'key': text.strip('😀').strip()}.key", "😀 😁 😀", "😁"],
+  ["text | trim", "\u0085\uFEFFa\u001c ", "\uFEFFa"],
+  ["text.lstrip() + text.rstrip() + text.strip()", " \n", ""],
+])("a template's %s strips what Python strips", async (expression, text, expected) => {
+  expect(chatText(await load({ chat_template: `{{ ${expression} }}` }), { text })).toBe(expected);
+});
+
 test("decoding gives back the very text, without special tokens and ids that have no token", async () => {
   const tokenizer = await load({ clean_up_tokenization_spaces: true });
   const text = "\uFEFF so , it 's \r\n né 😀 .";

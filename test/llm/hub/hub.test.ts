@@ -2,6 +2,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, utimesSync
 import type { ServerResponse } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { writeMergedModel } from "../../../src/llm/files/merge.js";
 import { writeAdapter } from "../../../src/llm/files/peft.js";
 import { findModelFolder, findOnnxFolder, findTokenizerFolder } from "../../../src/llm/hub/find-model.js";
 import { expectError, scratchFolder } from "../../support/helpers.js";
@@ -160,6 +161,14 @@ test("a model that cannot load is refused before its weights are downloaded", as
   expect(hub.downloads).not.toContain("model.safetensors");
   hub.files = new Map([["tiny-q4.gguf", Buffer.from("GGUF")]]);
   await expectError(() => findModelFolder(hub.id, {}), "UNSUPPORTED_MODEL", /tiny-q4.gguf/);
+});
+
+test("a model with a vision tower comes with its processor's settings, and merging keeps them", async () => {
+  const { hub, architecture } = await setUp({ family: "gemma3_text", multimodal: true });
+  hub.files.set("preprocessor_config.json", Buffer.from("{}"));
+  const merged = scratchFolder();
+  await writeMergedModel(await findModelFolder(hub.id, {}), merged, undefined, architecture);
+  expect(readdirSync(merged).sort()).toEqual([...hub.files.keys()].sort());
 });
 
 test("an adapter's repository gives the adapter's folder, offline too", async () => {
