@@ -13,11 +13,11 @@ import { writeMergedModel } from "../../src/llm/files/merge.js";
 import { readAdapter, writeAdapter } from "../../src/llm/files/peft.js";
 import { Tokenizer } from "../../src/llm/files/tokenizer.js";
 import { findModelFolder, findTokenizerFolder } from "../../src/llm/hub/find-model.js";
-import type { LoraAdapter } from "../../src/llm/lora.js";
+import { type LoraAdapter, splitAdapter } from "../../src/llm/lora.js";
 import { LanguageModel } from "../../src/llm.js";
 import { editJson, type Place, randomAdapter, readJson, storeEmbeddingsAs, tinyModel } from "../llm/files/fixtures.js";
 import { expectClose, root } from "../support/helpers.js";
-import { giveAdapter } from "../support/language.js";
+import { adapterOf, giveAdapter, toyTrainer } from "../support/language.js";
 import { tinyTokens, writeTinyModel } from "../support/tiny-model.js";
 
 type Answer = ReturnType<typeof readJson>;
@@ -444,3 +444,41 @@ for (const [name, options] of Object.entries({ Llama: {}, "Gemma 3 beside a visi
     },
   );
 }
+
+compare("an adapter that was trained on int4 weights loads in peft", async (scratch) => {
+  const [folder, adapter] = [join(scratch, "base"), join(scratch, "adapter")];
+  writeTinyModel(folder);
+  using model = await LanguageModel.load(folder, { quantize: "int4" });
+  using trainer = (await toyTrainer({ model })).trainer;
+  await trainer.train({ steps: 2 });
+  await model.saveAdapter(adapter);
+  const engine = LanguageModel.engineOf(model);
+  const trained = splitAdapter(engine.adapter, adapterOf(model), engine.facts.architecture);
+  return {
+    question: { task: "open_adapter", folder, adapter },
+    check(factors) {
+      expect(trained.layers.every(({ b }) => b.some((value) => value !== 0))).toBe(true);
+      expect(factors).toEqual(factorsOf(trained));
+    },
+  };
+});
+
+const passage = `The river rises in the hills, where it is so narrow that a child can step across it. For its first 40 km it
+falls quickly, and the villages on its banks once used it to turn their mills. Lower down it meets two other streams, and
+from there on barges can carry grain, timber and stone to the coast. In the spring of 1927 it broke its banks, and the
+town council voted to build a wall three metres high. If a barge makes 9 km an hour, and the port is 135 km away, the
+journey takes 135 / 9 = 15 hours. Few people make it now, since the railway is both cheaper and faster.`;
+
+compare("SmolLM2's logprobs in bfloat16 are no further from float32 than transformers' are", async () => {
+  using model = await LanguageModel.load(smol, { precision: "bfloat16" });
+  const tokens = [...model.encode(passage)];
+  const ours = [...(await model.logprobs(tokens))];
+  return {
+    question: { task: "score_in_types", folder: smol, tokens },
+    check({ float32, bfloat16 }) {
+      const meanError = (found: number[]) =>
+        found.reduce((sum, value, index) => sum + Math.abs(value - float32[index]), 0) / found.length;
+      expect(meanError(ours)).toBeLessThanOrEqual(meanError(bfloat16));
+    },
+  };
+});

@@ -131,15 +131,27 @@ def resave(folder: str, resaved: str, tokens: list[int], original_format: bool) 
     return score(resaved, tokens)
 
 
-def score(folder: str, tokens: list[int]) -> list[float]:
+@torch.no_grad()
+def score(folder: str, tokens: list[int], dtype: str = "auto") -> list[float]:
     ids = torch.tensor([tokens])
-    logits = AutoModelForCausalLM.from_pretrained(folder)(ids).logits[0, :-1].float()
+    logits = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)(ids).logits[0, :-1].float()
     return logits.log_softmax(dim=-1).gather(1, ids[0, 1:, None])[:, 0].tolist()
+
+
+def score_in_types(folder: str, tokens: list[int]) -> dict[str, list[float]]:
+    return {dtype: score(folder, tokens, dtype) for dtype in ("float32", "bfloat16")}
+
+
+def open_adapter(folder: str, adapter: str) -> dict[str, object]:
+    return factors(PeftModel.from_pretrained(load(folder), adapter))
 
 
 torch.manual_seed(0)
 torch.set_num_threads(1)
-tasks = {task.__name__: task for task in (tokenize, resave_tokenizer, describe, make_adapter, merge, resave, score)}
+tasks = {
+    task.__name__: task
+    for task in (tokenize, resave_tokenizer, describe, make_adapter, open_adapter, merge, resave, score, score_in_types)
+}
 questions = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
 answers = {name: tasks[question.pop("task")](**question) for name, question in questions.items()}
 Path(sys.argv[2]).write_text(json.dumps(answers))

@@ -45,7 +45,7 @@ export async function askWhorl(
   scratch: string,
   device: "cpu" | "cuda",
 ): Promise<{ answers: Answers; question: Question }> {
-  using model = await LanguageModel.load(folder, { device });
+  using model = await LanguageModel.load(folder, { device, precision: device === "cpu" ? "float32" : "auto" });
   const [prompt, tokens] = [[...model.encode(chat)], [...model.encode(text)]];
   const [greedy] = (await model.generate({ prompts: [chat], temperature: 0, maxTokens: 24 })).flat();
   const frozen = [...(await model.logprobs(tokens))];
