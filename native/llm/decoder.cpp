@@ -118,8 +118,8 @@ void Decoder::forward(int layer, bool keeping, const KvCacheLayer* cache) {
   if (keeping) copyHidden(hiddenStates_, kept.input);
   backend_.enqueue(norm(frozen.attentionNorm, hidden, rows_, hiddenStates_, normed_));
   linearForward(frozen.query, normed_, kept, kept.rawQueries);
-  linearForward(frozen.key, normed_, kept, kept.rawKeys);
-  linearForward(frozen.value, normed_, kept, kept.values);
+  linearForward(frozen.key, normed_, kept, kept.rawKeys, Flow::sameInputs);
+  linearForward(frozen.value, normed_, kept, kept.values, Flow::sameInputs);
   if (spec.qkNorm) {
     backend_.enqueue(norm(frozen.queryNorm, queries, rows_, kept.rawQueries, kept.queries));
     backend_.enqueue(norm(frozen.keyNorm, keys, rows_, kept.rawKeys, kept.keys));
@@ -146,7 +146,7 @@ void Decoder::forward(int layer, bool keeping, const KvCacheLayer* cache) {
 
   backend_.enqueue(norm(frozen.mlpNorm, hidden, rows_, hiddenStates_, normed_));
   linearForward(frozen.gate, normed_, kept, kept.gates);
-  linearForward(frozen.up, normed_, kept, kept.ups);
+  linearForward(frozen.up, normed_, kept, kept.ups, Flow::sameInputs);
   backend_.enqueue(Glu{spec.gate, rows_, spec.mlpShape().width(), kept.gates, kept.ups, gated_});
   addToHiddenStates(frozen.down, gated_, kept, frozen.mlpOutputNorm, kept.mlpOutput);
 }
@@ -206,7 +206,7 @@ void Decoder::backward(int layer, float* hiddenGradient, float* adapterGradient)
 // `unnormed` takes the linear's outputs. It is null in a layer without output norms.
 void Decoder::addToHiddenStates(const Linear& linear, const float* inputs, const Activations& kept,
                                 const FrozenVector& outputNorm, float* unnormed) {
-  if (!unnormed) return linearForward(linear, inputs, kept, hiddenStates_, true);
+  if (!unnormed) return linearForward(linear, inputs, kept, hiddenStates_, Flow::accumulate);
   linearForward(linear, inputs, kept, unnormed);
   RmsNorm added = norm(outputNorm, architecture_.hiddenShape(), rows_, unnormed, hiddenStates_);
   added.residual = hiddenStates_;
@@ -222,15 +222,16 @@ const float* Decoder::throughOutputNorm(const FrozenVector& outputNorm, const fl
 }
 
 void Decoder::linearForward(const Linear& linear, const float* inputs, const Activations& kept, float* outputs,
-                            bool accumulate) {
+                            Flow flow) {
   const Matrix matrix = linear.weight.view();
   backend_.enqueue(Project{.matrix = matrix,
                            .rows = rows_,
                            .from = {inputs, static_cast<size_t>(matrix.inputs)},
                            .to = {outputs, static_cast<size_t>(matrix.outputs)},
-                           .accumulate = accumulate,
+                           .accumulate = flow == Flow::accumulate,
                            .bias = linear.bias.data.address(),
-                           .arithmetic = weights_.arithmetic});
+                           .arithmetic = weights_.arithmetic,
+                           .sameRows = flow == Flow::sameInputs});
   const Adapter::Factors* factors = adapter_ ? adapter_->factorsOf(linear) : nullptr;
   if (!factors) return;
   const auto [a, b] = *factors;

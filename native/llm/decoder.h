@@ -46,6 +46,9 @@ class Decoder {
     int32_t* cacheRows;  // [row][kv head]
   };
 
+  // Whether a linear reads the same rows as the one before it, or adds to its outputs.
+  enum class Flow { plain, sameInputs, accumulate };
+
   struct LinearGradients {
     const float* outputs;
     float* inputs;
@@ -60,7 +63,7 @@ class Decoder {
                          const FrozenVector& outputNorm, float* unnormed);
   const float* throughOutputNorm(const FrozenVector& outputNorm, const float* unnormed, float* hiddenGradient);
   void linearForward(const Linear& linear, const float* inputs, const Activations& kept, float* outputs,
-                     bool accumulate = false);
+                     Flow flow = Flow::plain);
   void linearBackward(const Linear& linear, const float* inputs, const Activations& kept, LinearGradients gradients,
                       float* adapterGradient);
 

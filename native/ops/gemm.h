@@ -92,6 +92,7 @@ struct Project {
   bool accumulate = false;
   const float* bias = nullptr;
   Precision arithmetic = Precision::f32;  // or bf16
+  bool sameRows = false;  // as the last Project took, and unchanged, so that their rounding may serve again
 
   // What the rows are rounded to first. With bf16, so are quantised weights. With int8, each 32 of a row's numbers
   // become whole multiples of their largest magnitude / 127.

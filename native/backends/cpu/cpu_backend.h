@@ -139,6 +139,7 @@ class CpuBackend final : public Backend {
   Buffer<double> columnSums_;
   Buffer<float> transposed_;
   Buffer<float> roundedRows_;
+  Precision lastRounding_ = Precision::f32;
   Buffer<int32_t> candidates_;
   std::vector<int> blockStarts_;
 };

@@ -30,7 +30,7 @@ struct Prefetcher {
 
 // One pass over the weights fetches just ahead of itself. Several share the next product's between them.
 WHORL_INLINE Prefetcher prefetcherFor(const DotProduct& product, int passes) {
-  constexpr int kDistance = 3072;
+  constexpr int kDistance = 6144;
   if (passes == 1) return {reinterpret_cast<uintptr_t>(product.squares) + kDistance, 64};
   return {product.upcoming, divideUp<size_t>(64, passes)};
 }

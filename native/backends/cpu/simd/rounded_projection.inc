@@ -10,71 +10,92 @@ WHORL_INLINE Floats packPairs(Floats low, Floats high, std::integer_sequence<int
 // Two vectors of numbers that bf16 holds, as one of their bits.
 WHORL_INLINE Floats packPairs(Floats low, Floats high) { return packPairs(low, high, LaneSequence{}); }
 
-// Both round 32 numbers: into the form that a kernel takes if `Packed`, and otherwise into floats.
-template <bool Packed>
-WHORL_INLINE void roundToBf16(const float* source, float* target) {
+// 32 numbers, into 16 words.
+WHORL_INLINE void packBf16(const float* source, float* target) {
   WHORL_UNROLL
-  for (int index = 0; index < kStripWidth; index += 2 * kLanes) {
-    const Floats low = roundToBf16(load(source + index)), high = roundToBf16(load(source + index + kLanes));
-    if constexpr (Packed) {
-      store(target + index / 2, packPairs(low, high));
-    } else {
-      store(target + index, low);
-      store(target + index + kLanes, high);
-    }
-  }
+  for (int index = 0; index < kStripWidth; index += 2 * kLanes)
+    store(target + index / 2, packPairs(roundToBf16(load(source + index)), roundToBf16(load(source + index + kLanes))));
 }
 
-template <bool Packed>
-WHORL_INLINE void roundToInt8(const float* source, float* target) {
-  using Bytes = int8_t __attribute__((vector_size(kLanes)));
-  Floats largest = magnitude(load(source)), sums{};
+// Lane r of the result is the largest lane of rows[r].
+template <int Block = kLanes / 2>
+WHORL_INLINE Floats largestOfEach(Floats (&rows)[kLanes]) {
   WHORL_UNROLL
-  for (int index = kLanes; index < kStripWidth; index += kLanes)
-    largest = atLeast(largest, magnitude(load(source + index)));
-  const float most = largestLane(largest), scale = most * (1.f / 127), inverse = most > 1e-35f ? 127 / most : 0;
-  auto* const block = reinterpret_cast<std::byte*>(target);
-  WHORL_UNROLL
-  for (int index = 0; index < kStripWidth; index += kLanes) {
-    const Floats shifted = load(source + index) * inverse + kRounder;
-    if constexpr (Packed) {
-      const auto bytes = __builtin_convertvector(bitsOf(shifted), Bytes);
-      std::memcpy(block + index, &bytes, sizeof bytes);
-      sums += shifted - kRounder;
-    } else {
-      store(target + index, (shifted - kRounder) * scale);
-    }
+  for (int row = 0; row < Block; ++row) {
+    const Floats a = rows[row], b = rows[row + Block];
+    rows[row] = atLeast(interleave<Block, false>(a, b), interleave<Block, true>(a, b));
   }
-  if constexpr (Packed) {
-    // A number that is not finite makes the sum NaN, and so the scale.
-    const float sum = sumLanes(sums), checkedScale = scale + 0 * sum;
-    const uint32_t correction = sameBits<uint32_t>(kRounder - kInt8Offset * sum) - sameBits<uint32_t>(kRounder);
-    std::memcpy(block + offsetof(RowBlock, scale), &checkedScale, sizeof checkedScale);
-    std::memcpy(block + offsetof(RowBlock, correction), &correction, sizeof correction);
+  if constexpr (Block > 1) return largestOfEach<Block / 2>(rows);
+  return rows[0];
+}
+
+// Blocks of 32 numbers, each into a RowBlock if `packed`, and otherwise into floats. There is one for each lane, since
+// finding one block's scale by itself is a long chain.
+void roundToInt8(const float* const* sources, float* const* targets, bool packed) {
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  Floats parts[kLanes];
+  WHORL_UNROLL
+  for (int block = 0; block < kLanes; ++block) {
+    parts[block] = magnitude(load(sources[block]));
+    for (int index = kLanes; index < kStripWidth; index += kLanes)
+      parts[block] = atLeast(parts[block], magnitude(load(sources[block] + index)));
+  }
+  const Floats most = largestOfEach(parts), inverses = onlyWhere(most > 1e-35f, 127 / most);
+  Floats scales = most * (1.f / 127);
+  for (int block = 0; block < kLanes; ++block) {
+    Floats sums{};
+    for (int index = 0; index < kStripWidth; index += kLanes) {
+      const Floats shifted = load(sources[block] + index) * inverses[block] + kRounder;
+      const auto bytes = __builtin_convertvector(bitsOf(shifted), Bytes);
+      if (packed) std::memcpy(targets[block] + index / 4, &bytes, sizeof bytes);
+      if (!packed) store(targets[block] + index, (shifted - kRounder) * scales[block]);
+      sums += shifted - kRounder;
+    }
+    parts[block] = sums;
+  }
+  if (!packed) return;
+  const Floats sums = sumEach(parts);
+  // A number that is not finite makes the sum NaN, and so the scale.
+  scales += 0 * sums;
+  const Words corrections = wordsOf(kRounder - kInt8Offset * sums) - wordsOf(splat(kRounder));
+  for (int block = 0; block < kLanes; ++block) {
+    auto* const target = reinterpret_cast<RowBlock*>(targets[block]);
+    target->scale = scales[block];
+    target->correction = static_cast<int32_t>(corrections[block]);
   }
 }
 
 void roundRows(const Project& op, const RoundedRows& rounded, int firstRow, int endRow) {
-  const bool toInt8 = op.rounding() == Precision::int8;
-  const int depth = op.depth();
+  const bool toInt8 = op.rounding() == Precision::int8, packed = rounded.kernel;
+  const size_t depth = op.depth(), blockWords = !packed ? kStripWidth : toInt8 ? sizeof(RowBlock) / 4 : kHalfStrip;
+  const float* sources[kLanes];
+  float* targets[kLanes];
+  int waiting = 0;
   for (size_t row = firstRow; row < static_cast<size_t>(endRow); ++row) {
-    for (int first = 0; first < depth; first += kDotStretch) {
-      const float* const end = op.from[row] + std::min(depth, first + kDotStretch);
-      const float* source = op.from[row] + first;
-      if (!rounded.kernel) {
-        for (float* target = rounded.words + row * depth + first; source < end;
-             source += kStripWidth, target += kStripWidth)
-          toInt8 ? roundToInt8<false>(source, target) : roundToBf16<false>(source, target);
-      } else if (toInt8) {
-        for (float* target = rounded.at(row, first); source < end;
-             source += kStripWidth, target += sizeof(RowBlock) / 4)
-          roundToInt8<true>(source, target);
-      } else {
-        for (float* target = rounded.at(row, first); source < end; source += kStripWidth, target += kHalfStrip)
-          roundToBf16<true>(source, target);
+    for (size_t first = 0; first < depth; first += kDotStretch) {
+      const float *source = op.from[row] + first, *const end = op.from[row] + std::min(depth, first + kDotStretch);
+      float* target = packed ? rounded.at(row, first) : rounded.words + row * depth + first;
+      for (; source < end; source += kStripWidth, target += blockWords) {
+        if (toInt8) {
+          sources[waiting] = source;
+          targets[waiting] = target;
+          if (++waiting < kLanes) continue;
+          roundToInt8(sources, targets, packed);
+          waiting = 0;
+        } else if (packed) {
+          packBf16(source, target);
+        } else {
+          for (int index = 0; index < kStripWidth; index += kLanes)
+            store(target + index, roundToBf16(load(source + index)));
+        }
       }
     }
   }
+  if (waiting == 0) return;
+  // The spare lanes repeat the first.
+  std::fill(sources + waiting, sources + kLanes, sources[0]);
+  std::fill(targets + waiting, targets + kLanes, targets[0]);
+  roundToInt8(sources, targets, packed);
 }
 
 // A stretch of a strip of the transposed matrix, in bf16.

@@ -45,7 +45,7 @@ void copyRows(const CopyRows& op, size_t first, size_t end) {
         reinterpret_cast<const float*>(static_cast<const std::byte*>(op.source.data) + op.source.offsetOf(row, width));
     auto* target = reinterpret_cast<float*>(static_cast<std::byte*>(op.target.data) + op.target.offsetOf(row, width));
     if (op.target.precision == Precision::bf16) {
-      for (size_t index = 0; index < width; index += kStripWidth) roundToBf16<true>(source + index, target + index / 2);
+      for (size_t index = 0; index < width; index += kStripWidth) packBf16(source + index, target + index / 2);
     } else if (op.source.precision == Precision::bf16) {
       for (size_t index = 0; index < width; index += kLanes) {
         Halves halves;
