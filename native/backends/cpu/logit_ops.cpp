@@ -119,7 +119,6 @@ class RowSampler {
     if (!limited() && excluded.empty()) return {walkBlocks()};
 
     const int count = gatherCandidates();
-    kernels_.toProbabilities(probabilities_, count, temperature_, sums_, 1);
     if (!limited()) return drawOthers(count, excluded);
     const Ranking ranking(probabilities_, count, room_);
     Ranking::Head allowed = op_.topK > 0 ? ranking.head(op_.topK, INFINITY) : Ranking::Head{count, 1};
@@ -157,16 +156,18 @@ class RowSampler {
     return found + walk(probabilities_, count, within);
   }
 
-  // Lists in order some tokens that include all those within the limits, and puts their logits in `probabilities_`.
+  // Lists in order some tokens that include all those within the limits, and works out their probabilities.
   int gatherCandidates() const {
-    if (!limited()) return gatherDownTo(-INFINITY);
-    // The tokens below this hold less than 1 - topP between them.
-    if (op_.topK == 0) return gatherDownTo(std::log((1 - op_.topP) / vocab_));
-    for (const double exponent : {-8.0, -14.0, -22.0}) {
-      if (const int count = gatherDownTo(exponent); count >= op_.topK) return count;
+    if (limited()) {
+      for (const double exponent : {-6.0, -9.0, -12.0, -16.0}) {
+        const int count = gatherDownTo(exponent);
+        if (op_.topK > 0 ? count >= op_.topK : massOf(count) >= op_.topP) return count;
+      }
     }
     return gatherDownTo(-INFINITY);
   }
+
+  double massOf(int count) const { return std::accumulate(probabilities_, probabilities_ + count, 0.0); }
 
   // Those that are at least e^exponent times as likely as the likeliest.
   int gatherDownTo(double exponent) const {
@@ -191,17 +192,18 @@ class RowSampler {
         count += logits[token] >= least;
       }
     }
+    kernels_.toProbabilities(gathered, count, temperature_, sums_, 1);
     return count;
   }
 
   // What remains is summed and not found by subtracting, since the excluded may hold all but a millionth.
   Drawn drawOthers(int count, std::span<const int32_t> excluded) const {
-    const double whole = std::accumulate(probabilities_, probabilities_ + count, 0.0);
+    const double whole = massOf(count);
     for (const int32_t token : excluded) {
       const auto index = std::lower_bound(candidates_, candidates_ + count, token) - candidates_;
       if (index < count && candidates_[index] == token) probabilities_[index] = 0;
     }
-    const double mass = std::accumulate(probabilities_, probabilities_ + count, 0.0);
+    const double mass = massOf(count);
     if (mass == 0) return {0, 0};
     if (!limited()) return {candidates_[walk(probabilities_, count, uniform_ * mass)], mass / whole};
     const int possible = count - static_cast<int>(std::count(probabilities_, probabilities_ + count, 0.f));
