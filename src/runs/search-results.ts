@@ -13,7 +13,8 @@ import type { Tokenizer } from "../llm/files/tokenizer.js";
 /** All that a line must agree with the command on, to be kept. `inputs` is what the result itself does not record. */
 export type Expected = Pick<SearchResult, "prompt" | "promptIds" | "generator" | "settings"> & { inputs: object };
 
-const lineOpening = JSON.stringify(resultFormat).slice(0, -1);
+/** Of any version. */
+const lineOpening = `{"format":"${resultFormat.format}","version":`;
 
 function isTorn(line: string): boolean {
   if (!lineOpening.startsWith(line.slice(0, lineOpening.length))) return false;
@@ -40,15 +41,21 @@ function differenceOf(stored: unknown, expected: unknown, name = ""): string | u
   return `its ${name} is ${brief(stored)}, and now it is ${brief(expected)}`;
 }
 
-/** The time that the chat template was told for the file's first result. Null if there is none to read. */
-export async function templateTimeIn(path: string): Promise<string | null> {
-  if (!isFile(path)) return null;
+async function firstLineOf(path: string): Promise<unknown> {
+  if (!isFile(path)) return undefined;
   await using file = await open(path).catch((cause) => Promise.reject(ioFailure("read", path, cause)));
-  for await (const line of file.readLines({ autoClose: false })) {
-    const time = dig(tryParseJson(line), "inputs", "templateTime");
-    return typeof time === "string" && !Number.isNaN(Date.parse(time)) ? time : null;
-  }
-  return null;
+  for await (const line of file.readLines({ autoClose: false })) if (line.trim()) return tryParseJson(line.trim());
+  return undefined;
+}
+
+/** The version of the file's first result, and the time that the chat template was told for it. */
+export async function beginningOf(
+  path: string | undefined,
+): Promise<{ version: unknown; templateTime: string | null }> {
+  const first = path === undefined ? undefined : await firstLineOf(path);
+  const time = dig(first, "inputs", "templateTime");
+  const templateTime = typeof time === "string" && !Number.isNaN(Date.parse(time)) ? time : null;
+  return { version: dig(first, "version"), templateTime };
 }
 
 export class ResultFile {
@@ -111,7 +118,8 @@ export class ResultFile {
     } catch (cause) {
       throw new WhorlError("INVALID_DATA", `${place}: ${messageOf(cause)}`, { cause });
     }
-    const stored = { ...result, inputs: JSON.parse(line.trim()).inputs };
+    // A file may go on in a later version than it began in.
+    const stored = { ...result, ...resultFormat, inputs: JSON.parse(line.trim()).inputs };
     const difference = expected ? differenceOf(stored, expected) : "there are not that many prompts now";
     if (difference === undefined) return result;
     throw new WhorlError(

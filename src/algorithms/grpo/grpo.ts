@@ -17,7 +17,7 @@ import { backpropagate, type Scores, scoreSequences } from "../../llm/passes.js"
 import { RewardScorer } from "../../llm/rewards/scorer.js";
 import type { Algorithm, Snapshot, StepContext, StepResult } from "../../training/algorithm.js";
 import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
-import { requireRanking } from "../search/grow.js";
+import { requireForking } from "../search/grow.js";
 import { advantagesOf, comparedRewards, isTied, totalRewards, treeAdvantages } from "./advantages.js";
 import { type GrpoState, grpoFormat, type Progress, precisionToResume, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
@@ -92,7 +92,7 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     this.#native = new NativeGenerator(engine);
     this.#recording = new NativeGenerator(engine, { recordedPlans: 1 + settings.resampleTies });
     this.#servers = generator === undefined ? undefined : checkServers(generator, engine);
-    if (settings.tree) requireRanking(settings.tree, (this.#servers ?? this.#native).info);
+    if (settings.tree) requireForking(settings.tree, (this.#servers ?? this.#native).info);
   }
 
   async step({ signal, warn }: StepContext): Promise<StepResult<GrpoMetrics>> {

@@ -23,7 +23,14 @@ import { checkTemperature, checkTopK, checkTopP, type LanguageModel } from "../.
 import type { Reward } from "../../llm/rewards/reward.js";
 import { checkStopStrings } from "../../llm/stopping.js";
 import type { Prompt } from "../../llm/types.js";
-import { type GrowOptions, growChecks, mostLeaves, type ValueOptions, valueChecks } from "../search/options.js";
+import {
+  checkValueBackup,
+  type GrowOptions,
+  growChecks,
+  mostLeaves,
+  type ValueOptions,
+  valueChecks,
+} from "../search/options.js";
 import { algorithmsOwn, type LossOptions, type LossSettings, lossChecks, settleLoss } from "./loss-options.js";
 
 /** The shape of a LoRA adapter: the small matrices that are trained beside a model's frozen weights. */
@@ -41,7 +48,8 @@ export type TreeSettings = Required<TreeOptions>;
 
 const checkTree: Check<TreeSettings | null> = (value, name) => {
   if (value === undefined || value === null || value === false) return null;
-  return checkOptions(value === true ? {} : value, { ...growChecks, ...valueChecks }, name);
+  const valueBackup = checkValueBackup((value as TreeOptions).distinctBranches);
+  return checkOptions(value === true ? {} : value, { ...growChecks, ...valueChecks, valueBackup }, name);
 };
 
 export interface SampleTableOptions {

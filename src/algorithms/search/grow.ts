@@ -1,10 +1,12 @@
 // Grows each prompt's trees: whole responses first, then branches from the tokens that rank highest.
 import { throwIfAborted } from "../../core/abort.js";
+import { at } from "../../core/arrays.js";
 import { WhorlError } from "../../core/errors.js";
 import { selectTokens } from "../../core/kernels/select.js";
 import { deriveSeed } from "../../core/seeds.js";
 import type { Complete, Generated, GeneratorInfo, Sampling, TextFacts, TokenGenerator } from "../../llm/generator.js";
 import { joinTokens } from "../../llm/prompts.js";
+import { DistinctFork } from "./distinct.js";
 import { type GrowSettings, mostLeaves } from "./options.js";
 
 export interface Root {
@@ -20,6 +22,8 @@ export interface Node extends Generated {
   parent: number | null;
   /** How many of the parent's own tokens come before this node's. */
   split: number | null;
+  /** With `distinctBranches`, the part of its fork's probability that a branch stands for. */
+  share: number | null;
   /** How many tokens of the response come before this node's. */
   prefixLength: number;
   /** One where it may fork. */
@@ -38,10 +42,17 @@ export function promptsInFlight({ numTrees, forksPerTree, rounds, branchesPerFor
   return Math.ceil(sequencesInFlight / (numTrees * (rounds > 0 ? forksPerTree * branchesPerFork : 1)));
 }
 
-export function requireRanking({ ranking }: GrowSettings, { kind, entropies }: GeneratorInfo): void {
-  if (ranking !== "entropy" || entropies) return;
-  const problem = `ranking is "entropy", but a ${kind} server does not give the entropy of a token's whole distribution`;
-  throw new WhorlError("INVALID_ARGUMENT", `${problem}. Use "surprisal"`);
+/** Refuses the ways of forking that a server cannot follow. */
+export function requireForking({ ranking, distinctBranches }: GrowSettings, { kind, entropies }: GeneratorInfo): void {
+  if (ranking === "entropy" && !entropies) {
+    const problem = `ranking is "entropy", but a ${kind} server does not give the entropy of a token's whole distribution`;
+    throw new WhorlError("INVALID_ARGUMENT", `${problem}. Use "surprisal"`);
+  }
+  // Their logit_bias comes before top-k and top-p, which then let other tokens in.
+  if (distinctBranches && kind !== "native") {
+    const problem = `distinctBranches is true, but a ${kind} server cannot leave a token out after top-k and top-p`;
+    throw new WhorlError("INVALID_ARGUMENT", `${problem}, or say how likely the others were. Use false`);
+  }
 }
 
 /** Each root's nodes. They depend on that root alone, and not on the order in which generations finish. */
@@ -52,26 +63,37 @@ export async function growForests(
   sampling: Sampling,
   signal: AbortSignal | undefined,
 ): Promise<Node[][]> {
-  requireRanking(settings, generator.info);
+  requireForking(settings, generator.info);
   const requests = roots.length * mostLeaves(settings);
   if (requests === 0) return [];
   const longest = roots.reduce((most, root) => Math.max(most, root.prompt.length + root.maxCompletionLength), 0);
   const picker = new ForkPicker(settings, generator.facts);
 
   async function growTree(complete: Complete, root: Root, treeIndex: number): Promise<Tree> {
+    const tree: Tree = [];
+    const distinctForks = new Map<string, DistinctFork>();
+    const distinctFork = (node: number, position: number) => {
+      const key = `${node} ${position}`;
+      const fork = distinctForks.get(key) ?? new DistinctFork(complete, at(at(tree, node).tokenIds, position));
+      distinctForks.set(key, fork);
+      return fork;
+    };
+    /** Null where a fork has no other token to draw. */
     const sample = async (place: Place, prompt: Int32Array, parent: number | null, split: number | null) => {
       throwIfAborted(signal);
       const prefixLength = prompt.length - root.prompt.length;
       const seed = deriveSeed(root.seed, ...place);
-      const maxTokens = root.maxCompletionLength - prefixLength;
-      const generated = await complete({ prompt, prefixLength, seed, maxTokens });
+      const request = { prompt, prefixLength, seed, maxTokens: root.maxCompletionLength - prefixLength };
+      const isDistinct = settings.distinctBranches && parent !== null;
+      const generated = await (isDistinct ? distinctFork(parent, split as number).branch(request) : complete(request));
+      if (generated === null) return null;
       const { tokenIds, logprobs, entropies, finishReason } = generated;
       const placed = { tokenIds, logprobs, entropies, finishReason, prefixLength, isBranch: parent !== null };
       const mask = picker.mask(placed, root.maxCompletionLength);
-      return { ...placed, parent, split, mask, place };
+      return { ...placed, parent, split, share: null, mask, place };
     };
 
-    const tree = [await sample([0, 0, treeIndex, 0], root.prompt, null, null)];
+    tree.push((await sample([0, 0, treeIndex, 0], root.prompt, null, null)) as Tree[number]);
     const shortlists: Candidate[][] = [];
     for (let round = 1; round <= settings.rounds; round++) {
       for (const node of tree.slice(shortlists.length))
@@ -84,8 +106,11 @@ export async function growForests(
       const branches = Array.from({ length: settings.branchesPerFork }, (_, repetition) =>
         forks.map((fork, pick) => sample([round, repetition, treeIndex, pick], fork.prompt, fork.node, fork.position)),
       );
-      for (const branch of await Promise.all(branches.flat())) tree.push(branch);
+      for (const branch of await Promise.all(branches.flat())) if (branch) tree.push(branch);
     }
+    // Only now, since a later round may add to a fork.
+    for (const branch of settings.distinctBranches ? tree.slice(1) : [])
+      branch.share = distinctFork(branch.parent as number, branch.split as number).shareOf(at(branch.tokenIds, 0));
     return tree;
   }
 
@@ -108,10 +133,10 @@ function numbered(trees: Tree[]): Node[] {
     .flat()
     .sort(({ place: a }, { place: b }) => a[0] - b[0] || a[1] - b[1] || a[2] - b[2] || a[3] - b[3]);
   const ids = new Map(nodes.map((node, id) => [node, id]));
-  return nodes.map(({ parent, place: [, , tree], split, prefixLength, mask, ...generated }) => {
+  return nodes.map(({ parent, place: [, , tree], split, share, prefixLength, mask, ...generated }) => {
     const { tokenIds, logprobs, entropies, finishReason } = generated;
     const parentId = parent === null ? null : (ids.get(trees[tree]?.[parent] as Tree[number]) as number);
-    return { parent: parentId, split, prefixLength, tokenIds, logprobs, entropies, finishReason, mask };
+    return { parent: parentId, split, share, prefixLength, tokenIds, logprobs, entropies, finishReason, mask };
   });
 }
 
@@ -187,7 +212,7 @@ export class ForkPicker {
   }
 
   /** All of a node's tokens that any round could pick, best first, so that no round reads the node again. */
-  shortlist(node: Placed, mask: Uint8Array, seed: number): Candidate[] {
+  shortlist(node: Omit<Placed, "isBranch">, mask: Uint8Array, seed: number): Candidate[] {
     const { forksPerTree, diverse, diverseUpsampling } = this.#settings;
     const scores = this.#scores(node, seed);
     const count = Math.min(scores.length, forksPerTree * (diverse ? diverseUpsampling : 1));

@@ -3,6 +3,7 @@
 import type { AbortOptions } from "../../core/abort.js";
 import {
   boolean,
+  type Check,
   type Checks,
   finite,
   integer,
@@ -39,6 +40,11 @@ export interface GrowOptions {
   /** How many new continuations are sampled at each fork. Default 2. */
   branchesPerFork?: number;
   /**
+   * Each branch of a fork begins with a token that neither its parent nor another branch drew there, and is weighted to
+   * make up for that. Servers cannot do it. Default false: TreeRL's rule, by which a branch may draw the same again.
+   */
+  distinctBranches?: boolean;
+  /**
    * Where to fork: at the least likely tokens that were sampled ("surprisal"), where the whole distribution was most
    * spread out ("entropy"), or at random. Default "surprisal".
    */
@@ -59,7 +65,10 @@ export interface ValueOptions {
   balanceRatio?: number;
   /** What is set to -1 when a response is cut off: its trace's advantages, or its leaf's value. Default "trace". */
   truncationPenalty?: (typeof truncationPenalties)[number];
-  /** A segment's value is the mean of the leaves below it, or of its children. Default "leafMean". */
+  /**
+   * A segment's value is the mean of the leaves below it, or of its children. Default "leafMean", or "childMean" with
+   * `distinctBranches`.
+   */
   valueBackup?: (typeof valueBackups)[number];
   /** Subtracts the values' mean over segments or over tokens. Default "none". */
   valueCentering?: (typeof valueCenterings)[number];
@@ -80,12 +89,23 @@ const traceCount = satisfying<number | "all">(
   (value) => value === "all" || (Number.isSafeInteger(value) && (value as number) >= 1),
 );
 
+/** The options whose defaults a preset decides. */
+export type Forking = Pick<GrowSettings, "forksPerTree" | "branchesPerFork" | "distinctBranches" | "ranking">;
+
+export const treeRlForking: Forking = {
+  forksPerTree: 2,
+  branchesPerFork: 2,
+  distinctBranches: false,
+  ranking: "surprisal",
+};
+
 export const growChecks: Checks<GrowSettings> = {
   numTrees: withDefault(6, integer(1, leafLimit)),
-  forksPerTree: withDefault(2, integer(1, leafLimit)),
+  forksPerTree: withDefault(treeRlForking.forksPerTree, integer(1, leafLimit)),
   rounds: withDefault(1, integer(0, leafLimit)),
-  branchesPerFork: withDefault(2, integer(1, leafLimit)),
-  ranking: withDefault("surprisal", oneOf(rankings)),
+  branchesPerFork: withDefault(treeRlForking.branchesPerFork, integer(1, leafLimit)),
+  distinctBranches: withDefault(treeRlForking.distinctBranches, boolean),
+  ranking: withDefault(treeRlForking.ranking, oneOf(rankings)),
   diverse: withDefault(false, boolean),
   diverseUpsampling: withDefault(2, integer(1, 1024)),
   forkStopWords: (words = ["answer", "conclusion"], name) => listOf(stopWord, 1024)(words, name),
@@ -101,6 +121,11 @@ export const valueChecks: Checks<ValueSettings> = {
   advantageMode: withDefault("globalLocal", oneOf(advantageModes)),
 };
 
+/** With distinct branches, the default is the one whose values are unbiased. */
+export function checkValueBackup(distinctBranches: unknown): Check<ValueSettings["valueBackup"]> {
+  return distinctBranches === true ? withDefault("childMean", valueChecks.valueBackup) : valueChecks.valueBackup;
+}
+
 /** The leaves of one prompt, when every fork finds a token. Throws if they are too many. */
 export function mostLeaves({ numTrees, forksPerTree, rounds, branchesPerFork }: GrowSettings): number {
   return integer(1, leafLimit)(
@@ -110,8 +135,8 @@ export function mostLeaves({ numTrees, forksPerTree, rounds, branchesPerFork }: 
 }
 
 export const presets = {
-  large: { temperature: 1.2, maxCompletionLength: 8192 },
-  small: { temperature: 1, maxCompletionLength: 128 },
+  large: { temperature: 1.2, maxCompletionLength: 8192, forking: treeRlForking },
+  small: { temperature: 1, maxCompletionLength: 128, forking: treeRlForking },
 };
 
 export type PresetName = keyof typeof presets;

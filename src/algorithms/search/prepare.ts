@@ -19,9 +19,17 @@ import { asModelSeesIt, chatByDefault, checkTokenIds, encodePrompt } from "../..
 import { checkRowFor } from "../../llm/rewards/reward.js";
 import { checkRewardConcurrency, checkRewardTimeout } from "../../llm/rewards/scorer.js";
 import type { Prompt } from "../../llm/types.js";
-import { type Root, requireRanking } from "./grow.js";
+import { type Root, requireForking } from "./grow.js";
 import { isChecked, type Judging } from "./judge.js";
-import { mostLeaves, type PresetName, presets, type SearchSettings, settingChecks } from "./options.js";
+import {
+  checkValueBackup,
+  mostLeaves,
+  type PresetName,
+  presets,
+  type SearchSettings,
+  settingChecks,
+  treeRlForking,
+} from "./options.js";
 
 /** A checked prompt, from which its trees grow. */
 export interface SearchRoot extends Root {
@@ -54,8 +62,15 @@ export async function prepareSearch(options: unknown): Promise<Search> {
   const { facts } = generator;
   const checkPreset = withDefault("large", oneOf(Object.keys(presets) as PresetName[]));
   const preset = presets[checkPreset(given.preset, "preset")];
+  // A preset's own way of forking may need what servers cannot do.
+  const forking = generator.info.kind === "native" ? preset.forking : treeRlForking;
   const checked = checkOptions(options, {
     ...settingChecks,
+    forksPerTree: withDefault(forking.forksPerTree, settingChecks.forksPerTree),
+    branchesPerFork: withDefault(forking.branchesPerFork, settingChecks.branchesPerFork),
+    distinctBranches: withDefault(forking.distinctBranches, settingChecks.distinctBranches),
+    ranking: withDefault(forking.ranking, settingChecks.ranking),
+    valueBackup: checkValueBackup(given.distinctBranches ?? forking.distinctBranches),
     generator: checkGenerator,
     preset: checkPreset,
     prompts: listOf((entry) => (isObject(entry) ? entry : { prompt: entry }) as SearchRoot["row"], mostPrompts),
@@ -76,7 +91,7 @@ export async function prepareSearch(options: unknown): Promise<Search> {
   const limits = { concurrency: scoringConcurrency, timeoutSeconds: scoringTimeoutSeconds };
   const judging = { check, rewardModel, limits, skipsFailures: judgeFailures === "skip" };
   mostLeaves(settings);
-  requireRanking(settings, generator.info);
+  requireForking(settings, generator.info);
   requireJudges(judging, settings.scoring);
 
   const { positions } = facts.architecture;

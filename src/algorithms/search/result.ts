@@ -23,7 +23,7 @@ import type { Verdict } from "./judge.js";
 import { type SearchSettings, settingChecks } from "./options.js";
 import type { ForestValues, Segment, Trace } from "./values.js";
 
-export const resultFormat = { format: "whorl-search", version: 1 } as const;
+export const resultFormat = { format: "whorl-search", version: 2 } as const;
 
 /** One generation, and the leaf that it ends in. The arrays have an entry for each of its own tokens. */
 export interface SearchNode extends Verdict {
@@ -31,6 +31,11 @@ export interface SearchNode extends Verdict {
   parent: number | null;
   /** How many of the parent's own tokens come before this node's. */
   split: number | null;
+  /**
+   * With `distinctBranches`, the part of its fork's probability that a branch stands for. The parent's own token has
+   * what the fork's branches leave of 1. Otherwise null.
+   */
+  share: number | null;
   /** Its own tokens, without the prefix that it shares with its parent. */
   tokenIds: number[];
   /** Null where a server left one out. */
@@ -50,7 +55,7 @@ export interface SearchResult extends ForestValues {
   /** Tells it from other JSON. */
   format: typeof resultFormat.format;
   /** Of the stored format. */
-  version: typeof resultFormat.version;
+  version: 1 | 2;
   /** What wrote the responses, and which distribution its logprobs are of. */
   generator: GeneratorInfo;
   /** With every default filled in. */
@@ -61,8 +66,6 @@ export interface SearchResult extends ForestValues {
   promptIds: number[];
   /** Parents come first. */
   nodes: SearchNode[];
-  /** Null if no leaf was scored. */
-  meanScore: number | null;
   /** Entry k - 1 is the chance that k of the scored leaves, drawn at random, hold a correct one. Empty with no check. */
   passAtK: number[];
   /** The share of the responses that the length limit cut off. */
@@ -111,6 +114,7 @@ const share = number(0, 1);
 const checkNode = fields<SearchNode>({
   parent: nullable(count),
   split: nullable(count),
+  share: nullable(share),
   tokenIds: list(count),
   logprobs: list(nullable(finite)),
   entropies: nullable(list(finite)),
@@ -188,16 +192,26 @@ function checkLinks({ nodes, segments, traces }: Pick<SearchResult, "nodes" | "s
   }
 }
 
+/** Version 1 knew only TreeRL's rule. */
+function fromVersion1(stored: Record<string, unknown>) {
+  return {
+    ...stored,
+    settings: { ...object(stored.settings, "result.settings"), distinctBranches: false },
+    nodes: list(object)(stored.nodes, "result.nodes").map((node) => ({ ...node, share: null })),
+  };
+}
+
 /** Reads what `JSON.stringify` made of a search's result, such as a line of `whorl search --out`. */
 export function parseSearchResult(json: string): SearchResult {
   text(json, "The argument of parseSearchResult");
   try {
     const stored = object(parseJson(json.trim()), "result");
     oneOf([resultFormat.format])(stored.format, "result.format");
-    refuseLaterVersion(integer(1)(stored.version, "result.version"), resultFormat.version);
-    const contents = checkContents(stored, "result");
+    const version = integer(1)(stored.version, "result.version") as SearchResult["version"];
+    refuseLaterVersion(version, resultFormat.version);
+    const contents = checkContents(version === 1 ? fromVersion1(stored) : stored, "result");
     checkLinks(contents);
-    return { ...resultFormat, ...contents, truncatedFraction: truncatedFraction(contents.nodes) };
+    return { ...resultFormat, version, ...contents, truncatedFraction: truncatedFraction(contents.nodes) };
   } catch (cause) {
     throw new WhorlError("INVALID_DATA", `Not a search result that can be read: ${messageOf(cause)}`, { cause });
   }

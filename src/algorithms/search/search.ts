@@ -2,7 +2,7 @@
 import { Pacer } from "../../core/abort.js";
 import { isObject } from "../../core/checks.js";
 import { deriveSeed } from "../../core/seeds.js";
-import { chunksOf, statisticsOf, sum } from "../../core/statistics.js";
+import { chunksOf, sum } from "../../core/statistics.js";
 import type { Scorable } from "../../llm/rewards/reward.js";
 import { stopRule } from "../../llm/stopping.js";
 import type { ChatMessage, Prompt } from "../../llm/types.js";
@@ -102,7 +102,6 @@ function treesOf({ settings, judging }: Search, root: SearchRoot, nodes: SearchN
   return {
     nodes,
     ...evaluateForest(nodes, leaves, settings, deriveSeed(root.seed)),
-    meanScore: statisticsOf(scored.map(({ score }) => score)).mean,
     passAtK: isChecked(judging, settings, root.row) ? passAtK(scored.length, correct.length) : [],
     truncatedFraction: truncatedFraction(nodes),
     generatedTokens: sum(nodes.map(({ tokenIds }) => tokenIds.length)),
@@ -127,6 +126,7 @@ function storedNode(node: Node, { completion }: Scorable, verdict: Verdict): Sea
   return {
     parent: node.parent,
     split: node.split,
+    share: node.share,
     tokenIds: storedNumbers(node.tokenIds),
     logprobs: logprobs.every(Number.isFinite)
       ? logprobs

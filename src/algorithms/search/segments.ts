@@ -5,6 +5,7 @@ import type { FinishReason } from "../../llm/types.js";
 export interface NodeShape {
   parent: number | null;
   split: number | null;
+  share?: number | null;
   tokenIds: { length: number };
   finishReason: FinishReason;
 }

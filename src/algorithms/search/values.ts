@@ -1,7 +1,10 @@
 // From the leaves' scores to each segment's value, and each trace's advantages.
 import { deriveSeed, shuffled } from "../../core/seeds.js";
-import type { ValueSettings } from "./options.js";
+import { ForestWeights } from "./distinct.js";
+import type { GrowSettings, ValueSettings } from "./options.js";
 import { cutSegments, type NodeShape, type Span } from "./segments.js";
+
+type Valuing = ValueSettings & Pick<GrowSettings, "distinctBranches">;
 
 interface LeafScore {
   score: number;
@@ -26,7 +29,7 @@ export interface Trace {
   node: number;
   /** From the top. */
   segments: number[];
-  /** For each of those segments, the advantage of all its tokens. */
+  /** For each of those segments, the advantage of all its tokens. With `distinctBranches`, times the leaf's weight. */
   advantages: number[];
 }
 
@@ -42,17 +45,23 @@ export interface ForestValues {
     /** The value after `valueWeighting`. */
     weightedValue: number | null;
   };
+  /** With `distinctBranches`, it is weighted as the values are. Null if no leaf was scored. */
+  meanScore: number | null;
 }
 
 /** A segment or the virtual root, as its figures are worked out. */
 class SegmentStats {
   readonly parent: SegmentStats | null;
   readonly tokens: number;
+  /** Its weight among its parent's children. */
+  readonly share: number;
   readonly children: SegmentStats[] = [];
   leaves = 0;
+  /** Of those leaves. It is their number, unless branches are distinct. */
+  weight = 0;
   correct = 0;
   traces = 0;
-  /** Less the first leaf's score, so that equal scores leave no rounding residue. */
+  /** By the leaves' weights, and less the first leaf's score, so that equal scores leave no rounding residue. */
   scoreSum = 0;
   value = 0;
   weighted = 0;
@@ -60,9 +69,10 @@ class SegmentStats {
   ancestors = 0;
   ancestorSum = 0;
 
-  constructor(parent: SegmentStats | null, tokens: number) {
+  constructor(parent: SegmentStats | null, tokens: number, share: number) {
     this.parent = parent;
     this.tokens = tokens;
+    this.share = share;
     parent?.children.push(this);
   }
 }
@@ -91,7 +101,7 @@ export function chooseLeaves(scores: readonly (LeafScore | null)[], settings: Va
 export function evaluateForest(
   nodes: readonly NodeShape[],
   scores: readonly (LeafScore | null)[],
-  settings: ValueSettings,
+  settings: Valuing,
   seed: number,
 ): ForestValues {
   return evaluateChosen(nodes, scores, settings, chooseLeaves(scores, settings, seed));
@@ -100,16 +110,20 @@ export function evaluateForest(
 export function evaluateChosen(
   nodes: readonly NodeShape[],
   scores: readonly (LeafScore | null)[],
-  settings: ValueSettings,
+  settings: Valuing,
   chosen: readonly number[],
 ): ForestValues {
   const { spans, leafSpans } = cutSegments(nodes, (node) => scores[node] !== null);
-  if (spans.length === 0) return { segments: [], traces: [], root: { value: null, weightedValue: null } };
-  const root = new SegmentStats(null, 0);
+  if (spans.length === 0)
+    return { segments: [], traces: [], root: { value: null, weightedValue: null }, meanScore: null };
+  const weights = new ForestWeights(nodes);
+  const root = new SegmentStats(null, 0, 1);
   const allStats: SegmentStats[] = [];
   const statsAt = (segment: number | null) => (segment === null ? root : (allStats[segment] as SegmentStats));
   const leafOf = (node: number) => statsAt(leafSpans[node] as number);
-  for (const { parent, start, end } of spans) allStats.push(new SegmentStats(statsAt(parent), end - start));
+  for (const { node, parent, start, end } of spans)
+    allStats.push(new SegmentStats(statsAt(parent), end - start, parent === null ? 1 : weights.share(node, start)));
+  const downwards = [root, ...allStats];
   const isPenalised = (node: number, penalty: ValueSettings["truncationPenalty"]) =>
     settings.truncationPenalty === penalty && nodes[node]?.finishReason === "length";
 
@@ -117,27 +131,36 @@ export function evaluateChosen(
   const offset = scored[0]?.score as number;
   const total = sumOf(scored, ({ score }) => score - offset);
   for (const { node, score, correct } of scored) {
-    const scoreSum = score - offset;
-    const overOthers = scored.length > 1 ? scoreSum - (total - scoreSum) / (scored.length - 1) : 0;
-    const value = isPenalised(node, "leaf") ? -1 : overOthers;
-    Object.assign(leafOf(node), { leaves: 1, correct: Number(correct), scoreSum, value });
+    const [value, weight] = [score - offset, weights.leaf(node)];
+    Object.assign(leafOf(node), { leaves: 1, weight, correct: Number(correct), scoreSum: weight * value, value });
   }
   for (const node of chosen) leafOf(node).traces = 1;
 
-  const downwards = [root, ...allStats];
-  for (const stats of downwards.toReversed()) backUp(stats, settings);
+  // A leaf's value is its score less a baseline: the other leaves' mean, or else the scores backed up to the root.
+  const { distinctBranches } = settings;
+  if (distinctBranches) backUp(downwards, settings);
+  const mean = distinctBranches ? root.value : total / scored.length;
+  for (const { node, score } of scored) {
+    const own = score - offset;
+    const baseline = distinctBranches || scored.length === 1 ? mean : (total - own) / (scored.length - 1);
+    leafOf(node).value = isPenalised(node, "leaf") ? -1 : own - baseline;
+  }
+  backUp(downwards, settings);
   center(downwards, settings);
   for (const stats of downwards) weigh(stats, settings);
 
-  const chosenTotal = sumOf(chosen, (node) => leafOf(node).weighted);
+  const chosenTotal = sumOf(chosen, (node) => leafOf(node).weight * leafOf(node).weighted);
+  const chosenWeight = sumOf(chosen, (node) => leafOf(node).weight);
   const traces = chosen.map((node): Trace => {
     const segments: number[] = [];
     for (let at = leafSpans[node] ?? null; at !== null; at = (spans[at] as Span).parent) segments.push(at);
     segments.reverse();
-    const { weighted } = leafOf(node);
-    const outcome = chosen.length > 1 ? weighted - (chosenTotal - weighted) / (chosen.length - 1) : weighted;
-    const advantages = segments.map((segment) =>
-      isPenalised(node, "trace") ? -1 : advantageOf(statsAt(segment), root, outcome, settings),
+    const { weight, weighted } = leafOf(node);
+    const others = chosenWeight - weight;
+    const outcome = others > 0 ? weighted - (chosenTotal - weight * weighted) / others : weighted;
+    // A token that was drawn only because the likelier ones were taken must not be trained on as if it were common.
+    const advantages = segments.map(
+      (segment) => weight * (isPenalised(node, "trace") ? -1 : advantageOf(statsAt(segment), root, outcome, settings)),
     );
     return { node, segments, advantages };
   });
@@ -150,21 +173,23 @@ export function evaluateChosen(
     const stats = statsAt(index);
     return { ...span, leaves: stats.leaves, correctFraction: stats.correct / stats.leaves, ...valuesOf(stats) };
   });
-  return { segments, traces, root: valuesOf(root) };
+  return { segments, traces, root: valuesOf(root), meanScore: offset + mean };
 }
 
-function backUp(stats: SegmentStats, { valueBackup }: ValueSettings): void {
-  const { children } = stats;
-  if (children.length === 0) return;
-  for (const key of ["leaves", "correct", "traces", "scoreSum"] as const)
-    stats[key] = sumOf(children, (child) => child[key]);
-  const weightOf = (child: SegmentStats) => (valueBackup === "leafMean" ? child.leaves : 1);
-  stats.value = sumOf(children, (child) => weightOf(child) * child.value) / sumOf(children, weightOf);
+function backUp(downwards: readonly SegmentStats[], { valueBackup }: ValueSettings): void {
+  const weightOf = (child: SegmentStats) => (valueBackup === "leafMean" ? child.weight : child.share);
+  for (const stats of downwards.toReversed()) {
+    const { children } = stats;
+    if (children.length === 0) continue;
+    for (const key of ["leaves", "weight", "correct", "traces", "scoreSum"] as const)
+      stats[key] = sumOf(children, (child) => child[key]);
+    stats.value = sumOf(children, (child) => weightOf(child) * child.value) / sumOf(children, weightOf);
+  }
 }
 
 function center(allStats: readonly SegmentStats[], { valueCentering }: ValueSettings): void {
   if (valueCentering === "none") return;
-  const weightOf = ({ tokens, leaves }: SegmentStats) => (valueCentering === "token" ? tokens : 1) * leaves;
+  const weightOf = ({ tokens, weight }: SegmentStats) => (valueCentering === "token" ? tokens : 1) * weight;
   const mean = sumOf(allStats, (stats) => weightOf(stats) * stats.value) / sumOf(allStats, weightOf);
   for (const stats of allStats) stats.value -= mean;
 }
@@ -188,7 +213,7 @@ function advantageOf(
   outcome: number,
   { advantageMode }: ValueSettings,
 ): number {
-  const meanScore = ({ scoreSum, leaves }: SegmentStats) => scoreSum / leaves;
+  const meanScore = ({ scoreSum, weight }: SegmentStats) => scoreSum / weight;
   switch (advantageMode) {
     case "globalLocal":
       return stats.weighted + stats.local;

@@ -1,5 +1,6 @@
 // The recipe of `whorl search`: its rows, its judges and its generator, and the file that it goes on with.
 import { basename, join } from "node:path";
+import { treeRlForking } from "../../algorithms/search/options.js";
 import { prepareSearch, type SearchRoot } from "../../algorithms/search/prepare.js";
 import type { SearchResult } from "../../algorithms/search/result.js";
 import { headerOf, runSearch } from "../../algorithms/search/search.js";
@@ -21,7 +22,7 @@ import { digestFile, digestModule, digestOf, isModule } from "../inputs.js";
 import { builtInGrader, checkAnswers, openModule } from "../problems/graders.js";
 import type { RowReading } from "../problems/problem.js";
 import type { Options, RecipeContext } from "../recipe.js";
-import { ResultFile, templateTimeIn, tokenTexts } from "../search-results.js";
+import { beginningOf, ResultFile, tokenTexts } from "../search-results.js";
 
 export interface SearchRequest {
   prompt?: string;
@@ -111,12 +112,15 @@ async function prepare(request: SearchRequest, onProgress: RecipeContext["onDown
   const loading = { device: request.device ?? device, threads: request.threads ?? threads, memoryBudgetMb, onProgress };
   const generator = await openGenerator(request, loading as LoadModelOptions);
   const { info, facts } = checkGenerator(generator, "generator");
+  const begun = await beginningOf(request.out);
   // A chat template may show the date, which must not change under a search that is continued.
-  facts.tokenizer.templateTime = request.out === undefined ? null : await templateTimeIn(request.out);
+  facts.tokenizer.templateTime = begun.templateTime;
   const prepared = await prepareSearch({
     preset: info.kind === "native" ? "small" : "large",
     chat: facts.tokenizer.hasChatTemplate,
     ...(judges.rewardModel && { scoring: judges.check ? "mixed" : "rewardModel" }),
+    // Every preset forked so when version 1 was written, and the same command must continue its file.
+    ...(begun.version === 1 && treeRlForking),
     ...settings,
     ...(request.preset !== undefined && { preset: request.preset }),
     ...(request.seed !== undefined && { seed: request.seed }),

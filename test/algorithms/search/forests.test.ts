@@ -19,6 +19,7 @@ const growing = fc.record({
   forksPerTree: upTo(3),
   rounds: fc.nat(3),
   branchesPerFork: upTo(2),
+  distinctBranches: fc.boolean(),
   diverse: fc.boolean(),
   ranking: fc.constantFrom("surprisal", "entropy", "random"),
   forkStopWords: fc.constantFrom([], ["3"]),
@@ -42,9 +43,9 @@ function forAnyForest(holds) {
       const draw = deriveSeed(seed, id) / 2 ** 32;
       return draw < 0.2 ? null : { score: draw, correct: draw > 0.7 };
     });
-    holds({ nodes, scores, settings: valueSettings(value), seed, longest, growth, generator });
+    holds({ nodes, scores, settings: { ...growth, ...valueSettings(value) }, seed, longest, growth, generator });
   });
-  return fc.assert(property, { seed: 1, numRuns: 60 });
+  return fc.assert(property, { seed: 1, numRuns: 100 });
 }
 
 test("each branch continues an eligible token's exact prefix, within the length", () =>
@@ -61,6 +62,7 @@ test("each branch continues an eligible token's exact prefix, within the length"
       }
       return String([7, ...tokenIds.slice(0, prefixLength)]);
     });
+    if (growth.distinctBranches) return; // which ask for a branch's first token by itself
     expect(generator.requests.map(({ prompt }) => String(prompt)).sort()).toEqual(prompts.sort());
     expect(new Set(generator.requests.map(({ seed }) => seed)).size).toBe(nodes.length);
   }));
@@ -98,6 +100,7 @@ test("adding to every score changes no advantage, and equal scores give exactly 
 
 test("a dropped leaf that nothing continues might never have grown", () =>
   forAnyForest(({ nodes, scores, settings, seed }) => {
+    if (settings.distinctBranches) return; // where its share would pass to its parent
     const [last, others] = [nodes.length - 1, scores.slice(0, -1)];
     const chosen = chooseLeaves(others, settings, seed);
     expect(evaluateChosen(nodes, [...others, null], settings, chosen)).toEqual(

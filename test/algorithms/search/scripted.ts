@@ -42,6 +42,12 @@ export const asGenerated = ({ tokens, logprobs, entropies, finish = "stop" }) =>
   finishReason: finish,
 });
 
+/** As if four tokens were possible, and equally likely. */
+function firstOther({ excluded }, generated) {
+  const token = [1000, 1001, 1002, 1003].find((id) => !excluded.includes(id));
+  return { ...generated, tokenIds: Int32Array.of(token ?? 0), remaining: 1 - excluded.length / 4 };
+}
+
 /** What `treeSearch` takes as its generator. It records what it was asked. */
 export function scripted(script = babble, { entropies = true, ...facts } = {}) {
   const generator = {
@@ -58,6 +64,7 @@ export function scripted(script = babble, { entropies = true, ...facts } = {}) {
           generator.requests.push(request);
           await setImmediate();
           const generated = asGenerated(await script(request));
+          if (request.excluded) return firstOther(request, generated);
           return entropies ? generated : { ...generated, entropies: null };
         });
       } finally {

@@ -206,7 +206,7 @@ describe("growing", () => {
       maxCompletionLength: 8189,
       temperature: 1.2,
     });
-    expect((await searchOne({ generator, preset: "small" })).settings).toMatchObject({
+    expect((await searchOne({ generator, preset: "small", rounds: 0 })).settings).toMatchObject({
       maxCompletionLength: 128,
       temperature: 1,
     });
@@ -352,9 +352,10 @@ describe("the stored result", () => {
   );
 
   test.each([
-    [(result) => Object.assign(result, { version: 2 }), /version 2.*Upgrade/],
+    [(result) => Object.assign(result, { version: 3 }), /version 3.*Upgrade/],
     [(result) => Object.assign(result, { format: "other" }), /result\.format/],
     [(result) => delete result.settings.seed, /settings\.seed must be present/],
+    [(result) => delete result.nodes[7].share, /nodes\[7\]\.share must be present/],
     [(result) => result.nodes[1].mask.push(0), /nodes\[1\]\.mask/],
     [(result) => Object.assign(result.nodes[7], { parent: 7 }), /nodes\[7\]\.parent/],
     [(result) => Object.assign(result.nodes[7], { split: 99 }), /nodes\[7\]\.split/],

@@ -39,7 +39,7 @@ beforeEach(() => {
 });
 
 test("a prompt is drawn, or printed as JSON", async () => {
-  const line = `hello ${small} --answer 1 --check check.mjs --seed 3`;
+  const line = `hello ${small} --answer 1 --check check.mjs --seed 3 --set distinctBranches=false`;
   const [drawn, printed] = await Promise.all([start(line).ended, start(`${line} --json`).ended]);
   const { results, meanScore, passRate } = JSON.parse(printed.stdout);
   const [{ nodes, settings }] = results;
@@ -124,6 +124,7 @@ test("only a torn line of its own is ever removed from a file", async () => {
     expect(await continued(bytes.subarray(0, end), results)).toEqual([results[0]]);
     expect(read("out.jsonl")).toBe(`${one}\n`);
   }
+  expect(await continued(`${one}\n${two.replace('"version":2', '"version":1').slice(0, 50)}`, results)).toHaveLength(1);
   expect(await continued(`\ufeff${one}\r\n\r\n${two}\r\n`, results)).toEqual(results);
   for (const [contents, code, message] of [
     ["my notes", "INVALID_DATA", /line 1/],

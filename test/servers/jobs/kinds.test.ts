@@ -38,7 +38,7 @@ test("a trading job gives what whorl trade does", async () => {
     expect(readFileSync(result.files[name]).equals(readFileSync(join(dataRoot, plain[name]))), name).toBe(true);
 });
 
-test.each([{}, { tree: { numTrees: 2, forksPerTree: 1 } }])(
+test.each([{}, { tree: { numTrees: 2, forksPerTree: 1, distinctBranches: true } }])(
   "a GRPO job with %j gives what whorl grpo does",
   async (trees) => {
     const dataRoot = scratchFolder();
