@@ -12,7 +12,8 @@ test("a search of version 2 parses whole, with its branches' shares, and whorl s
   const parsed = parseSearchResult(JSON.stringify(stored));
   expect(parsed).toMatchObject(stored);
   expect(parsed.nodes.filter(({ share }) => share !== null)).toHaveLength(8);
-  const settings = "numTrees=2 maxCompletionLength=8 forksPerTree=2 branchesPerFork=2 ranking=surprisal distinctBranches=true";
+  const settings =
+    "numTrees=2 maxCompletionLength=8 forksPerTree=2 branchesPerFork=2 ranking=surprisal distinctBranches=true";
   const flags = `--answer 3 --check numericAnswer --model model --set ${settings.replaceAll(" ", " --set ")}`;
   const result = await whorl("search", "What is 2 + 1?", ...flags.split(" "), "--out", "search.jsonl");
   expect(result).toMatchObject({ prompts: 1, resumed: 1, generatedTokens: stored.generatedTokens });
