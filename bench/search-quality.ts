@@ -5,10 +5,10 @@ import { Command } from "commander";
 import { makeTask, taskNames } from "../src/algorithms/grpo/tasks.js";
 import { treeRlForking } from "../src/algorithms/search/options.js";
 import { passAtK } from "../src/algorithms/search/result.js";
-import { wholeNumber } from "../src/cli/flags/common.js";
+import { precisionFlag, quantizeFlag, wholeNumber } from "../src/cli/flags/common.js";
 import { table } from "../src/cli/output.js";
 import { at } from "../src/core/arrays.js";
-import { number, oneOf } from "../src/core/checks.js";
+import { defined, number, oneOf } from "../src/core/checks.js";
 import { tryParseJson } from "../src/core/json.js";
 import { deriveSeed } from "../src/core/seeds.js";
 import { sum } from "../src/core/statistics.js";
@@ -19,6 +19,7 @@ import {
   type Request,
   registerGenerator,
 } from "../src/llm/generator.js";
+import type { LoadModelOptions } from "../src/llm/model.js";
 import { statedAnswers } from "../src/llm/rewards/answers/find.js";
 import { mathIn } from "../src/llm/rewards/answers/prose.js";
 import { parseQuantity } from "../src/llm/rewards/answers/quantity.js";
@@ -36,6 +37,8 @@ const { problems, minutes, out, ...flags } = new Command("search-quality")
   .option("--data <file>", "problems whose answers are numbers, in place of the task")
   .option("--prompt-column <name>", "of --data", "question")
   .option("--model <folder or hub id>")
+  .addOption(precisionFlag())
+  .addOption(quantizeFlag())
   .option("--problems <n>", "at most", wholeNumber(2), 200)
   .option("--minutes <n>", "after which no problem is begun; 0 only reports on --out", Number, 1e6)
   .option("--out <file>", "gets a line for each problem; a second run continues it")
@@ -47,7 +50,8 @@ const { problems, minutes, out, ...flags } = new Command("search-quality")
   .opts<
     Record<"task" | "promptColumn", string> &
       Record<"problems" | "minutes" | "trees" | "length" | "temperature" | "seed", number> &
-      Partial<Record<"data" | "model" | "out", string>>
+      Partial<Record<"data" | "model" | "out", string>> &
+      Pick<LoadModelOptions, "precision" | "quantize">
   >();
 
 // A second branch at a fork mostly learns what the first did, so the candidates spend their four on four forks.
@@ -119,7 +123,10 @@ async function measure(skips: (index: number) => boolean, keep: (index: number, 
     ? await readDataset<{ prompt: string }>(flags.data, { fields: { prompt: flags.promptColumn } })
     : makeTask(oneOf(numericTasks)(flags.task, "--task")).evalDataset;
   const waiting = [...rows.slice(0, problems).entries()].filter(([index]) => !skips(index)).values();
-  using model = await LanguageModel.load(flags.model, { memoryBudgetMb: 3000 });
+  using model = await LanguageModel.load(flags.model, {
+    ...defined({ precision: flags.precision, quantize: flags.quantize }),
+    memoryBudgetMb: 3000,
+  });
   const native = checkGenerator(model, "model");
   const { info, facts } = native;
   const { temperature, length, trees, seed } = flags;

@@ -9,9 +9,14 @@ import { dig, tryParseJson } from "../core/json.js";
 import { isFile } from "../io/disk.js";
 import { lockFile, type Release } from "../io/lock.js";
 import type { Tokenizer } from "../llm/files/tokenizer.js";
+import { precisions, quantizations } from "../llm/precision.js";
 
 /** All that a line must agree with the command on, to be kept. `inputs` is what the result itself does not record. */
-export type Expected = Pick<SearchResult, "prompt" | "promptIds" | "generator" | "settings"> & { inputs: object };
+export type Expected = Pick<SearchResult, "prompt" | "promptIds" | "generator" | "settings"> & {
+  inputs: object;
+  /** What an older line means by leaving one of those out. */
+  unrecorded?: object;
+};
 
 /** Of any version. */
 const lineOpening = `{"format":"${resultFormat.format}","version":`;
@@ -48,14 +53,17 @@ async function firstLineOf(path: string): Promise<unknown> {
   return undefined;
 }
 
-/** The version of the file's first result, and the time that the chat template was told for it. */
-export async function beginningOf(
-  path: string | undefined,
-): Promise<{ version: unknown; templateTime: string | null }> {
+/** What a search that continues the file takes over from its first result. Null if there is none to read. */
+export async function beginningOf(path: string | undefined) {
   const first = path === undefined ? undefined : await firstLineOf(path);
+  if (!isObject(first)) return null;
   const time = dig(first, "inputs", "templateTime");
-  const templateTime = typeof time === "string" && !Number.isNaN(Date.parse(time)) ? time : null;
-  return { version: dig(first, "version"), templateTime };
+  return {
+    version: first.version,
+    templateTime: typeof time === "string" && !Number.isNaN(Date.parse(time)) ? time : null,
+    precision: precisions.find((name) => name === dig(first, "inputs", "precision")),
+    quantize: quantizations.find((name) => name === dig(first, "inputs", "quantize")),
+  };
 }
 
 export class ResultFile {
@@ -118,9 +126,10 @@ export class ResultFile {
     } catch (cause) {
       throw new WhorlError("INVALID_DATA", `${place}: ${messageOf(cause)}`, { cause });
     }
+    const { unrecorded, ...wanted } = expected ?? {};
     // A file may go on in a later version than it began in.
-    const stored = { ...result, ...resultFormat, inputs: JSON.parse(line.trim()).inputs };
-    const difference = expected ? differenceOf(stored, expected) : "there are not that many prompts now";
+    const stored = { ...result, ...resultFormat, inputs: { ...unrecorded, ...JSON.parse(line.trim()).inputs } };
+    const difference = expected ? differenceOf(stored, wanted) : "there are not that many prompts now";
     if (difference === undefined) return result;
     throw new WhorlError(
       "INVALID_ARGUMENT",

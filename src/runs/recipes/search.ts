@@ -43,6 +43,8 @@ export interface SearchRequest {
   out?: string;
   device?: Device;
   threads?: number;
+  precision?: string;
+  quantize?: string;
   options?: Options;
 }
 
@@ -103,24 +105,36 @@ function openGenerator(request: SearchRequest, loading: LoadModelOptions): Promi
 }
 
 async function prepare(request: SearchRequest, onProgress: RecipeContext["onDownload"]) {
-  const { device, threads, memoryBudgetMb, ...settings } = wholeOptions(request.options);
+  const { device, threads, memoryBudgetMb, precision, quantize, ...settings } = wholeOptions(request.options);
   for (const name of ["generator", "prompts", "check", "rewardModel", "signal"]) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
   const prompts = await openRows(request);
   const judges = await openJudges(request, prompts);
-  const loading = { device: request.device ?? device, threads: request.threads ?? threads, memoryBudgetMb, onProgress };
+  const begun = await beginningOf(request.out);
+  const asked = request.precision ?? precision ?? "auto";
+  const loading = {
+    device: request.device ?? device,
+    threads: request.threads ?? threads,
+    precision: asked === "auto" ? begun?.precision : asked,
+    quantize: request.quantize ?? quantize ?? begun?.quantize,
+    memoryBudgetMb,
+    onProgress,
+  };
   const generator = await openGenerator(request, loading as LoadModelOptions);
   const { info, facts } = checkGenerator(generator, "generator");
-  const begun = await beginningOf(request.out);
+  const engine = info.kind === "native" ? LanguageModel.engineOf(generator) : null;
+  // Before results recorded their precision, a CPU had only this one.
+  const olderPrecision = engine?.facts.device === "cpu" ? "float32" : (engine?.precision ?? null);
+  if (begun && olderPrecision && loading.precision === undefined) engine?.setPrecision(olderPrecision);
   // A chat template may show the date, which must not change under a search that is continued.
-  facts.tokenizer.templateTime = begun.templateTime;
+  facts.tokenizer.templateTime = begun?.templateTime ?? null;
   const prepared = await prepareSearch({
     preset: info.kind === "native" ? "small" : "large",
     chat: facts.tokenizer.hasChatTemplate,
     ...(judges.rewardModel && { scoring: judges.check ? "mixed" : "rewardModel" }),
     // Every preset forked so when version 1 was written, and the same command must continue its file.
-    ...(begun.version === 1 && treeRlForking),
+    ...(begun?.version === 1 && treeRlForking),
     ...settings,
     ...(request.preset !== undefined && { preset: request.preset }),
     ...(request.seed !== undefined && { seed: request.seed }),
@@ -128,8 +142,12 @@ async function prepare(request: SearchRequest, onProgress: RecipeContext["onDown
     generator,
     prompts,
   });
-  const weights = info.kind === "native" ? LanguageModel.engineOf(generator).facts.fingerprint : null;
-  return { prepared, weights };
+  const model = {
+    weights: engine?.facts.fingerprint ?? null,
+    precision: engine?.precision ?? null,
+    quantize: engine?.facts.quantize ?? null,
+  };
+  return { prepared, model, unrecorded: { precision: olderPrecision, quantize: null } };
 }
 
 /** What decides the results and is not in them. It has no URL, which may change or hold a secret. */
@@ -146,13 +164,13 @@ export async function openSearch(
   request: SearchRequest,
   command: Pick<Caller, "tell"> & Pick<RecipeContext, "onDownload">,
 ) {
-  const { prepared, weights } = await prepare(request, command.onDownload);
+  const { prepared, model, unrecorded } = await prepare(request, command.onDownload);
   const { roots } = prepared;
   const { tokenizer } = prepared.generator.facts;
-  const identity = { ...(await identify(request)), weights };
+  const identity = { ...(await identify(request)), ...model };
   const inputsOf = ({ row }: SearchRoot) => ({ ...identity, row: digestOf(row) });
   const expectedAt = (index: number) =>
-    roots[index] && { ...headerOf(prepared, roots[index]), inputs: inputsOf(roots[index]) };
+    roots[index] && { ...headerOf(prepared, roots[index]), inputs: inputsOf(roots[index]), unrecorded };
   const file = request.out === undefined ? undefined : await ResultFile.open(request.out, command.tell);
   let done = 0;
   return {

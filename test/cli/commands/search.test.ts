@@ -77,6 +77,33 @@ test("Ctrl-C keeps the finished prompts, and a second run ends as an unbroken on
   expect(read("whole.jsonl")).toBe(before);
 });
 
+test("a continued search keeps its precision and quantisation, and an older one had float32 and none", async () => {
+  const run = (out, flags = "") => start(`${small} --data few.csv --set numTrees=1 --out ${out} ${flags}`.trim()).ended;
+  const inputsIn = (name) =>
+    read(name)
+      .trimEnd()
+      .split("\n")
+      .map((line) => JSON.parse(line).inputs);
+  const rounded = "--precision bfloat16 --quantize int8";
+  write("few.csv", "prompt\na\nb\n");
+  await Promise.all([run("whole.jsonl", rounded), run("plain.jsonl", "--precision float32")]);
+  write("part.jsonl", `${read("whole.jsonl").split("\n")[0]}\n`);
+  write("older.jsonl", `${read("plain.jsonl").split("\n")[0].replace(',"precision":"float32","quantize":null', "")}\n`);
+  expect(inputsIn("older.jsonl")[0]).not.toHaveProperty("precision");
+  for (const [out, flags, message] of [
+    ["part.jsonl", "--precision float32", /its precision is "bfloat16", and now it is "float32"/],
+    ["older.jsonl", "--precision bfloat16", /its precision is "float32", and now it is "bfloat16"/],
+    ["older.jsonl", "--quantize int8", /its quantize is null, and now it is "int8"/],
+  ])
+    expect(await run(out, flags)).toMatchObject({ status: 2, stderr: expect.stringMatching(message) });
+
+  await Promise.all([run("part.jsonl"), run("older.jsonl")]);
+  expect(resultsIn("part.jsonl")).toEqual(resultsIn("whole.jsonl"));
+  expect(resultsIn("older.jsonl")).toEqual(resultsIn("plain.jsonl"));
+  expect(resultsIn("plain.jsonl")).not.toEqual(resultsIn("whole.jsonl"));
+  expect(inputsIn("part.jsonl")[1]).toMatchObject({ precision: "bfloat16", quantize: "int8" });
+});
+
 test("servers generate, judge and score, and each gets only its own key", async () => {
   const servers = {
     GENERATOR: await startVllm(join(cwd, "tiny")),

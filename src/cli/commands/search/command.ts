@@ -8,6 +8,8 @@ import type { SearchRequest } from "../../../runs/recipes/search.js";
 import {
   adapterFlag,
   deviceFlag,
+  precisionFlag,
+  quantizeFlag,
   rowReadingOf,
   seedFlag,
   threadsFlag,
@@ -23,7 +25,7 @@ interface SearchFlags extends ConfigFlags, RowReading, Omit<SearchRequest, "prom
   json?: boolean;
 }
 
-const onlyHere = ["adapter", "device", "threads"];
+const onlyHere = ["adapter", "device", "threads", "precision", "quantize"];
 
 export function searchCommand(): WhorlCommand {
   const command = new WhorlCommand("search")
@@ -36,6 +38,8 @@ export function searchCommand(): WhorlCommand {
       "--model <name>",
       "a folder, a hub id, or the name that vLLM serves (default: HuggingFaceTB/SmolLM2-135M-Instruct)",
     )
+    .addOption(precisionFlag())
+    .addOption(quantizeFlag())
     .addOption(adapterFlag("a PEFT adapter"))
     .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
     .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
