@@ -1,5 +1,5 @@
 import { formatNumber } from "../src/core/format.js";
-import { type Contender, takeTurns } from "./contenders.js";
+import { type Contender, summarize } from "./contenders.js";
 
 export interface Comparison {
   name: string;
@@ -11,6 +11,8 @@ export interface Comparison {
   /** Default 15; fewer where one call takes many seconds. */
   turns?: number;
   ours(): Contender | Promise<Contender>;
+  /** Another way to run whorl, which takes its turns beside the same ones of the peer. */
+  variant?: Pick<Comparison, "name" | "target" | "ours">;
   peer(): Contender | Promise<Contender>;
 }
 
@@ -25,20 +27,28 @@ export async function compare({
   target,
   memoryTarget,
   turns = 15,
+  variant,
   ...start
 }: Comparison): Promise<string[][]> {
   console.error(`${name}...`);
-  const [ours, peer] = [await start.ours(), await start.peer()];
-  const { ratio, least, most, ...rates } = await takeTurns(ours, peer, turns, secondsPerTurn);
-  const figures = [rates.ours, rates.peer].map((rate) => `${formatNumber(unit === "ms" ? 1000 / rate : rate)} ${unit}`);
-  const rows = [
-    [name, ...figures, ratio.toFixed(2), `${least.toFixed(2)} to ${most.toFixed(2)}`, ...verdict(ratio, target)],
-  ];
+  const [ours, peer, other] = [await start.ours(), await start.peer(), await variant?.ours()];
+  const rates: Record<"ours" | "peer" | "other", number>[] = [];
+  for (let turn = 0; turn < turns; turn++) {
+    const rateOf = (side?: Contender) => side?.rate(secondsPerTurn) ?? 0;
+    rates.push({ ours: await rateOf(ours), peer: await rateOf(peer), other: await rateOf(other) });
+  }
+  const rowOf = (title: string, side: "ours" | "other", goal: number) => {
+    const { ratio, least, most, ...medians } = summarize(rates.map((turn) => ({ ours: turn[side], peer: turn.peer })));
+    const figures = [medians.ours, medians.peer].map((rate) => `${formatNumber(unit === "ms" ? 1000 / rate : rate)} ${unit}`);
+    return [title, ...figures, ratio.toFixed(2), `${least.toFixed(2)} to ${most.toFixed(2)}`, ...verdict(ratio, goal)];
+  };
+  const rows = [rowOf(name, "ours", target)];
+  if (variant) rows.push(rowOf(`  ${variant.name}`, "other", variant.target));
   if (memoryTarget !== undefined) {
     const [own = 0, theirs = 0] = [ours, peer].map((side) => side.peakBytes?.() ?? Number.NaN);
     const peaks = [own, theirs].map((bytes) => `${formatNumber(bytes / 1e6)} MB`);
     rows.push(["  its peak memory", ...peaks, (theirs / own).toFixed(2), "", ...verdict(theirs / own, memoryTarget)]);
   }
-  await Promise.all([ours.close?.(), peer.close?.()]);
+  await Promise.all([ours.close?.(), peer.close?.(), other?.close?.()]);
   return rows;
 }

@@ -33,6 +33,10 @@ export async function takeTurns(ours: Contender, peer: Contender, turns: number,
   const rates: { ours: number; peer: number }[] = [];
   for (let turn = 0; turn < turns; turn++)
     rates.push({ ours: await ours.rate(seconds), peer: await peer.rate(seconds) });
+  return summarize(rates);
+}
+
+export function summarize(rates: readonly { ours: number; peer: number }[]) {
   const ratios = rates.map((turn) => turn.ours / turn.peer);
   return {
     ours: median(rates.map((turn) => turn.ours)),

@@ -2,7 +2,7 @@ import { existsSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { cacheFolder } from "../scripts/lib/run.js";
 import { deriveSeed } from "../src/core/seeds.js";
-import { GrpoTrainer, LanguageModel } from "../src/llm.js";
+import { GrpoTrainer, LanguageModel, type LoadModelOptions } from "../src/llm.js";
 import { writeTinyModel } from "../test/support/tiny-model.js";
 
 /** SmolLM2-135M's. */
@@ -37,12 +37,12 @@ export function randomPrompts(count: number, tokens: number): string[] {
   );
 }
 
-/** The matrix products of a GRPO step on token trees, without attention: generation, a forward pass and a backward one. */
+/** The matrix products of a GRPO step on token trees, without attention: generation, the LM head again, and a backward pass. */
 export function stepFlops(promptTokens: number): number {
   const { hidden_size: hidden, intermediate_size: intermediate, num_hidden_layers: layers } = shape;
   const keys = (hidden / shape.num_attention_heads) * shape.num_key_value_heads;
   const widths = [hidden, keys, keys, hidden, intermediate, intermediate, intermediate];
-  const perLayer = widths.reduce((sum, width) => sum + 3 * hidden * width + 4 * rank * (hidden + width), 0);
+  const perLayer = widths.reduce((sum, width) => sum + 2 * hidden * width + 3 * rank * (hidden + width), 0);
   const rows = promptsPerStep * (promptTokens + numGenerations * (newTokens - 1));
   return 2 * (rows * layers * perLayer + 3 * promptsPerStep * numGenerations * newTokens * hidden * shape.vocab_size);
 }
@@ -50,11 +50,11 @@ export function stepFlops(promptTokens: number): number {
 export async function benchmarkTrainer(
   folder: string,
   promptTokens: number,
-  device: "cpu" | "cuda",
+  loading: LoadModelOptions,
   llm = { GrpoTrainer, LanguageModel },
 ) {
   return new llm.GrpoTrainer({
-    model: await llm.LanguageModel.load(folder, { threads, device }),
+    model: await llm.LanguageModel.load(folder, { threads, ...loading }),
     dataset: randomPrompts(promptsPerStep, promptTokens).map((prompt) => ({ prompt })),
     // It never ties, so no completion is spared its passes.
     rewards: { sum: ({ completionIds }) => completionIds.reduce((sum, id) => sum + id) },

@@ -1,9 +1,7 @@
 // Language models beside TRL, transformers and llama.cpp.
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { pythonEnvironment } from "../scripts/lib/python.js";
-import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { root } from "../scripts/lib/run.js";
 import { measureCeiling } from "../src/core/addon/diagnostics.js";
 import { LanguageModel } from "../src/llm.js";
 import type { Comparison } from "./comparison.js";
@@ -18,27 +16,27 @@ import {
   stepFlops,
   threads,
 } from "./language-workload.js";
-import { llamaBatchedBench } from "./llama-cpp.js";
+import { ggufOf, languagePython, llamaProgram } from "./llama-cpp.js";
 
 const promptTokens = 64;
-const python = () => join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
 
 function huggingFacePeer(script: string, workload: object): Promise<Contender> {
   const settings = JSON.stringify({ model: randomModel(), threads, newTokens, ...workload });
-  return pythonPeer(script, [settings], { HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" }, python());
+  return pythonPeer(script, [settings], { HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" }, languagePython());
 }
 
-function ourSteps(tokens: number): Promise<Contender> {
+function ourSteps(tokens: number, precision = "auto"): Promise<Contender> {
   return inProcess("whorl", [
     process.execPath,
     ...process.execArgv,
     join(root, "bench/grpo-runner.ts"),
     String(tokens),
+    precision,
   ]);
 }
 
 /** TRL's default of gradient checkpointing takes less memory and more time. */
-function stepComparison(tokens: number, target: number, checkpointing: boolean, memoryTarget?: number): Comparison {
+function stepComparison(tokens: number, [target, inFloat32]: [number, number], checkpointing: boolean, memoryTarget?: number): Comparison {
   return {
     name: `GRPO step, ${tokens}-token prompts / TRL ${checkpointing ? "at its leanest" : "at its fastest"}`,
     unit: "ms",
@@ -46,6 +44,7 @@ function stepComparison(tokens: number, target: number, checkpointing: boolean, 
     target,
     memoryTarget,
     ours: () => ourSteps(tokens),
+    variant: { name: "whorl in float32", target: inFloat32, ours: () => ourSteps(tokens, "float32") },
     peer: () =>
       huggingFacePeer("trl_grpo.py", {
         prompts: randomPrompts(promptsPerStep, tokens),
@@ -57,8 +56,8 @@ function stepComparison(tokens: number, target: number, checkpointing: boolean, 
 }
 
 /** New tokens a second: over the whole call, or from the first step on that reads no prompt. */
-async function generating(batch: number, counted: "whole" | "decoding"): Promise<Contender> {
-  const model = await LanguageModel.load(randomModel(), { threads, device: "cpu" });
+async function generating(batch: number, counted: "whole" | "decoding", quantize?: "int8"): Promise<Contender> {
+  const model = await LanguageModel.load(randomModel(), { threads, device: "cpu", quantize });
   const { native } = LanguageModel.engineOf(model);
   const extend = native.extend.bind(native);
   let [started, drawn] = [0, 0];
@@ -83,9 +82,8 @@ async function generating(batch: number, counted: "whole" | "decoding"): Promise
   };
 }
 
-async function llamaCpp(batch: number, precision: string): Promise<Contender> {
-  const [program, file] = [llamaBatchedBench(), join(cacheFolder, `random-135m-${precision}.gguf`)];
-  if (!existsSync(file)) run(python(), [join(root, "bench/peers/make_gguf.py"), randomModel(), precision, file]);
+async function llamaCpp(batch: number, type: string, flashAttention: string): Promise<Contender> {
+  const [program, file] = [llamaProgram("llama-batched-bench"), ggufOf(randomModel(), "random-135m", type)];
   const sizes = {
     "-npp": promptTokens,
     "-ntg": newTokens,
@@ -93,6 +91,7 @@ async function llamaCpp(batch: number, precision: string): Promise<Contender> {
     "-c": 256 * batch,
     "-t": threads,
     "-tb": threads,
+    "-fa": flashAttention,
   };
   const args = ["-m", file, ...Object.entries(sizes).flat().map(String), "--output-format", "jsonl"];
   return {
@@ -101,7 +100,10 @@ async function llamaCpp(batch: number, precision: string): Promise<Contender> {
   };
 }
 
-function batchComparisons(batch: number, overTransformers: number, overLlamaCpp: number): Comparison[] {
+const bestLlamaCpp = (batch: number, types: string[]) =>
+  bestOf(types.flatMap((type) => ["on", "off"].map((flashAttention) => () => llamaCpp(batch, type, flashAttention))), 2);
+
+function batchComparisons(batch: number, overTransformers: number, overLlamaCpp: number, overQ8: number): Comparison[] {
   const prompts = randomPrompts(batch, promptTokens);
   return [
     {
@@ -115,31 +117,35 @@ function batchComparisons(batch: number, overTransformers: number, overLlamaCpp:
     {
       name: `Decoding, batch ${batch} / llama.cpp`,
       unit: "tokens/s",
-      turns: 3,
+      turns: 5,
       target: overLlamaCpp,
       ours: () => generating(batch, "decoding"),
-      peer: () =>
-        bestOf(
-          ["f16", "bf16"].map((precision) => () => llamaCpp(batch, precision)),
-          1,
-        ),
+      peer: () => bestLlamaCpp(batch, ["f16", "bf16"]),
+    },
+    {
+      name: `Decoding in int8, batch ${batch} / llama.cpp in Q8_0`,
+      unit: "tokens/s",
+      turns: 5,
+      target: overQ8,
+      ours: () => generating(batch, "decoding", "int8"),
+      peer: () => bestLlamaCpp(batch, ["q8_0"]),
     },
   ];
 }
 
 export const languageComparisons: Comparison[] = [
-  stepComparison(promptTokens, 3, false),
+  stepComparison(promptTokens, [10, 7], false),
   {
-    name: `GRPO step, ${promptTokens}-token prompts / FMA peak`,
+    name: `GRPO step, ${promptTokens}-token prompts, in float32 / FMA peak`,
     unit: "ms",
     turns: 5,
     target: 0.55,
-    ours: () => ourSteps(promptTokens),
+    ours: () => ourSteps(promptTokens, "float32"),
     peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / stepFlops(promptTokens) }),
   },
-  stepComparison(256, 5, false, 3),
-  stepComparison(256, 5, true, 3),
-  ...batchComparisons(1, 3.5, 1),
-  ...batchComparisons(8, 2.5, 3),
-  ...batchComparisons(32, 2, 2.5),
+  stepComparison(256, [14, 10], false, 3),
+  stepComparison(256, [14, 10], true, 2.5),
+  ...batchComparisons(1, 3.5, 1.3, 1.1),
+  ...batchComparisons(8, 2.5, 2.5, 1.5),
+  ...batchComparisons(32, 2, 2.5, 1.5),
 ];

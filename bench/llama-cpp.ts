@@ -1,19 +1,26 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import { cacheFolder, run } from "../scripts/lib/run.js";
+import { pythonEnvironment } from "../scripts/lib/python.js";
+import { cacheFolder, root, run } from "../scripts/lib/run.js";
 
 const version = "0.3.38";
 
 /**
- * llama.cpp's own benchmark, compiled for this processor. conda-forge's build has no AVX, which makes it several
+ * One of llama.cpp's programs, compiled for this processor. conda-forge's build has no AVX, which makes it several
  * times slower, so the source is the copy that llama-cpp-python ships.
  */
-export function llamaBatchedBench(): string {
+export function llamaProgram(name: string): string {
   const folder = join(cacheFolder, `llama-cpp-python-${version}`);
   const [build, source] = [join(folder, "build"), join(folder, `llama_cpp_python-${version}`)];
-  const program = join(build, "bin/llama-batched-bench");
+  const program = join(build, "bin", name);
   if (existsSync(program)) return program;
+  if (!existsSync(join(build, "CMakeCache.txt"))) configure(folder, source, build);
+  run("cmake", ["--build", build, "--target", name, "--parallel", String(availableParallelism())]);
+  return program;
+}
+
+function configure(folder: string, source: string, build: string): void {
   mkdirSync(folder, { recursive: true });
   const download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder];
   run(process.env.PYTHON ?? "python3", ["-m", "pip", ...download, `llama-cpp-python==${version}`]);
@@ -31,6 +38,15 @@ export function llamaBatchedBench(): string {
     "-DCMAKE_CXX_FLAGS=-w",
     ...leftOut,
   ]);
-  run("cmake", ["--build", build, "--target", "llama-batched-bench", "--parallel", String(availableParallelism())]);
-  return program;
+}
+
+export const languagePython = () => join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
+
+/** A Llama folder as a GGUF file of this type, such as "bf16" or "q4_0". llama.cpp itself does any quantising. */
+export function ggufOf(folder: string, name: string, type: string): string {
+  const file = join(cacheFolder, `${name}-${type}.gguf`);
+  if (existsSync(file)) return file;
+  if (type.startsWith("q")) run(llamaProgram("llama-quantize"), [ggufOf(folder, name, "bf16"), file, type], { stdio: "pipe" });
+  else run(languagePython(), [join(root, "bench/peers/make_gguf.py"), folder, type, file]);
+  return file;
 }

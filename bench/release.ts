@@ -67,7 +67,7 @@ const forward = (rows: number): Case => ({
 const grpo = (promptTokens: number): Case => ({
   turns: 15,
   async start(whorl) {
-    const trainer = await benchmarkTrainer(randomModel(), promptTokens, "cpu", whorl);
+    const trainer = await benchmarkTrainer(randomModel(), promptTokens, { device: "cpu" }, whorl);
     const options = { steps: 1, listeners: [{ onWarning() {} }] }; // random weights never finish a reply
     return { rate: async () => (await trainer.train(options)).stepsPerSecond, close: () => trainer.dispose() };
   },

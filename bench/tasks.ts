@@ -1,4 +1,5 @@
-// Runs `whorl grpo` on the pretrained model. An argument keeps only the tasks with that text in their names.
+// Runs `whorl grpo` on the pretrained model. The first argument keeps only the tasks with that text in their names, and
+// any others are passed on.
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -24,6 +25,7 @@ function runTask(task: string, seed: number): string[] {
       "--device",
       "cpu",
       "--json",
+      ...process.argv.slice(3),
     ];
     const { before, after } = JSON.parse(
       execFileSync(process.execPath, args, { cwd, encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }),

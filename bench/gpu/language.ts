@@ -55,7 +55,7 @@ export async function* checkLanguageModels(rehearsal: boolean): AsyncIterable<Fi
     yield* compareModels(work, rehearsal);
     if (rehearsal) return;
     writeTinyModel(join(work, "large"), { config: shape });
-    using trainer = await benchmarkTrainer(join(work, "large"), 64, "cuda");
+    using trainer = await benchmarkTrainer(join(work, "large"), 64, { device: "cuda" });
     await trainer.train({ steps: 1 });
     const seconds = 1 / (await trainer.train({ steps: 5 })).stepsPerSecond;
     yield {

@@ -110,7 +110,7 @@ export const checkTopP = withDefault(1, number(0, 1));
 
 const mostCompletions = 2 ** 20;
 
-/** A Llama, Qwen2 or Qwen3 model, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
+/** A language model from Hugging Face, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
 export class LanguageModel {
   /** The device that was chosen. */
   readonly device: ChosenDevice;

@@ -76,6 +76,28 @@ withCublas('"auto" takes the GPU, where bf16 weights meet rounded activations', 
   expectClose(await gpu.logprobs(tokens), await cpu.logprobs(tokens), 0.03);
 });
 
+withCublas("float32 is float32 on the GPU too, and quantised weights stay on the CPU", async () => {
+  const folder = tinyFolder({});
+  using gpu = await LanguageModel.load(folder, { precision: "float32" });
+  using cpu = await LanguageModel.load(folder, { precision: "float32", device: "cpu" });
+  expectClose(await gpu.logprobs(tokens), await cpu.logprobs(tokens), 1e-5);
+  using quantized = await LanguageModel.load(folder, { quantize: "int8" });
+  expect([gpu.device, quantized.device]).toEqual(["cuda", "cpu"]);
+  await expect(LanguageModel.load(folder, { quantize: "int8", device: "cuda" })).rejects.toThrow(/only on the CPU/);
+});
+
+withCublas("in bfloat16, generation and the gradient are near the CPU's", async () => {
+  const [folder, results] = [tinyFolder({}), []];
+  for (const device of ["cpu", "cuda"]) {
+    using model = await LanguageModel.load(folder, { device, precision: "bfloat16" });
+    const [[{ logprobs }]] = await model.generate({ prompts: ["hi"], maxTokens: 3, temperature: 0 });
+    using trainer = new GrpoTrainer({ ...resources(model), ...sizes, beta: 0 });
+    await trainer.train({ steps: 1 });
+    results.push([...logprobs, ...(await model.logprobs(tokens))]);
+  }
+  expectClose(results[1], results[0], 0.01);
+});
+
 test('without cuBLAS, "auto" takes the CPU and "cuda" is an error', async () => {
   const script = `
     const { LanguageModel } = await import("${builtPackage.replace("index.js", "llm.js")}");

@@ -31,8 +31,8 @@ async function saved(trainer) {
 
 const fileOf = async (trainer) => readFileSync(await saved(trainer));
 
-async function after(folder, steps, options = {}) {
-  const { model, trainer } = await toyTrainer({ lora: { rank: 2 }, ...options, model: await openModel(folder) });
+async function after(folder, steps, options = {}, loading = {}) {
+  const { model, trainer } = await toyTrainer({ lora: { rank: 2 }, ...options, model: await openModel(folder, loading) });
   await trainer.train({ steps });
   return { model, trainer, path: await saved(trainer) };
 }
@@ -68,6 +68,35 @@ describe("resuming", () => {
     const trainer = await resume(part.path, model, { dataset });
     expect((await warningsOf(trainer, {})).join()).not.toMatch(/unbroken/);
     expect((await fileOf(trainer)).equals(readFileSync(whole.path))).toBe(true);
+  });
+
+  test.each([
+    [{ precision: "bfloat16" }, {}],
+    [{ precision: "float32" }, { hidden_size: 128 }],
+    [{ precision: "bfloat16", quantize: "int4" }, {}],
+  ])("a run in %j keeps its precision, whatever this machine would choose", async (loading, config) => {
+    const folder = tinyFolder({ config });
+    const [whole, part] = [await after(folder, 4, decaying, loading), await after(folder, 2, decaying, loading)];
+    const model = await openModel(folder, { quantize: loading.quantize });
+    const trainer = await resume(part.path, model);
+    expect(model.precision).toBe(loading.precision);
+    await trainer.train({ steps: 2 });
+    expect((await fileOf(trainer)).equals(readFileSync(whole.path))).toBe(true);
+  });
+
+  test("a precision that is asked for wins, and weights that were rounded otherwise are refused", async () => {
+    const folder = tinyFolder({ dtype: "F32" });
+    const { path: rounded } = await after(folder, 1, {}, { precision: "bfloat16" });
+    const exact = await openModel(folder, { precision: "float32" });
+    await resume(rounded, exact);
+    expect(exact.precision).toBe("float32");
+    const { path: quantized } = await after(folder, 1, {}, { quantize: "int8" });
+    for (const [path, loading, message] of [
+      [rounded, {}, /loaded with precision: "bfloat16"/],
+      [rounded, { quantize: "int8" }, /loaded without quantize/],
+      [quantized, {}, /loaded with quantize: "int8"/],
+    ])
+      await expectError(async () => resume(path, await openModel(folder, loading)), "INVALID_ARGUMENT", message);
   });
 
   test("a template's date stays that of the run's first day", async () => {

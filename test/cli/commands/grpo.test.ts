@@ -241,3 +241,15 @@ test("the scores say how many replies were cut off", async () => {
   const { stdout } = await start(`${own} --steps 1`).ended;
   expect(stdout).toMatch(/After: .*; [\d.]+% of replies were cut off/);
 });
+
+test("a resumed run keeps its precision and its quantised weights", async () => {
+  const flags = `${own} --precision bfloat16 --quantize int4`;
+  await json(`${flags} --steps 2 --out whole`);
+  await json(`${flags} --steps 1 --out part`);
+  await json(`${own} --resume --steps 2 --out part`);
+  const [whole, part] = await Promise.all(
+    ["whole", "part"].map((run) => readGrpoState(join(cwd, run, "checkpoint.safetensors"))),
+  );
+  expect(part).toMatchObject({ precision: "bfloat16", quantize: "int4", progress: { steps: 2 } });
+  expect(part.arrays).toEqual(whole.arrays);
+});

@@ -60,13 +60,13 @@ const rowsOf = (count) => new Uint8Array(new Float32Array(count * 4).fill(0.5).b
 function transformerFor(method) {
   const transformer = new native.Transformer(architecture, 1);
   if (method === "appendRows") return transformer;
-  transformer.appendRows("model.embed_tokens.weight", "F32", rowsOf(5));
-  for (const linear of linears) transformer.appendRows(`${linear}.weight`, "F32", rowsOf(4));
+  transformer.appendRows("model.embed_tokens.weight", "F32", rowsOf(5), "F32");
+  for (const linear of linears) transformer.appendRows(`${linear}.weight`, "F32", rowsOf(4), "F32");
   for (const norm of ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"])
     transformer.storeVector(`model.${norm}.weight`, floats(4).fill(1));
   transformer.setAdapter(...adapter);
   transformer.setOptimizer(true);
-  transformer.beginGeneration(4, 4, 8, 2);
+  transformer.beginGeneration(4, 4, 8, 2, 4, 4);
   return transformer;
 }
 
@@ -128,12 +128,14 @@ const trainerMethods = {
   optimizeBatch: [floats(24), floats(6), floats(6), floats(6), floats(6), floats(6)],
 };
 const transformerMethods = {
-  appendRows: ["model.embed_tokens.weight", "F32", rowsOf(5)],
+  appendRows: ["model.embed_tokens.weight", "F32", rowsOf(5), "int4"],
   storeVector: ["model.layers.0.self_attn.q_proj.bias", floats(4)],
   setAdapter: adapter,
   readAdapter: [],
   bytesPerToken: [],
-  beginGeneration: [4, 4, 8, 2],
+  beginGeneration: [4, 4, 8, 2, 4, 4],
+  prefersBf16: [],
+  setArithmetic: [true],
   extend: [
     {
       tokens: ints(3),

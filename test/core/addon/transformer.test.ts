@@ -30,7 +30,7 @@ function transformerOf(layers: LayerSpec[]) {
   for (const { name, kind, shape, layer = place } of tensorSpecs(architecture)) {
     const values = randomValues(shape[0] * (shape[1] ?? 1), name.length, 0.5);
     if (layer !== place && /o_proj|down_proj/.test(name)) values.fill(0);
-    if (kind === "matrix") native.appendRows(name, "F32", new Uint8Array(values.buffer));
+    if (kind === "matrix") native.appendRows(name, "F32", new Uint8Array(values.buffer), "F32");
     else native.storeVector(name, values);
   }
   const targets = linearsOf(architecture).filter(({ layer }) => layer === place);
@@ -43,7 +43,7 @@ function transformerOf(layers: LayerSpec[]) {
 async function resultsOf(layers: LayerSpec[], keep: "layerInputs" | "everything") {
   const native = transformerOf(layers);
   const [tokens, rows] = [Int32Array.of(3, 1, 4, 1, 5), Int32Array.of(0, 1, 2, 3, 4)];
-  native.beginGeneration(5, 5, 5, 5);
+  native.beginGeneration(5, 5, 5, 5, 0, 0);
   const drawn = await native.extend(
     { tokens, spanRows: Int32Array.of(5), pathLengths: Int32Array.of(5), paths: rows },
     { rows, seeds: rows, temperature: 1, topK: 0, topP: 1 },
@@ -75,7 +75,7 @@ test("a name that the model lacks is refused, and so is a target that is given t
   const native = transformerOf([active, { ...active, qkNorm: false }]);
   const up = "model.layers.0.mlp.up_proj";
   for (const [call, message] of [
-    [() => native.appendRows("model.norm.weight", "F32", new Uint8Array(32)), /matrices/],
+    [() => native.appendRows("model.norm.weight", "F32", new Uint8Array(32), "F32"), /matrices/],
     [() => native.storeVector("model.layers.1.self_attn.q_norm.weight", new Float32Array(4)), /norms and biases/],
     [() => native.setAdapter(2, 1, ["model.layers.2.mlp.up_proj"], undefined, 0), /linear layers/],
     [() => native.setAdapter(2, 1, [up, up], undefined, 0), /twice/],
