@@ -39,7 +39,9 @@ export async function compare({
   }
   const rowOf = (title: string, side: "ours" | "other", goal: number) => {
     const { ratio, least, most, ...medians } = summarize(rates.map((turn) => ({ ours: turn[side], peer: turn.peer })));
-    const figures = [medians.ours, medians.peer].map((rate) => `${formatNumber(unit === "ms" ? 1000 / rate : rate)} ${unit}`);
+    const figures = [medians.ours, medians.peer].map(
+      (rate) => `${formatNumber(unit === "ms" ? 1000 / rate : rate)} ${unit}`,
+    );
     return [title, ...figures, ratio.toFixed(2), `${least.toFixed(2)} to ${most.toFixed(2)}`, ...verdict(ratio, goal)];
   };
   const rows = [rowOf(name, "ours", target)];

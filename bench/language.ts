@@ -36,7 +36,12 @@ function ourSteps(tokens: number, precision = "auto"): Promise<Contender> {
 }
 
 /** TRL's default of gradient checkpointing takes less memory and more time. */
-function stepComparison(tokens: number, [target, inFloat32]: [number, number], checkpointing: boolean, memoryTarget?: number): Comparison {
+function stepComparison(
+  tokens: number,
+  [target, inFloat32]: [number, number],
+  checkpointing: boolean,
+  memoryTarget?: number,
+): Comparison {
   return {
     name: `GRPO step, ${tokens}-token prompts / TRL ${checkpointing ? "at its leanest" : "at its fastest"}`,
     unit: "ms",
@@ -101,7 +106,10 @@ async function llamaCpp(batch: number, type: string, flashAttention: string): Pr
 }
 
 const bestLlamaCpp = (batch: number, types: string[]) =>
-  bestOf(types.flatMap((type) => ["on", "off"].map((flashAttention) => () => llamaCpp(batch, type, flashAttention))), 2);
+  bestOf(
+    types.flatMap((type) => ["on", "off"].map((flashAttention) => () => llamaCpp(batch, type, flashAttention))),
+    2,
+  );
 
 function batchComparisons(batch: number, overTransformers: number, overLlamaCpp: number, overQ8: number): Comparison[] {
   const prompts = randomPrompts(batch, promptTokens);

@@ -17,7 +17,12 @@ const config = {
   head_dim: 128,
   max_position_embeddings: 131_072,
   rope_theta: 1e6,
-  rope_scaling: { rope_type: "yarn", factor: 4, original_max_position_embeddings: 32_768, attn_factor: 0.8782488562869419 },
+  rope_scaling: {
+    rope_type: "yarn",
+    factor: 4,
+    original_max_position_embeddings: 32_768,
+    attn_factor: 0.8782488562869419,
+  },
 };
 
 async function measure(folder: string): Promise<void> {
@@ -29,7 +34,12 @@ async function measure(folder: string): Promise<void> {
     gradientNorm = metrics.gradientNorm;
   };
   const { seconds } = await trainer.train({ steps: 1, listeners: [{ onUpdate }] });
-  console.log({ loadSeconds, stepSeconds: seconds, gradientNorm, peakGigabytes: (1024 * process.resourceUsage().maxRSS) / 1e9 });
+  console.log({
+    loadSeconds,
+    stepSeconds: seconds,
+    gradientNorm,
+    peakGigabytes: (1024 * process.resourceUsage().maxRSS) / 1e9,
+  });
 }
 
 const [given] = process.argv.slice(2);

@@ -46,7 +46,8 @@ export const languagePython = () => join(pythonEnvironment("bench/peers/language
 export function ggufOf(folder: string, name: string, type: string): string {
   const file = join(cacheFolder, `${name}-${type}.gguf`);
   if (existsSync(file)) return file;
-  if (type.startsWith("q")) run(llamaProgram("llama-quantize"), [ggufOf(folder, name, "bf16"), file, type], { stdio: "pipe" });
+  if (type.startsWith("q"))
+    run(llamaProgram("llama-quantize"), [ggufOf(folder, name, "bf16"), file, type], { stdio: "pipe" });
   else run(languagePython(), [join(root, "bench/peers/make_gguf.py"), folder, type, file]);
   return file;
 }

@@ -98,6 +98,15 @@ function check(platform) {
   runNode(runner, folder, ["../exercise.js", ...parts]);
   tell(`passes ${parts.join(", ")}`);
 
+  if (runner.name === "qemu") {
+    const newest = {
+      ...runner,
+      command: runner.command.map((word) => (word === "cortex-a53" ? "max,sve=off,pauth=off" : word)),
+    };
+    assert.equal(selfTest(newest, folder), "neon+i8mm");
+    tell("passes the self-test with dotprod, i8mm and BFMMLA");
+  }
+
   if (platform.name !== "linux-x64" || !isThisMachine(platform)) return;
   const withoutAvx = { name: "qemu", command: ["qemu-x86_64", "-cpu", "Nehalem", process.execPath] };
   assert.equal(selfTest(withoutAvx, folder), "baseline");

@@ -32,7 +32,11 @@ async function saved(trainer) {
 const fileOf = async (trainer) => readFileSync(await saved(trainer));
 
 async function after(folder, steps, options = {}, loading = {}) {
-  const { model, trainer } = await toyTrainer({ lora: { rank: 2 }, ...options, model: await openModel(folder, loading) });
+  const { model, trainer } = await toyTrainer({
+    lora: { rank: 2 },
+    ...options,
+    model: await openModel(folder, loading),
+  });
   await trainer.train({ steps });
   return { model, trainer, path: await saved(trainer) };
 }
