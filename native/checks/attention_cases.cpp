@@ -165,6 +165,7 @@ class AttendTrial : public Trial {
     for (size_t first = 0; first < found.size(); first += shape_.checkEvery * width)
       discrepancy.compare(sliceOf(found, first, width), sliceOf(expected, first, width), 1);
     discrepancy.require(paddingIsZero(found, shape_.heads));
+    discrepancy.require(rowsAloneGive(found));
     if (shape_.bf16) {
       backend_.enqueue(inFloat32());
       discrepancy.require(outputs_.download() == found);
@@ -213,6 +214,23 @@ class AttendTrial : public Trial {
   Buffer<uint16_t> narrowKeys_, narrowValues_;
 
  private:
+  // Whether some of the rows have the very same outputs with no others in their batch.
+  bool rowsAloneGive(const std::vector<float>& together) {
+    const size_t width = shape_.heads.width(), rows = places_.size();
+    Buffer<float> alone = poisoned(backend_, width);
+    for (size_t back = 0; back < rows; back += 1 + back / 2) {
+      const size_t row = rows - 1 - back;
+      Attend op = operation();
+      op.rows = 1;
+      op.places += row;
+      op.queries += row * width;
+      op.outputs = alone.address();
+      backend_.enqueue(op);
+      if (doublesOf(alone.download()) != sliceOf(together, row * width, width)) return false;
+    }
+    return true;
+  }
+
   // Cuts the rows down to numbers that bf16 holds, and returns those.
   Buffer<uint16_t> narrow(Buffer<float>& rows) {
     auto values = rows.download();
@@ -329,7 +347,8 @@ void addAttentionCases(std::vector<Case>& cases) {
   // Three roots, forks in the middle of a branch and at its end, and a fork of a fork.
   const std::vector<Branch> forest{{-1, 17}, {4, 3}, {16, 16}, {18, 2}, {-1, 1}, {-1, 5}, {39, 1}, {4, 1}};
 
-  // The CPU takes 48 queries in a block, keys and queries in stretches of 64, and a shard for every 128 rows up to 4.
+  // The CPU takes 96 queries in a block and keys in stretches of 64. Its gradient takes 48 queries, and a shard for
+  // every 128 rows up to 4.
   for (const Attention& shape :
        {Attention{{{-1, 1}}, {1, 2}, 1}, Attention{forest, {6, 10}, 2}, Attention{forest, {2, 80}, 2},
         Attention{{{-1, 48}, {47, 16}, {47, 17}, {-1, 49}}, {1, 64}, 1}, Attention{{{-1, 130}}, {3, 10}, 1},
@@ -361,8 +380,43 @@ void addAttentionCases(std::vector<Case>& cases) {
                Use::selfTest);
   }
 
-  addBoth({.branches = promptWithBranches(256, 8, 32), .heads = {9, 64}, .kvHeads = 3, .checkEvery = 17},
-          Use::benchmark);
+  // Its softmax goes in tiles of 1,024 positions, and it decodes up to 16 branches together.
+  addBoth({.branches = {{-1, 1040}, {1019, 9}}, .heads = {1, 10}, .kvHeads = 1, .checkEvery = 3}, Use::selfTest);
+  addBoth({.branches = {{-1, 1070}}, .heads = {1, 10}, .kvHeads = 1, .window = 21}, Use::selfTest);
+  const std::vector<Branch> longForks{{-1, 2100}, {2040, 30}, {2040, 3}, {1000, 1100}, {1000, 7}, {999, 25}, {20, 1}};
+  for (const int window : {0, 40, 1050}) {
+    addForward({.branches = longForks,
+                .heads = {2, 80},
+                .kvHeads = 1,
+                .spread = 12,
+                .cached = true,
+                .askEvery = 5000,
+                .window = window,
+                .bf16 = window != 40},
+               Use::selfTest);
+  }
+  for (const int heads : {1, 5, 7}) {
+    addForward({.branches = promptWithBranches(37, 20, 9),
+                .heads = {heads, 32},
+                .kvHeads = 1,
+                .cached = true,
+                .askEvery = 100,
+                .bf16 = heads != 5},
+               Use::selfTest);
+  }
+
+  for (const int prompt : {64, 256}) {
+    addBoth({.branches = promptWithBranches(prompt, 8, 32), .heads = {9, 64}, .kvHeads = 3, .checkEvery = 17},
+            Use::benchmark);
+  }
+  addBoth({.branches = {{-1, 8192}}, .heads = {9, 64}, .kvHeads = 3, .checkEvery = 509}, Use::benchmark);
+  // Decoding: of 32 sequences with nothing in common, and of 8 with one prompt.
+  for (const auto& branches : {std::vector<Branch>(32, {-1, 80}), promptWithBranches(256, 8, 16)}) {
+    for (const bool bf16 : {false, true}) {
+      addForward({.branches = branches, .heads = {9, 64}, .kvHeads = 3, .cached = true, .askEvery = 1000, .bf16 = bf16},
+                 Use::benchmark);
+    }
+  }
 }
 
 }  // namespace whorl::checks

@@ -111,15 +111,23 @@ const Register transformerFaults("checks: the cases notice faulty kernels of a t
   });
   expectNoticed("gate gradient", &Kernels::gluGradient,
                 [](const Glu& op, size_t first, size_t end) { sound.gluGradient(op, first + (first > 0), end); });
-  expectNoticed("attention values", &Kernels::attend, [](const Attend& op, const QueryBlock& block) {
-    Attend padded = op;
-    padded.heads.size = op.heads.groupWidth();
-    sound.attend(padded, block);
-  });
-  expectNoticed("attention gradient", &Kernels::attendGradient, [](const AttendGradient& op, const QueryBlock& block) {
-    sound.attendGradient(op, block);
-    if (block.firstRow > 512) op.keys[block.kvHead * op.attend.heads.groupWidth()] = 0;
-  });
+  expectNoticed("attention values", &Kernels::attend,
+                [](const Attend& op, const QueryBlock& block, const QueryBlock& next) {
+                  Attend padded = op;
+                  padded.heads.size = op.heads.groupWidth();
+                  sound.attend(padded, block, next);
+                });
+  // Far within the tolerance, but it depends on the batch.
+  expectNoticed("attention values", &Kernels::attend,
+                [](const Attend& op, const QueryBlock& block, const QueryBlock& next) {
+                  Attend nudged = op;
+                  if (block.sharedKeys < block.endKey) nudged.scale = std::nextafter(op.scoreScale(), 1.f);
+                  sound.attend(nudged, block, next);
+                });
+  expectNoticed("attention gradient", &Kernels::attendKeyGradient,
+                [](const Attend& op, const QueryBlock& block, int firstKey, int endKey, const KeySums& sums) {
+                  sound.attendKeyGradient(op, block, firstKey, std::min(endKey, kKeyTile), sums);
+                });
   for (const char* family : {"score logits", "sample logits"}) {
     expectNoticed(family, &Kernels::toProbabilities,
                   [](float* logits, int vocab, double temperature, const RowEntropy& row, float factor) {

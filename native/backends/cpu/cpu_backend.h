@@ -94,13 +94,10 @@ class CpuBackend final : public Backend {
   void reserveActivations(const MlpLayout& network, Pass pass, int tasks);
   Activations activations(const MlpLayout& network, int lane) const;
 
-  struct AttentionPlan {
-    int blocks;
-    size_t stride;  // of their scores
-    double work;
-  };
-  AttentionPlan planAttention(const Attend& op, int copies);
-  QueryBlock queryBlock(const AttentionPlan& plan, int block, int kvHead, int lane) const;
+  struct Chains;
+  void runInWaves(const Chains& chains, int firstChain);
+  void reserveBlocks(const Attend& op, int lanes, bool gradient);
+  QueryBlock queryBlock(int index, int kvHead, int lane) const;
 
   RoundedRows roundRows(const Project& op);
 
@@ -141,7 +138,8 @@ class CpuBackend final : public Backend {
   Buffer<float> roundedRows_;
   Precision lastRounding_ = Precision::f32;
   Buffer<int32_t> candidates_;
-  std::vector<int> blockStarts_;
+  std::vector<QueryBlock> queryBlocks_;
+  std::vector<BlockMemory> blockMemory_;  // each lane's
 };
 
 }  // namespace whorl::cpu

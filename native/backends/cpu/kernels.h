@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -52,12 +53,39 @@ struct Block {
   int firstStrip, endStrip;
 };
 
-// Neighbouring rows of one path, with the heads that share one head of keys.
+// Attention takes its softmax over tiles of this many positions, and copies heads into panels of this many columns.
+constexpr int kKeyTile = 1024;
+constexpr int kHeadPanel = 64;
+constexpr int kMostPathsPerBlock = 16;
+
+// One query's, over the tiles so far.
+struct RunningSoftmax {
+  float largest = -FLT_MAX;
+  float total = 0;
+  float earlierShare = 0;  // of the total, that the tiles before the last one have
+};
+
+// One thread's memory for a QueryBlock. Each array has a row for each query.
+struct BlockMemory {
+  float *queries, *outputGradients, *sums;  // in panels
+  RunningSoftmax* softmaxes;
+  float *weights, *scoreGradients;
+  size_t stride;  // of those two
+};
+
+// Neighbouring rows, of one path or each of its own, with the heads that share one head of keys.
 struct QueryBlock {
   int firstRow;
   int rows;
   int kvHead;
-  Strided<float> scores;  // room for a row for each query, and for the gradient twice that
+  // Between them they see positions [firstKey, endKey), and their paths agree below `sharedKeys`.
+  int firstKey, sharedKeys, endKey;
+  BlockMemory memory;
+};
+
+// The gradients by one head's keys and values, with a row for each slot.
+struct KeySums {
+  Strided<float> keys, values;
 };
 
 struct Kernels {
@@ -91,8 +119,11 @@ struct Kernels {
   void (*quantizeSquare)(const float* weights, uint32_t outputs, Precision, std::byte* square);
   void (*embed)(const Matrix& table, int token, float* target);
   void (*gemmPart)(const Gemm&, int firstRow, int endRow, int firstColumn, int endColumn);
-  void (*attend)(const Attend&, const QueryBlock&);
-  void (*attendGradient)(const AttendGradient&, const QueryBlock&);
+  // Meanwhile it fetches what the next block begins with.
+  void (*attend)(const Attend&, const QueryBlock&, const QueryBlock& next);
+  // For a block of one path. The first leaves in its memory what the second needs to add to those positions' sums.
+  void (*attendQueryGradient)(const AttendGradient&, const QueryBlock&, const QueryBlock& next);
+  void (*attendKeyGradient)(const Attend&, const QueryBlock&, int firstKey, int endKey, const KeySums&);
   void (*rmsNorm)(const RmsNorm&, size_t firstRow, size_t endRow);
   void (*rmsNormGradient)(const RmsNormGradient&, size_t firstRow, size_t endRow);
   void (*copyRows)(const CopyRows&, size_t firstRow, size_t endRow);

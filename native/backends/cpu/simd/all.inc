@@ -19,6 +19,8 @@ namespace {
 #include "backends/cpu/simd/weights.inc"
 #include "backends/cpu/simd/projection.inc"
 #include "backends/cpu/simd/rounded_projection.inc"
+#include "backends/cpu/simd/attention_products.inc"
+#include "backends/cpu/simd/attention_softmax.inc"
 #include "backends/cpu/simd/attention.inc"
 #include "backends/cpu/simd/rowwise.inc"
 #include "backends/cpu/simd/ceilings.inc"
@@ -46,8 +48,9 @@ const Kernels kernels{
     .quantizeSquare = quantizeSquare,
     .embed = embed,
     .gemmPart = gemmPart,
-    .attend = attend,
-    .attendGradient = attendGradient,
+    .attend = attention::attend,
+    .attendQueryGradient = attention::queryGradient,
+    .attendKeyGradient = attention::keyGradient,
     .rmsNorm = rmsNorm,
     .rmsNormGradient = rmsNormGradient,
     .copyRows = copyRows,

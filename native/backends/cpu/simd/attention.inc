@@ -1,267 +1,299 @@
-// Attention for a few neighbouring tokens of one path, and all the heads that share one head of keys.
-// Each query's sums run in the order of its own keys, so its output does not depend on its neighbours.
+// Attention for a few neighbouring tokens, and all the heads that share one head of keys. Each query's sums run in the
+// order of its own keys, and tiles begin at fixed positions, so its output does not depend on its neighbours.
 
-using Bf16 = uint16_t;
-typedef Bf16 UnalignedBf16s __attribute__((vector_size(sizeof(Floats) / 2), aligned(alignof(Bf16))));
+namespace attention {
 
-WHORL_INLINE Floats loadElements(const float* source) { return load(source); }
-WHORL_INLINE Floats loadElements(const Bf16* source) {
-  return fromBits(__builtin_convertvector(*reinterpret_cast<const UnalignedBf16s*>(source), Ints) << 16);
-}
-
-// A product whose rows lie anywhere: targets[t] = the sum over i below `count` of weights[t][i * weightStride] *
-// rows[i].
-template <class Element>
-struct Mixture {
-  float* const* targets;
-  const float* const* weights;
-  size_t weightStride;
-  const Element* const* rows;
-  int count;
-  int width;    // a multiple of kStripWidth
-  bool resume;  // from what the targets hold, and not from zero
+// Some of a block's queries, and keys that they have in common.
+struct Span {
+  int firstQuery;
+  int endQuery;
+  const int32_t* path;
+  KeyRange keys;
 };
 
-template <int Targets, int Vectors, class Element>
-__attribute__((noinline)) void mixTile(const Mixture<Element>& mixture, int first, size_t column) {
-  Floats sums[Targets][Vectors];
-  const float* weights[Targets];
-  WHORL_UNROLL
-  for (int t = 0; t < Targets; ++t) {
-    weights[t] = mixture.weights[first + t];
-    WHORL_UNROLL
-    for (int v = 0; v < Vectors; ++v)
-      sums[t][v] = mixture.resume ? load(mixture.targets[first + t] + column + v * kLanes) : Floats{};
-  }
-  const size_t count = mixture.count, stride = mixture.weightStride;
-#pragma GCC unroll 1
-  for (size_t index = 0; index < count; ++index) {
-    const Element* const row = mixture.rows[index] + column;
-    WHORL_UNROLL
-    for (int t = 0; t < Targets; ++t) {
-      const Floats weight = splat(weights[t][index * stride]);
-      WHORL_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[t][v] = fma(weight, loadElements(row + v * kLanes), sums[t][v]);
-    }
-  }
-  WHORL_UNROLL
-  for (int t = 0; t < Targets; ++t) {
-    float* const target = mixture.targets[first + t] + column;
-    WHORL_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(target + v * kLanes, sums[t][v]);
-  }
-}
+// A block's spans within a tile, in the order of each query's keys.
+struct Spans {
+  Span all[kMostPathsPerBlock + 1];
+  int count = 0;
 
-template <int Targets, int Vectors = tileVectors(Targets), class Element>
-WHORL_INLINE void mixTargets(const Mixture<Element>& mixture, int first, int column = 0) {
-  for (; column + Vectors * kLanes <= mixture.width; column += Vectors * kLanes)
-    mixTile<Targets, Vectors>(mixture, first, column);
-  if constexpr (Vectors * kLanes > kStripWidth) mixTargets<Targets, Vectors / 2>(mixture, first, column);
-}
+  WHORL_INLINE const Span* begin() const { return all; }
+  WHORL_INLINE const Span* end() const { return all + count; }
+};
 
-template <class Element>
-void mix(const Mixture<Element>& mixture, int targets) {
-  int first = 0;
-  for (; first + kTileRows <= targets; first += kTileRows) mixTargets<kTileRows>(mixture, first);
-  if (targets - first == 3) return mixTargets<3>(mixture, first);
-  for (; first + 2 <= targets; first += 2) mixTargets<2>(mixture, first);
-  if (first < targets) mixTargets<1>(mixture, first);
-}
-
-template <class Element>
+template <Precision Stored>
 class QueryGroup {
  public:
+  using Queue = KeyQueue<Stored>;
+  using Panel = KeyPanel<Stored>;
+
   WHORL_INLINE QueryGroup(const Attend& op, const QueryBlock& block)
       : op_(op),
         block_(block),
-        share_(op.heads.count / op.kvHeads),
-        width_(op.heads.groupWidth()),
-        path_(op.paths + op.places[block.firstRow].path),
-        queries(block.rows * share_),
-        earliest(op.firstKey(op.places[block.firstRow].position)),
-        start(earliest / kStretch * kStretch),
-        keys(op.places[block.firstRow + block.rows - 1].position + 1),
-        scale(op.scoreScale()) {}
+        places_(op.places + block.firstRow),
+        share(op.heads.count / op.kvHeads),
+        width(op.heads.groupWidth()),
+        queries(block.rows * share) {}
 
-  WHORL_INLINE int keysOf(int query) const { return op_.places[block_.firstRow + query / share_].position + 1; }
-  WHORL_INLINE size_t queryOffset(int query) const {
-    return (static_cast<size_t>(block_.firstRow + query / share_) * op_.heads.count + block_.kvHead * share_ +
-            query % share_) *
-           width_;
-  }
-  WHORL_INLINE size_t keyOffset(int key) const {
-    return op_.keyRow(path_[std::max(key, earliest)], block_.kvHead) * width_;
+  WHORL_INLINE KeyRange seenBy(int row) const {
+    return {op_.firstKey(places_[row].position), places_[row].position + 1};
   }
 
-  WHORL_INLINE void beginFetching() const {
-    fetch(op_.keys, start, kKeysAhead);
-    fetch(op_.values, start, kStretch);
+  WHORL_INLINE KeyRange tileFrom(int key) const {
+    return {key, std::min(block_.endKey, (key / kKeyTile + 1) * kKeyTile)};
   }
 
-  // scores[query][key] = byQuery[query] . byKey[key]. The keys are transposed, so that no sum runs across a vector.
-  WHORL_INLINE void score(const float* byQuery, const void* keyRows, Strided<float> scores) const {
-    const auto* const byKey = static_cast<const Element*>(keyRows);
-    alignas(64) float square[kStretch][kStretch];
-    const float* lines[kStretch];
-    for (int line = 0; line < kStretch; ++line) lines[line] = square[line];
-    for (int first = start; first < keys; first += kStretch) {
-      const int count = std::min(kStretch, roundUp(keys - first, kStripWidth));
-      for (int part = 0; part < width_; part += kStretch) {
-        const int depth = std::min(kStretch, width_ - part);
-        for (int key = 0; key < count; key += kLanes) {
-          if (part == 0) fetch(byKey, first + key + kKeysAhead, kLanes);
-          transposeKeys(byKey + part, first + key, depth, &square[0][key]);
+  WHORL_INLINE Span commonSpan(KeyRange tile) const {
+    return {0, queries, op_.paths + places_[0].path, tile.within({block_.firstKey, block_.sharedKeys})};
+  }
+
+  // Announces the tile's keys, and then its values.
+  WHORL_INLINE Spans announce(Queue& queue, KeyRange tile) const {
+    Spans spans;
+    if (const Span common = commonSpan(tile); common.keys.size() > 0) spans.all[spans.count++] = common;
+    for (int row = 0; block_.sharedKeys < block_.endKey && row < block_.rows; ++row) {
+      const KeyRange own = seenBy(row).within(tile).within({block_.sharedKeys, block_.endKey});
+      if (own.size() > 0)
+        spans.all[spans.count++] = {row * share, (row + 1) * share, op_.paths + places_[row].path, own};
+    }
+    for (const void* byKey : {op_.keys, op_.values}) {
+      for (const Span& span : spans) announce(queue, byKey, span);
+    }
+    return spans;
+  }
+
+  WHORL_INLINE void announce(Queue& queue, const void* byKey, const Span& span) const {
+    queue.announce(byKey, block_.kvHead, span.path + span.keys.begin, span.keys.size());
+  }
+
+  // A panel holds kStretch columns of every query, from `part` on.
+  WHORL_INLINE Line* panel(float* panels, int part) const { return reinterpret_cast<Line*>(panels + part * queries); }
+  WHORL_INLINE void clear(float* panels) const { std::fill_n(panels, roundUp(width, kStretch) * queries, 0.f); }
+
+  WHORL_INLINE void pack(const float* byQuery, float* panels) const {
+    forEachPair(byQuery, panels, [&](const float* own, float* packed) WHORL_LAMBDA {
+      store(packed, load(own));
+      store(packed + kLanes, load(own + kLanes));
+    });
+  }
+
+  // For the sums of `mixKeys`.
+  WHORL_INLINE void unpack(float* panels, float* byQuery) const {
+    forEachPair(byQuery, panels, [&](float* own, const float* packed) WHORL_LAMBDA {
+      VectorPair pair{load(packed), load(packed + kLanes)};
+      if constexpr (Stored == Precision::bf16) pair = inOrder(pair, LaneSequence{});
+      store(own, pair.first);
+      store(own + kLanes, pair.second);
+    });
+  }
+
+  // If the block has that row.
+  WHORL_INLINE void fetchRow(const float* byQuery, int row) const {
+    if (row >= block_.rows) return;
+    const float* const own = byQuery + offsetOf(row);
+    for (int index = 0; index < share * width; index += kCacheLineFloats) fetchForLater(own + index);
+  }
+
+  WHORL_INLINE void scaleQuery(float* panels, int query, float factor) const {
+    for (int column = 0; column < width; column += kLanes) {
+      float* const piece = panel(panels, column & -kStretch)[query] + column % kStretch;
+      store(piece, load(piece) * factor);
+    }
+  }
+
+  // scores[query][key] = panels[query] . the queue's rows. Those are transposed, so that no sum runs across a vector.
+  void score(Queue& queue, const Span& span, float* panels, Scores scores) const {
+    alignas(64) Line square[kStretch];
+    forEachPanel(queue, span, [&](Panel stored, KeyRange keys, int part, int depth) WHORL_LAMBDA {
+      stored.copyTransposed(keys.size(), depth, square);
+      forEachTile(span, keys, [&](int query, int count, int seen) WHORL_LAMBDA {
+        float* targets[kTileRows];
+        for (int index = 0; index < kTileRows; ++index)
+          targets[index] = scores.at(query + std::min(index, count - 1), keys.begin);
+        mix<const Line*>({panel(panels, part)[query], kStretch, 1, square, depth, roundUp(seen, kLanes), part > 0},
+                         targets, count);
+      });
+    });
+  }
+
+  // panels[query] += the sum over keys of weights[query][key] * the queue's rows
+  void mixKeys(Queue& queue, const Span& span, Scores weights, float* panels) const {
+    alignas(64) Line square[kStretch];
+    const bool readOnce = span.endQuery - span.firstQuery <= kTileRows;
+    forEachPanel(queue, span, [&](Panel stored, KeyRange keys, int part, int columns) WHORL_LAMBDA {
+      if (!readOnce) stored.copy(keys.size(), columns, square);
+      forEachTile(span, keys, [&](int query, int count, int seen) WHORL_LAMBDA {
+        float* targets[kTileRows];
+        for (int index = 0; index < kTileRows; ++index)
+          targets[index] = panel(panels, part)[query + std::min(index, count - 1)];
+        const float* const own = weights.at(query, keys.begin);
+        if (readOnce) return mix<Panel>({own, weights.rows.stride, 1, stored, seen, columns, true}, targets, count);
+        mix<const Line*>({own, weights.rows.stride, 1, square, seen, columns, true}, targets, count);
+      });
+    });
+  }
+
+  // sums[slot] += the sum over queries of weights[query][key] * panels[query]
+  void mixQueries(const Span& span, Scores weights, float* panels, Strided<float> sums) const {
+    for (int part = 0; part < width; part += kStretch) {
+      const int columns = std::min(kStretch, width - part);
+      for (int key = span.keys.begin, row = 0; key < span.keys.end; key += kTileRows) {
+        while (places_[row].position < key) ++row;
+        const int count = std::min(kTileRows, span.keys.end - key), query = row * share;
+        float* targets[kTileRows];
+        for (int index = 0; index < count; ++index) targets[index] = sums[span.path[key + index]] + part;
+        for (int later = key + kTileRows; later < std::min(key + 2 * kTileRows, span.keys.end); ++later) {
+          const float* const target = sums[span.path[later]] + part;
+          for (int column = 0; column < kStretch; column += kCacheLineFloats) prefetch(target, column);
         }
-        mixInto(
-            queries, [&](int query) { return scores[query] + first; },
-            [&](int query) { return byQuery + queryOffset(query) + part; },
-            Mixture<float>{{}, {}, 1, lines, depth, count, part > 0});
+        mix<const Line*>({weights.at(query, key), 1, weights.rows.stride, panel(panels, part) + query, queries - query,
+                          columns, true},
+                         targets, count);
       }
-    }
-  }
-
-  // The keys that a query does not see get a weight of zero.
-  WHORL_INLINE void softmax(Strided<float> scores) const {
-    for (int query = 0; query < queries; ++query) {
-      float* const row = scores[query];
-      const int own = keysOf(query), hidden = op_.firstKey(own - 1);
-      Floats most = splat(row[hidden]), totals{};
-      for (int key = start; key < own; key += kLanes)
-        most = select(firstLanes(own - key) & ~firstLanes(hidden - key), atLeast(most, load(row + key)), most);
-      const float largest = largestLane(most);
-      for (int key = start; key < keys; key += kLanes) {
-        const Floats weights = onlyWhere(firstLanes(own - key) & ~firstLanes(hidden - key),
-                                         exp(atLeast(splat(kLeastExponent), (load(row + key) - largest) * scale)));
-        store(row + key, weights);
-        totals += weights;
-      }
-      const float share = 1 / sumLanes(totals);
-      for (int key = start; key < own; key += kLanes) store(row + key, load(row + key) * share);
-    }
-  }
-
-  // target[query] = the sum over keys of weights[query][key] * byKey[key]
-  WHORL_INLINE void mixKeys(Strided<float> weights, const void* byKey, float* target) const {
-    for (int first = start; first < keys; first += kStretch) {
-      const int count = std::min(kStretch, keys - first);
-      const Element* rows[kStretch];
-      for (int key = 0; key < count; ++key) rows[key] = static_cast<const Element*>(byKey) + keyOffset(first + key);
-      fetch(byKey, first + kStretch, kStretch);
-      mixInto(
-          queries, [&](int query) { return target + queryOffset(query); },
-          [&](int query) { return weights[query] + first; },
-          Mixture<Element>{{}, {}, 1, rows, count, width_, first > start});
-    }
-  }
-
-  // target[key] += the sum over queries of weights[query][key] * byQuery[query]
-  WHORL_INLINE void mixQueries(Strided<float> weights, const float* byQuery, float* target) const {
-    for (int first = 0; first < queries; first += kStretch) {
-      const int count = std::min(kStretch, queries - first);
-      const float* rows[kStretch];
-      for (int query = 0; query < count; ++query) rows[query] = byQuery + queryOffset(first + query);
-      mixInto(
-          keys - earliest, [&](int key) { return target + keyOffset(earliest + key); },
-          [&](int key) { return weights[first] + earliest + key; },
-          Mixture<float>{{}, {}, weights.stride, rows, count, width_, true});
     }
   }
 
  private:
-  // A lone token uses each key too briefly to hide the wait for the next, so it asks for them ahead.
-  WHORL_INLINE void fetch(const void* byKey, int first, int count) const {
-    if (block_.rows > 1) return;
-    for (int key = first; key < std::min(keys, first + count); ++key) {
-      const Element* const row = static_cast<const Element*>(byKey) + keyOffset(key);
-      for (int index = 0; index < width_; index += kCacheLineFloats * sizeof(float) / sizeof(Element))
-        prefetch(row, index);
+  // Calls visit(stored, keys, part, columns) on each stretch of the span's keys, and each panel of their columns.
+  template <class Visit>
+  WHORL_INLINE void forEachPanel(Queue& queue, const Span& span, const Visit& visit) const {
+    for (int first = span.keys.begin; first < span.keys.end; first += kStretch) {
+      const KeyRange keys = span.keys.within({first, first + kStretch});
+      const float* const* const rows = queue.take(keys.size());
+      for (int part = 0; part < width; part += kStretch)
+        visit(Panel{rows, static_cast<size_t>(part / Panel::kPerWord)}, keys, part, std::min(kStretch, width - part));
     }
   }
 
-  // Completes the mixture with each target's place and weights, and runs it.
-  template <class TargetAt, class WeightsAt, class Product>
-  static WHORL_INLINE void mixInto(int count, const TargetAt& targetAt, const WeightsAt& weightsAt, Product mixture) {
-    constexpr int kTogether = 8 * kTileRows;
-    float* targets[kTogether];
-    const float* weights[kTogether];
-    mixture.targets = targets;
-    mixture.weights = weights;
-    for (int first = 0; first < count; first += kTogether) {
-      const int together = std::min(kTogether, count - first);
-      for (int index = 0; index < together; ++index) {
-        targets[index] = targetAt(first + index);
-        weights[index] = weightsAt(first + index);
+  // Calls visit(query, count, seen) on a few queries at a time, which see no more than the first `seen` of the keys.
+  template <class Visit>
+  WHORL_INLINE void forEachTile(const Span& span, KeyRange keys, const Visit& visit) const {
+    const bool seeAll = places_[0].position + 1 >= keys.end || block_.sharedKeys < block_.endKey;
+    for (int query = span.firstQuery; query < span.endQuery; query += kTileRows) {
+      const int count = std::min(kTileRows, span.endQuery - query);
+      const int seen = seeAll ? keys.size() : keys.within(KeyRange{0, seenBy((query + count - 1) / share).end}).size();
+      if (seen > 0) visit(query, count, seen);
+    }
+  }
+
+  WHORL_INLINE size_t offsetOf(int row) const {
+    return (static_cast<size_t>(block_.firstRow + row) * op_.heads.count + block_.kvHead * share) * width;
+  }
+
+  // Calls visit(own, packed) with where each two vectors of the queries lie in the operation's array, and in panels.
+  template <class Float, class Visit>
+  WHORL_INLINE void forEachPair(Float* byQuery, float* panels, const Visit& visit) const {
+    for (int part = 0; part < width; part += kStretch) {
+      Line* line = panel(panels, part);
+      for (int row = 0; row < block_.rows; ++row) {
+        Float* own = byQuery + offsetOf(row) + part;
+        for (int head = 0; head < share; ++head, own += width, ++line) {
+          WHORL_UNROLL
+          for (int column = 0; column < kStretch; column += 2 * kLanes) {
+            if (column < kStripWidth || part + kStripWidth < width) visit(own + column, *line + column);
+          }
+        }
       }
-      mix(mixture, together);
     }
   }
-
-  // kLanes keys become columns of lines that are kStretch wide. The last key stands in for those beyond it.
-  WHORL_INLINE void transposeKeys(const Element* byKey, int first, int depth, float* lines) const {
-    const Element* rows[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) rows[lane] = byKey + keyOffset(std::min(first + lane, keys - 1));
-    for (int line = 0; line < depth; line += kLanes) {
-      Floats block[kLanes];
-      WHORL_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) block[lane] = loadElements(rows[lane] + line);
-      transpose(block);
-      WHORL_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) store(lines + (line + lane) * kStretch, block[lane]);
-    }
-  }
-
-  static constexpr int kStretch = 64;  // rows that stay in the first cache level
-  static constexpr int kKeysAhead = 32;
-  // A smaller weight counts for nothing, and its products would be subnormal, which many processors handle slowly.
-  static constexpr float kLeastExponent = -40;
 
   const Attend& op_;
   const QueryBlock& block_;
-  const int share_;
-  const int width_;
-  const int32_t* const path_;
+  const Place* const places_;
 
  public:
+  const int share;
+  const int width;
   const int queries;
-  const int earliest;  // key that any query sees
-  const int start;     // of its stretch
-  const int keys;
-  const float scale;
 };
 
-template <class Element>
-void attendTo(const Attend& op, const QueryBlock& block) {
-  const QueryGroup<Element> group(op, block);
-  group.beginFetching();
-  group.score(op.queries, op.keys, block.scores);
-  group.softmax(block.scores);
-  group.mixKeys(block.scores, op.values, op.outputs);
-}
+// The softmax is carried from tile to tile, as in FlashAttention.
+template <Precision Stored>
+void attendTo(const Attend& op, const QueryBlock& block, const QueryBlock& next) {
+  const QueryGroup<Stored> group(op, block), following(op, next);
+  const BlockMemory& memory = block.memory;
+  const float scale = op.scoreScale();
+  group.pack(op.queries, memory.queries);
+  group.clear(memory.sums);
+  std::fill_n(memory.softmaxes, group.queries, RunningSoftmax{});
+  for (KeyRange tile = group.tileFrom(block.firstKey); tile.size() > 0; tile = group.tileFrom(tile.end)) {
+    const bool last = tile.end == block.endKey;
+    const Scores scores{{memory.weights, memory.stride}, tile.begin & -kLanes};
+    KeyQueue<Stored> queue(op);
+    const Spans spans = group.announce(queue, tile);
+    const QueryGroup<Stored>& upcoming = last ? following : group;
+    upcoming.announce(queue, upcoming.tileFrom(last ? next.firstKey : tile.end));
 
-void attend(const Attend& op, const QueryBlock& block) {
-  if (op.kvPrecision == Precision::bf16) return attendTo<Bf16>(op, block);
-  attendTo<float>(op, block);
-}
-
-// Adds to the keys' and the values' gradients. The weights are computed again, since keeping them would take tokens
-// squared.
-void attendGradient(const AttendGradient& gradient, const QueryBlock& block) {
-  const Attend& op = gradient.attend;
-  const QueryGroup<float> group(op, block);
-  const Strided<float> weights = block.scores, gradients{weights[group.queries], weights.stride};
-  group.score(op.queries, op.keys, weights);
-  group.softmax(weights);
-  group.score(op.outputs, op.values, gradients);
-  for (int query = 0; query < group.queries; ++query) {
-    Floats sums{};
-    for (int key = group.start; key < group.keys; key += kLanes)
-      sums = fma(load(weights[query] + key), load(gradients[query] + key), sums);
-    const float mean = sumLanes(sums);
-    for (int key = group.start; key < group.keys; key += kLanes) {
-      store(gradients[query] + key, load(weights[query] + key) * (load(gradients[query] + key) - mean) * group.scale);
+    for (const Span& span : spans) group.score(queue, span, memory.queries, scores);
+    for (int row = 0; row < block.rows; ++row) {
+      if (last) {
+        group.fetchRow(op.outputs, row);
+        following.fetchRow(op.queries, row);
+      }
+      const KeyRange seen = group.seenBy(row).within(tile);
+      const int first = row * group.share, end = first + group.share;
+      scores.from(first).clearAround(group.share, seen, tile);
+      if (seen.size() <= 0) continue;
+      forEachFew(first, end, [&](int query, auto count) WHORL_LAMBDA {
+        softmax<decltype(count)::value>(scores.from(query), seen, scale, memory.softmaxes + query);
+      });
+      for (int query = first; tile.begin > block.firstKey && query < end; ++query)
+        group.scaleQuery(memory.sums, query, memory.softmaxes[query].earlierShare);
     }
+    for (const Span& span : spans) group.mixKeys(queue, span, scores, memory.sums);
   }
-  group.mixKeys(gradients, op.keys, gradient.queries);
-  group.mixQueries(gradients, op.queries, gradient.keys);
-  group.mixQueries(weights, op.outputs, gradient.values);
+  group.unpack(memory.sums, op.outputs);
 }
+
+void attend(const Attend& op, const QueryBlock& block, const QueryBlock& next) {
+  if (op.kvPrecision == Precision::bf16) return attendTo<Precision::bf16>(op, block, next);
+  attendTo<Precision::f32>(op, block, next);
+}
+
+// The weights are computed again, since keeping them would take tokens squared. A block holds them for all its keys:
+// in tiles it would compute them twice, since each score's gradient needs a mean over the whole row.
+void queryGradient(const AttendGradient& gradient, const QueryBlock& block, const QueryBlock& next) {
+  const Attend& op = gradient.attend;
+  const QueryGroup<Precision::f32> group(op, block), following(op, next);
+  const BlockMemory& memory = block.memory;
+  const Span span = group.commonSpan({0, block.endKey});
+  const Scores weights{{memory.weights, memory.stride}, block.firstKey & -kLanes};
+  const Scores byScores{{memory.scoreGradients, memory.stride}, weights.origin};
+  const float scale = op.scoreScale();
+  KeyQueue<Precision::f32> queue(op);
+  for (const void* byKey : {op.keys, op.values, op.keys}) group.announce(queue, byKey, span);
+  following.announce(queue, op.keys, following.commonSpan({0, next.endKey}));
+
+  group.pack(op.queries, memory.queries);
+  group.pack(op.outputs, memory.outputGradients);
+  group.score(queue, span, memory.queries, weights);
+  group.score(queue, span, memory.outputGradients, byScores);
+  for (int row = 0; row < block.rows; ++row) {
+    group.fetchRow(gradient.queries, row);
+    following.fetchRow(op.queries, row);
+    following.fetchRow(op.outputs, row);
+    const KeyRange seen = group.seenBy(row);
+    const int first = row * group.share;
+    forEachFew(first, first + group.share, [&](int query, auto count) WHORL_LAMBDA {
+      constexpr int kQueries = decltype(count)::value;
+      RunningSoftmax fresh[kQueries];
+      softmax<kQueries>(weights.from(query), seen, scale, fresh);
+      softmaxGradient<kQueries>(weights.from(query), byScores.from(query), seen, scale);
+    });
+    weights.from(first).clearAround(group.share, seen, span.keys);
+    byScores.from(first).clearAround(group.share, seen, span.keys);
+  }
+  group.clear(memory.sums);
+  group.mixKeys(queue, span, byScores, memory.sums);
+  group.unpack(memory.sums, gradient.queries);
+}
+
+void keyGradient(const Attend& op, const QueryBlock& block, int firstKey, int endKey, const KeySums& sums) {
+  const QueryGroup<Precision::f32> group(op, block);
+  const BlockMemory& memory = block.memory;
+  const Span span = group.commonSpan({firstKey, endKey});
+  const int origin = block.firstKey & -kLanes;
+  group.mixQueries(span, {{memory.scoreGradients, memory.stride}, origin}, memory.queries, sums.keys);
+  group.mixQueries(span, {{memory.weights, memory.stride}, origin}, memory.outputGradients, sums.values);
+}
+
+}  // namespace attention
