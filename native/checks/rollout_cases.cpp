@@ -311,7 +311,7 @@ void addRolloutCases(std::vector<Case>& cases) {
                                                  CenterRewardsTrial::Shape{{33, 17}, sameLength}));
   }
   // Unbroken episodes carry an advantage across every seam of a scan.
-  for (const Grid& grid : {Grid{40001, 1, 0}, Grid{2100, 37, 0}}) {
+  for (const Grid& grid : {Grid{40001, 1, 0}, Grid{33001, 2, 0}, Grid{2100, 37, 0}}) {
     cases.push_back(makeCase<GaeTrial>(text("gae ", grid.rows, " x ", grid.columns), Use::selfTest, kScanError, grid));
   }
   cases.push_back(makeCase<GaeTrial>("gae 1024 x 4096", Use::benchmark, kScanError, Grid{1024, 4096}));

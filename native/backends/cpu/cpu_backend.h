@@ -93,6 +93,9 @@ class CpuBackend final : public Backend {
   // Makes sure that each lane which `tasks` tasks can use has room for a pass through the network.
   void reserveActivations(const MlpLayout& network, Pass pass, int tasks);
   Activations activations(const MlpLayout& network, int lane) const;
+  template <class Loss>
+  class Shards;
+  bool gaeInStretches(const Gae&);
 
   struct Chains;
   void runInWaves(const Chains& chains, int firstChain);

@@ -41,6 +41,17 @@ struct LossChunk {
   float* gradient;  // of the loss's own parameters, to add to
 };
 
+// Fewer than this do not fill the widest vector.
+constexpr int kFewEnvs = 16;
+
+// Some of the kSpan scores from `first` on, with a bit for each.
+struct Contenders {
+  static constexpr int kSpan = 32;
+
+  int first;
+  uint32_t bits;
+};
+
 struct RowEntropy {
   double entropy;
   double largest;   // logit
@@ -107,8 +118,11 @@ struct Kernels {
   double (*sumGradients)(const float* parts, size_t stride, int count, int begin, int end, float* total);
   void (*adam)(const AdamStep&, const AdamFactors&, int begin, int end);
 
-  // Environments [begin, end); returns whether every advantage is finite.
-  bool (*gae)(const Gae&, int begin, int end);
+  // Environments [begin, end), which is all of them if they are few; returns whether every advantage is finite. When
+  // `continued`, the advantages of the step after the last are in place.
+  bool (*gae)(const Gae&, int begin, int end, bool continued);
+  // The first span in [first, end) with eligible scores that are not `<= bar`, and so any that are NaN; or no bits.
+  Contenders (*nextContenders)(const TopK&, int first, int end, float bar);
   RowEntropy (*entropy)(const float* logits, int vocab, double temperature);
 
   // In float32 arithmetic, whatever the operation's rounding.

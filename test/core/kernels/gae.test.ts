@@ -57,6 +57,50 @@ test("the thread count changes no bit", () => {
   expect(computeGae({ ...options, threads: 3 })).toEqual(computeGae({ ...options, threads: 1 }));
 });
 
+/** The first `envs` of sixteen environments, whose episodes end about once in `length` steps. */
+function columns(steps, envs, length) {
+  const fill = (Type, entry) => new Type(steps * envs).map((_, at) => entry(16 * Math.floor(at / envs) + (at % envs)));
+  const [rewards, values, finalValues] = [1, 2, 3].map((pace) => fill(Float32Array, (at) => Math.sin(pace * at)));
+  const [terminated, truncated] = [1, 3].map((odd) => fill(Uint8Array, (at) => (at + 1) % (2 * length + odd) === 0));
+  return { steps, envs, rewards, values, finalValues, terminated, truncated, lastValues: values.slice(0, envs) };
+}
+
+function expectFirstColumns(few, envs, all) {
+  for (const name of ["advantages", "returns"]) {
+    const differs = (entry, at) => entry !== all[name][16 * Math.floor(at / envs) + (at % envs)];
+    expect(few[name].findIndex(differs), `${name} of ${envs} environments`).toBe(-1);
+  }
+}
+
+test.each([1, 2, 17, 100])(
+  "over %i steps, an environment's results do not depend on how many others there are",
+  (steps) => {
+    const all = computeGae(columns(steps, 16, 5));
+    for (let envs = 1; envs < 16; envs++) expectFirstColumns(computeGae(columns(steps, envs, 5)), envs, all);
+  },
+);
+
+test.each([
+  ["short episodes", 20, {}],
+  ["no ends and a slow decay", 1e9, { gamma: 0.999, lambda: 0.99 }],
+  ["no ends and no decay", 1e9, { gamma: 1, lambda: 1 }],
+])("threads that share out a long sequence with %s change no bit", (_, length, decay) => {
+  const steps = 50_003;
+  const all = computeGae({ ...columns(steps, 16, length), ...decay });
+  for (const envs of [1, 3, 8]) {
+    const options = { ...columns(steps, envs, length), ...decay };
+    for (const threads of [1, 2, 3]) expectFirstColumns(computeGae({ ...options, threads }), envs, all);
+  }
+});
+
+test.each([1, 3])("what is not finite is found anywhere in a long sequence of %i environments", async (envs) => {
+  const options = { ...columns(40_000, envs, 20), threads: 2 };
+  for (const at of [0, 1001, 20_000 * envs - 1, 20_000 * envs, 40_000 * envs - 1]) {
+    const rewards = options.rewards.with(at, -1 / 0);
+    await expectError(() => computeGae({ ...options, rewards }), "NON_FINITE", new RegExp(`rewards\\[${at}\\]`));
+  }
+});
+
 test.each([
   [{ steps: 3 }, "INVALID_ARGUMENT", /rewards must be of length 3 \(steps x envs\); got a Float32Array of length 2/],
   [{ values: [0, 0] }, "INVALID_ARGUMENT", /values must be a Float32Array; got a plain array/],

@@ -26,6 +26,26 @@ test("the plain pick is a stable sort of the eligible tokens", () => {
   fc.assert(property, { seed: 1, numRuns: 300 });
 });
 
+test.each([
+  ["rising", (index) => index],
+  ["falling", (index) => -index],
+  ["scattered", (index) => Math.sin(index)],
+  ["extreme", (index) => [-1 / 0, 0, -0, 1e-45, 1 / 0, -1e-45, -3e38][index % 7]],
+  ["all -Infinity", () => -1 / 0],
+])("it is that for many scores too: %s", (_, scoreAt) => {
+  for (const period of [1, 3, 97]) {
+    const tokens = Array.from({ length: 9013 }, (_, index) => ({
+      score: scoreAt(index),
+      allowed: index % period === 0,
+    }));
+    const ranked = eligible(tokens).sort((a, b) => (a.score === b.score ? 0 : b.score - a.score));
+    for (const count of [1, 2, 16, 500, 9013]) {
+      const options = { ...optionsFor(tokens, count), ...(period === 1 && { mask: undefined }) };
+      expect([...selectTokens(options)]).toEqual(ranked.slice(0, count).map((token) => token.index));
+    }
+  }
+});
+
 function pickDiversely(tokens, count, upsampling) {
   const ranked = eligible(tokens).sort((a, b) => b.score - a.score || a.group - b.group || a.position - b.position);
   const pool = ranked.filter(
@@ -58,4 +78,12 @@ test("NaN is refused only where it could be picked", async () => {
   const scores = Float32Array.of(Number.NaN, -1 / 0);
   expect([...selectTokens({ scores, count: 2, mask: Uint8Array.of(0, 1) })]).toEqual([1]);
   await expectError(() => selectTokens({ scores, count: 1 }), "NON_FINITE", /scores\[0\]/);
+});
+
+test.each([0, 1])("NaN is found wherever it stands, with a count of %i", async (count) => {
+  for (let index = 0; index < 70; index++) {
+    const scores = new Float32Array(70).fill(1 / 0).with(index, Number.NaN);
+    await expectError(() => selectTokens({ scores, count }), "NON_FINITE", new RegExp(`scores\\[${index}\\]`));
+    expect(selectTokens({ scores, count, mask: new Uint8Array(70).fill(255).with(index, 0) })).toHaveLength(count);
+  }
 });

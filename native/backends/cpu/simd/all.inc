@@ -15,6 +15,7 @@ namespace {
 #include "backends/cpu/simd/ppo_loss.inc"
 #include "backends/cpu/simd/optimizer.inc"
 #include "backends/cpu/simd/gae.inc"
+#include "backends/cpu/simd/top_k.inc"
 #include "backends/cpu/simd/entropy.inc"
 #include "backends/cpu/simd/weights.inc"
 #include "backends/cpu/simd/projection.inc"
@@ -41,6 +42,7 @@ const Kernels kernels{
     .sumGradients = sumGradients,
     .adam = adam,
     .gae = gae,
+    .nextContenders = nextContenders,
     .entropy = entropy,
     .project = project,
     .roundRows = roundRows,
