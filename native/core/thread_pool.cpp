@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <system_error>
 
+#ifdef __linux__
+#include <sched.h>
+#endif
+
 namespace whorl {
 namespace {
 
@@ -17,6 +21,35 @@ struct Share {
   uint64_t pack() const { return uint64_t{next} | uint64_t{end} << 27 | uint64_t{lanes} << 54; }
   bool empty() const { return next >= end; }
 };
+
+// Outlasts a rollout of one environment, which has no work for a worker. Waking it for each update costs a twentieth.
+constexpr std::chrono::milliseconds kWorkerSpinTime{2};
+
+#ifdef __linux__
+
+int currentCore() { return sched_getcpu(); }
+
+// Linux may wake a worker on its caller's core, and leave the two there for a second while another core idles. This
+// moves the thread once, and leaves it free to run wherever it could before.
+void leaveCore(int core, int threads) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kLeastBetweenMoves{20};  // on a crowded machine the scheduler knows best
+  thread_local Clock::time_point nextMove;
+  if (core < 0 || core != currentCore() || Clock::now() < nextMove) return;
+  nextMove = Clock::now() + kLeastBetweenMoves;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < threads) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+#else
+
+int currentCore() { return -1; }
+void leaveCore(int, int) {}
+
+#endif
 
 }  // namespace
 
@@ -33,6 +66,7 @@ ThreadPool::~ThreadPool() {
 void ThreadPool::share(int count, const void* context, Call call) {
   context_ = context;
   call_ = call;
+  callerCore_.store(currentCore(), std::memory_order_relaxed);
   unfinished_.store(count, std::memory_order_relaxed);
   const uint64_t tasks = count;
   const uint64_t lanes = std::min(count, threads_);
@@ -50,7 +84,9 @@ void ThreadPool::startWorker(int lane) {
   try {
     lanes_[lane].worker = std::thread([this, lane] {
       while (!stopping_) {
-        lanes_[lane].waiter.await([&] { return !Share::unpack(lanes_[lane].tasks).empty() || stopping_; });
+        lanes_[lane].waiter.await([&] { return !Share::unpack(lanes_[lane].tasks).empty() || stopping_; },
+                                  kWorkerSpinTime);
+        leaveCore(callerCore_.load(std::memory_order_relaxed), threads_);
         drain(lane);
       }
     });

@@ -55,6 +55,7 @@ class ThreadPool {
   alignas(128) const void* context_ = nullptr;
   Call call_ = nullptr;
   std::atomic<int> unfinished_{0};
+  std::atomic<int> callerCore_{-1};  // a hint, which any worker may read
 };
 
 }  // namespace whorl

@@ -12,16 +12,23 @@ namespace whorl {
 // It spins briefly and then sleeps.
 class Waiter {
  public:
+  // Waits for a few microseconds at most, and returns whether the condition came true.
   template <class Condition>
-  void await(const Condition& condition) {
+  static bool spin(const Condition& condition) {
+    for (int spins = 0; spins < kSpinsBetweenYields; ++spins) {
+      if (condition()) return true;
+      relax();
+    }
+    return false;
+  }
+
+  template <class Condition>
+  void await(const Condition& condition, std::chrono::microseconds spinTime = kSpinTime) {
     using Clock = std::chrono::steady_clock;
     for (Clock::time_point deadline{};;) {
-      for (int spin = 0; spin < kSpinsBetweenYields; ++spin) {
-        if (condition()) return;
-        relax();
-      }
+      if (spin(condition)) return;
       const auto now = Clock::now();
-      if (deadline == Clock::time_point{}) deadline = now + kSpinTime;
+      if (deadline == Clock::time_point{}) deadline = now + spinTime;
       if (now < deadline) {
         std::this_thread::yield();  // on a crowded machine, what we wait for may need this core
         continue;

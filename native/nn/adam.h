@@ -27,16 +27,20 @@ class Adam {
   }
 
   // Both pointers are into the backend's memory. `progress` holds the gradient's norm.
+  AdamStep nextStep(const AdamConfig& config, const float* learningRate, const Progress* progress) const {
+    return {.count = static_cast<int>(parameters_.size()),
+            .gradient = parameters_.gradient().address(),
+            .progress = progress,
+            .learningRate = learningRate,
+            .config = config,
+            .steps = steps_.address(),
+            .firstMoments = firstMoments_.address(),
+            .secondMoments = secondMoments_.address(),
+            .parameters = parameters_.values().address()};
+  }
+
   void step(const AdamConfig& config, const float* learningRate, const Progress* progress) {
-    backend_.enqueue(AdamStep{.count = static_cast<int>(parameters_.size()),
-                              .gradient = parameters_.gradient().address(),
-                              .progress = progress,
-                              .learningRate = learningRate,
-                              .config = config,
-                              .steps = steps_.address(),
-                              .firstMoments = firstMoments_.address(),
-                              .secondMoments = secondMoments_.address(),
-                              .parameters = parameters_.values().address()});
+    backend_.enqueue(nextStep(config, learningRate, progress));
   }
 
  private:

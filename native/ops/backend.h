@@ -51,6 +51,14 @@ class Backend {
     dispatch(&op);
   }
 
+  // A backend may run these operations as one, with the same results to the bit.
+  virtual void enqueueEpoch(const PpoEpoch& epoch) {
+    for (int index = 0; index < epoch.minibatches() && !interrupted(); ++index) {
+      enqueue(epoch.minibatch(index));
+      enqueue(epoch.adam);
+    }
+  }
+
   // Loads whatever library the products of ops/gemm.h need, which they would otherwise do themselves.
   virtual void prepareGemm() {}
   // Whether those products are clearly faster in bf16 arithmetic.

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "ops/action_head.h"
+#include "ops/mlp.h"
 #include "ops/normalization.h"
 #include "ops/optimizer.h"
 
@@ -71,6 +72,24 @@ struct PpoLoss {
     if (!(squaredNorms[kCritic] < INFINITY)) return Halt::valueNotFinite;
     if (!(squaredNorms[kActor] < INFINITY)) return Halt::policyNotFinite;
     return targetKl > 0 && sums.kl / rows > kKlSlack * targetKl ? Halt::targetKl : Halt::no;
+  }
+};
+
+// For each minibatch in turn, its gradient and an Adam step.
+struct PpoEpoch {
+  MlpGradient<PpoLoss> whole;  // all the samples, in their shuffled order, and the first minibatch's scaling
+  int minibatchSize;
+  AdamStep adam;  // of the actor's parameters and then the critic's, with the same `progress`
+
+  int minibatches() const { return divideUp(whole.rows, minibatchSize); }
+
+  MlpGradient<PpoLoss> minibatch(int index) const {
+    MlpGradient<PpoLoss> part = whole;
+    const int first = index * minibatchSize, left = whole.rows - first;
+    part.rows = part.loss.rows = left < minibatchSize ? left : minibatchSize;
+    part.order = part.loss.samples = whole.order + first;
+    if (part.loss.scaling) part.loss.scaling += index;
+    return part;
   }
 };
 

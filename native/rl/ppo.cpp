@@ -146,7 +146,6 @@ UpdateReport Ppo::optimize() {
 }
 
 void Ppo::runEpochs() {
-  const int minibatches = divideUp(rollout_.usable, config_.minibatchSize);
   for (int epoch = 0; epoch < config_.epochs && !backend_.interrupted(); ++epoch) {
     backend_.enqueue(ShuffleMinibatches{.key = rootKey(config_.seed, Purpose::shuffles),
                                         .update = settings_.address(),
@@ -157,18 +156,17 @@ void Ppo::runEpochs() {
                                         .advantages = estimates_.advantages.address(),
                                         .order = order_.address(),
                                         .scalings = advantageScalings_.address()});
-    for (int minibatch = 0; minibatch < minibatches && !backend_.interrupted(); ++minibatch) optimizerStep(minibatch);
+    optimizeMinibatches();
   }
 }
 
-void Ppo::optimizerStep(int minibatch) {
-  const int first = minibatch * config_.minibatchSize, rows = std::min(config_.minibatchSize, rollout_.usable - first);
+void Ppo::optimizeMinibatches() {
   Progress* const progress = &report_.address()->progress;
   const PpoLoss loss{.head = model_.policy().head,
                      .update = settings_.address(),
-                     .rows = rows,
-                     .samples = order_.address() + first,
-                     .scaling = config_.normalizeAdvantages ? advantageScalings_.address() + minibatch : nullptr,
+                     .rows = rollout_.usable,
+                     .samples = order_.address(),
+                     .scaling = config_.normalizeAdvantages ? advantageScalings_.address() : nullptr,
                      .masks = rollout_.masks.address(),
                      .actions = rollout_.actions.address(),
                      .logProbs = rollout_.logProbs.address(),
@@ -180,13 +178,14 @@ void Ppo::optimizerStep(int minibatch) {
                      .valueClipRange = config_.valueClipRange,
                      .valueScale = centersRewards(config_) ? returnNormalizer_->scaling().scale : nullptr,
                      .targetKl = config_.targetKl};
-  backend_.enqueue(MlpGradient<PpoLoss>{.networks = {model_.actorBackward(), model_.criticBackward()},
-                                        .rows = rows,
-                                        .inputs = rollout_.observations.address(),
-                                        .order = loss.samples,
-                                        .loss = loss,
-                                        .progress = progress});
-  adam_.step(config_.adam, &settings_.address()->learningRate, progress);
+  backend_.enqueueEpoch({.whole = {.networks = {model_.actorBackward(), model_.criticBackward()},
+                                   .rows = loss.rows,
+                                   .inputs = rollout_.observations.address(),
+                                   .order = loss.samples,
+                                   .loss = loss,
+                                   .progress = progress},
+                         .minibatchSize = config_.minibatchSize,
+                         .adam = adam_.nextStep(config_.adam, &settings_.address()->learningRate, progress)});
 }
 
 void Ppo::measure(const Buffer<float>& values, ScalarMoments& moments) {

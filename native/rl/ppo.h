@@ -76,7 +76,7 @@ class Ppo {
   void estimateAdvantages();
   void enqueueGae(float lambda);
   void runEpochs();
-  void optimizerStep(int minibatch);
+  void optimizeMinibatches();
   void measure(const Buffer<float>& values, ScalarMoments& moments);
   UpdateReport readReport() const;
 

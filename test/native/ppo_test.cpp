@@ -10,7 +10,7 @@ namespace whorl::tests {
 namespace {
 
 struct Run {
-  explicit Run(int threads)
+  explicit Run(int threads, int minibatchSize = 500, float targetKl = 0)
       : backend({&cpu::kernelsFor(""), threads}),
         ppo(backend,
             {.observationSize = 3,
@@ -18,16 +18,17 @@ struct Run {
              .continuous = 1,
              .normalizeObservations = Normalization::unitFree},
             {.collector = {.builtin = EnvKind::pendulum, .envs = 7, .steps = 230, .noiseCorrelation = 0.5f},
-             .minibatchSize = 500,
+             .minibatchSize = minibatchSize,
              .epochs = 2,
+             .targetKl = targetKl,
              .normalizeRewards = Normalization::unitFree}) {
     ppo.model().initialize(1, 0);
     ppo.commit();
   }
 
-  void learn(int index) {
+  UpdateReport learn(int index) {
     ppo.begin({index, 1e-3f, 0.2f});
-    ppo.learn();
+    return ppo.learn();
   }
 
   std::vector<float> train(int updates) {
@@ -45,18 +46,35 @@ const Register threads("ppo: the thread count changes no bit", [] {
   for (const int count : {2, 3, 7}) EXPECT(Run(count).train(2) == weights);
 });
 
-const Register interrupted("ppo: an update interrupted from another thread leaves no trace", [] {
-  Run run(3);
-  for (const int delay : {0, 300, 3000, 20000}) {
-    std::thread updater([&] { run.learn(0); });
-    std::this_thread::sleep_for(std::chrono::microseconds(delay));
-    EXPECT(!run.ppo.trainingState().read<float>(run.ppo.trainingState().entries()[0]).empty());
-    run.backend.interrupt();
-    updater.join();
-    run.backend.resume();
-    run.ppo.rollBack();
+const Register lockstep("ppo: small minibatches give the same weights and report on any threads, halted or not", [] {
+  for (const float targetKl : {0.f, 2e-4f}) {
+    Run alone(1, 64, targetKl);
+    const Progress expected = alone.learn(0).progress;
+    EXPECT(targetKl > 0 ? expected.minibatches > 1 && expected.minibatches < 52 : expected.minibatches == 52);
+    const auto weights = alone.train(1);
+    for (const int count : {2, 5}) {
+      Run run(count, 64, targetKl);
+      const Progress progress = run.learn(0).progress;
+      EXPECT(std::memcmp(&progress, &expected, sizeof progress) == 0);
+      EXPECT(run.train(1) == weights);
+    }
   }
-  EXPECT(run.train(2) == Run(1).train(2));
+});
+
+const Register interrupted("ppo: an update interrupted from another thread leaves no trace", [] {
+  for (const int minibatchSize : {500, 16}) {
+    Run run(3, minibatchSize);
+    for (const int delay : {0, 300, 1000, 3000, 20000}) {
+      std::thread updater([&] { run.learn(0); });
+      std::this_thread::sleep_for(std::chrono::microseconds(delay));
+      EXPECT(!run.ppo.trainingState().read<float>(run.ppo.trainingState().entries()[0]).empty());
+      run.backend.interrupt();
+      updater.join();
+      run.backend.resume();
+      run.ppo.rollBack();
+    }
+    EXPECT(run.train(2) == Run(1, minibatchSize).train(2));
+  }
 });
 
 const Register evaluation("ppo: evaluation plays each episode to its end", [] {

@@ -51,6 +51,7 @@ class CpuBackend final : public Backend {
   void enqueue(const MlpForward&);
   template <class Loss>
   void enqueue(const MlpGradient<Loss>&);
+  void enqueueEpoch(const PpoEpoch&) override;
   void enqueue(const Act&);
   void enqueue(const Simulate&);
   // rollout_ops.cpp
@@ -136,6 +137,7 @@ class CpuBackend final : public Backend {
   ThreadPool pool_;
   std::vector<Buffer<float>> laneMemory_;
   Buffer<float> shardGradients_;
+  Buffer<float> networkCopies_;
   Buffer<double> columnSums_;
   Buffer<float> transposed_;
   Buffer<float> roundedRows_;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
+#include "core/lockstep.h"
 #include "rl/envs/builtin.h"
 
 namespace whorl::cpu {
@@ -14,6 +15,8 @@ double multiplyAdds(const MlpLayout& network, double rows) { return rows * netwo
 constexpr int kChunksPerShard = 2;
 constexpr int kMostShards = 32;
 constexpr int kShardGradientFloats = 1 << 25;
+// With more, it is worth handing them out, so that a fast thread can relieve a slow one.
+constexpr int kMostShardsInLockstep = 4;
 
 // Keeps what one task writes off the cache lines of the others.
 template <class T>
@@ -31,6 +34,54 @@ void applyLoss(const Kernels&, const OutputGradients& loss, int, const LossChunk
     for (int output = 0; output < loss.outputs; ++output) chunk.outputs[output * kChunkRows + row] = *given++;
   }
 }
+
+// An epoch as one network's thread sees it, with a copy of all that it writes. Where the actor's arrays run on into the
+// critic's, each core's prefetcher takes lines from the other at every step, which can make Adam three times as slow.
+class alignas(128) NetworkEpoch : public PpoEpoch {
+ public:
+  static size_t room(size_t parameters) { return 4 * parameters + 2 * kGap; }
+
+  NetworkEpoch(const PpoEpoch& shared, int network, float* room)
+      : PpoEpoch(shared),
+        shared_(shared),
+        first_(whole.parametersBefore(network)),
+        progress_(*whole.progress),
+        steps_(*adam.steps),
+        pass_(whole.networks[network]) {
+    adam.count = pass_.size();
+    adam.progress = whole.progress = &progress_;
+    adam.steps = &steps_;
+    pass_.mlp.parameters = adam.parameters = room + kGap;
+    adam.gradient = pass_.gradient = adam.parameters + adam.count;
+    adam.firstMoments = pass_.gradient + adam.count;
+    adam.secondMoments = adam.firstMoments + adam.count;
+    whole.loss.head.logStd = adam.parameters + pass_.mlp.layout.size;
+  }
+  NetworkEpoch(const NetworkEpoch&) = delete;
+
+  void copyIn() {
+    for (const auto array : kState) std::copy_n(shared_.adam.*array + first_, adam.count, adam.*array);
+  }
+
+  void copyOut() const {
+    for (const auto array : kState) std::copy_n(adam.*array, adam.count, shared_.adam.*array + first_);
+    std::copy_n(pass_.gradient, adam.count, shared_.whole.networks[0].gradient + first_);
+    if (first_ > 0) return;  // both networks have kept the same accounts
+    *shared_.whole.progress = progress_;
+    *shared_.adam.steps = steps_;
+  }
+
+ private:
+  static constexpr size_t kGap = 1024;
+  static constexpr float* AdamStep::* kState[] = {&AdamStep::parameters, &AdamStep::firstMoments,
+                                                  &AdamStep::secondMoments};
+
+  const PpoEpoch& shared_;
+  const int first_;  // of its parameters
+  Progress progress_;
+  double steps_;
+  MlpBackward& pass_;
+};
 
 }  // namespace
 
@@ -60,73 +111,159 @@ void CpuBackend::enqueue(const MlpForward& op) {
   });
 }
 
+// The tasks that an MlpGradient is made of.
+template <class Loss>
+class CpuBackend::Shards {
+ public:
+  static int countFor(const MlpGradient<Loss>& op) {
+    const int affordable = std::clamp(kShardGradientFloats / op.parameterCount(), 1, kMostShards);
+    return std::clamp(divideUp(op.rows, kChunkRows) / kChunksPerShard, 1, affordable);
+  }
+
+  // Comes first, and serves for fewer rows too.
+  static void reserve(CpuBackend& backend, const MlpGradient<Loss>& op) {
+    const int shards = countFor(op);
+    for (const MlpBackward& each : op.networks)
+      backend.reserveActivations(each.mlp.layout, Pass::backward, Loss::kNetworks * shards);
+    backend.reserve(backend.shardGradients_, static_cast<size_t>(shards - 1) * op.parameterCount());
+  }
+
+  Shards(const CpuBackend& backend, const MlpGradient<Loss>& op)
+      : count(countFor(op)), slices(sliceCount(op.networks[0].size())), backend_(backend), op_(op) {}
+
+  // `transposed` says that the lane has already run a shard of this network, and nothing since.
+  LossTerms run(int network, int shard, int lane, bool transposed) const {
+    const Kernels& kernels = backend_.kernels_;
+    const MlpBackward& pass = op_.networks[network];
+    const auto& [layout, weights, scaling] = pass.mlp;
+    float* const gradient = gradientOf(network, shard);
+    const Activations memory = backend_.activations(layout, lane);
+    if (!transposed) kernels.transposeWeights(layout, weights, memory);
+    std::fill(gradient + layout.size, gradient + pass.size(), 0.f);
+
+    LossTerms terms;
+    const int chunks = divideUp(op_.rows, kChunkRows);
+    const int first = chunks * shard / count, end = chunks * (shard + 1) / count;
+    for (int index = first; index < end && !backend_.interrupted(); ++index) {
+      const int begin = index * kChunkRows, rows = std::min(kChunkRows, op_.rows - begin);
+      const size_t before = static_cast<size_t>(begin) * layout.inputs;
+      const Chunk chunk = op_.order ? Chunk{op_.inputs, op_.order + begin, rows, scaling}
+                                    : Chunk{op_.inputs + before, nullptr, rows, scaling};
+      kernels.forward(layout, weights, chunk, memory);
+      applyLoss(kernels, op_.loss, network, {begin, rows, memory.outputs, memory.spare, gradient + layout.size}, terms);
+      kernels.backward(layout, weights, rows, memory, index > first, gradient);
+      if (pass.inputGradients) kernels.inputGradients(layout, weights, rows, memory, pass.inputGradients + before);
+    }
+    return terms;
+  }
+
+  // After all of the network's shards. Returns the slice's sum of squares.
+  double sum(int network, int slice) const {
+    const int size = op_.networks[network].size();
+    return backend_.kernels_.sumGradients(count > 1 ? gradientOf(network, 1) : nullptr, op_.parameterCount(), count - 1,
+                                          sliceStart(size, slice, slices), sliceStart(size, slice + 1, slices),
+                                          gradientOf(network, 0));
+  }
+
+  const int count;   // for each network
+  const int slices;  // likewise
+
+ private:
+  float* gradientOf(int network, size_t shard) const {
+    if (shard == 0) return op_.networks[network].gradient;
+    return backend_.shardGradients_.address() + (shard - 1) * op_.parameterCount() + op_.parametersBefore(network);
+  }
+
+  const CpuBackend& backend_;
+  const MlpGradient<Loss>& op_;
+};
+
 // Each network's tasks come together, so two threads keep one network each, and its weights, gradients and moments
 // never leave their core's cache.
 template <class Loss>
 void CpuBackend::enqueue(const MlpGradient<Loss>& op) {
   if (op.halted()) return;
   constexpr int kNetworks = Loss::kNetworks;
-  const size_t parameters = op.parameterCount();
-  const int chunks = divideUp(op.rows, kChunkRows);
-  const int shards =
-      std::clamp(chunks / kChunksPerShard, 1, std::clamp(kShardGradientFloats / op.parameterCount(), 1, kMostShards));
-  for (const MlpBackward& each : op.networks) reserveActivations(each.mlp.layout, Pass::backward, kNetworks * shards);
-  float* const laterShards = reserve(shardGradients_, (shards - 1) * parameters);
-  const auto gradientOf = [&](int network, int shard) {
-    return shard == 0 ? op.networks[network].gradient
-                      : laterShards + (shard - 1) * parameters + op.parametersBefore(network);
-  };
+  Shards<Loss>::reserve(*this, op);
+  const Shards<Loss> shards(*this, op);
+  const int slices = shards.slices;
 
-  const int slices = sliceCount(op.networks[0].size());
   CacheAligned<double> sliceSquares[kNetworks * kMostSlices];
-  const auto sumSlice = [&](int task) {
-    const int network = task / slices, slice = task % slices, size = op.networks[network].size();
-    sliceSquares[task].value = kernels_.sumGradients(shards > 1 ? gradientOf(network, 1) : nullptr, parameters,
-                                                     shards - 1, sliceStart(size, slice, slices),
-                                                     sliceStart(size, slice + 1, slices), gradientOf(network, 0));
-  };
-
   CacheAligned<std::atomic<int>> shardsDone[kNetworks] = {};
   CacheAligned<LossTerms> terms[kNetworks * kMostShards];
   CacheAligned<int> transposedOnLane[kNetworks * kMostShards];
-  std::fill_n(transposedOnLane, kNetworks * shards, CacheAligned<int>{-1});
-  pool_.run(kNetworks * shards, [&](int task, int lane) {
-    const int network = task / shards, shard = task % shards;
-    const MlpBackward& pass = op.networks[network];
-    const auto& [layout, weights, scaling] = pass.mlp;
-    float* const gradient = gradientOf(network, shard);
-    const Activations memory = activations(layout, lane);
-    if (std::exchange(transposedOnLane[lane].value, network) != network)
-      kernels_.transposeWeights(layout, weights, memory);
-    std::fill(gradient + layout.size, gradient + pass.size(), 0.f);
-
-    const int first = chunks * shard / shards, end = chunks * (shard + 1) / shards;
-    for (int index = first; index < end && !interrupted(); ++index) {
-      const int begin = index * kChunkRows, rows = std::min(kChunkRows, op.rows - begin);
-      const size_t before = static_cast<size_t>(begin) * layout.inputs;
-      const Chunk chunk = op.order ? Chunk{op.inputs, op.order + begin, rows, scaling}
-                                   : Chunk{op.inputs + before, nullptr, rows, scaling};
-      kernels_.forward(layout, weights, chunk, memory);
-      applyLoss(kernels_, op.loss, network, {begin, rows, memory.outputs, memory.spare, gradient + layout.size},
-                terms[task].value);
-      kernels_.backward(layout, weights, rows, memory, index > first, gradient);
-      if (pass.inputGradients) kernels_.inputGradients(layout, weights, rows, memory, pass.inputGradients + before);
-    }
+  std::fill_n(transposedOnLane, kNetworks * shards.count, CacheAligned<int>{-1});
+  pool_.run(kNetworks * shards.count, [&](int task, int lane) {
+    const int network = task / shards.count;
+    const bool transposed = std::exchange(transposedOnLane[lane].value, network) == network;
+    terms[task].value = shards.run(network, task % shards.count, lane, transposed);
     // A small network's last shard adds them all up, which saves the threads a meeting.
-    if (slices == 1 && ++shardsDone[network].value == shards) sumSlice(network);
+    if (slices == 1 && ++shardsDone[network].value == shards.count)
+      sliceSquares[network].value = shards.sum(network, 0);
   });
-
-  if (slices > 1) pool_.run(kNetworks * slices, [&](int task, int) { sumSlice(task); });
+  if (slices > 1) {
+    pool_.run(kNetworks * slices,
+              [&](int task, int) { sliceSquares[task].value = shards.sum(task / slices, task % slices); });
+  }
 
   LossTerms sums;
   double squares[kNetworks] = {};
-  for (int task = 0; task < kNetworks * shards; ++task) sums.add(terms[task].value);
+  for (int task = 0; task < kNetworks * shards.count; ++task) sums.add(terms[task].value);
   for (int task = 0; task < kNetworks * slices; ++task) squares[task / slices] += sliceSquares[task].value;
   op.record(sums, squares);
 }
 
 template void CpuBackend::enqueue(const MlpGradient<PpoLoss>&);
 template void CpuBackend::enqueue(const MlpGradient<OutputGradients>&);
+
+// A small minibatch takes microseconds, so that handing out its tasks would cost as much as they do. Instead the actor
+// and the critic each go through the epoch on a thread, and only tell each other their losses and their gradients'
+// norms. Each round takes the Adam step for one minibatch, and finds the gradient of the next.
+void CpuBackend::enqueueEpoch(const PpoEpoch& epoch) {
+  if (epoch.whole.halted()) return;
+  const MlpGradient<PpoLoss> largest = epoch.minibatch(0);
+  const Shards<PpoLoss> plan(*this, largest);
+  const bool twoThreadsSuffice = pool_.threads() == 2 ? plan.count <= kMostShardsInLockstep : plan.count == 1;
+  if (pool_.threads() == 1 || plan.slices > 1 || !twoThreadsSuffice) return Backend::enqueueEpoch(epoch);
+  Shards<PpoLoss>::reserve(*this, largest);
+
+  const size_t actorRoom = NetworkEpoch::room(largest.networks[PpoLoss::kActor].size());
+  float* const room =
+      reserve(networkCopies_, actorRoom + NetworkEpoch::room(largest.networks[PpoLoss::kCritic].size()));
+  NetworkEpoch networks[] = {{epoch, PpoLoss::kActor, room}, {epoch, PpoLoss::kCritic, room + actorRoom}};
+
+  struct Found {
+    LossTerms terms;
+    double squares = 0;
+  };
+  Lockstep<Found> lockstep;
+  const auto advance = [&](int network, int round, int lane) {
+    NetworkEpoch& own = networks[network];
+    if (round == 0) own.copyIn();
+    if (round > 0 && !own.whole.halted()) {
+      const Found &actor = lockstep.result(PpoLoss::kActor, round - 1),
+                  &critic = lockstep.result(PpoLoss::kCritic, round - 1);
+      LossTerms sums = actor.terms;
+      sums.add(critic.terms);
+      own.minibatch(round - 1).record(sums, {actor.squares, critic.squares});
+      if (!own.whole.halted()) {
+        kernels_.adam(own.adam, AdamFactors(own.adam), 0, own.adam.count);
+        *own.adam.steps += 1;
+      }
+    }
+    Found found;
+    if (round == own.minibatches()) {
+      own.copyOut();
+    } else if (!own.whole.halted()) {
+      const MlpGradient<PpoLoss> op = own.minibatch(round);
+      const Shards<PpoLoss> shards(*this, op);
+      for (int shard = 0; shard < shards.count; ++shard) found.terms.add(shards.run(network, shard, lane, shard > 0));
+      found.squares = shards.sum(network, 0);
+    }
+    return found;
+  };
+  lockstep.run(pool_, epoch.minibatches() + 1, advance, [&] { return interrupted(); });
+}
 
 void CpuBackend::enqueue(const Act& op) {
   const MlpLayout& actor = op.policy.mlp.layout;

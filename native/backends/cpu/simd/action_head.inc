@@ -6,7 +6,12 @@ struct LaneSamples {
   int32_t indices[kLanes];
   Ints live;
 
+  LaneSamples() = default;
   WHORL_INLINE LaneSamples(const int32_t* samples, int remaining) : live(firstLanes(remaining)) {
+    if (remaining >= kLanes) {
+      std::memcpy(indices, samples, sizeof indices);
+      return;
+    }
     for (int lane = 0; lane < kLanes; ++lane) indices[lane] = samples[std::min(lane, remaining - 1)];
   }
 

@@ -10,29 +10,58 @@ bool allFinite(const float* values, size_t count) {
   return total == 0;
 }
 
-void gatherInputs(const MlpLayout& network, const Chunk& chunk, float* target, int stride) {
-  const int size = network.inputs;
-  const InputScaling scaling = chunk.scaling;
+// Most rows are a few numbers, far short of a whole vector.
+using Quad = float __attribute__((vector_size(16)));
+
+template <int Count>
+WHORL_INLINE Quad loadQuad(const float* source) {
+  return Quad{source[0], Count > 1 ? source[1] : 0, Count > 2 ? source[2] : 0, Count > 3 ? source[3] : 0};
+}
+
+WHORL_INLINE const float* inputRow(const Chunk& chunk, int row, size_t size) {
+  return chunk.inputs + (chunk.order ? chunk.order[row] : row) * size;
+}
+
+// `Count` columns of every row, and zeros up to the fourth.
+template <int Count>
+WHORL_INLINE void gatherQuads(const Chunk chunk, int size, int column, float* target, int stride) {
+  const InputScaling& scaling = chunk.scaling;
+  const Quad shift = scaling.shift ? loadQuad<Count>(scaling.shift + column) : Quad{};
+  const Quad scale = scaling.shift ? loadQuad<Count>(scaling.scale + column) : Quad{};
+  const Quad limit = Quad{} + kNormalizedLimit;
   for (int row = 0; row < chunk.rows; ++row, target += stride) {
-    const float* source = chunk.inputs + static_cast<size_t>(chunk.order ? chunk.order[row] : row) * size;
-    int index = 0;
+    Quad values = loadQuad<Count>(inputRow(chunk, row, size) + column);
     if (scaling.shift) {
-      for (; index + kLanes <= size; index += kLanes) {
-        const Floats scaled = (load(source + index) - load(scaling.shift + index)) * load(scaling.scale + index);
-        store(target + index, within(-kNormalizedLimit, kNormalizedLimit, scaled));
-      }
-      for (; index < size; ++index) target[index] = scaling.apply(source[index], index);
-    } else {
-      // Not memcpy: most rows are a few numbers, and the call would cost more than the copy.
-      for (; index + kLanes <= size; index += kLanes) store(target + index, load(source + index));
-      WHORL_UNROLL
-      for (int lane = 0; lane < kLanes - 1; ++lane) {
-        if (index + lane >= size) break;
-        target[index + lane] = source[index + lane];
-      }
+      values = (values - shift) * scale;
+      values = values < -limit ? -limit : values;
+      values = values > limit ? limit : values;
     }
-    // Without hidden layers the head reads these rows, and it reads whole panels.
-    if (network.depth == 0) std::fill(target + size, target + padded(size), 0.f);
+    std::memcpy(target + column, &values, sizeof values);
+  }
+}
+
+void gatherInputs(const MlpLayout& network, const Chunk& chunk, float* target, int stride) {
+  const int size = network.inputs, whole = size / kLanes * kLanes;
+  const InputScaling scaling = chunk.scaling;
+  for (int row = 0; whole > 0 && row < chunk.rows; ++row) {
+    const float* source = inputRow(chunk, row, size);
+    for (int column = 0; column < whole; column += kLanes) {
+      Floats values = load(source + column);
+      if (scaling.shift) {
+        values = (values - load(scaling.shift + column)) * load(scaling.scale + column);
+        values = within(-kNormalizedLimit, kNormalizedLimit, values);
+      }
+      store(target + row * stride + column, values);
+    }
+  }
+  int column = whole;
+  for (; column + 4 <= size; column += 4) gatherQuads<4>(chunk, size, column, target, stride);
+  if (size - column == 3) gatherQuads<3>(chunk, size, column, target, stride);
+  if (size - column == 2) gatherQuads<2>(chunk, size, column, target, stride);
+  if (size - column == 1) gatherQuads<1>(chunk, size, column, target, stride);
+  // Without hidden layers the head reads these rows, and it reads whole panels.
+  for (int row = 0; network.depth == 0 && row < chunk.rows; ++row) {
+    std::fill_n(target + row * stride + size, padded(size) - size, 0.f);
   }
 }
 

@@ -16,13 +16,26 @@ WHORL_INLINE Floats surrogate(const PpoLoss& loss, const LaneSamples& samples, F
   return onlyWhere(~flat, plain * (-1.f / loss.rows));
 }
 
+// Each stage is one long chain of dependent operations, so it is run for all the vectors, whose chains then overlap.
 template <class Head>
 void policyLossWith(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums) {
-  for (int row = 0; row < chunk.rows; row += kLanes) {
-    const LaneSamples samples(loss.samples + chunk.firstRow + row, chunk.rows - row);
-    const Head head{{loss.head, samples, loss.actions, loss.masks, chunk.outputs + row, chunk.spare + row}};
-    const Floats byLogProb = surrogate(loss, samples, head.forward(), sums);
-    head.backward(byLogProb, loss.update->entropyCoef / loss.rows, chunk.gradient, sums.entropy);
+  const int vectors = divideUp(chunk.rows, kLanes);
+  LaneSamples samples[kChunkRows / kLanes];
+  Floats logProbs[kChunkRows / kLanes], byLogProbs[kChunkRows / kLanes];
+  const auto passOf = [&](int vector) {
+    const int row = vector * kLanes;
+    return HeadPass{loss.head, samples[vector], loss.actions, loss.masks, chunk.outputs + row, chunk.spare + row};
+  };
+  for (int vector = 0; vector < vectors; ++vector) {
+    samples[vector] = LaneSamples(loss.samples + chunk.firstRow + vector * kLanes, chunk.rows - vector * kLanes);
+  }
+  for (int vector = 0; vector < vectors; ++vector) logProbs[vector] = Head{passOf(vector)}.forward();
+  for (int vector = 0; vector < vectors; ++vector) {
+    byLogProbs[vector] = surrogate(loss, samples[vector], logProbs[vector], sums);
+  }
+  const float entropyBonus = loss.update->entropyCoef / loss.rows;
+  for (int vector = 0; vector < vectors; ++vector) {
+    Head{passOf(vector)}.backward(byLogProbs[vector], entropyBonus, chunk.gradient, sums.entropy);
   }
 }
 
