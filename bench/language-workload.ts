@@ -2,7 +2,8 @@ import { existsSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { cacheFolder } from "../scripts/lib/run.js";
 import { deriveSeed } from "../src/core/seeds.js";
-import { GrpoTrainer, LanguageModel, type LoadModelOptions } from "../src/llm.js";
+import type { LoadModelOptions } from "../src/llm/model.js";
+import { GrpoTrainer, LanguageModel } from "../src/llm.js";
 import { writeTinyModel } from "../test/support/tiny-model.js";
 
 /** SmolLM2-135M's. */

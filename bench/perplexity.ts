@@ -4,8 +4,8 @@ import { readFileSync } from "node:fs";
 import { table } from "../src/cli/output.js";
 import { filePath } from "../src/core/checks.js";
 import { sum } from "../src/core/statistics.js";
-import { defaultModel } from "../src/llm/model.js";
-import { LanguageModel, type LoadModelOptions } from "../src/llm.js";
+import { defaultModel, type LoadModelOptions } from "../src/llm/model.js";
+import { LanguageModel } from "../src/llm.js";
 import { threads } from "./language-workload.js";
 import { ggufOf, llamaProgram } from "./llama-cpp.js";
 

@@ -31,11 +31,26 @@ std::string describeMatrix(const MatrixShape& shape) {
               converted ? text(" from ", nameOf(shape.given)) : "", shape.exponents.most == kTiny.most ? ", tiny" : "");
 }
 
+// By the Hadamard matrix, which twice multiplies by 32.
+template <class Number>
+void mix(Number* block) {
+  for (int distance = 1; distance < kStripWidth; distance *= 2) {
+    for (int index = 0; index < kStripWidth; ++index) {
+      if (index & distance) continue;
+      const Number low = block[index], high = block[index + distance];
+      block[index] = low + high;
+      block[index + distance] = low - high;
+    }
+  }
+}
+
 // In float32, since a near tie must fall as it does in a kernel.
 void roundToInt8(std::span<float> block) {
+  mix(block.data());
   float most = 0;
   for (const float value : block) most = std::max(most, std::abs(value));
-  for (float& value : block) value = most == 0 ? 0 : std::nearbyint(value * (127 / most)) * (most / 127);
+  for (float& value : block) value = most == 0 ? 0 : std::nearbyint(value * (127 / most)) * (most / 127 / kStripWidth);
+  mix(block.data());
 }
 
 // A random matrix in a backend, and the numbers that its bits stand for.
@@ -62,16 +77,20 @@ class StoredMatrix {
   }
 
   // Takes the weights to be what the backend has made of them, which EmbedTrial checks.
-  void readBack(Backend& backend) {
+  void readBack(Backend& backend, bool withPadding) {
+    Matrix table = view();
+    if (withPadding) table.groupInputs = table.inputs;
     std::vector<int32_t> everyOutput(shape_.outputs.width());
     std::iota(everyOutput.begin(), everyOutput.end(), 0);
     const Buffer tokens(backend, everyOutput);
     const Buffer<float> rows(backend, weights_.size());
-    backend.enqueue(Embed{view(), shape_.outputs.width(), tokens.address(), rows.address()});
+    backend.enqueue(Embed{table, shape_.outputs.width(), tokens.address(), rows.address()});
     weights_ = rows.download();
   }
 
-  Matrix view() const { return {data_.address(), shape_.precision, shape_.outputs.width(), shape_.inputs.width()}; }
+  Matrix view() const {
+    return {data_.address(), shape_.precision, shape_.outputs.width(), shape_.inputs.width(), shape_.inputs.size};
+  }
   // By padded indices.
   double at(size_t output, size_t input) const { return weights_[output * shape_.inputs.width() + input]; }
   size_t bytes() const { return data_.bytes(); }
@@ -130,19 +149,21 @@ class EmbedTrial : public Trial {
   }
 
  private:
-  // The squared error, as a multiple of that of even steps from zero to each block's largest magnitude.
+  // The squared error, as a multiple of that of even steps from zero to each mixed block's largest magnitude.
   double errorOverPlainRounding(const std::vector<float>& found, const Doubles& exact) const {
     const double steps = table_.view().precision == Precision::int8 ? 127 : 7;
     double own = 0, plain = 0;
     for (size_t first = 0; first < exact.size(); first += kStripWidth) {
-      double most = 0;
-      for (size_t index = first; index < first + kStripWidth; ++index) most = std::max(most, std::abs(exact[index]));
+      Doubles mixed = sliceOf(exact, first, kStripWidth);
+      mix(mixed.data());
+      double step = 0;
+      for (const double value : mixed) step = std::max(step, std::abs(value) / steps);
       for (size_t index = first; index < first + kStripWidth; ++index) {
+        // Only the padding is zero.
         if (exact[index] == 0 && found[index] != 0) return INFINITY;
-        if (most == 0) continue;
-        const double level = exact[index] / most * steps;
-        own += std::pow(found[index] / most * steps - level, 2);
-        plain += std::pow(std::round(level) - level, 2);
+        if (step == 0) continue;
+        own += kStripWidth * std::pow((found[index] - exact[index]) / step, 2);
+        plain += std::pow(std::remainder(mixed[index - first] / step, 1), 2);
       }
     }
     return own / plain;
@@ -176,7 +197,7 @@ class ProjectTrial : public Trial {
         fromStride_(fromShape_.width() + 2 * shape.gap),
         toStride_(toShape_.width() + shape.gap),
         matrix_(backend, inputs_, shape.matrix) {
-    if (isQuantized(shape.matrix.precision)) matrix_.readBack(backend);
+    if (isQuantized(shape.matrix.precision)) matrix_.readBack(backend, !shape.transposed);
     const size_t rows = shape.rowCounts.back();
     std::vector<float> from(rows * fromStride_, NAN);
     // With a row to spare, which must stay as it is.
@@ -396,8 +417,8 @@ void addQuantizedCases(std::vector<Case>& cases) {
   for (const Precision precision : {Precision::int8, Precision::int4}) {
     for (const MatrixShape& shape : {MatrixShape{precision, {3, 10}, {2, 33}, kOrdinary, Precision::f32},
                                      MatrixShape{precision, {1, 130}, {1, 190}},
-                                     MatrixShape{precision, {1, 70}, {1, 64}, kTiny, Precision::f16}}) {
-      cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0.95, shape));
+                                     MatrixShape{precision, {1, 70}, {1, 64}, {1, 3}, Precision::f16}}) {
+      cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0.9, shape));
     }
     addRoundedCases(cases, precision);
     addProject(cases, {{precision, {5, 80}, {1, 33}}, {1, 33}, true});

@@ -34,7 +34,7 @@ class FrozenMatrix {
   bool empty() const { return stored_ == 0; }
   Padding outputs() const { return outputs_; }
   Padding inputs() const { return inputs_; }
-  Matrix view() const { return {data_, precision_, outputs_.width(), inputs_.width()}; }
+  Matrix view() const { return {data_, precision_, outputs_.width(), inputs_.width(), inputs_.size}; }
 
  private:
   Padding outputs_{}, inputs_{};

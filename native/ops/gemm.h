@@ -21,7 +21,9 @@ struct Padding {
   WHORL_PORTABLE int place(int index) const { return index / size * groupWidth() + index % size; }
 };
 
-// The last two are quantised: each 32 neighbouring inputs of an output are whole numbers times one bf16 scale.
+// The last two are quantised. Each 32 neighbouring inputs of an output are mixed by a Hadamard matrix, and are then
+// whole numbers times one bf16 scale. Mixing a row's numbers likewise leaves the product as it was, and spreads out the
+// few large activations, whose scale would otherwise flatten their neighbours.
 enum class Precision : int32_t { bf16, f16, f32, int8, int4 };
 
 WHORL_PORTABLE constexpr bool isQuantized(Precision precision) { return precision >= Precision::int8; }
@@ -48,6 +50,7 @@ struct Matrix {
   Precision precision;
   int outputs;
   int inputs;
+  int groupInputs = inputs;  // the size of each padded group of them
 
   WHORL_PORTABLE size_t bytes() const {
     return squareBytes(precision) * (outputs / kStripWidth) * (inputs / kStripWidth);
@@ -95,7 +98,7 @@ struct Project {
   bool sameRows = false;  // as the last Project took, and unchanged, so that their rounding may serve again
 
   // What the rows are rounded to first. With bf16, so are quantised weights. With int8, each 32 of a row's numbers
-  // become whole multiples of their largest magnitude / 127.
+  // are mixed, and become whole multiples of their largest magnitude / 127.
   Precision rounding() const {
     if (isQuantized(matrix.precision)) return transposed ? arithmetic : Precision::int8;
     return matrix.precision == Precision::bf16 ? arithmetic : Precision::f32;

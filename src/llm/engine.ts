@@ -71,6 +71,15 @@ export class Engine {
     return this.#precision;
   }
 
+  /**
+   * What to go on with a stored run in: its own precision, unless the model was loaded with another by name. Where it
+   * has none, it is from when a CPU had only float32.
+   */
+  precisionToResume(stored: Precision | null | undefined): Precision {
+    if (this.facts.precisionIsGiven) return this.precision;
+    return stored ?? (this.facts.device === "cpu" ? "float32" : this.precision);
+  }
+
   setPrecision(precision: Precision): void {
     this.native.setArithmetic(precision === "bfloat16");
     this.#precision = precision;

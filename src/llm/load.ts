@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { throwIfAborted } from "../core/abort.js";
 import { cublasProblem, cudaStatus } from "../core/addon/cuda.js";
 import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../core/addon/device.js";
-import { memoryLimit } from "../core/addon/machine.js";
+import { availableCores, memoryLimit } from "../core/addon/machine.js";
 import type { NativeTransformer } from "../core/addon/transformer-types.js";
 import { WhorlError } from "../core/errors.js";
 import { type Architecture, lmHeadName, type TensorSpec, tensorSpecs } from "./architecture.js";
@@ -85,7 +85,7 @@ async function loadWeights(
   return digest.digest("hex");
 }
 
-function budgetOf(memoryBytes: number, weightBytes: number, { memoryBudgetMb, quantize }: LoadSettings) {
+function budgetOf(memoryBytes: number, weightBytes: number, { memoryBudgetMb, quantize, threads }: LoadSettings) {
   if (memoryBudgetMb !== undefined) {
     const given = 1e6 * memoryBudgetMb;
     return { budget: { usualBytes: given, mostBytes: given }, budgetIsGiven: true, spareBytes: given };
@@ -93,7 +93,10 @@ function budgetOf(memoryBytes: number, weightBytes: number, { memoryBudgetMb, qu
   const mostBytes = (memoryBytes - weightBytes) / 2;
   // Whoever quantises is short of memory.
   const usualBytes = Math.min(Math.max(512e6, quantize ? 0 : weightBytes), mostBytes);
-  return { budget: { usualBytes, mostBytes }, budgetIsGiven: false, spareBytes: memoryBytes / 4 - weightBytes };
+  // Jobs that share out the cores share out this too.
+  const share = (memoryBytes / 4) * Math.min(1, threads / availableCores());
+  const spareBytes = Math.min(share, quantize ? 4e9 : Infinity) - weightBytes;
+  return { budget: { usualBytes, mostBytes }, budgetIsGiven: false, spareBytes };
 }
 
 interface LoadSettings extends PrecisionRequest {

@@ -92,10 +92,9 @@ const Register transformerFaults("checks: the cases notice faulty kernels of a t
     }
     sound.roundRows(op, rounded, first, end);
   });
-  expectNoticed("embed", &Kernels::quantizeSquare,
-                [](const float* weights, uint32_t, Precision stored, std::byte* square) {
-                  sound.quantizeSquare(weights, ~0u, stored, square);
-                });
+  expectNoticed("embed", &Kernels::quantizeSquare, [](float* weights, uint32_t, Precision stored, std::byte* square) {
+    sound.quantizeSquare(weights, ~0u, stored, square);
+  });
   expectNoticed("multiply", &Kernels::gemmPart, [](const Gemm& op, int first, int end, int left, int right) {
     sound.gemmPart(op, first, end, left > 0 ? left + kPanelWidth : 0, right);
   });

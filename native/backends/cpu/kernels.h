@@ -129,8 +129,8 @@ struct Kernels {
   void (*project)(const Project&, const Block&);
   void (*roundRows)(const Project&, const RoundedRows&, int firstRow, int endRow);
   void (*projectRounded)(const Project&, const RoundedRows&, const Block&);
-  // From [input][output], for the outputs whose bits are set.
-  void (*quantizeSquare)(const float* weights, uint32_t outputs, Precision, std::byte* square);
+  // From [input][output], which it overwrites, for the outputs whose bits are set.
+  void (*quantizeSquare)(float* weights, uint32_t outputs, Precision, std::byte* square);
   void (*embed)(const Matrix& table, int token, float* target);
   void (*gemmPart)(const Gemm&, int firstRow, int endRow, int firstColumn, int endColumn);
   // Meanwhile it fetches what the next block begins with.

@@ -17,7 +17,7 @@ import {
 } from "../../core/checks.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../../io/checkpoint.js";
 import type { Architecture, LinearId, LinearName } from "../../llm/architecture.js";
-import type { Engine, MemoryBudget } from "../../llm/engine.js";
+import type { MemoryBudget } from "../../llm/engine.js";
 import { checkTemplateTime } from "../../llm/files/tokenizer.js";
 import { type AdapterShape, parameterCount } from "../../llm/lora.js";
 import { type Precision, precisions, type Quantization, quantizations } from "../../llm/precision.js";
@@ -113,12 +113,6 @@ export function checkFit({ adapter, arrays }: GrpoState, architecture: Architect
       (values) => values instanceof Type && values.length === length && values.every(inRange),
     )(arrays.get(name), name);
   }
-}
-
-/** The run's own, unless the model was loaded with another by name. */
-export function precisionToResume({ precision }: GrpoState, engine: Engine): Precision {
-  if (engine.facts.precisionIsGiven) return engine.precision;
-  return precision ?? (engine.facts.device === "cpu" ? "float32" : engine.precision);
 }
 
 export async function readGrpoState(path: string): Promise<GrpoState> {

@@ -19,7 +19,7 @@ import type { Algorithm, Snapshot, StepContext, StepResult } from "../../trainin
 import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import { requireForking } from "../search/grow.js";
 import { advantagesOf, comparedRewards, isTied, totalRewards, treeAdvantages } from "./advantages.js";
-import { type GrpoState, grpoFormat, type Progress, precisionToResume, toCheckpoint } from "./checkpoint.js";
+import { type GrpoState, grpoFormat, type Progress, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
 import { collect, Datasets } from "./datasets.js";
 import { debugStep, grpoHealthChecks, sampleTable } from "./diagnostics.js";
@@ -70,6 +70,7 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
   #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
   /** Of the dataset that a loaded checkpoint was trained on. */
   #earlierDigest: string | null = null;
+  #earlierPrecision: GrpoState["precision"] = null;
 
   /** Only checks the resources. The model is left as it is. */
   constructor(engine: Engine, settings: GrpoSettings, resources: GrpoResources<Row>) {
@@ -317,7 +318,12 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     if (this.#earlierDigest !== null && digest !== undefined && this.#earlierDigest !== digest) {
       warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
     }
-    this.#earlierDigest = null;
+    const { precision } = this.engine;
+    if ((this.#earlierPrecision ?? precision) !== precision)
+      warn(
+        `The checkpoint was trained in ${this.#earlierPrecision}, so in ${precision} this run will differ from an unbroken one`,
+      );
+    this.#earlierDigest = this.#earlierPrecision = null;
   }
 
   get steps(): number {
@@ -369,7 +375,8 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
     this.#earlierDigest = datasetDigest;
     this.#datasets.checkedRows = checkedRows;
     if (budget && !engine.facts.budgetIsGiven) engine.budget = budget;
-    engine.setPrecision(precisionToResume(state, engine));
+    engine.setPrecision(engine.precisionToResume(state.precision));
+    this.#earlierPrecision = state.precision;
     engine.facts.tokenizer.templateTime = templateTime;
   }
 

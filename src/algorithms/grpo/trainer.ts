@@ -6,7 +6,7 @@ import { LanguageModel } from "../../llm/model.js";
 import { chatByDefault } from "../../llm/prompts.js";
 import type { SaveResult, TrainingSummary } from "../../training/events.js";
 import { TrainingLoop, type TrainOptions } from "../../training/loop.js";
-import { checkFit, type GrpoState, precisionToResume, readGrpoState } from "./checkpoint.js";
+import { checkFit, type GrpoState, readGrpoState } from "./checkpoint.js";
 import { debugSetUp } from "./diagnostics.js";
 import { Grpo } from "./grpo.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation, GrpoMetrics } from "./metrics.js";
@@ -96,7 +96,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
       );
     if (state.quantize !== facts.quantize)
       throw loadAgain(state.quantize ? `with quantize: "${state.quantize}"` : "without quantize");
-    if (precisionToResume(state, engine) === "bfloat16" && !facts.allowsBfloat16)
+    if (engine.precisionToResume(state.precision) === "bfloat16" && !facts.allowsBfloat16)
       throw loadAgain('with precision: "bfloat16"');
     blamingFile(path, () => checkFit(state, facts.architecture));
     const { steps } = state.progress;

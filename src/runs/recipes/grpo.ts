@@ -80,6 +80,9 @@ async function openTrainer(problem: Problem, request: GrpoRequest, context: Reci
   if (state?.precision && (loading.precision ?? "auto") === "auto") loading.precision = state.precision;
   loading.quantize ??= state?.quantize ?? undefined;
   const model = await LanguageModel.load(request.model, { ...loading, adapter, signal, onProgress });
+  // Before the warm-up's rows are generated.
+  const engine = LanguageModel.engineOf(model);
+  if (state) engine.setPrecision(engine.precisionToResume(state.precision));
   const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
   const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;
   if (problem.warmUp && (state?.progress.steps ?? 0) < Number(supervisedSteps))

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { heldMemory } from "../../../src/core/addon/diagnostics.js";
+import { availableCores, memoryLimit } from "../../../src/core/addon/machine.js";
 import { LanguageModel } from "../../../src/llm.js";
 import { adapterOf, onNativeCall, openModel, tinyFolder, toyTask, toyTrainer } from "../../support/language.js";
 
@@ -17,9 +18,9 @@ function watchPasses(model) {
   return { replayed, bytes };
 }
 
-async function trained(folder, optionsFor, loading, spareBytes?: number) {
+async function trained(folder, optionsFor, loading, spareBytes = 1e9) {
   const model = await openModel(folder, { device: "cpu", ...loading });
-  if (spareBytes !== undefined) LanguageModel.engineOf(model).facts.spareBytes = spareBytes;
+  LanguageModel.engineOf(model).facts.spareBytes = spareBytes;
   const { replayed } = watchPasses(model);
   const { trainer } = await toyTrainer({ model, ...optionsFor(model) });
   await trainer.train({ steps: 3 });
@@ -93,6 +94,7 @@ test("a budget that is given holds the recording too, which is left out where it
 test.each([1, 3])("an abort in generation's step %i leaves nothing half recorded", async (nth) => {
   const folder = tinyFolder();
   const [model, controller] = [await openModel(folder), new AbortController()];
+  LanguageModel.engineOf(model).facts.spareBytes = 1e9;
   const { trainer } = await toyTrainer({ model });
   onNativeCall(model, "extend", nth, () => controller.abort());
   await LanguageModel.engineOf(model).keepingMemory(async () => {
@@ -101,4 +103,12 @@ test.each([1, 3])("an abort in generation's step %i leaves nothing half recorded
     await trainer.train({ steps: 3 });
   });
   expect(adapterOf(model)).toEqual((await trained(folder, () => ({}), {}, 0)).adapter);
+});
+
+test("by default, runs that share out the cores share out a quarter of the memory, and a quantised one takes little", async () => {
+  const spareOf = async (loading) =>
+    LanguageModel.engineOf(await openModel(tinyFolder(), { device: "cpu", ...loading })).facts.spareBytes;
+  expect((await spareOf({ threads: availableCores() })) / memoryLimit()).toBeCloseTo(1 / 4, 3);
+  expect((await spareOf({ threads: 1 })) / memoryLimit()).toBeCloseTo(1 / 4 / availableCores(), 3);
+  expect(await spareOf({ threads: availableCores(), quantize: "int8" })).toBeLessThan(4e9);
 });

@@ -92,7 +92,7 @@ describe("resuming", () => {
     const folder = tinyFolder({ dtype: "F32" });
     const { path: rounded } = await after(folder, 1, {}, { precision: "bfloat16" });
     const exact = await openModel(folder, { precision: "float32" });
-    await resume(rounded, exact);
+    expect((await warningsOf(await resume(rounded, exact), { steps: 1 })).join()).toMatch(/trained in bfloat16/);
     expect(exact.precision).toBe("float32");
     const { path: quantized } = await after(folder, 1, {}, { quantize: "int8" });
     for (const [path, loading, message] of [

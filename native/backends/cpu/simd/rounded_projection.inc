@@ -29,23 +29,35 @@ WHORL_INLINE Floats largestOfEach(Floats (&rows)[kLanes]) {
   return rows[0];
 }
 
+// The Walsh-Hadamard transform of a vector's lanes.
+template <int Distance = 1, int... Lane>
+WHORL_INLINE Floats mixLanes(Floats values, std::integer_sequence<int, Lane...> lanes) {
+  values = fma(values, Floats{(Lane & Distance ? -1.f : 1.f)...},
+               __builtin_shufflevector(values, values, (Lane ^ Distance)...));
+  if constexpr (2 * Distance < kLanes) return mixLanes<2 * Distance>(values, lanes);
+  return values;
+}
+
 // Blocks of 32 numbers, each into a RowBlock if `packed`, and otherwise into floats. There is one for each lane, since
 // finding one block's scale by itself is a long chain.
 void roundToInt8(const float* const* sources, float* const* targets, bool packed) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
-  Floats parts[kLanes];
-  WHORL_UNROLL
+  constexpr int kVectors = kStripWidth / kLanes;
+  Floats mixed[kLanes][kVectors], parts[kLanes];
   for (int block = 0; block < kLanes; ++block) {
-    parts[block] = magnitude(load(sources[block]));
-    for (int index = kLanes; index < kStripWidth; index += kLanes)
-      parts[block] = atLeast(parts[block], magnitude(load(sources[block] + index)));
+    WHORL_UNROLL
+    for (int v = 0; v < kVectors; ++v) mixed[block][v] = mixLanes(load(sources[block] + v * kLanes), LaneSequence{});
+    butterflies(mixed[block]);
+    parts[block] = magnitude(mixed[block][0]);
+    WHORL_UNROLL
+    for (int v = 1; v < kVectors; ++v) parts[block] = atLeast(parts[block], magnitude(mixed[block][v]));
   }
   const Floats most = largestOfEach(parts), inverses = onlyWhere(most > 1e-35f, 127 / most);
   Floats scales = most * (1.f / 127);
   for (int block = 0; block < kLanes; ++block) {
     Floats sums{};
     for (int index = 0; index < kStripWidth; index += kLanes) {
-      const Floats shifted = load(sources[block] + index) * inverses[block] + kRounder;
+      const Floats shifted = mixed[block][index / kLanes] * inverses[block] + kRounder;
       const auto bytes = __builtin_convertvector(bitsOf(shifted), Bytes);
       if (packed) std::memcpy(targets[block] + index / 4, &bytes, sizeof bytes);
       if (!packed) store(targets[block] + index, (shifted - kRounder) * scales[block]);

@@ -82,7 +82,7 @@ WHORL_INLINE void widenSquare(const float* square, float* target) {
   }
 }
 
-// To [input][output].
+// To [input][output]. Quantised weights are still mixed.
 __attribute__((noinline)) void widenSquare(Precision stored, const std::byte* square, float* target) {
   const auto* const words = reinterpret_cast<const float*>(square);
   switch (stored) {
@@ -94,12 +94,56 @@ __attribute__((noinline)) void widenSquare(Precision stored, const std::byte* sq
   }
 }
 
+// The Walsh-Hadamard transform of Count vectors, lane by lane.
+template <int Count>
+WHORL_INLINE void butterflies(Floats (&values)[Count]) {
+  WHORL_UNROLL
+  for (int distance = 1; distance < Count; distance *= 2) {
+    WHORL_UNROLL
+    for (int index = 0; index < Count; ++index) {
+      if (index & distance) continue;
+      const Floats low = values[index], high = values[index + distance];
+      values[index] = low + high;
+      values[index + distance] = low - high;
+    }
+  }
+}
+
+template <int Count>
+WHORL_INLINE void butterfliesAt(float* first, size_t stride) {
+  Floats values[Count];
+  WHORL_UNROLL
+  for (int index = 0; index < Count; ++index) values[index] = load(first + index * stride);
+  butterflies(values);
+  WHORL_UNROLL
+  for (int index = 0; index < Count; ++index) store(first + index * stride, values[index]);
+}
+
+// Of [input][output]. Mixing twice multiplies by 32.
+__attribute__((noinline)) void mixInputs(float* square) {
+  for (int column = 0; column < kStripWidth; column += kLanes) {
+    for (int input = 0; input < kStripWidth; input += 8)
+      butterfliesAt<8>(square + input * kStripWidth + column, kStripWidth);
+    for (int input = 0; input < 8; ++input) butterfliesAt<4>(square + input * kStripWidth + column, 8 * kStripWidth);
+  }
+}
+
+// The weights that a square stands for, as [input][output].
+WHORL_INLINE void restoreSquare(const Matrix& matrix, int strip, int firstInput, float* target) {
+  widenSquare(matrix.precision, squareAt(matrix, strip, firstInput), target);
+  if (!isQuantized(matrix.precision)) return;
+  mixInputs(target);
+  // Mixing spreads the rounding errors into the padding too.
+  const int inputs = matrix.groupInputs - firstInput % roundUp(matrix.groupInputs, kStripWidth);
+  if (inputs < kStripWidth) std::fill(target + inputs * kStripWidth, target + kSquareWeights, 0.f);
+}
+
 // For a transposed product, which so needs no second copy of the matrix. Its next strip will want the next square.
 WHORL_INLINE void widenAcross(const Project& op, int firstOutput, int inputStrip, float* target) {
   const Precision stored = op.matrix.precision;
   const std::byte* const square = squareAt(op.matrix, firstOutput / kStripWidth, inputStrip * kStripWidth);
   for (size_t ahead = 0; ahead < squareBytes(stored); ahead += 64) prefetch(square, squareBytes(stored) + ahead);
-  widenSquare(stored, square, target);
+  restoreSquare(op.matrix, firstOutput / kStripWidth, inputStrip * kStripWidth, target);
   if (!isQuantized(stored) || op.arithmetic != Precision::bf16) return;
   for (int index = 0; index < kSquareWeights; index += kLanes) store(target + index, roundToBf16(load(target + index)));
 }
@@ -121,7 +165,7 @@ WHORL_INLINE void transposeSquare(const float* rows, int width, float* lines) {
 void embed(const Matrix& table, int token, float* target) {
   for (int first = 0; first < table.inputs; first += kStripWidth) {
     alignas(64) float square[kSquareWeights];
-    widenSquare(table.precision, squareAt(table, token / kStripWidth, first), square);
+    restoreSquare(table, token / kStripWidth, first, square);
     for (int input = 0; input < kStripWidth; ++input)
       target[first + input] = square[input * kStripWidth + token % kStripWidth];
   }
@@ -192,7 +236,10 @@ void quantizeSquare(const float* weights, uint32_t outputs, float* square) {
   }
 }
 
-void quantizeSquare(const float* weights, uint32_t outputs, Precision stored, std::byte* square) {
+void quantizeSquare(float* weights, uint32_t outputs, Precision stored, std::byte* square) {
+  for (int index = 0; index < kSquareWeights; index += kLanes)
+    store(weights + index, load(weights + index) / kStripWidth);
+  mixInputs(weights);
   auto* const words = reinterpret_cast<float*>(square);
   if (stored == Precision::int8) return quantizeSquare<Precision::int8>(weights, outputs, words);
   quantizeSquare<Precision::int4>(weights, outputs, words);
