@@ -42,9 +42,12 @@ function loading(random: Random) {
     const dtype = random.pick(["F32", "F16", "BF16"]);
     // Small and finite in each precision.
     const bytes = new Uint8Array(length * (dtype === "F32" ? 4 : 2)).fill(random.between(0x30, 0x3c));
-    return method("appendRows", name, dtype, bytes);
+    return method("appendRows", name, dtype, bytes, random.pick([dtype, "BF16", "int8", "int4"]));
   });
-  return { calls: [call("Transformer", read, threads()), ...stores], architecture };
+  return {
+    calls: [call("Transformer", read, threads()), ...stores, method("setArithmetic", random.chance(0.5))],
+    architecture,
+  };
 }
 
 /** A prompt, and then two tokens that each continue it. */
@@ -69,7 +72,15 @@ function generation(random: Random, vocab: number) {
   const branches = upTo(2).map((branch) => [...prompt, prompt.length + branch]);
   return [
     method("bytesPerToken"),
-    method("beginGeneration", prompt.length + 2, prompt.length + 1, 2 * prompt.length + 2, 4),
+    method(
+      "beginGeneration",
+      prompt.length + 2,
+      prompt.length + 1,
+      2 * prompt.length + 2,
+      4,
+      random.pick([0, 1, 200]),
+      200,
+    ),
     extend([prompt.length], [prompt]),
     extend([1, 1], branches),
   ];

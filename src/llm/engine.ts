@@ -71,13 +71,14 @@ export class Engine {
     return this.#precision;
   }
 
-  /**
-   * What to go on with a stored run in: its own precision, unless the model was loaded with another by name. Where it
-   * has none, it is from when a CPU had only float32.
-   */
+  /** That of a stored run which names none, since a CPU then had only float32. */
+  get unrecordedPrecision(): Precision {
+    return this.facts.device === "cpu" ? "float32" : this.precision;
+  }
+
+  /** A stored run keeps its precision, unless the model was loaded with another by name. */
   precisionToResume(stored: Precision | null | undefined): Precision {
-    if (this.facts.precisionIsGiven) return this.precision;
-    return stored ?? (this.facts.device === "cpu" ? "float32" : this.precision);
+    return this.facts.precisionIsGiven ? this.precision : (stored ?? this.unrecordedPrecision);
   }
 
   setPrecision(precision: Precision): void {

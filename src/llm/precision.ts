@@ -1,11 +1,8 @@
 // How a model's weights are stored, and which arithmetic multiplies them.
-import type { ChosenDevice } from "../core/addon/device.js";
+import { type ChosenDevice, precisions, quantizations } from "../core/addon/device.js";
 import { oneOf, optional, withDefault } from "../core/checks.js";
 import { embeddingName, lmHeadName } from "./architecture.js";
 import { type Dtype, dtypeBytes } from "./files/dtypes.js";
-
-export const precisions = ["float32", "bfloat16"] as const;
-export const quantizations = ["int8", "int4"] as const;
 
 export type Precision = (typeof precisions)[number];
 export type Quantization = (typeof quantizations)[number];

@@ -3,13 +3,13 @@ import { existsSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import { parseSearchResult, resultFormat, type SearchNode, type SearchResult } from "../algorithms/search/result.js";
+import { precisions, quantizations } from "../core/addon/device.js";
 import { isObject, localPath } from "../core/checks.js";
 import { ioFailure, messageOf, refuse, WhorlError } from "../core/errors.js";
 import { dig, tryParseJson } from "../core/json.js";
 import { isFile } from "../io/disk.js";
 import { lockFile, type Release } from "../io/lock.js";
 import type { Tokenizer } from "../llm/files/tokenizer.js";
-import { precisions, quantizations } from "../llm/precision.js";
 
 /** All that a line must agree with the command on, to be kept. `inputs` is what the result itself does not record. */
 export type Expected = Pick<SearchResult, "prompt" | "promptIds" | "generator" | "settings"> & {

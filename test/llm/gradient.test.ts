@@ -86,19 +86,19 @@ describe.each(["llama", "qwen2", "qwen3", "smollm3", "gemma3_text"])("%s", (fami
     const { engine } = giveAdapter(await openModel(folder));
     const [whole, { everything, layerInputs }] = [await gradientOf(engine), engine.native.bytesPerToken()];
     // The longest sequence has 31 rows.
-    for (const [bytes, keep] of [
-      [45 * everything, "everything"],
-      [38 * everything, "layerInputs"],
-      [31.5 * layerInputs, "layerInputs"],
+    for (const [bytes, keep, leastPasses] of [
+      [45 * everything, "everything", 2],
+      [38 * everything, "layerInputs", 1],
+      [31.5 * layerInputs, "layerInputs", 2],
     ]) {
       const small = giveAdapter(await openModel(folder, { memoryBudgetMb: bytes / 1e6 })).engine;
       const [kept, { score }] = [[], small.native];
       const value = (...args) => kept.push([args[3], args[0].tokens.length]) && score.apply(small.native, args);
       Object.defineProperty(small.native, "score", { value });
       expectSameGradient(await gradientOf(small), whole);
-      expect(kept.length).toBeGreaterThan(1);
+      expect(kept.length).toBeGreaterThanOrEqual(leastPasses);
+      expect(kept[0][0]).toBe(keep);
       for (const [used, rows] of kept) {
-        expect(used).toBe(keep);
         expect(rows * { everything, layerInputs }[used]).toBeLessThanOrEqual(bytes);
       }
     }

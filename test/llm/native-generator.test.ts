@@ -189,7 +189,7 @@ describe("sampling", () => {
 
   test.each([5, 144, 145])("%i draws that share rows equal the same draws alone", async (count) => {
     const { native } = LanguageModel.engineOf(await openModel());
-    native.beginGeneration(3, 3, 3, count);
+    native.beginGeneration(3, 3, 3, count, 0, 0);
     const [tokens, paths, three] = [Int32Array.of(7, 8, 9), Int32Array.of(0, 1, 2), Int32Array.of(3)];
     const batch = { tokens, paths, spanRows: three, pathLengths: three };
     const draw = (rows, seeds) => {

@@ -1,4 +1,5 @@
 // What a GRPO checkpoint holds. docs/reference/formats.md describes it for other readers.
+import { precisions, quantizations } from "../../core/addon/device.js";
 import type { StateArray } from "../../core/addon/types.js";
 import {
   type Check,
@@ -20,7 +21,7 @@ import type { Architecture, LinearId, LinearName } from "../../llm/architecture.
 import type { MemoryBudget } from "../../llm/engine.js";
 import { checkTemplateTime } from "../../llm/files/tokenizer.js";
 import { type AdapterShape, parameterCount } from "../../llm/lora.js";
-import { type Precision, precisions, type Quantization, quantizations } from "../../llm/precision.js";
+import type { Precision, Quantization } from "../../llm/precision.js";
 import { checkSettings, type GrpoSettings } from "./options.js";
 
 export const grpoFormat = { name: "whorl-grpo", version: 3 };

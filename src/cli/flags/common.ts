@@ -4,10 +4,9 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
-import { devices } from "../../core/addon/device.js";
+import { devices, precisions, quantizations } from "../../core/addon/device.js";
 import { defined } from "../../core/checks.js";
 import { ioFailure } from "../../core/errors.js";
-import { precisions, quantizations } from "../../llm/precision.js";
 import type { RowReading } from "../../runs/problems/problem.js";
 
 /** Takes 200000, 200_000 and 2e5. */

@@ -17,6 +17,8 @@ export interface DeviceChoice {
 }
 
 export const devices = ["auto", "cpu", "cuda"] as const;
+export const precisions = ["float32", "bfloat16"] as const;
+export const quantizations = ["int8", "int4"] as const;
 
 /** Also refuses "cuda", with the cause, where it cannot be used. */
 export const checkDevice: Check<Device> = (value, name) => {

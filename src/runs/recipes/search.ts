@@ -124,9 +124,7 @@ async function prepare(request: SearchRequest, onProgress: RecipeContext["onDown
   const generator = await openGenerator(request, loading as LoadModelOptions);
   const { info, facts } = checkGenerator(generator, "generator");
   const engine = info.kind === "native" ? LanguageModel.engineOf(generator) : null;
-  // Before results recorded their precision, a CPU had only this one.
-  const olderPrecision = engine?.facts.device === "cpu" ? "float32" : (engine?.precision ?? null);
-  if (begun && olderPrecision && loading.precision === undefined) engine?.setPrecision(olderPrecision);
+  if (begun) engine?.setPrecision(engine.precisionToResume(begun.precision));
   // A chat template may show the date, which must not change under a search that is continued.
   facts.tokenizer.templateTime = begun?.templateTime ?? null;
   const prepared = await prepareSearch({
@@ -147,7 +145,7 @@ async function prepare(request: SearchRequest, onProgress: RecipeContext["onDown
     precision: engine?.precision ?? null,
     quantize: engine?.facts.quantize ?? null,
   };
-  return { prepared, model, unrecorded: { precision: olderPrecision, quantize: null } };
+  return { prepared, model, unrecorded: { precision: engine?.unrecordedPrecision ?? null, quantize: null } };
 }
 
 /** What decides the results and is not in them. It has no URL, which may change or hold a secret. */

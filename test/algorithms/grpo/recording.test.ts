@@ -32,10 +32,12 @@ const twoTurns = () => {
   return {
     reset() {
       turns = 0;
-      return { prompt: "go" };
+      return { observation: { prompt: "go" } };
     },
     step: (reply) =>
-      ++turns < 2 ? { reward: 0, observation: { prompt: "on" } } : { reward: reply.length, terminated: true },
+      ++turns < 2
+        ? { reward: 0, observation: { prompt: "on" } }
+        : { observation: { prompt: "end" }, reward: reply.length, terminated: true },
   };
 };
 

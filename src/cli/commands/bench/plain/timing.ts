@@ -19,8 +19,14 @@ function topSixteen() {
 
 const cartPoleGradient = () => gradientRow(4, 2, "tanh");
 const projection = () => projectRow(576, 1536, false);
-// What the tokens of a 256-token prompt with 8 branches of 32 see, on average.
-const meanContext = 200;
+
+/** For so many rows of 9 heads, which see so many keys on average. */
+function attention(shape: string, rows: number, meanKeys: number): Record<string, PlainWork> {
+  return {
+    [`attention values ${shape}`]: [() => attentionHead(meanKeys, 64).forward, rows * 9],
+    [`attention gradient ${shape}`]: [() => attentionHead(meanKeys, 64).backward, rows * 9],
+  };
+}
 
 const plainWork: Record<string, PlainWork> = {
   "forward 64-128-64, batch 1": [forwardRow, 1],
@@ -42,8 +48,11 @@ const plainWork: Record<string, PlainWork> = {
   "project 32 x 576 x 1536 bf16": [projection, 32],
   "project 512 x 576 x 1536 bf16": [projection, 512],
   "project 512 x 576 x 1536 bf16, transposed": [() => projectRow(576, 1536, true), 512],
-  "attention values 512 x (9 of 64), 3 kv, 9 paths": [() => attentionHead(meanContext, 64).forward, 512 * 9],
-  "attention gradient 512 x (9 of 64), 3 kv, 9 paths": [() => attentionHead(meanContext, 64).backward, 512 * 9],
+  ...attention("320 x (9 of 64), 3 kv, 9 paths", 320, 71),
+  ...attention("512 x (9 of 64), 3 kv, 9 paths", 512, 200),
+  ...attention("8192 x (9 of 64), 3 kv, 1 paths", 8192, 4096),
+  ...attention("2560 x (9 of 64), 3 kv, 32 paths, cached, 1 row in 1000", 32, 80),
+  ...attention("384 x (9 of 64), 3 kv, 9 paths, cached, 1 row in 1000", 9, 270),
 };
 
 function meanSeconds(run: () => unknown, budget: number): number {
@@ -58,7 +67,7 @@ function meanSeconds(run: () => unknown, budget: number): number {
 /** How long plain JavaScript takes over a kernel's work: the best of several tries, so that V8 has compiled it. */
 export function timePlainJavaScript(kernel: string, seconds: number): number {
   // JavaScript has one way to multiply, whatever the precision.
-  const work = plainWork[kernel.replace(/ int[48]\b/, " bf16").replace(", in bf16", "")];
+  const work = plainWork[kernel.replace(/ int[48]\b/, " bf16").replace(/, (in )?bf16$/, "")];
   if (!work) throw new Error(`The kernel "${kernel}" has no plain counterpart`);
   const [prepare, repeats] = work;
   const run = prepare();
