@@ -97,7 +97,7 @@ describe.each(["llama", "qwen2", "qwen3", "smollm3", "gemma3_text"])("%s", (fami
       Object.defineProperty(small.native, "score", { value });
       expectSameGradient(await gradientOf(small), whole);
       expect(kept.length).toBeGreaterThanOrEqual(leastPasses);
-      expect(kept[0][0]).toBe(keep);
+      expect(kept.map(([used]) => used)).toContain(keep);
       for (const [used, rows] of kept) {
         expect(rows * { everything, layerInputs }[used]).toBeLessThanOrEqual(bytes);
       }

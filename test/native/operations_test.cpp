@@ -47,7 +47,9 @@ const bool registered = [] {
 const Register faults("checks: the cases notice faulty kernels", [] {
   static const cpu::Kernels& sound = cpu::kernelsFor("");
   cpu::Kernels faulty = sound;
-  faulty.gae = [](const Gae& op, int begin, int end) { return sound.gae(op, begin, end - 1); };
+  faulty.gae = [](const Gae& op, int begin, int end, bool continued) {
+    return sound.gae(op, begin, end - 1, continued);
+  };
   faulty.backward = [](const MlpLayout& network, const float* parameters, int rows, const cpu::Activations& memory,
                        bool, float* gradient) { sound.backward(network, parameters, rows, memory, false, gradient); };
   faulty.entropy = [](const float* logits, int vocab, double temperature) {

@@ -137,12 +137,15 @@ void CpuBackend::enqueue(const Project& given) {
   const int across =
       std::min(strips, std::max(divideUp(wanted, down), op.rows > 32 ? divideUp(strips, kMostStrips) : 1));
   const auto edge = [](int size, int part, int parts) { return static_cast<int>(int64_t{size} * part / parts); };
-  pool_.run(down * across, [&](int task, int) {
+  for (int lane = 0; op.transposed && rounded.kernel && lane < std::min(down * across, pool_.threads()); ++lane)
+    reserve(laneMemory_[lane], kDotStretch * kHalfStrip);
+  pool_.run(down * across, [&](int task, int lane) {
     if (interrupted()) return;
     const int row = task / across, column = task % across;
     const Block block{edge(op.rows, row, down), edge(op.rows, row + 1, down), edge(strips, column, across),
                       edge(strips, column + 1, across)};
-    rounded.kernel ? kernels_.projectRounded(op, rounded, block) : kernels_.project(op, block);
+    rounded.kernel ? kernels_.projectRounded(op, rounded, block, laneMemory_[lane].address())
+                   : kernels_.project(op, block);
   });
 }
 

@@ -128,7 +128,8 @@ struct Kernels {
   // In float32 arithmetic, whatever the operation's rounding.
   void (*project)(const Project&, const Block&);
   void (*roundRows)(const Project&, const RoundedRows&, int firstRow, int endRow);
-  void (*projectRounded)(const Project&, const RoundedRows&, const Block&);
+  // A transposed product needs room for a stretch of a strip in bf16.
+  void (*projectRounded)(const Project&, const RoundedRows&, const Block&, float* room);
   // From [input][output], which it overwrites, for the outputs whose bits are set.
   void (*quantizeSquare)(float* weights, uint32_t outputs, Precision, std::byte* square);
   void (*embed)(const Matrix& table, int token, float* target);

@@ -36,7 +36,7 @@ const twoTurns = () => {
     },
     step: (reply) =>
       ++turns < 2
-        ? { reward: 0, observation: { prompt: "on" } }
+        ? { reward: 0, terminated: false, observation: { prompt: "on" } }
         : { observation: { prompt: "end" }, reward: reply.length, terminated: true },
   };
 };

@@ -121,7 +121,7 @@ WHORL_INLINE void transposeStretch(const Project& op, int strip, int first, int 
   }
 }
 
-void projectRounded(const Project& op, const RoundedRows& rounded, const Block& block) {
+void projectRounded(const Project& op, const RoundedRows& rounded, const Block& block, float* room) {
   const Matrix& matrix = op.matrix;
   const int depth = op.depth(), rows = block.endRow - block.firstRow;
   const bool begun = beginBlock(op, block);
@@ -148,9 +148,8 @@ void projectRounded(const Project& op, const RoundedRows& rounded, const Block& 
   for (int first = 0; first < depth; first += kDotStretch) {
     for (int strip = block.firstStrip; strip < block.endStrip; ++strip) {
       if (op.transposed) {
-        alignas(64) float transposed[kDotStretch * kHalfStrip];
-        transposeStretch(op, strip, first, std::min(kDotStretch, depth - first), transposed);
-        multiply(strip, first, transposed, transposed);
+        transposeStretch(op, strip, first, std::min(kDotStretch, depth - first), room);
+        multiply(strip, first, room, room);
       } else {
         multiply(strip, first, squareAt(matrix, strip, first),
                  strip + 1 < block.endStrip ? squareAt(matrix, strip + 1, first)
