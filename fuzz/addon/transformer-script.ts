@@ -71,6 +71,7 @@ function generation(random: Random, vocab: number) {
   };
   const branches = upTo(2).map((branch) => [...prompt, prompt.length + branch]);
   return [
+    method("prefersBf16"),
     method("bytesPerToken"),
     method(
       "beginGeneration",

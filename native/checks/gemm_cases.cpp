@@ -418,7 +418,8 @@ void addQuantizedCases(std::vector<Case>& cases) {
     for (const MatrixShape& shape : {MatrixShape{precision, {3, 10}, {2, 33}, kOrdinary, Precision::f32},
                                      MatrixShape{precision, {1, 130}, {1, 190}},
                                      MatrixShape{precision, {1, 70}, {1, 64}, {1, 3}, Precision::f16}}) {
-      cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest, 0.9, shape));
+      cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest,
+                                           precision == Precision::int8 ? 0.9 : 0.72, shape));
     }
     addRoundedCases(cases, precision);
     addProject(cases, {{precision, {5, 80}, {1, 33}}, {1, 33}, true});

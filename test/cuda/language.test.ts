@@ -37,7 +37,7 @@ withCublas.each([
   const folder = tinyFolder(options);
   const results = [];
   for (const device of ["cpu", "cuda"]) {
-    using model = await LanguageModel.load(folder, { device });
+    using model = await LanguageModel.load(folder, { device, precision: "float32" });
     const completions = await model.generate({
       prompts: ["hi"],
       samples: 2,

@@ -190,11 +190,13 @@ template <Precision Stored>
 WHORL_INLINE Floats bestScales(const float* weights) {
   constexpr int kCandidates = 8;
   constexpr float kFirst = Stored == Precision::int8 ? 1 : 0.88f, kStep = Stored == Precision::int8 ? 0.0065f : 0.05f;
-  Floats extreme{};
+  // Not one running choice by magnitude, which Clang 20 miscompiles.
+  Floats lowest{}, highest{};
   for (int input = 0; input < kStripWidth; ++input) {
-    const Floats weight = load(weights + input * kStripWidth);
-    extreme = select(magnitude(weight) > magnitude(extreme), weight, extreme);
+    lowest = atMost(lowest, load(weights + input * kStripWidth));
+    highest = atLeast(highest, load(weights + input * kStripWidth));
   }
+  const Floats extreme = select(highest + lowest > 0, highest, lowest);
   Floats best{}, least = splat(INFINITY);
   for (int candidate = 0; candidate < kCandidates; ++candidate) {
     const float factor = kFirst + kStep * static_cast<float>(candidate);
