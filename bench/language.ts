@@ -100,8 +100,14 @@ async function llamaCpp(batch: number, type: string, flashAttention: string): Pr
   };
   const args = ["-m", file, ...Object.entries(sizes).flat().map(String), "--output-format", "jsonl"];
   return {
-    rate: async () =>
-      Number(/"speed_tg": ([\d.]+)/.exec(execFileSync(program, args, { encoding: "utf8", stdio: "pipe" }))?.[1]),
+    async rate() {
+      // It prints from another thread, and now and then exits first.
+      for (let attempt = 0; attempt < 5; attempt++) {
+        const found = /"speed_tg": ([\d.]+)/.exec(execFileSync(program, args, { encoding: "utf8", stdio: "pipe" }));
+        if (found) return Number(found[1]);
+      }
+      throw new Error(`${program} printed no speed`);
+    },
   };
 }
 
