@@ -50,8 +50,21 @@ function withInterval(values: number[]): string {
 const started = performance.now();
 using model = await LanguageModel.load("HuggingFaceTB/SmolLM2-360M-Instruct");
 const { steps: totalSteps, learningRate, prompts: promptsPerStep, seed } = flags;
-const settings = { totalSteps, learningRate, promptsPerStep, seed, maxCompletionLength: 4, scaleRewards: "none" as const };
-using trainer = new GrpoTrainer({ model, dataset: training.flat(), evalDataset: heldOut.flat(), rewards: { correct }, ...settings });
+const settings = {
+  totalSteps,
+  learningRate,
+  promptsPerStep,
+  seed,
+  maxCompletionLength: 4,
+  scaleRewards: "none" as const,
+};
+using trainer = new GrpoTrainer({
+  model,
+  dataset: training.flat(),
+  evalDataset: heldOut.flat(),
+  rewards: { correct },
+  ...settings,
+});
 
 /** For each question, the percentage of its two rows that are judged rightly. */
 const gradesOf = (verdictOf: (prompt: string) => string | undefined) =>

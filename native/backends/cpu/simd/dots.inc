@@ -21,11 +21,12 @@ struct Prefetcher {
   uintptr_t address;
   size_t step;
 
-  WHORL_INLINE void advance() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address));
-    __builtin_prefetch(reinterpret_cast<const void*>(address + step));
-    address += 2 * step;
+  WHORL_INLINE void fetchLine() {
+    constexpr int kSecondLevel = 2;
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kSecondLevel);
+    address += step;
   }
+  WHORL_INLINE void advance() { fetchLine(), fetchLine(); }
 };
 
 // One pass over the weights fetches just ahead of itself. Several share the next product's between them.
@@ -116,9 +117,7 @@ struct QuantizedSquare {
   // With each quad. A square is half a step longer than its lines.
   static WHORL_INLINE void prefetch(Prefetcher& prefetcher, int quad) {
     if (Stored == Precision::int8 || quad % 2 == 0) prefetcher.advance();
-    if (quad > 0) return;
-    __builtin_prefetch(reinterpret_cast<const void*>(prefetcher.address));
-    prefetcher.address += prefetcher.step;
+    if (quad == 0) prefetcher.fetchLine();
   }
 };
 
