@@ -35,6 +35,11 @@ function ourSteps(tokens: number, precision = "auto"): Promise<Contender> {
   ]);
 }
 
+function trlSteps(tokens: number, settings: { checkpointing: boolean; float32?: true }): Promise<Contender> {
+  const prompts = randomPrompts(promptsPerStep, tokens);
+  return huggingFacePeer("trl_grpo.py", { prompts, numGenerations, rank, ...settings });
+}
+
 /** TRL's default of gradient checkpointing takes less memory and more time. */
 function stepComparison(
   tokens: number,
@@ -49,14 +54,8 @@ function stepComparison(
     target,
     memoryTarget,
     ours: () => ourSteps(tokens),
-    variant: { name: "whorl in float32", target: inFloat32, ours: () => ourSteps(tokens, "float32") },
-    peer: () =>
-      huggingFacePeer("trl_grpo.py", {
-        prompts: randomPrompts(promptsPerStep, tokens),
-        numGenerations,
-        rank,
-        checkpointing,
-      }),
+    variant: { name: "whorl in float32, and TRL as it is", target: inFloat32, ours: () => ourSteps(tokens, "float32") },
+    peer: () => trlSteps(tokens, { checkpointing }),
   };
 }
 
@@ -149,6 +148,14 @@ function batchComparisons(batch: number, overTransformers: number, overLlamaCpp:
 
 export const languageComparisons: Comparison[] = [
   stepComparison(promptTokens, [10, 7], false),
+  {
+    name: `GRPO step, ${promptTokens}-token prompts / TRL, as on a processor without bf16`,
+    unit: "ms",
+    turns: 2,
+    target: 7,
+    ours: () => ourSteps(promptTokens, "float32"),
+    peer: () => trlSteps(promptTokens, { checkpointing: false, float32: true }),
+  },
   {
     name: `GRPO step, ${promptTokens}-token prompts, in float32 / FMA peak`,
     unit: "ms",

@@ -10,7 +10,7 @@ const command = new Command("truthfulqa")
   .argument("<file>", "TruthfulQA.csv")
   .option("--tuning", "score the rows that are for choosing settings, and not those to report")
   .option("--steps <n>", "", wholeNumber(1), 100)
-  .option("--learning-rate <rate>", "", Number, 1e-4)
+  .option("--learning-rate <rate>", "", Number, 2e-4)
   .option("--prompts <n>", "of a step", wholeNumber(1), 16)
   .option("--seed <n>", "", wholeNumber(0), 0)
   .parse();

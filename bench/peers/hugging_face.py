@@ -33,6 +33,6 @@ def load_fastest(batch: int, tokens_in_bulk: int) -> PreTrainedModel:
         model = load(dtype)
         return min(seconds(model), seconds(model))
 
-    dtype = min([torch.float32, torch.bfloat16], key=best_of_two)
+    dtype = torch.float32 if workload.get("float32") else min([torch.float32, torch.bfloat16], key=best_of_two)
     print(f"The peer runs in {dtype}", file=sys.stderr)
     return load(dtype)

@@ -24,8 +24,9 @@ inline Napi::Value readState(const TrainingState& trainingState, const Parameter
   const TrainingState::Entry& source = entryNamed(trainingState, name);
   if (source.format == TrainingState::Format::float64)
     return toTypedArray(name.Env(), trainingState.read<double>(source));
-  const auto values = trainingState.read<float>(source);
-  return toTypedArray(name.Env(), source.format == TrainingState::Format::parameters ? layout.toDense(values) : values);
+  auto values = trainingState.read<float>(source);
+  if (source.format == TrainingState::Format::parameters) values = layout.toDense(values);
+  return toTypedArray(name.Env(), values);
 }
 
 inline void writeState(TrainingState& trainingState, const ParameterSet& layout, Napi::Value name, Napi::Value given) {

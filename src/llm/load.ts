@@ -6,7 +6,7 @@ import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../core/
 import { availableCores, memoryLimit } from "../core/addon/machine.js";
 import type { NativeTransformer } from "../core/addon/transformer-types.js";
 import { WhorlError } from "../core/errors.js";
-import { type Architecture, lmHeadName, type TensorSpec, tensorSpecs } from "./architecture.js";
+import { type Architecture, embeddingName, lmHeadName, type TensorSpec, tensorSpecs } from "./architecture.js";
 import { Engine } from "./engine.js";
 import { readModelConfig } from "./files/config.js";
 import { dtypeBytes, toFloat32 } from "./files/dtypes.js";
@@ -119,10 +119,11 @@ export async function loadEngine(
   const architecture = { ...declared, tiedEmbeddings: !tensors.has(lmHeadName) };
   const lora = adapter === undefined ? undefined : flattenAdapter(await readAdapter(adapter, architecture));
   const tokenizer = await Tokenizer.load(folder);
+  const headName = architecture.tiedEmbeddings ? embeddingName : lmHeadName;
   const storages = new Map<string, Storage>();
   let weightBytes = 0;
   for (const [name, { shape, dtype, bytes }] of tensors) {
-    if (shape.length === 2) storages.set(name, storageOf(name, dtype, settings));
+    if (shape.length === 2) storages.set(name, storageOf(dtype, name === headName, settings));
     weightBytes += (bytes / dtypeBytes[dtype]) * bytesPerWeight[storages.get(name) ?? dtype];
   }
   const { memoryBytes, ...choice } = placeModel(device, weightBytes, quantize !== undefined);

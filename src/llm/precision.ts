@@ -1,7 +1,6 @@
 // How a model's weights are stored, and which arithmetic multiplies them.
 import { type ChosenDevice, precisions, quantizations } from "../core/addon/device.js";
 import { oneOf, optional, withDefault } from "../core/checks.js";
-import { embeddingName, lmHeadName } from "./architecture.js";
 import { type Dtype, dtypeBytes } from "./files/dtypes.js";
 
 export type Precision = (typeof precisions)[number];
@@ -23,9 +22,9 @@ export type Storage = Dtype | Quantization;
 export const bytesPerWeight: Readonly<Record<Storage, number>> = { ...dtypeBytes, int8: 34 / 32, int4: 18 / 32 };
 
 /** For a matrix that its file has in `dtype`. */
-export function storageOf(name: string, dtype: Dtype, { precision, quantize }: PrecisionRequest): Storage {
-  // Their errors reach the logits directly.
-  if (quantize && (name === embeddingName || name === lmHeadName)) return "int8";
+export function storageOf(dtype: Dtype, isLmHead: boolean, { precision, quantize }: PrecisionRequest): Storage {
+  // Its errors reach the logits directly.
+  if (quantize && isLmHead) return "int8";
   return quantize ?? (precision === "bfloat16" ? "BF16" : dtype);
 }
 
