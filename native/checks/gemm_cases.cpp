@@ -45,12 +45,13 @@ void mix(Number* block) {
 }
 
 // In float32, since a near tie must fall as it does in a kernel.
-void roundToInt8(std::span<float> block) {
-  mix(block.data());
+void roundToInt8(std::span<float> block, bool mixing) {
+  if (mixing) mix(block.data());
   float most = 0;
   for (const float value : block) most = std::max(most, std::abs(value));
-  for (float& value : block) value = most == 0 ? 0 : std::nearbyint(value * (127 / most)) * (most / 127 / kStripWidth);
-  mix(block.data());
+  for (float& value : block)
+    value = most == 0 ? 0 : std::nearbyint(value * (127 / most)) * (most / 127 / (mixing ? kStripWidth : 1));
+  if (mixing) mix(block.data());
 }
 
 // A random matrix in a backend, and the numbers that its bits stand for.
@@ -149,20 +150,21 @@ class EmbedTrial : public Trial {
   }
 
  private:
-  // The squared error, as a multiple of that of even steps from zero to each mixed block's largest magnitude.
+  // The squared error, as a multiple of that of even steps from zero to each block's largest magnitude.
   double errorOverPlainRounding(const std::vector<float>& found, const Doubles& exact) const {
-    const double steps = table_.view().precision == Precision::int8 ? 127 : 7;
+    const bool inInt8 = table_.view().precision == Precision::int8;
+    const double steps = inInt8 ? 127 : 7;
     double own = 0, plain = 0;
     for (size_t first = 0; first < exact.size(); first += kStripWidth) {
       Doubles mixed = sliceOf(exact, first, kStripWidth);
-      mix(mixed.data());
+      if (inInt8) mix(mixed.data());
       double step = 0;
       for (const double value : mixed) step = std::max(step, std::abs(value) / steps);
       for (size_t index = first; index < first + kStripWidth; ++index) {
         // Only the padding is zero.
         if (exact[index] == 0 && found[index] != 0) return INFINITY;
         if (step == 0) continue;
-        own += kStripWidth * std::pow((found[index] - exact[index]) / step, 2);
+        own += (inInt8 ? kStripWidth : 1) * std::pow((found[index] - exact[index]) / step, 2);
         plain += std::pow(std::remainder(mixed[index - first] / step, 1), 2);
       }
     }
@@ -275,7 +277,8 @@ class ProjectTrial : public Trial {
     };
     for (float& value : from) value = static_cast<float>(rounded(value));
     for (size_t row = 0; inInt8 && row < rows; ++row) {
-      for (size_t k = 0; k < depth; k += kStripWidth) roundToInt8({&from[row * fromStride_ + k], kStripWidth});
+      for (size_t k = 0; k < depth; k += kStripWidth)
+        roundToInt8({&from[row * fromStride_ + k], kStripWidth}, shape_.matrix.precision == Precision::int8);
     }
     Doubles products(rows * width), weights(depth);
     for (size_t column = 0; column < width; ++column) {
@@ -417,9 +420,9 @@ void addQuantizedCases(std::vector<Case>& cases) {
   for (const Precision precision : {Precision::int8, Precision::int4}) {
     for (const MatrixShape& shape : {MatrixShape{precision, {3, 10}, {2, 33}, kOrdinary, Precision::f32},
                                      MatrixShape{precision, {1, 130}, {1, 190}},
-                                     MatrixShape{precision, {1, 70}, {1, 64}, {1, 3}, Precision::f16}}) {
+                                     MatrixShape{precision, {1, 70}, {1, 64}, kOrdinary, Precision::f16}}) {
       cases.push_back(makeCase<EmbedTrial>("embed " + describeMatrix(shape), Use::selfTest,
-                                           precision == Precision::int8 ? 0.9 : 0.72, shape));
+                                           precision == Precision::int8 ? 0.9 : 0.6, shape));
     }
     addRoundedCases(cases, precision);
     addProject(cases, {{precision, {5, 80}, {1, 33}}, {1, 33}, true});

@@ -21,9 +21,11 @@ struct Padding {
   WHORL_PORTABLE int place(int index) const { return index / size * groupWidth() + index % size; }
 };
 
-// The last two are quantised. Each 32 neighbouring inputs of an output are mixed by a Hadamard matrix, and are then
-// whole numbers times one bf16 scale. Mixing a row's numbers likewise leaves the product as it was, and spreads out the
-// few large activations, whose scale would otherwise flatten their neighbours.
+// The last two are quantised: each 32 neighbouring inputs of an output are whole numbers times one bf16 scale.
+//
+// In int8 they are first mixed by a Hadamard matrix. Mixing a row's numbers likewise leaves the product as it was, and
+// spreads out the few large activations, whose scale would otherwise flatten their neighbours. In int4 the weights' own
+// errors count for far more, and SmolLM2 measures better unmixed.
 enum class Precision : int32_t { bf16, f16, f32, int8, int4 };
 
 WHORL_PORTABLE constexpr bool isQuantized(Precision precision) { return precision >= Precision::int8; }
@@ -98,7 +100,7 @@ struct Project {
   bool sameRows = false;  // as the last Project took, and unchanged, so that their rounding may serve again
 
   // What the rows are rounded to first. With bf16, so are quantised weights. With int8, each 32 of a row's numbers
-  // are mixed, and become whole multiples of their largest magnitude / 127.
+  // (mixed, if the weights are) become whole multiples of their largest magnitude / 127.
   Precision rounding() const {
     if (isQuantized(matrix.precision)) return transposed ? arithmetic : Precision::int8;
     return matrix.precision == Precision::bf16 ? arithmetic : Precision::f32;

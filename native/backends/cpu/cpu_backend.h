@@ -141,7 +141,7 @@ class CpuBackend final : public Backend {
   Buffer<double> columnSums_;
   Buffer<float> transposed_;
   Buffer<float> roundedRows_;
-  Precision lastRounding_ = Precision::f32;
+  std::pair<Precision, Precision> lastProject_;  // its weights and its rounding, which decide what the above holds
   Buffer<int32_t> candidates_;
   std::vector<QueryBlock> queryBlocks_;
   std::vector<BlockMemory> blockMemory_;  // each lane's

@@ -116,7 +116,7 @@ RoundedRows CpuBackend::roundRows(const Project& op) {
   const int rowWords = !kernel ? op.depth() : toBf16 ? kBf16RowWords : kInt8RowWords;
   const size_t rows = kernel ? static_cast<size_t>(op.rows) * divideUp(op.depth(), kDotStretch) + kSpareRows : op.rows;
   const RoundedRows rounded{kernel, reserve(roundedRows_, rows * rowWords), op.rows, rowWords};
-  if (op.sameRows && lastRounding_ == op.rounding()) return rounded;
+  if (op.sameRows && lastProject_ == std::pair(op.matrix.precision, op.rounding())) return rounded;
   forEachRow(op.rows, 32.0 * op.depth(), [&](int first, int end) { kernels_.roundRows(op, rounded, first, end); });
   return rounded;
 }
@@ -127,7 +127,7 @@ void CpuBackend::enqueue(const Project& given) {
   if (given.rows == 0) return;
   Project op = given;
   const RoundedRows rounded = op.rounding() == Precision::f32 ? RoundedRows{} : roundRows(op);
-  lastRounding_ = op.rounding();
+  lastProject_ = {op.matrix.precision, op.rounding()};
   if (rounded.words && !rounded.kernel) op.from = {rounded.words, static_cast<size_t>(rounded.rowWords)};
 
   constexpr int kMostStrips = 6;

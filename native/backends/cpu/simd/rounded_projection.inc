@@ -40,24 +40,27 @@ WHORL_INLINE Floats mixLanes(Floats values, std::integer_sequence<int, Lane...> 
 
 // Blocks of 32 numbers, each into a RowBlock if `packed`, and otherwise into floats. There is one for each lane, since
 // finding one block's scale by itself is a long chain.
-void roundToInt8(const float* const* sources, float* const* targets, bool packed) {
+void roundToInt8(const float* const* sources, float* const* targets, bool mixing, bool packed) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
   constexpr int kVectors = kStripWidth / kLanes;
-  Floats mixed[kLanes][kVectors], parts[kLanes];
+  Floats blocks[kLanes][kVectors], parts[kLanes];
   for (int block = 0; block < kLanes; ++block) {
     WHORL_UNROLL
-    for (int v = 0; v < kVectors; ++v) mixed[block][v] = mixLanes(load(sources[block] + v * kLanes), LaneSequence{});
-    butterflies(mixed[block]);
-    parts[block] = magnitude(mixed[block][0]);
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats values = load(sources[block] + v * kLanes);
+      blocks[block][v] = mixing ? mixLanes(values, LaneSequence{}) : values;
+    }
+    if (mixing) butterflies(blocks[block]);
+    parts[block] = magnitude(blocks[block][0]);
     WHORL_UNROLL
-    for (int v = 1; v < kVectors; ++v) parts[block] = atLeast(parts[block], magnitude(mixed[block][v]));
+    for (int v = 1; v < kVectors; ++v) parts[block] = atLeast(parts[block], magnitude(blocks[block][v]));
   }
   const Floats most = largestOfEach(parts), inverses = onlyWhere(most > 1e-35f, 127 / most);
   Floats scales = most * (1.f / 127);
   for (int block = 0; block < kLanes; ++block) {
     Floats sums{};
     for (int index = 0; index < kStripWidth; index += kLanes) {
-      const Floats shifted = mixed[block][index / kLanes] * inverses[block] + kRounder;
+      const Floats shifted = blocks[block][index / kLanes] * inverses[block] + kRounder;
       const auto bytes = __builtin_convertvector(bitsOf(shifted), Bytes);
       if (packed) std::memcpy(targets[block] + index / 4, &bytes, sizeof bytes);
       if (!packed) store(targets[block] + index, (shifted - kRounder) * scales[block]);
@@ -79,6 +82,7 @@ void roundToInt8(const float* const* sources, float* const* targets, bool packed
 
 void roundRows(const Project& op, const RoundedRows& rounded, int firstRow, int endRow) {
   const bool toInt8 = op.rounding() == Precision::int8, packed = rounded.kernel;
+  const bool mixing = op.matrix.precision == Precision::int8;
   const size_t depth = op.depth(), blockWords = !packed ? kStripWidth : toInt8 ? sizeof(RowBlock) / 4 : kHalfStrip;
   const float* sources[kLanes];
   float* targets[kLanes];
@@ -92,7 +96,7 @@ void roundRows(const Project& op, const RoundedRows& rounded, int firstRow, int 
           sources[waiting] = source;
           targets[waiting] = target;
           if (++waiting < kLanes) continue;
-          roundToInt8(sources, targets, packed);
+          roundToInt8(sources, targets, mixing, packed);
           waiting = 0;
         } else if (packed) {
           packBf16(source, target);
@@ -107,7 +111,7 @@ void roundRows(const Project& op, const RoundedRows& rounded, int firstRow, int 
   // The spare lanes repeat the first.
   std::fill(sources + waiting, sources + kLanes, sources[0]);
   std::fill(targets + waiting, targets + kLanes, targets[0]);
-  roundToInt8(sources, targets, packed);
+  roundToInt8(sources, targets, mixing, packed);
 }
 
 // A stretch of a strip of the transposed matrix, in bf16.

@@ -82,7 +82,7 @@ WHORL_INLINE void widenSquare(const float* square, float* target) {
   }
 }
 
-// To [input][output]. Quantised weights are still mixed.
+// To [input][output]. Int8 weights are still mixed.
 __attribute__((noinline)) void widenSquare(Precision stored, const std::byte* square, float* target) {
   const auto* const words = reinterpret_cast<const float*>(square);
   switch (stored) {
@@ -131,7 +131,7 @@ __attribute__((noinline)) void mixInputs(float* square) {
 // The weights that a square stands for, as [input][output].
 WHORL_INLINE void restoreSquare(const Matrix& matrix, int strip, int firstInput, float* target) {
   widenSquare(matrix.precision, squareAt(matrix, strip, firstInput), target);
-  if (!isQuantized(matrix.precision)) return;
+  if (matrix.precision != Precision::int8) return;
   mixInputs(target);
   // Mixing spreads the rounding errors into the padding too.
   const int inputs = matrix.groupInputs - firstInput % roundUp(matrix.groupInputs, kStripWidth);
@@ -239,10 +239,10 @@ void quantizeSquare(const float* weights, uint32_t outputs, float* square) {
 }
 
 void quantizeSquare(float* weights, uint32_t outputs, Precision stored, std::byte* square) {
+  auto* const words = reinterpret_cast<float*>(square);
+  if (stored == Precision::int4) return quantizeSquare<Precision::int4>(weights, outputs, words);
   for (int index = 0; index < kSquareWeights; index += kLanes)
     store(weights + index, load(weights + index) / kStripWidth);
   mixInputs(weights);
-  auto* const words = reinterpret_cast<float*>(square);
-  if (stored == Precision::int8) return quantizeSquare<Precision::int8>(weights, outputs, words);
-  quantizeSquare<Precision::int4>(weights, outputs, words);
+  quantizeSquare<Precision::int8>(weights, outputs, words);
 }
