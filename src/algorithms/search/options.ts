@@ -134,9 +134,12 @@ export function mostLeaves({ numTrees, forksPerTree, rounds, branchesPerFork }: 
   );
 }
 
+/** On small models it solves more short problems than TreeRL's rule for the same tokens, and as many long ones. */
+const distinctForking: Forking = { forksPerTree: 4, branchesPerFork: 1, distinctBranches: true, ranking: "surprisal" };
+
 export const presets = {
   large: { temperature: 1.2, maxCompletionLength: 8192, forking: treeRlForking },
-  small: { temperature: 1, maxCompletionLength: 128, forking: treeRlForking },
+  small: { temperature: 1, maxCompletionLength: 128, forking: distinctForking },
 };
 
 export type PresetName = keyof typeof presets;
@@ -190,7 +193,11 @@ export interface TreeSearchOptions<Row = Record<string, unknown>> extends Decidi
   generator: LanguageModel | VllmGenerator | LlamaCppGenerator;
   /** Prompts, or rows that have one each and whatever else the judges read. */
   prompts: readonly (Prompt | (Row & Prompted) | (Row & Prompted & Record<string, unknown>))[];
-  /** "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. Default "large". */
+  /**
+   * "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. With a `LanguageModel`,
+   * "small" also changes three defaults: `forksPerTree` to 4, `branchesPerFork` to 1 and `distinctBranches` to true.
+   * Default "large".
+   */
   preset?: PresetName;
   /**
    * Says whether a response is right. It is called on each that finished by itself. Without it or `rewardModel`, there
