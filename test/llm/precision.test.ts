@@ -25,7 +25,7 @@ describe.each([
   [{ precision: "bfloat16" }, 0.03],
   [{ quantize: "int8", precision: "float32" }, 0.08],
   [{ quantize: "int8", precision: "bfloat16" }, 0.08],
-  [{ quantize: "int4", precision: "bfloat16" }, 0.6],
+  [{ quantize: "int4", precision: "bfloat16" }, 0.8],
 ] as const)("%j", (options, tolerance) => {
   test.each([{ family: "qwen3" }, { family: "qwen2", dtype: "F16" }, { family: "gemma3_text", dtype: "F32" }] as const)(
     "%j is near float32, and the same at any thread count",

@@ -37,7 +37,11 @@ const twoTurns = () => {
     step: (reply) =>
       ++turns < 2
         ? { reward: 0, terminated: false, observation: { prompt: "on" } }
-        : { observation: { prompt: "end" }, reward: reply.length, terminated: true },
+        : {
+            observation: { prompt: "end" },
+            reward: Buffer.from(reply).reduce((sum, byte) => sum + byte, 0),
+            terminated: true,
+          },
   };
 };
 
