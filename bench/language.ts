@@ -165,7 +165,7 @@ export const languageComparisons: Comparison[] = [
     peer: () => ({ rate: async (seconds) => measureCeiling("flops", threads, seconds) / stepFlops(promptTokens) }),
   },
   stepComparison(256, [14, 10], false, 3),
-  stepComparison(256, [14, 10], true, 2.5),
+  stepComparison(256, [14, 10], true, 3),
   ...batchComparisons(1, 3.5, 1.3, 1.1),
   ...batchComparisons(8, 2.5, 2.5, 1.5),
   ...batchComparisons(32, 2, 2.5, 1.5),

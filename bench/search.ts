@@ -1,6 +1,4 @@
 // Tree search beside the same search over transformers, and what it spends outside the model.
-import { join } from "node:path";
-import { pythonEnvironment } from "../scripts/lib/python.js";
 import { sum } from "../src/core/statistics.js";
 import { Tokenizer } from "../src/llm/files/tokenizer.js";
 import { registerGenerator, type TokenGenerator } from "../src/llm/generator.js";
@@ -8,6 +6,7 @@ import { LanguageModel, type TreeSearchOptions, treeSearch } from "../src/llm.js
 import type { Comparison } from "./comparison.js";
 import { type Contender, pythonPeer } from "./contenders.js";
 import { randomModel, randomPrompts, threads } from "./language-workload.js";
+import { languagePython } from "./llama-cpp.js";
 
 const [promptTokens, newTokens] = [64, 64];
 const published = { numTrees: 6, forksPerTree: 2, branchesPerFork: 2, temperature: 1.2, topP: 0.95 };
@@ -63,9 +62,8 @@ function overTransformers(count: number): Comparison {
     peer() {
       const prompts = randomPrompts(count, promptTokens);
       const workload = JSON.stringify({ ...published, model: randomModel(), threads, newTokens, prompts });
-      const python = join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
       const env = { HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
-      return pythonPeer("transformers_search.py", [workload], env, python);
+      return pythonPeer("transformers_search.py", [workload], env, languagePython());
     },
   };
 }
