@@ -7,7 +7,17 @@ export const activationNames = ["tanh", "relu"] as const;
 
 export type Activation = (typeof activationNames)[number];
 
-/** `activation(weight x input + bias)`. */
+/** Standardises a layer's sums, or those of each cell of a grid, and then multiplies by `weight` and adds `bias`. */
+export interface LayerNorm {
+  /** The name of a tensor with a number for each output or channel, like the next. */
+  weight: string;
+  bias: string;
+}
+
+/** Added to the variance in a layer normalisation. */
+export const normEpsilon = 1e-5;
+
+/** `activation(norm(weight x input + bias))`. */
 export interface DenseLayer {
   kind: "dense";
   inputs: number;
@@ -17,11 +27,79 @@ export interface DenseLayer {
   weight: string;
   /** The name of a tensor of `[outputs]`. */
   bias: string;
+  norm?: LayerNorm;
 }
 
-export type Layer = DenseLayer;
+/**
+ * PyTorch's GRU or LSTM, with its gates in its order. The state is `outputs` numbers, and as many more for an LSTM's
+ * cell. A model's state is that of each such layer in turn: the shared one, the actor's, the critic's.
+ */
+export interface RecurrentLayer {
+  kind: "gru" | "lstm";
+  inputs: number;
+  outputs: number;
+  /** The names of tensors of `[gates x outputs, inputs]` and `[gates x outputs]`. */
+  weight: string;
+  bias: string;
+  /** Of `[gates x outputs, outputs]` and `[gates x outputs]`. */
+  stateWeight: string;
+  stateBias: string;
+}
 
-/** Standardises observations: "standard" as Stable-Baselines3 does, and "unitFree" alike at any scale and offset. */
+/** `activation(norm(convolution + bias))`, on a grid with `padding` zeros on every side. */
+export interface ConvLayer {
+  kind: "conv";
+  inputChannels: number;
+  channels: number;
+  kernel: number;
+  stride: number;
+  padding: number;
+  activation: Activation | "none";
+  /** The name of a tensor of `[channels, inputChannels, kernel, kernel]`. */
+  weight: string;
+  /** The name of a tensor of `[channels]`. */
+  bias: string;
+  norm?: LayerNorm;
+}
+
+/** `activation(input + layers(input))`. */
+export interface ResidualBlock {
+  kind: "residual";
+  layers: ConvLayer[];
+  activation: Activation;
+}
+
+export type GridLayer = ConvLayer | ResidualBlock;
+
+/**
+ * Begins a network whose observations have grids. Each grid goes through its own stack of layers. The outputs are each
+ * stack's, as `[height, width, channels]`, and then the observation's other numbers.
+ */
+export interface GridEncoder {
+  kind: "grids";
+  inputs: number;
+  outputs: number;
+  stacks: GridLayer[][];
+}
+
+export type Layer = DenseLayer | RecurrentLayer | GridEncoder;
+
+/** A grid among an observation's numbers. The networks see `(value - low) / (high - low)`. */
+export interface GridInput {
+  /** The index of its first number. */
+  start: number;
+  channels: number;
+  height: number;
+  width: number;
+  channelsLast: boolean;
+  low: number;
+  high: number;
+}
+
+/**
+ * Standardises the numbers that lie in no grid: "standard" as Stable-Baselines3 does, and "unitFree" alike at any scale
+ * and offset.
+ */
 export interface Normalizer {
   kind: "standard" | "unitFree";
   /** The name of the tensor that holds the count, the means and the variances. */
@@ -44,13 +122,28 @@ export interface GaussianHead {
   normalizeActions: boolean;
 }
 
-export type ActionHead = CategoricalHead | GaussianHead;
+/** The actor's outputs are the logits of all the choices, and then the means of all the continuous numbers. */
+export interface MixedHead extends Omit<CategoricalHead, "kind">, Omit<GaussianHead, "kind"> {
+  kind: "mixed";
+}
 
-/** An observation passes through the normaliser, and then through the actor to the head, or through the critic. */
+export type ActionHead = CategoricalHead | GaussianHead | MixedHead;
+
+/**
+ * An observation is scaled and passes through the shared layers, and then through the actor to the head, or through
+ * the critic.
+ */
 export interface ModelSpec {
   /** The numbers in an observation, with choices one-hot. */
   inputs: number;
   normalizer: Normalizer | null;
+  grids?: GridInput[];
+  /**
+   * The name of a tensor of `[channels of all the grids, 2]`, with the least and the greatest value that each has had.
+   * They replace `low` and `high`, and results are clipped at 10 from 0. A channel with no such range counts as 0.
+   */
+  ranges?: string;
+  shared?: Layer[];
   actor: Layer[];
   head: ActionHead;
   critic: Layer[];
@@ -64,7 +157,12 @@ export interface MlpSettings {
 }
 
 /** Dense layers whose tensors are named after `network`. The last has no activation. */
-export function mlp(network: string, inputs: number, outputs: number, { hidden, activation }: MlpSettings): Layer[] {
+export function mlp(
+  network: string,
+  inputs: number,
+  outputs: number,
+  { hidden, activation }: MlpSettings,
+): DenseLayer[] {
   return [...hidden, outputs].map((width, index) => ({
     kind: "dense",
     inputs: hidden[index - 1] ?? inputs,
@@ -97,21 +195,46 @@ export function mlpSpec(inputs: number, outputs: number, choices: readonly numbe
 
 /** A tensor, and its place among all of a model's parameters, which the addon keeps in one array. */
 export interface Parameter {
-  network: "actor" | "critic";
+  network: "shared" | "actor" | "critic";
   name: string;
   shape: number[];
   start: number;
   end: number;
 }
 
-function tensorsOf(part: Layer | ActionHead): [name: string, shape: number[]][] {
+type NamedShape = [name: string, shape: number[]];
+
+function affineTensors(
+  { weight, bias, norm }: DenseLayer | ConvLayer,
+  outputs: number,
+  inputs: number[],
+): NamedShape[] {
+  const vectors = norm ? [bias, norm.weight, norm.bias] : [bias];
+  return [[weight, [outputs, ...inputs]], ...vectors.map((name): NamedShape => [name, [outputs]])];
+}
+
+function tensorsOf(part: Layer | GridLayer | ActionHead): NamedShape[] {
   switch (part.kind) {
     case "dense":
+      return affineTensors(part, part.outputs, [part.inputs]);
+    case "conv":
+      return affineTensors(part, part.channels, [part.inputChannels, part.kernel, part.kernel]);
+    case "residual":
+      return part.layers.flatMap(tensorsOf);
+    case "grids":
+      return part.stacks.flat().flatMap(tensorsOf);
+    case "gru":
+    case "lstm": {
+      const rows = (part.kind === "gru" ? 3 : 4) * part.outputs;
       return [
-        [part.weight, [part.outputs, part.inputs]],
-        [part.bias, [part.outputs]],
+        [part.weight, [rows, part.inputs]],
+        [part.bias, [rows]],
+        [part.stateWeight, [rows, part.outputs]],
+        [part.stateBias, [rows]],
       ];
+    }
     case "gaussian":
+    case "mixed":
       return [[part.logStd, [part.size]]];
     case "categorical":
       return [];
@@ -119,7 +242,7 @@ function tensorsOf(part: Layer | ActionHead): [name: string, shape: number[]][] 
 }
 
 /** In the addon's order. */
-export function parametersOf({ actor, head, critic }: ModelSpec): Parameter[] {
+export function parametersOf({ shared = [], actor, head, critic }: ModelSpec): Parameter[] {
   let end = 0;
   const place = (network: Parameter["network"], parts: (Layer | ActionHead)[]) =>
     parts.flatMap(tensorsOf).map(([name, shape]) => {
@@ -127,9 +250,20 @@ export function parametersOf({ actor, head, critic }: ModelSpec): Parameter[] {
       end += shape.reduce((size, length) => size * length);
       return { network, name, shape, start, end };
     });
-  return [...place("actor", [...actor, head]), ...place("critic", critic)];
+  return [...place("shared", shared), ...place("actor", [...actor, head]), ...place("critic", critic)];
 }
 
 export function parameterCount(spec: ModelSpec): number {
   return parametersOf(spec).at(-1)?.end ?? 0;
+}
+
+/** A grid's height or width after a layer. */
+export function sideAfter(side: number, layer: GridLayer): number {
+  return layer.kind === "conv" ? Math.floor((side + 2 * layer.padding - layer.kernel) / layer.stride) + 1 : side;
+}
+
+/** The numbers that a model carries from one step of an episode to the next. They start at zero. */
+export function stateSize({ shared = [], actor, critic }: ModelSpec): number {
+  const sizeOf = ({ kind, outputs }: Layer) => (kind === "lstm" ? 2 * outputs : kind === "gru" ? outputs : 0);
+  return [...shared, ...actor, ...critic].reduce((size, layer) => size + sizeOf(layer), 0);
 }
