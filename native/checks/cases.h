@@ -56,7 +56,6 @@ Case makeCase(const std::string& name, Use use, double tolerance, const Shape& s
 }
 
 void addMlpCases(std::vector<Case>& cases);
-void addModuleCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
@@ -72,7 +71,6 @@ enum class Transformers { without, unquantized, with };
 inline std::vector<Case> allCases(Transformers transformers = Transformers::without) {
   std::vector<Case> cases;
   addMlpCases(cases);
-  addModuleCases(cases);
   addRolloutCases(cases);
   addUpdateCases(cases);
   addTokenCases(cases);

@@ -22,9 +22,9 @@ int policyOutputs(const ModelSpec& spec) {
 ActorCritic::ActorCritic(Backend& backend, const ModelSpec& spec)
     : spec_(spec),
       parameters_(backend),
-      actor_(backend, parameters_, "actor", spec.observationSize, spec.hidden, policyOutputs(spec), spec.activation),
+      actor_(parameters_, "actor", spec.observationSize, spec.hidden, policyOutputs(spec), spec.activation),
       logStd_(parameters_.addVector("actor.log_std", spec.continuous)),
-      critic_(backend, parameters_, "critic", spec.observationSize, spec.hidden, spec.criticOutputs, spec.activation),
+      critic_(parameters_, "critic", spec.observationSize, spec.hidden, spec.criticOutputs, spec.activation),
       valueBias_(parameters_.tensor(text("critic.", spec.hidden.size(), ".bias")).offset),
       choices_(backend, spec.choices) {
   parameters_.allocate();

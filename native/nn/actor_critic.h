@@ -34,9 +34,6 @@ class ActorCritic {
   ParameterSet& parameters() { return parameters_; }
   Normalizer* normalizer() { return normalizer_ ? &*normalizer_ : nullptr; }
 
-  Module& actor() { return actor_; }
-  Module& critic() { return critic_; }
-
   // For the fused operations, with the observations' scaling.
   const PolicyView& policy() const { return policy_; }
   // The critic's first output alone.

@@ -7,9 +7,9 @@
 
 namespace whorl {
 
-Mlp::Mlp(Backend& backend, ParameterSet& parameters, const std::string& name, int inputs,
-         std::span<const int32_t> hidden, int outputs, Activation activation)
-    : backend_(backend), parameters_(parameters), first_(parameters.size()), layout_{} {
+Mlp::Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::span<const int32_t> hidden, int outputs,
+         Activation activation)
+    : parameters_(parameters), first_(parameters.size()), layout_{} {
   // Returns the offsets of the weights and the bias.
   const auto addLayer = [&](Axis rows, Axis columns, int64_t paddedSize) {
     const int64_t weights = parameters.add(text(name, ".", layout_.depth, ".weight"), rows, columns, paddedSize);
@@ -44,18 +44,6 @@ void Mlp::initialize(std::span<float> values, double outputGain, Random& random)
   };
   for (int index = 0; index < layout_.depth; ++index) fill(layout_.hidden[index], std::sqrt(2.0));
   fill(layout_.output, outputGain);
-}
-
-void Mlp::forward(int rows, const float* inputs, float* outputs) {
-  backend_.enqueue(MlpForward{.mlp = view(), .rows = rows, .inputs = inputs, .outputs = outputs});
-}
-
-void Mlp::backward(int rows, const float* inputs, const float* outputGradients, float* inputGradients) {
-  backend_.enqueue(MlpGradient<OutputGradients>{
-      .networks = {{.mlp = view(), .gradient = gradient(), .inputGradients = inputGradients}},
-      .rows = rows,
-      .inputs = inputs,
-      .loss = {outputGradients, outputSize()}});
 }
 
 }  // namespace whorl

@@ -1,32 +1,26 @@
 #pragma once
 
-#include "nn/module.h"
 #include "nn/parameter_set.h"
 
 namespace whorl {
 
 // Dense layers, each but the last followed by the activation. Its tensors are NAME.0.weight, NAME.0.bias and so on,
 // with weights as [output][input].
-class Mlp final : public Module {
+class Mlp {
  public:
-  Mlp(Backend& backend, ParameterSet& parameters, const std::string& name, int inputs, std::span<const int32_t> hidden,
-      int outputs, Activation activation);
+  Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::span<const int32_t> hidden, int outputs,
+      Activation activation);
 
   // Writes orthogonal weights into a copy of the set's values, with a gain of sqrt(2) in the hidden layers.
   void initialize(std::span<float> values, double outputGain, Random& random) const;
 
-  int inputSize() const override { return layout_.inputs; }
-  int outputSize() const override { return layout_.output.outputs; }
-  void forward(int rows, const float* inputs, float* outputs) override;
-  // Repeats the forward pass, so no activations are stored between the two.
-  void backward(int rows, const float* inputs, const float* outputGradients, float* inputGradients) override;
+  int outputSize() const { return layout_.output.outputs; }
 
   // For operations that fuse the network with what follows it, such as a loss or an action head.
   MlpView view(InputScaling scaling = {}) const { return {layout_, parameters_.values().address() + first_, scaling}; }
   float* gradient() const { return parameters_.gradient().address() + first_; }
 
  private:
-  Backend& backend_;
   ParameterSet& parameters_;
   int64_t first_;
   MlpLayout layout_;

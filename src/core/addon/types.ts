@@ -27,10 +27,11 @@ export interface NativeSpec {
   normalizeActions: boolean;
 }
 
-/** Parameters without padding, and the observation normaliser's count, means and variances. */
+/** Parameters without padding, the observation normaliser's count, means and variances, and the grids' ranges. */
 export interface Weights {
   parameters: Float32Array;
   moments?: Float64Array | undefined;
+  ranges?: Float32Array | undefined;
 }
 
 export interface Episodes {
@@ -41,8 +42,15 @@ export interface Episodes {
 export interface NativeModel<Operand = HostArray> {
   initialize(seed: number, logStd: number): void;
   read(): Weights;
-  write(parameters: Float32Array, moments: Float64Array | undefined): void;
-  forward(observations: Operand, policy: Operand | undefined, values: Operand | undefined): void;
+  write(parameters: Float32Array, moments: Float64Array | undefined, ranges?: Float32Array | undefined): void;
+  /** `state` has a row for each observation, and is needed just when the model is recurrent. It is only read. */
+  forward(
+    observations: Operand,
+    policy: Operand | undefined,
+    values: Operand | undefined,
+    state?: Operand | undefined,
+  ): void;
+  /** Advances `state` in place, the critic's part too. */
   act(
     observations: Operand,
     masks: Operand | undefined,
@@ -50,6 +58,7 @@ export interface NativeModel<Operand = HostArray> {
     draw: number,
     deterministic: boolean,
     actions: Operand,
+    state?: Operand | undefined,
   ): void;
   evaluate(
     env: string,
@@ -68,6 +77,8 @@ export interface TrainerConfig {
   numEnvs: number;
   rolloutSteps: number;
   minibatchSize: number;
+  /** The most steps that a gradient flows back through. Only a recurrent model needs it. */
+  sequenceLength?: number | undefined;
   epochs: number;
   gamma: number;
   gaeLambda: number;
@@ -107,7 +118,14 @@ export type StateArray = Float32Array | Float64Array;
 export interface NativeTrainer {
   initialize(logStd: number): void;
   begin(update: number, learningRate: number, clipRange: number, entropyCoef: number): void;
-  act(step: number, observations: Float32Array, masks: Uint8Array | undefined, actions: Float32Array): void;
+  /** `starts` flags the observations that begin an episode. Only a recurrent model needs it, and `lastStarts`. */
+  act(
+    step: number,
+    observations: Float32Array,
+    masks: Uint8Array | undefined,
+    actions: Float32Array,
+    starts?: Uint8Array | undefined,
+  ): void;
   store(
     rewards: Float32Array,
     terminated: Uint8Array,
@@ -115,6 +133,7 @@ export interface NativeTrainer {
     skipped: Uint8Array | undefined,
     finalObservations: Float32Array,
     lastObservations: Float32Array,
+    lastStarts?: Uint8Array | undefined,
   ): void;
   learn(): BackgroundTask<UpdateReport>;
   commit(): void;
@@ -123,6 +142,10 @@ export interface NativeTrainer {
   stateNames(): string[];
   read(name: string): StateArray;
   write(name: string, values: StateArray): void;
+  /**
+   * The epochs of an update on a rollout made elsewhere, which lies step after step. `states` has the recurrent state
+   * before each sample, and is read where a sequence begins. The gradient is the last minibatch's, before clipping.
+   */
   optimizeBatch(
     observations: Float32Array,
     actions: Float32Array,
@@ -130,6 +153,9 @@ export interface NativeTrainer {
     values: Float32Array,
     advantages: Float32Array,
     returns: Float32Array,
+    masks?: Uint8Array | undefined,
+    starts?: Uint8Array | undefined,
+    states?: Float32Array | undefined,
   ): UpdateReport & { gradient: Float32Array };
   dispose(): void;
 }
