@@ -71,7 +71,7 @@ export function builtinEnv(id: BuiltinId): Env {
       return { observation: Float32Array.from(observed) };
     },
     step(action) {
-      const push = typeof action === "number" ? action : (action[0] as number);
+      const push = typeof action === "number" ? action : ((action as Float32Array)[0] as number);
       const { observation, reward, terminated, timeLimit } = stepPhysics(id, physics, push);
       return { observation, reward, terminated, truncated: ++elapsed >= timeLimit };
     },

@@ -1,22 +1,28 @@
 // What an environment is: the interfaces that a user implements.
 
 import { callable } from "../core/checks.js";
-import type { Action, Box, Observation, Space } from "./spaces.js";
+import type { Action, Box, Dict, Discrete, Observation, Space } from "./spaces.js";
 
 export type Awaitable<T> = T | PromiseLike<T>;
 
 /**
  * Says which actions are legal: true or non-zero for each choice that is allowed. For a multi-discrete space, the
- * choices of each dimension follow one another.
+ * choices of each dimension follow one another. For a dict, name its type as `A`: a mask is then by key, where a
+ * missing key allows everything, or flat in the order of the keys.
  */
-export type ActionMask = ArrayLike<number | boolean>;
+export type ActionMask<A extends Space = Discrete> =
+  A extends Dict<infer Parts>
+    ?
+        | ArrayLike<number | boolean>
+        | { readonly [Key in keyof Parts as Parts[Key] extends Box ? never : Key]?: ActionMask<Parts[Key]> }
+    : ArrayLike<number | boolean>;
 
 /** What an environment's `reset` returns. */
-export interface ResetResult<O extends Space = Space> {
+export interface ResetResult<O extends Space = Space, Mask = ActionMask> {
   /** What the agent sees, as a value of the observation space. */
   observation: Observation<O>;
   /** Which actions are legal at the next step. Default: anything. */
-  actionMask?: ActionMask;
+  actionMask?: Mask;
   /**
    * Extra facts, which the agent does not see. Its numbers are averaged over each update, and logged. Default: none.
    */
@@ -24,7 +30,7 @@ export interface ResetResult<O extends Space = Space> {
 }
 
 /** What an environment's `step` returns. */
-export interface StepResult<O extends Space = Space> extends ResetResult<O> {
+export interface StepResult<O extends Space = Space, Mask = ActionMask> extends ResetResult<O, Mask> {
   /** The reward for the action, a finite number. Training makes the sum over an episode as high as it can. */
   reward: number;
   /** True if the episode has reached its natural end, such as a win or a crash, so that no more reward can follow. */
@@ -61,10 +67,14 @@ export interface Env<O extends Space = Space, A extends Space = Space> extends L
      * repeated.
      */
     seed: number;
-  }): Awaitable<ResetResult<O>>;
+  }): Awaitable<ResetResult<O, ActionMask<A>>>;
   /** Applies one action, and returns the reward and the next observation. */
-  step(action: Action<A>): Awaitable<StepResult<O>>;
+  step(action: Action<A>): Awaitable<StepResult<O, ActionMask<A>>>;
 }
+
+/** The result of an environment with any spaces. */
+export type AnyResetResult = ResetResult<Space, ActionMask<Space>>;
+export type AnyStepResult = StepResult<Space, ActionMask<Space>>;
 
 /** What a factory is told of the copy that it is to make. */
 export interface EnvContext {
@@ -84,7 +94,10 @@ export type EnvFactory<O extends Space = Space, A extends Space = Space> = (cont
 export interface BatchedResetResult {
   /** The copies' observations, one after another. Each is flat, with a dict's parts in the order of their keys. */
   observations: ArrayLike<number>;
-  /** Which actions are legal at the next step, for each copy in turn. Default: anything. */
+  /**
+   * Which actions are legal at the next step, for each copy in turn, with a dict's choices in the order of their keys.
+   * Default: anything.
+   */
   actionMasks?: ActionMask;
   /**
    * Extra facts, which the agent does not see. Its numbers are averaged over each update, and logged. Default: none.
@@ -120,8 +133,11 @@ export interface BatchedEnv<O extends Space = Space, A extends Space = Space> ex
     /** The seed to draw every copy's randomness from. */
     seed: number;
   }): Awaitable<BatchedResetResult>;
-  /** Applies one action in every copy. The array is reused at the next step, so copy it if you keep it. */
-  step(actions: A extends Box ? Float32Array : Int32Array): Awaitable<BatchedStepResult>;
+  /**
+   * Applies one action in every copy, with a dict's parts in the order of their keys. The array is reused at the next
+   * step, so copy it if you keep it.
+   */
+  step(actions: A extends Box | Dict ? Float32Array : Int32Array): Awaitable<BatchedStepResult>;
 }
 
 /** What `batchedEnv` returns. */

@@ -1,5 +1,6 @@
 import { limits } from "../core/addon/limits.js";
 import {
+  boolean,
   type Check,
   checkOptions,
   integer,
@@ -13,8 +14,21 @@ import {
 import { refuse, WhorlError } from "../core/errors.js";
 import { sum } from "../core/statistics.js";
 
+interface Stackable {
+  /** How `frameStack` made this space, so that a policy can stack frames for itself. Default: it did not. */
+  readonly stack?: FrameStack;
+}
+
+/** What `frameStack` records in the space that it makes. */
+export interface FrameStack<Of extends Space = Space> {
+  /** How many frames an observation holds. */
+  readonly frames: number;
+  /** The space of one frame. */
+  readonly of: Of;
+}
+
 /** A space of real numbers, such as positions or forces. A value is a flat array, in row-major order. */
-export interface Box {
+export interface Box extends Stackable {
   /** Tells it from the other spaces. */
   readonly kind: "box";
   /** The length of each dimension. */
@@ -23,6 +37,27 @@ export interface Box {
   readonly low: readonly number[];
   /** The greatest value of each number. */
   readonly high: readonly number[];
+}
+
+/**
+ * A space of boards or images, for observations only, which the networks read with convolutions. A value is a flat
+ * array, row by row. A Uint8Array is the fastest.
+ */
+export interface Grid extends Stackable {
+  /** Tells it from the other spaces. */
+  readonly kind: "grid";
+  /** The numbers for each cell, such as three for red, green and blue. */
+  readonly channels: number;
+  /** How many rows there are. */
+  readonly height: number;
+  /** How many cells each row has. */
+  readonly width: number;
+  /** The least value of every number. */
+  readonly low: number;
+  /** The greatest value of every number. */
+  readonly high: number;
+  /** Whether the order is `[height, width, channels]`, and not `[channels, height, width]`. */
+  readonly channelsLast: boolean;
 }
 
 /** A space of `n` choices, such as left or right. A value is an integer from 0 to `n - 1`. */
@@ -34,17 +69,15 @@ export interface Discrete {
 }
 
 /** A space of several choices at once. A value is an array of integers, where entry `i` is below `counts[i]`. */
-export interface MultiDiscrete {
+export interface MultiDiscrete extends Stackable {
   /** Tells it from the other spaces. */
   readonly kind: "multiDiscrete";
   /** How many choices each entry has. */
   readonly counts: readonly number[];
 }
 
-/**
- * A space of named parts, for observations only. They reach the networks one after another, in the order of their keys.
- */
-export interface Dict<Parts extends NamedSpaces = NamedSpaces> {
+/** A space of named parts. A value is an object with the same keys. */
+export interface Dict<Parts extends NamedSpaces = NamedSpaces> extends Stackable {
   /** Tells it from the other spaces. */
   readonly kind: "dict";
   /** Each part's space, by its name. */
@@ -56,7 +89,7 @@ interface NamedSpaces {
 }
 
 /** A space that holds no other. */
-export type FlatSpace = Box | Discrete | MultiDiscrete;
+export type FlatSpace = Box | Grid | Discrete | MultiDiscrete;
 
 /** The values that an observation or an action may take. */
 export type Space = FlatSpace | Dict;
@@ -69,7 +102,16 @@ export type Observation<S extends Space> = S extends Discrete
     : ArrayLike<number>;
 
 /** What an environment with this action space receives. */
-export type Action<S extends Space> = S extends Discrete ? number : S extends MultiDiscrete ? Int32Array : Float32Array;
+export type Action<S extends Space> = S extends Discrete
+  ? number
+  : S extends MultiDiscrete
+    ? Int32Array
+    : S extends Dict<infer Parts>
+      ? { [Key in keyof Parts]: Action<Parts[Key]> }
+      : Float32Array;
+
+/** The space of one frame of a space that `frameStack` made. Any other space is its own. */
+export type Frame<S extends Space> = S extends { readonly stack: FrameStack<infer Of> } ? Of : S;
 
 export interface BoxOptions {
   /** The least value: one for all numbers, or one for each. Default -Infinity. */
@@ -116,6 +158,38 @@ export function box(options: BoxOptions): Box {
   return { kind: "box", shape, low, high };
 }
 
+export interface GridOptions {
+  /** The numbers for each cell. Default 1. */
+  channels?: number;
+  /** How many rows there are. */
+  height: number;
+  /** How many cells each row has. */
+  width: number;
+  /** The least value of every number. Default -Infinity. */
+  low?: number;
+  /** The greatest value of every number. Default Infinity. */
+  high?: number;
+  /** True if a cell's channels lie side by side, as in a canvas's pixels. Default false: one channel after another. */
+  channelsLast?: boolean;
+}
+
+/** Makes a space of boards or images, such as `grid({ channels: 3, height: 10, width: 10 })`. */
+export function grid(options: GridOptions): Grid {
+  const length = integer(1, limits.spaceSize);
+  const given = checkOptions(options, {
+    channels: withDefault(1, length),
+    height: length,
+    width: length,
+    low: withDefault(Number.NEGATIVE_INFINITY, bound),
+    high: withDefault(Number.POSITIVE_INFINITY, bound),
+    channelsLast: withDefault(false, boolean),
+  });
+  length(given.channels * given.height * given.width, "channels x height x width");
+  if (!(given.low - given.high <= 0))
+    throw new WhorlError("INVALID_ARGUMENT", `No finite number lies from low ${given.low} to high ${given.high}`);
+  return { kind: "grid", ...given };
+}
+
 /** Makes a space of `n` choices, numbered from 0. */
 export function discrete(n: number): Discrete {
   return { kind: "discrete", n: integer(1, limits.spaceSize)(n, "n") };
@@ -143,9 +217,13 @@ const deepestDict = 16;
 const checkFlatSpace: Check<FlatSpace> = (value, name) => {
   const space = (isObject(value) ? value : {}) as Partial<FlatSpace>;
   if (space.kind === "box") return box({ low: space.low, high: space.high, shape: space.shape });
+  if (space.kind === "grid") {
+    const { channels, height, width, low, high, channelsLast } = space as Grid;
+    return grid({ channels, height, width, low, high, channelsLast });
+  }
   if (space.kind === "discrete") return discrete(space.n as number);
   if (space.kind === "multiDiscrete") return multiDiscrete(space.counts as number[]);
-  throw refuse(name, "made by box(), discrete(), multiDiscrete() or dict()", value);
+  throw refuse(name, "made by box(), grid(), discrete(), multiDiscrete() or dict()", value);
 };
 
 function rebuildDict(spaces: unknown, name: string, depth: number, checkPart: Check<FlatSpace>): Dict {
@@ -167,8 +245,46 @@ function rebuildSpace(value: unknown, name: string, checkPart: Check<FlatSpace>,
   return checkPart(value, name);
 }
 
+export const checkFrames = integer(1, 1024);
+
+function repeated(space: Space, frames: number): Exclude<Space, Discrete> {
+  if (space.kind === "dict") return dict(mapParts(space, (part) => repeated(part, frames)));
+  if (space.kind === "grid") return { ...space, channels: frames * space.channels };
+  const repeat = (values: readonly number[]) => Array.from({ length: frames }, () => values).flat();
+  if (space.kind !== "box") return multiDiscrete(repeat(choicesOf(space)));
+  return box({ low: repeat(space.low), high: repeat(space.high), shape: [frames, ...space.shape] });
+}
+
+/** The space of the latest `frames` values of another. Of a stack of stacks, only the outer one is recorded. */
+export function stackedSpace(space: Space, frames: number): Space & { readonly stack: FrameStack } {
+  const of = rebuildSpace(space, "observationSpace", checkFlatSpace);
+  integer(1, limits.spaceSize)(frames * widthOf(of), "frames x the size of an observation");
+  return { ...repeated(of, frames), stack: { frames, of } };
+}
+
+export function stackOf(space: Space): FrameStack | undefined {
+  return space.kind === "discrete" ? undefined : space.stack;
+}
+
+/** Only a whole space has a `stack`. */
+function rebuildWhole(value: unknown, name: string, checkPart: Check<FlatSpace>): Space {
+  const space = rebuildSpace(value, name, checkPart);
+  const { stack: given } = value as { stack?: unknown };
+  if (given === undefined || space.kind === "discrete") return space;
+  const { frames, of } = object(given, `${name}.stack`);
+  const made = stackedSpace(
+    rebuildSpace(of, `${name}.stack.of`, checkPart),
+    checkFrames(frames, `${name}.stack.frames`),
+  );
+  if (outlineOf(made) === outlineOf(space)) return { ...space, stack: made.stack };
+  throw new WhorlError(
+    "INVALID_ARGUMENT",
+    `${name} must be ${outlineOf(made)}, as its stack says; got ${outlineOf(space)}`,
+  );
+}
+
 /** Rebuilds the space, so that a hand-written or since altered one is checked too. */
-export const checkSpace: Check<Space> = (value, name) => rebuildSpace(value, name, checkFlatSpace);
+export const checkSpace: Check<Space> = (value, name) => rebuildWhole(value, name, checkFlatSpace);
 
 /** An object with the dict's keys, in their order. */
 export function mapParts<T>(space: Dict, change: (part: Space, key: string) => T): Record<string, T> {
@@ -181,22 +297,54 @@ export function partsOf(space: Space, path = ""): { path: string; space: FlatSpa
   return Object.entries(space.spaces).flatMap(([key, part]) => partsOf(part, `${path}.${key}`));
 }
 
-/** The number of choices in each dimension; none for a box, or for a dict as a whole. */
+/** The number of choices in each dimension, with a dict's in the order of its keys. None for a box or a grid. */
 export function choicesOf(space: Space): readonly number[] {
+  if (space.kind === "dict") return Object.values(space.spaces).flatMap(choicesOf);
   if (space.kind === "discrete") return [space.n];
   return space.kind === "multiDiscrete" ? space.counts : [];
+}
+
+/** The bounds of an action's continuous numbers, with a dict's in the order of its keys. */
+export function boundsOf(space: Space): Pick<Box, "low" | "high"> {
+  const boxes = partsOf(space).flatMap((part) => (part.space.kind === "box" ? [part.space] : []));
+  return { low: boxes.flatMap(({ low }) => low), high: boxes.flatMap(({ high }) => high) };
 }
 
 /** The numbers in one value. */
 export function dimensionsOf(space: Space): number {
   if (space.kind === "dict") return sum(Object.values(space.spaces).map(dimensionsOf));
+  if (space.kind === "grid") return space.channels * space.height * space.width;
   return space.kind === "box" ? space.low.length : choicesOf(space).length;
 }
 
 /** The network's inputs or outputs for this space: choices are one-hot. */
 export function widthOf(space: Space): number {
   if (space.kind === "dict") return sum(Object.values(space.spaces).map(widthOf));
-  return space.kind === "box" ? space.low.length : sum(choicesOf(space));
+  return space.kind === "box" || space.kind === "grid" ? dimensionsOf(space) : sum(choicesOf(space));
+}
+
+/** Gymnasium's environments write "no bound" as the largest float32. */
+export const unbounded = 1e30;
+
+/** Where the grids lie in a network's inputs. One without a range of its own is given a range of 1. */
+export function gridsOf(space: Space): (Omit<Grid, "kind" | "stack"> & { start: number })[] {
+  let end = 0;
+  return partsOf(space).flatMap(({ space: part }) => {
+    const start = end;
+    end += widthOf(part);
+    if (part.kind !== "grid") return [];
+    const { channels, height, width, channelsLast, low, high } = part;
+    const hasRange = Math.fround(low) < Math.fround(high) && high - low < unbounded;
+    const from = Math.abs(low) < 2 ** 23 ? low : 0; // beyond that, float32 might not tell it from `from + 1`
+    return {
+      start,
+      channels,
+      height,
+      width,
+      channelsLast,
+      ...(hasRange ? { low, high } : { low: from, high: from + 1 }),
+    };
+  });
 }
 
 /** Equal for two spaces that one network can serve. */
@@ -204,6 +352,10 @@ export function outlineOf(space: Space): string {
   if (space.kind === "dict") {
     const parts = Object.entries(space.spaces).map(([key, part]) => `${key}: ${outlineOf(part)}`);
     return `dict({ ${parts.join(", ")} })`;
+  }
+  if (space.kind === "grid") {
+    const { channels, height, width, channelsLast } = space;
+    return `grid({ channels: ${channels}, height: ${height}, width: ${width}${channelsLast ? ", channelsLast: true" : ""} })`;
   }
   if (space.kind === "box") return `a box of ${space.low.length}`;
   return space.kind === "discrete" ? `discrete(${space.n})` : `multiDiscrete([${space.counts.join(", ")}])`;
@@ -214,32 +366,64 @@ export interface Spaces {
   readonly actionSpace: Space;
 }
 
+/** Networks that were trained on a box can read a grid in its place, if its numbers come in the same order. */
+function canServe(found: Space, wanted: Space, isStacked = stackOf(found) !== undefined): boolean {
+  if (found.kind === "grid" && wanted.kind === "box")
+    return dimensionsOf(found) === dimensionsOf(wanted) && !(isStacked && found.channelsLast);
+  if (found.kind !== "dict" || wanted.kind !== "dict") return outlineOf(found) === outlineOf(wanted);
+  const [parts, others] = [Object.entries(found.spaces), Object.entries(wanted.spaces)];
+  return (
+    parts.length === others.length &&
+    others.every(([key, other], index) => parts[index]?.[0] === key && canServe(parts[index][1], other, isStacked))
+  );
+}
+
 export function requireSameSpaces(found: Spaces, wanted: Spaces, foundIn: string, wantedBy: string): void {
   for (const name of ["observationSpace", "actionSpace"] as const) {
-    const [actual, expected] = [outlineOf(found[name]), outlineOf(wanted[name])];
-    if (actual !== expected) {
-      throw new WhorlError(
-        "INVALID_ENV",
-        `The ${name} of ${foundIn} must be ${expected}, as in ${wantedBy}; got ${actual}`,
-      );
-    }
+    const [actual, expected] = [found[name], wanted[name]];
+    if (canServe(actual, expected)) continue;
+    const advice = canServe(actual, expected, false)
+      ? '. A stack of these grids has its numbers in another order than a stack of boxes. Make each frame a box, as gymEnv does with { images: "flat" }'
+      : "";
+    throw new WhorlError(
+      "INVALID_ENV",
+      `The ${name} of ${foundIn} must be ${outlineOf(expected)}, as in ${wantedBy}; got ${outlineOf(actual)}${advice}`,
+    );
   }
+}
+
+/** For spaces that `requireSameSpaces` has passed. */
+export function haveSameBounds(first: Space, second: Space): boolean {
+  const others = partsOf(second);
+  const at = (bounds: number | readonly number[], index: number) =>
+    typeof bounds === "number" ? bounds : bounds[index];
+  return partsOf(first).every(({ space }, part) => {
+    const other = others[part]?.space;
+    if (!("low" in space && other && "low" in other)) return true;
+    for (let index = 0, size = dimensionsOf(space); index < size; index++) {
+      if (at(space.low, index) !== at(other.low, index) || at(space.high, index) !== at(other.high, index))
+        return false;
+    }
+    return true;
+  });
 }
 
 /** A space as JSON, which has no infinity: a missing bound becomes null. Equal bounds are written once. */
 export function spaceToJson(space: Space): unknown {
-  if (space.kind === "dict") return { ...space, spaces: mapParts(space, spaceToJson) };
-  if (space.kind !== "box") return space;
+  const stack = stackOf(space);
+  const json = { ...space, ...(stack && { stack: { ...stack, of: spaceToJson(stack.of) } }) };
+  if (space.kind === "dict") return { ...json, spaces: mapParts(space, spaceToJson) };
+  if (space.kind !== "box") return json;
   const compact = (bounds: readonly number[]) => (bounds.every((bound) => bound === bounds[0]) ? bounds[0] : bounds);
-  return { ...space, low: compact(space.low), high: compact(space.high) };
+  return { ...json, low: compact(space.low), high: compact(space.high) };
 }
 
 const partFromJson: Check<FlatSpace> = (value, name) => {
-  if (!isObject(value) || value.kind !== "box") return checkFlatSpace(value, name);
+  if (!isObject(value)) return checkFlatSpace(value, name);
   const restore = (bounds: unknown, missing: number) =>
     Array.isArray(bounds) ? bounds.map((bound) => bound ?? missing) : (bounds ?? missing);
   const [low, high] = [restore(value.low, Number.NEGATIVE_INFINITY), restore(value.high, Number.POSITIVE_INFINITY)];
   return checkFlatSpace({ ...value, low, high }, name);
 };
 
-export const spaceFromJson: Check<Space> = (value, name) => rebuildSpace(value, name, partFromJson);
+export const spaceFromJson: Check<Space> = (value, name) => rebuildWhole(value, name, partFromJson);

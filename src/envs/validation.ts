@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { isTypedArray } from "node:util/types";
 import { isObject, isThenable, object, refuseMisspelt } from "../core/checks.js";
 import { describe, messageOf, refuse, WhorlError } from "../core/errors.js";
+import type { Codec } from "./codec.js";
 import { checkSpace, requireSameSpaces, type Spaces } from "./spaces.js";
 
 /** The user's code threw. */
@@ -29,21 +30,31 @@ const isList = (value: unknown): value is ArrayLike<unknown> => Array.isArray(va
 
 /**
  * Refuses a result that holds its optional `name` under a key that would go unread, as other libraries' names would.
- * `maskLength` is 0 where the actions take no mask.
+ * It is the result of `rows` copies, whose masks `codec` describes.
  */
-export function refuseOtherName(result: Record<string, unknown>, name: string, maskLength = 0): void {
+export function refuseOtherName(result: Record<string, unknown>, name: string, codec?: Codec, rows = 1): void {
+  const maskLength = rows * (codec?.maskWidth ?? 0);
+  /** Of a value that may be a mask; undefined for any other. */
+  const lengthOf = (value: unknown) => {
+    const space = codec?.actionSpace;
+    if (isList(value)) return value.length;
+    if (space?.kind !== "dict" || !isObject(value)) return undefined;
+    return Object.keys(value).some((key) => Object.hasOwn(space.spaces, key)) ? maskLength : undefined;
+  };
   refuseMisspelt(result, [name]);
   const isTruncation = name === "truncated";
   if (name in result || name === "info" || (!isTruncation && maskLength === 0)) return;
   for (const [key, value] of Object.entries(result)) {
     const isMeant = isTruncation
       ? (typeof value === "boolean" || isList(value)) && truncationName.test(key)
-      : isList(value) && (maskName.test(key) || (value.length === maskLength && vagueMaskName.test(key)));
+      : lengthOf(value) !== undefined &&
+        (maskName.test(key) || (lengthOf(value) === maskLength && vagueMaskName.test(key)));
     if (isMeant) throw new WhorlError("UNKNOWN_OPTION", `Unknown key ${describe(key)}. Did you mean "${name}"?`);
   }
   if (isTruncation || !isObject(result.info)) return;
   for (const [key, value] of Object.entries(result.info)) {
-    if (isList(value) && (/^actions?_?masks?$/i.test(key) || (value.length === maskLength && /^masks?$/i.test(key))))
+    const length = lengthOf(value);
+    if (length !== undefined && (/^actions?_?masks?$/i.test(key) || (length === maskLength && /^masks?$/i.test(key))))
       throw new WhorlError("UNKNOWN_OPTION", `info.${key} is not read as a mask. Return it beside info, as "${name}"`);
   }
 }

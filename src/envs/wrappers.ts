@@ -1,8 +1,8 @@
-import { limits } from "../core/addon/limits.js";
 import { integer, isThenable, object } from "../core/checks.js";
 import { WhorlError } from "../core/errors.js";
 import { Codec, flag, flatArray, observationAt } from "./codec.js";
 import type {
+  AnyResetResult,
   Awaitable,
   BatchedEnv,
   BatchedEnvFactory,
@@ -10,33 +10,36 @@ import type {
   BatchedStepResult,
   Env,
   EnvFactory,
-  ResetResult,
 } from "./env.js";
+import { type FramePart, framePartsOf, isByteArray, isNumberArray, pushFrame } from "./frames.js";
 import { checkEnvSource, type EnvSource, type HostEnv, toHostEnv } from "./source.js";
 import {
   type Box,
-  box,
-  choicesOf,
+  checkFrames,
   type Dict,
-  dict,
   dimensionsOf,
+  type FrameStack,
+  type Grid,
   type MultiDiscrete,
-  mapParts,
-  multiDiscrete,
   partsOf,
   type Space,
-  widthOf,
+  stackedSpace,
 } from "./spaces.js";
 import { inspectEnv, makeDistinct } from "./validation.js";
 
-/** The observation space that `frameStack` makes of another. */
-export type Stacked<S extends Space> = S extends Box
+type Repeated<S extends Space> = S extends Box
   ? Box
-  : S extends Dict<infer Parts>
-    ? Dict<{ [Key in keyof Parts]: Stacked<Parts[Key]> }>
-    : MultiDiscrete;
+  : S extends Grid
+    ? Grid
+    : S extends Dict<infer Parts>
+      ? Dict<{ [Key in keyof Parts]: Repeated<Parts[Key]> }>
+      : MultiDiscrete;
 
-const mostFrames = 1024;
+/** The observation space that `frameStack` makes of another. */
+export type Stacked<S extends Space> = Repeated<S> & {
+  /** How it was made, so that a policy can stack frames for itself. */
+  readonly stack: FrameStack<S>;
+};
 
 /** A synchronous environment stays synchronous. */
 function after<T, U>(result: Awaitable<T>, next: (value: T) => U): Awaitable<U> {
@@ -62,18 +65,27 @@ function wrapping<Context, Inner extends Env | BatchedEnv>(
   };
 }
 
-/** What a wrapper passes on. `own` is its state, which is saved beside the inner environment's. */
-function passedOn(inner: Env | BatchedEnv, own: readonly (Float64Array | Uint8Array)[]) {
+/** A wrapper's own state, which is saved beside the inner environment's. */
+interface OwnState {
+  readonly values: Float64Array | Float32Array | Uint8Array;
+  /** Called with saved values before they are copied in. */
+  prepareFor?(saved: unknown): void;
+}
+
+function passedOn(inner: Env | BatchedEnv, own: readonly OwnState[]) {
   const { observationSpace, actionSpace } = inner;
   const always = { observationSpace, actionSpace, close: () => inner.close?.() };
   if (!inner.saveState) return always;
   return {
     ...always,
     saveState: () =>
-      after(inner.saveState?.(), (state) => ({ inner: state, own: own.map((values) => values.slice()) })),
+      after(inner.saveState?.(), (state) => ({ inner: state, own: own.map(({ values }) => values.slice()) })),
     loadState(state: { inner: never; own: ArrayLike<number>[] }) {
-      for (const [index, values] of own.entries())
-        values.set(flatArray(state.own?.[index], values.length, "The wrapper's saved state") as ArrayLike<number>);
+      for (const [index, part] of own.entries()) {
+        const saved = flatArray(state.own?.[index], part.values.length, "The wrapper's saved state");
+        part.prepareFor?.(saved);
+        part.values.set(saved as ArrayLike<number>);
+      }
       return inner.loadState?.(state.inner);
     },
   };
@@ -95,7 +107,7 @@ export function timeLimit(env: EnvSource, steps: number): EnvFactory {
   return wrapping(source, (inner) => {
     const elapsed = new Float64Array(1);
     return {
-      ...passedOn(inner, [elapsed]),
+      ...passedOn(inner, [{ values: elapsed }]),
       reset(options) {
         elapsed[0] = 0;
         return inner.reset(options);
@@ -126,7 +138,7 @@ export function frameStack<O extends Space, A extends Space>(
 export function frameStack(env: EnvSource, frames: number): HostEnv;
 export function frameStack(env: EnvSource, frames: number): HostEnv {
   const source = toHostEnv(checkEnvSource(env, "env"));
-  integer(1, mostFrames)(frames, "frames");
+  checkFrames(frames, "frames");
   if (typeof source === "function") return wrapping(source, (inner) => stackOne(inner, frames));
   return {
     batched: wrapping(
@@ -136,26 +148,39 @@ export function frameStack(env: EnvSource, frames: number): HostEnv {
   };
 }
 
-function flatRow(space: Space, observation: unknown): ArrayLike<unknown> {
-  if (space.kind !== "dict") return space.kind === "discrete" ? [observation] : (observation as ArrayLike<unknown>);
+/** Writes a checked observation's numbers from `row[start]` on, and returns where they end. */
+function flatten(space: Space, observation: unknown, row: Float64Array, start: number): number {
+  if (space.kind !== "dict") {
+    const values = (space.kind === "discrete" ? [observation] : observation) as ArrayLike<number>;
+    row.set(values, start);
+    return start + values.length;
+  }
   const parts = observation as Record<string, unknown>;
-  return Object.entries(space.spaces).flatMap(([key, part]) => Array.from(flatRow(part, parts[key])));
+  return Object.entries(space.spaces).reduce((next, [key, part]) => flatten(part, parts[key], row, next), start);
 }
 
 function stackOne(inner: Env, frames: number): Env {
   const history = new FrameHistory(inner.observationSpace, frames, 1);
+  const { space, dimensions } = history;
   const codec = new Codec(inner);
   /** Written only for the sake of the codec's checks. */
   const encoded = new Float32Array(codec.observationWidth);
-  const stack = <Result extends ResetResult>(result: Result, isFirst: boolean): Result => {
-    codec.encodeObservation(object(result, "the result").observation, encoded, 0);
-    history.add(0, flatRow(codec.observationSpace, result.observation), isFirst);
-    const { space, rows } = history;
-    return { ...result, observation: space.kind === "dict" ? observationAt(space, rows, 0) : rows.slice() };
+  const row = new Float64Array(dimensions);
+  const frameOf = (observation: unknown) => {
+    if (space.kind === "grid" && isByteArray(observation)) return flatArray(observation, dimensions, "observation");
+    codec.encodeObservation(observation, encoded, 0);
+    if (space.kind === "grid") return encoded;
+    flatten(codec.observationSpace, observation, row, 0);
+    return row;
+  };
+  const stack = <Result extends AnyResetResult>(result: Result, isFirst: boolean): Result => {
+    history.add(0, frameOf(object(result, "the result").observation), isFirst);
+    const { values } = history;
+    return { ...result, observation: space.kind === "dict" ? observationAt(space, values, 0) : values.slice() };
   };
   return {
-    ...passedOn(inner, [history.rows]),
-    observationSpace: history.space,
+    ...passedOn(inner, [history]),
+    observationSpace: space,
     reset: (options) => after(inner.reset(options), (result) => stack(result, true)),
     step: (action) => after(inner.step(action), (result) => stack(result, false)),
   };
@@ -163,7 +188,7 @@ function stackOne(inner: Env, frames: number): Env {
 
 function stackBatch(inner: BatchedEnv, frames: number, size: number): BatchedEnv {
   const history = new FrameHistory(inner.observationSpace, frames, size);
-  const finalObservations = new Float64Array(history.rows.length);
+  let finalObservations = history.values.slice();
   /** Under "next-step": the copies whose episodes ended at the last step. */
   const resetting = new Uint8Array(size);
   const rowsOf = (values: unknown, name: string) => flatArray(values, size * history.dimensions, name);
@@ -172,7 +197,7 @@ function stackBatch(inner: BatchedEnv, frames: number, size: number): BatchedEnv
     const observations = rowsOf(result.observations, "observations");
     for (let copy = 0; copy < size; copy++) history.add(copy, observations, true);
     resetting.fill(0);
-    return { ...result, observations: history.rows };
+    return { ...result, observations: history.values };
   };
   const afterStep = (result: BatchedStepResult) => {
     const observations = rowsOf(result.observations, "observations");
@@ -187,13 +212,17 @@ function stackBatch(inner: BatchedEnv, frames: number, size: number): BatchedEnv
       if (truncated || (terminated && result.finalObservations)) {
         history.add(copy, rowsOf(result.finalObservations, "finalObservations"), false);
       }
-      if (terminated || truncated) finalObservations.set(history.row(copy), copy * frames * history.dimensions);
+      if (terminated || truncated) {
+        if (finalObservations.byteLength < history.values.byteLength)
+          finalObservations = new Float32Array(finalObservations);
+        finalObservations.set(history.row(copy), copy * frames * history.dimensions);
+      }
       history.add(copy, observations, Boolean(terminated || truncated));
     }
-    return { ...result, observations: history.rows, finalObservations };
+    return { ...result, observations: history.values, finalObservations };
   };
   return {
-    ...passedOn(inner, [history.rows, resetting]),
+    ...passedOn(inner, [history, { values: resetting }]),
     observationSpace: history.space,
     autoreset: inner.autoreset,
     reset: (options) => after(inner.reset(options), afterReset),
@@ -201,53 +230,53 @@ function stackBatch(inner: BatchedEnv, frames: number, size: number): BatchedEnv
   };
 }
 
-function stackedSpace(space: Space, frames: number): Space {
-  if (space.kind === "dict") return dict(mapParts(space, (part) => stackedSpace(part, frames)));
-  const repeat = (values: readonly number[]) => Array.from({ length: frames }, () => values).flat();
-  if (space.kind !== "box") return multiDiscrete(repeat(choicesOf(space)));
-  return box({ low: repeat(space.low), high: repeat(space.high), shape: [frames, ...space.shape] });
-}
-
-/** The latest observations of some copies, as flat rows of the stacked space: part by part, the oldest frame first. */
-class FrameHistory {
+/** The latest observations of some copies, as flat rows of the stacked space. */
+class FrameHistory implements OwnState {
   readonly space: Space;
   /** The numbers in one frame. */
   readonly dimensions: number;
-  readonly rows: Float64Array;
+  /** Grids are bytes for as long as their frames are. */
+  values: Float64Array | Float32Array | Uint8Array;
   readonly #frames: number;
-  readonly #partSizes: number[];
+  readonly #parts: FramePart[];
+  readonly #frame: Float64Array;
 
   constructor(space: Space, frames: number, copies: number) {
-    integer(1, limits.spaceSize)(frames * widthOf(space), "frames x the size of an observation");
-    this.space = stackedSpace(space, frames);
-    this.dimensions = dimensionsOf(space);
-    this.rows = new Float64Array(copies * frames * this.dimensions);
+    const stacked = stackedSpace(space, frames);
+    const { of } = stacked.stack;
+    this.space = stacked;
+    this.dimensions = dimensionsOf(of);
+    const areGrids = partsOf(of).every((part) => part.space.kind === "grid");
+    this.values = new (areGrids ? Uint8Array : Float64Array)(copies * frames * this.dimensions);
     this.#frames = frames;
-    this.#partSizes = partsOf(space).map((part) => dimensionsOf(part.space));
+    this.#parts = framePartsOf(of, false);
+    this.#frame = new Float64Array(this.dimensions);
   }
 
-  /** Adds the copy's row of `observations`. An episode's first one stands in for all the frames before it. */
+  prepareFor(numbers: unknown): void {
+    if (this.values instanceof Uint8Array && !isByteArray(numbers)) this.values = new Float32Array(this.values);
+  }
+
+  /** Adds the copy's row of `observations`. */
   add(copy: number, observations: ArrayLike<unknown>, isFirst: boolean): void {
-    const { rows } = this;
-    let source = copy * this.dimensions;
-    let start = source * this.#frames;
-    for (const size of this.#partSizes) {
-      const end = start + size * this.#frames;
-      if (!isFirst) rows.copyWithin(start, start + size, end);
-      for (let frame = isFirst ? start : end - size; frame < end; frame += size) {
-        for (let index = 0; index < size; index++) {
-          const value = observations[source + index];
-          // So that the trainer still refuses what a typed array would turn into a number.
-          rows[frame + index] = typeof value === "number" ? value : Number.NaN;
-        }
-      }
-      source += size;
-      start = end;
-    }
+    this.prepareFor(observations);
+    pushFrame(this.#parts, this.#frameAt(observations, copy * this.dimensions), this.row(copy), isFirst);
   }
 
-  row(copy: number): Float64Array {
+  row(copy: number): FrameHistory["values"] {
     const width = this.#frames * this.dimensions;
-    return this.rows.subarray(copy * width, (copy + 1) * width);
+    return width === this.values.length ? this.values : this.values.subarray(copy * width, (copy + 1) * width);
+  }
+
+  #frameAt(observations: ArrayLike<unknown>, first: number): FrameHistory["values"] {
+    const frame = this.#frame;
+    if (isNumberArray(observations))
+      return observations.length === frame.length ? observations : observations.subarray(first, first + frame.length);
+    for (let index = 0; index < frame.length; index++) {
+      const value = observations[first + index];
+      // So that the trainer still refuses what a typed array would turn into a number.
+      frame[index] = typeof value === "number" ? value : Number.NaN;
+    }
+    return frame;
   }
 }

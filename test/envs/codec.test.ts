@@ -80,7 +80,6 @@ test.each([
   [() => dict({ arm: { kind: "dict", spaces: { grip: 3 } } }), /spaces\.arm\.grip must be made by/],
   [() => dict({ a: discrete(2 ** 20), b: discrete(1) }), /size of spaces must be at most 1048576/],
   [() => dict({ endless }), /depth of .* at most 16/],
-  [() => new PpoTrainer({ env: bandit({ actionSpace: arm }) }), /actionSpace .* for observations only/],
 ])("refuses %s", (make, message) => expectError(make, "INVALID_ARGUMENT", message));
 
 test("a server publishes the space, and trains the same weights", async () => {

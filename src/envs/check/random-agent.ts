@@ -2,7 +2,7 @@ import { isObject } from "../../core/checks.js";
 import { messageOf } from "../../core/errors.js";
 import { deriveSeed } from "../../core/seeds.js";
 import type { Codec } from "../codec.js";
-import { choicesOf } from "../spaces.js";
+import { type Action, boundsOf, choicesOf, type Space } from "../spaces.js";
 import type { Method } from "../watchdog.js";
 import type { Findings } from "./findings.js";
 import { type Layout, ResultReader, readBatch, readSingle, type TimeStep } from "./results.js";
@@ -46,8 +46,12 @@ export const startAt = (episodeSeed: number, actionSeed: number): Position => ({
   latest: undefined,
 });
 
-function actionText(action: number | ArrayLike<number>): string {
+function actionText(action: Action<Space>): string {
   if (typeof action === "number") return String(action);
+  if (!ArrayBuffer.isView(action)) {
+    const parts = Object.entries(action).map(([key, part]) => `${key}: ${actionText(part)}`);
+    return `{ ${parts.join(", ")} }`;
+  }
   const shown = Array.from(action, (value) => Number(value.toPrecision(6))).slice(0, 8);
   return `[${shown.join(", ")}${action.length > shown.length ? ", ..." : ""}]`;
 }
@@ -92,7 +96,7 @@ export class RandomAgent {
     if (position.latest && codec) {
       const steps = position.steps + 1;
       const flat = randomActions(codec, rows, position.latest.masks, deriveSeed(position.actionSeed, steps));
-      const action = this.#batched ? codec.boundActions(flat, 0, codec.newActions(rows)) : codec.decodeAction(flat, 0);
+      const action = this.#batched ? codec.decodeActions(flat, codec.newActions(rows)) : codec.decodeAction(flat, 0);
       timeStep = await this.#read("step", action, `step(${actionText(action)}), call ${steps}`);
       this.position = { ...position, steps, latest: !this.#batched && timeStep?.ended[0] ? undefined : timeStep };
     } else {
@@ -144,12 +148,13 @@ function between(low: number, high: number, draw: number): number {
 function randomActions(codec: Codec, rows: number, masks: Uint8Array | undefined, seed: number): Float32Array {
   const { actionSpace, actionDimensions } = codec;
   const counts = choicesOf(actionSpace);
+  const { low, high } = boundsOf(actionSpace);
   let maskOffset = 0;
   return new Float32Array(rows * actionDimensions).map((_, index) => {
     const draw = deriveSeed(seed, index) / 2 ** 32;
     const dimension = index % actionDimensions;
-    if (actionSpace.kind === "box")
-      return between(actionSpace.low[dimension] as number, actionSpace.high[dimension] as number, draw);
+    const continuous = dimension - counts.length;
+    if (continuous >= 0) return between(low[continuous] as number, high[continuous] as number, draw);
     const count = counts[dimension] as number;
     if (!masks) return Math.floor(draw * count);
     const mask = masks.subarray(maskOffset, maskOffset + count);

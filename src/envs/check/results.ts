@@ -18,9 +18,14 @@ export class ResultReader {
   }
 
   /** `optionalKeys` are those whose absence nothing else would reveal. */
-  result(value: unknown, optionalKeys: readonly string[], maskLength?: number): Record<string, unknown> | undefined {
+  result(
+    value: unknown,
+    optionalKeys: readonly string[],
+    codec?: Codec,
+    rows?: number,
+  ): Record<string, unknown> | undefined {
     if (!isObject(value)) return this.#fault("INVALID_RESULT", "", refuse("the result", "an object", value));
-    for (const key of optionalKeys) this.#attempt("MISSPELT_KEY", key, () => refuseOtherName(value, key, maskLength));
+    for (const key of optionalKeys) this.#attempt("MISSPELT_KEY", key, () => refuseOtherName(value, key, codec, rows));
     if (value.info !== undefined && !isObject(value.info))
       this.#fault("INVALID_INFO", "", refuse("info", "an object", value.info));
     return value;
@@ -73,14 +78,21 @@ export class ResultReader {
   }
 
   /** The masks of `rows` copies; those that `matters` leaves out, and those that are wrong, allow everything. */
-  masks(codec: Codec, value: unknown, rows: number, name: string, matters: (row: number) => boolean) {
+  masks(
+    codec: Codec,
+    value: unknown,
+    rows: number,
+    name: "actionMask" | "actionMasks",
+    matters: (row: number) => boolean,
+  ) {
     if (value === undefined) return undefined;
     const width = codec.maskWidth;
     const masks = new Uint8Array(rows * width).fill(1);
     for (let row = 0; row < rows; row++) {
       if (!matters(row)) continue;
       const valid = this.#attempt("INVALID_MASK", name, () => {
-        codec.encodeMask(flatArray(value, masks.length, name), row * width, masks, row, name);
+        if (name === "actionMask") codec.encodeMask(value, masks, row);
+        else codec.encodeMaskRow(value, rows, masks, row);
         return true;
       });
       if (!valid) masks.fill(1, row * width, (row + 1) * width);
@@ -90,20 +102,28 @@ export class ResultReader {
 
   #part(space: FlatSpace, values: ArrayLike<unknown>, first: number, name: string, indexed: boolean): number[] {
     const counts = choicesOf(space);
+    const isChoice = counts.length > 0;
+    const bound = (side: "low" | "high", dimension: number) => {
+      if (space.kind === "grid") return space[side];
+      if (space.kind === "box") return space[side][dimension] as number;
+      return side === "low" ? 0 : (counts[dimension] as number) - 1;
+    };
+    const numbers = new Array<number>(dimensionsOf(space));
     let strayed = false;
-    return Array.from({ length: dimensionsOf(space) }, (_, dimension) => {
+    for (let dimension = 0; dimension < numbers.length; dimension++) {
       const index = indexed ? first + dimension : undefined;
       const value = this.number(values[first + dimension], name, index);
-      const [low = 0, high = 0] =
-        space.kind === "box" ? [space.low[dimension], space.high[dimension]] : [0, (counts[dimension] as number) - 1];
+      numbers[dimension] = value;
+      const low = bound("low", dimension);
+      const high = bound("high", dimension);
       // As float32, in which a value at a bound such as 0.6 may have been stored.
       const within = Math.fround(value) >= Math.fround(low) && Math.fround(value) <= Math.fround(high);
-      if (strayed || Number.isNaN(value) || (within && (space.kind === "box" || Number.isInteger(value)))) return value;
+      if (strayed || Number.isNaN(value) || (within && (!isChoice || Number.isInteger(value)))) continue;
       strayed = true;
-      const expected = `${space.kind === "box" ? "" : "an integer "}from ${low} to ${high}`;
+      const expected = `${isChoice ? "an integer " : ""}from ${low} to ${high}`;
       this.#fault("OUT_OF_BOUNDS", name, refuse(indexed ? `${name}[${index}]` : name, expected, value));
-      return value;
-    });
+    }
+    return numbers;
   }
 
   #attempt<T>(code: FindingCode, name: string, check: () => T): T | undefined {
@@ -136,7 +156,7 @@ type TimeStepReader = (read: ResultReader, layout: Layout, value: unknown, previ
 
 /** `previous` is given for a step, and not for a reset. */
 export const readSingle: TimeStepReader = (read, { observationSpace, codec }, value, previous) => {
-  const result = read.result(value, ["truncated", "actionMask", "info"], codec?.maskLength(1));
+  const result = read.result(value, ["truncated", "actionMask", "info"], codec);
   if (!result) return undefined;
   const observations = observationSpace ? read.observation(observationSpace, result.observation, "observation") : [];
   const rewards = previous ? [read.number(result.reward, "reward")] : [];
@@ -155,7 +175,7 @@ export const readBatch: TimeStepReader = (
   value,
   previous,
 ) => {
-  const result = read.result(value, ["truncated", "actionMasks", "info"], codec?.maskLength(rows));
+  const result = read.result(value, ["truncated", "actionMasks", "info"], codec, rows);
   if (!result) return undefined;
   const copies = Array.from({ length: rows }, (_, row) => row);
   const observe = (name: string, wanted: number[]) => {

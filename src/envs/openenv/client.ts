@@ -17,7 +17,7 @@ import type { ActionMask, EnvFactory } from "../env.js";
 import { type Action, checkSpace, type Observation, requireSameSpaces, type Space, type Spaces } from "../spaces.js";
 import type { TextEnvFactory, TextObservation } from "../text.js";
 import { type ConnectOptions, publishedSpaces, RemoteSession } from "./connection.js";
-import { hasPrompt, type Json, plainNumbers, type Result } from "./protocol.js";
+import { hasPrompt, type Json, plainNumbers, plainValue, type Result } from "./protocol.js";
 import { checkServers } from "./urls.js";
 
 /** What a server answered to a reset or a step. */
@@ -62,7 +62,7 @@ export interface RemoteEnvOptions<O extends Space = Space, A extends Space = Spa
       /** Default: the key `observation` of the reply's observation. */
       observation?: Observation<O>;
       /** Default: the key `action_mask` of the reply's observation. */
-      actionMask?: ActionMask;
+      actionMask?: ActionMask<A>;
     }
   > {
   /** Default: what whorl's server publishes. */
@@ -155,7 +155,7 @@ export async function remoteEnv<O extends Space = Space, A extends Space = Space
     const { own, reward, terminated, truncated, info } = read(result, settings, ["observation", "actionMask"]);
     const observation = (own.observation ?? result.observation.observation) as Observation<O> | undefined;
     if (observation === undefined) throw missingField("observation", result);
-    const actionMask = (own.actionMask ?? result.observation.action_mask ?? undefined) as ActionMask | undefined;
+    const actionMask = (own.actionMask ?? result.observation.action_mask ?? undefined) as ActionMask<A> | undefined;
     return { observation, actionMask, reward, terminated, truncated, info };
   };
   return (context) => {
@@ -168,7 +168,11 @@ export async function remoteEnv<O extends Space = Space, A extends Space = Space
         return { observation, actionMask, info };
       },
       step: async (action) =>
-        translate(await session.step(toAction ? plainAction(toAction(action)) : { action: plainNumbers(action) })),
+        translate(
+          await session.step(
+            toAction ? plainAction(toAction(action)) : { action: plainValue(spaces.actionSpace, action) },
+          ),
+        ),
       close: () => session.close(),
     };
   };

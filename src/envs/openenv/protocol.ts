@@ -2,7 +2,7 @@
 
 import { isObject } from "../../core/checks.js";
 import type { Awaitable } from "../env.js";
-import { type Space, spaceFromJson } from "../spaces.js";
+import { mapParts, type Space, spaceFromJson } from "../spaces.js";
 import type { TextObservation } from "../text.js";
 
 export type Json = Record<string, unknown>;
@@ -111,6 +111,12 @@ export function plainNumbers(values: number | ArrayLike<number>): number | numbe
   const plain = new Array<number>(values.length);
   for (let index = 0; index < plain.length; index++) plain[index] = values[index] as number;
   return plain;
+}
+
+/** An observation or an action as JSON can hold it. */
+export function plainValue(space: Space, value: unknown): unknown {
+  if (space.kind !== "dict") return plainNumbers(value as number | ArrayLike<number>);
+  return mapParts(space, (part, key) => plainValue(part, (value as Json)[key]));
 }
 
 export function hasPrompt(observation: unknown): observation is TextObservation {

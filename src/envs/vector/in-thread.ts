@@ -5,13 +5,13 @@ import { refuse } from "../../core/errors.js";
 import { deriveSeed } from "../../core/seeds.js";
 import { flag, flatArray, isFloat32, notFloat32 } from "../codec.js";
 import type {
+  AnyResetResult,
+  AnyStepResult,
   Awaitable,
   BatchedEnv,
   BatchedResetResult,
   BatchedStepResult,
   Env,
-  ResetResult,
-  StepResult,
 } from "../env.js";
 import type { HostEnv } from "../source.js";
 import type { Spaces } from "../spaces.js";
@@ -80,8 +80,7 @@ export abstract class InThreadVectorEnv<M extends Member = Member> extends Vecto
       if (key === "observation" || key === "reward" || key === "terminated" || this.#checkedKeys.has(key)) continue;
       const fields = object(result, "the result");
       if (fields[key] === undefined || fields[key] === null) continue;
-      const maskLength = this.codec.maskLength(this.size / this.members.length);
-      for (const name of optionalKeys) refuseOtherName(fields, name, maskLength);
+      for (const name of optionalKeys) refuseOtherName(fields, name, this.codec, this.size / this.members.length);
       this.#checkedKeys.add(key);
     }
   }
@@ -154,7 +153,7 @@ export class ListVectorEnv extends InThreadVectorEnv<Env> {
   }
 
   #resetOne(index: number): Pending {
-    let result: Awaitable<ResetResult>;
+    let result: Awaitable<AnyResetResult>;
     try {
       result = (this.members[index] as Env).reset({ seed: this.nextSeed(index) });
     } catch (cause) {
@@ -165,7 +164,7 @@ export class ListVectorEnv extends InThreadVectorEnv<Env> {
   }
 
   #stepOne(index: number, actions: Float32Array): Pending {
-    let result: Awaitable<StepResult>;
+    let result: Awaitable<AnyStepResult>;
     try {
       result = (this.members[index] as Env).step(this.codec.decodeAction(actions, index));
     } catch (cause) {
@@ -191,23 +190,25 @@ export class ListVectorEnv extends InThreadVectorEnv<Env> {
     return envFailure(`${method}() of ${this.nameOf(index)}`, cause);
   }
 
-  #afterReset(index: number, result: ResetResult): undefined {
+  #afterReset(index: number, result: AnyResetResult): undefined {
     try {
       this.checkResult(result, optionalEnvKeys);
       this.#observe(index, result);
+      this.starts[index] = 1;
       this.noteInfo(result.info);
     } catch (problem) {
       throw badResult(`reset() of ${this.nameOf(index)}`, problem);
     }
   }
 
-  #afterStep(index: number, result: StepResult): Pending {
+  #afterStep(index: number, result: AnyStepResult): Pending {
     try {
       this.checkResult(result, optionalEnvKeys);
       const { reward, info } = result;
       if (!isFloat32(reward)) throw notFloat32(reward, "reward");
       const terminated = flag(result.terminated, "terminated");
       const truncated = flag(result.truncated ?? false, "truncated") & ~terminated;
+      this.starts[index] = 0;
       this.rewards[index] = reward;
       this.terminated[index] = terminated;
       this.truncated[index] = truncated;
@@ -221,12 +222,11 @@ export class ListVectorEnv extends InThreadVectorEnv<Env> {
     return this.closed ? undefined : this.#resetOne(index);
   }
 
-  #observe(index: number, { observation, actionMask }: ResetResult): undefined {
+  #observe(index: number, { observation, actionMask }: AnyResetResult): undefined {
     const { codec } = this;
     codec.encodeObservation(observation, this.observations, index);
     if (actionMask === undefined) this.allowAll(index);
-    else
-      codec.encodeMask(flatArray(actionMask, codec.maskWidth, "actionMask"), 0, this.maskRows(), index, "actionMask");
+    else codec.encodeMask(actionMask, this.maskRows(), index);
   }
 }
 
@@ -248,13 +248,14 @@ export class BatchedVectorEnv extends InThreadVectorEnv<BatchedEnv> {
 
   reset(): Pending {
     this.resetting?.fill(0);
+    this.starts.fill(1);
     return this.#call("reset", () => this.#batch.reset({ seed: this.nextSeed(0) }), this.#observe);
   }
 
   step(actions: Float32Array): Pending {
     return this.#call(
       "step",
-      () => this.#batch.step(this.codec.boundActions(actions, 0, this.#actions)),
+      () => this.#batch.step(this.codec.decodeActions(actions, this.#actions)),
       this.#afterStep,
     );
   }
@@ -299,6 +300,7 @@ export class BatchedVectorEnv extends InThreadVectorEnv<BatchedEnv> {
       this.rewards[env] = reward;
       this.terminated[env] = ended;
       this.truncated[env] = cut;
+      this.starts[env] = resetting ? Number(idle) : ended | cut;
       if (resetting) resetting[env] = ended | cut;
       if (!cut) continue;
       const name = resetting ? "observations" : "finalObservations";
@@ -311,11 +313,11 @@ export class BatchedVectorEnv extends InThreadVectorEnv<BatchedEnv> {
   #observe(result: BatchedResetResult): void {
     const { codec, size } = this;
     const observations = flatArray(result.observations, size * codec.observationDimensions, "observations");
-    const masks = result.actionMasks && flatArray(result.actionMasks, size * codec.maskWidth, "actionMasks");
+    codec.encodeRows(observations, this.observations, "observations");
+    const masks = result.actionMasks;
     for (let env = 0; env < size; env++) {
-      codec.encodeRow(observations, env * codec.observationDimensions, this.observations, env, "observations");
       if (!masks || this.resetting?.[env]) this.allowAll(env);
-      else codec.encodeMask(masks, env * codec.maskWidth, this.maskRows(), env, "actionMasks");
+      else codec.encodeMaskRow(masks, size, this.maskRows(), env);
     }
     this.noteInfo(result.info);
   }

@@ -22,7 +22,7 @@ export const Control = {
   finished: 5,
 } as const;
 
-const resultNames = ["observations", "rewards", "terminated", "truncated", "resets"] as const;
+const resultNames = ["observations", "starts", "rewards", "terminated", "truncated", "resets"] as const;
 
 /** Rows of the arrays of a VectorEnv. */
 export interface SharedRows extends Pick<VectorEnv, (typeof resultNames)[number] | "finalObservations"> {
@@ -42,6 +42,7 @@ export function sharedRows(codec: Codec, size: number): SharedRows {
   return {
     observations: shared<Float32Array>(Float32Array, size * codec.observationWidth),
     finalObservations: shared<Float32Array>(Float32Array, size * codec.observationWidth),
+    starts: shared<Uint8Array>(Uint8Array, size),
     rewards: shared<Float64Array>(Float64Array, size),
     terminated: shared<Uint8Array>(Uint8Array, size),
     truncated: shared<Uint8Array>(Uint8Array, size),

@@ -40,13 +40,14 @@ interface SavedState {
   observations: Float32Array;
   masks: Uint8Array | undefined;
   resetting: Uint8Array | undefined;
+  starts: Uint8Array | undefined;
 }
 
 function readSavedState(text: string): SavedState {
-  const { members, observations, masks, resetting } = stateFromText<Partial<SavedState> | null>(text) ?? {};
-  const areFlags = [masks, resetting].every((flags) => flags === undefined || flags instanceof Uint8Array);
+  const { members, observations, masks, resetting, starts } = stateFromText<Partial<SavedState> | null>(text) ?? {};
+  const areFlags = [masks, resetting, starts].every((flags) => flags === undefined || flags instanceof Uint8Array);
   if (Array.isArray(members) && observations instanceof Float32Array && areFlags)
-    return { members, observations, masks, resetting };
+    return { members, observations, masks, resetting, starts };
   throw corruptState("it lacks a part, or has one of the wrong type");
 }
 
@@ -57,6 +58,8 @@ export abstract class VectorEnv {
   /** What the next actions are chosen from. `masks` exists once an environment has given one. */
   readonly observations: Float32Array;
   masks: Uint8Array | undefined;
+  /** Where the observation is an episode's first. */
+  readonly starts: Uint8Array;
   /** What came of the last step. It is truncated only where it is not terminated. */
   readonly rewards: Float64Array;
   readonly terminated: Uint8Array;
@@ -72,6 +75,7 @@ export abstract class VectorEnv {
     this.codec = new Codec(spaces);
     this.observations = new Float32Array(size * this.codec.observationWidth);
     this.finalObservations = new Float32Array(this.observations.length);
+    this.starts = new Uint8Array(size);
     this.rewards = new Float64Array(size);
     this.terminated = new Uint8Array(size);
     this.truncated = new Uint8Array(size);
@@ -92,8 +96,8 @@ export abstract class VectorEnv {
   async saveState(): Promise<string | undefined> {
     if (!this.canSave) return undefined;
     const members = await this.saveMembers();
-    const { observations, masks, resetting } = this;
-    return savedStateText({ members, observations, masks, resetting } satisfies SavedState);
+    const { observations, masks, resetting, starts } = this;
+    return savedStateText({ members, observations, masks, resetting, starts } satisfies SavedState);
   }
 
   async loadState(text: string): Promise<void> {
@@ -102,12 +106,13 @@ export abstract class VectorEnv {
       saved.members.length === this.resets.length &&
       saved.observations.length === this.observations.length &&
       (!saved.masks || saved.masks.length === this.size * this.codec.maskWidth) &&
-      (!saved.resetting || saved.resetting.length === this.size);
+      [saved.resetting, saved.starts].every((flags) => !flags || flags.length === this.size);
     if (!fits) {
       throw new WhorlError("INVALID_ENV", "The saved state is of another environment");
     }
     await this.loadMembers(saved.members);
     this.observations.set(saved.observations);
+    this.starts.fill(0).set(saved.starts ?? []);
     this.masks?.fill(1);
     if (saved.masks) this.maskRows().set(saved.masks);
     if (saved.resetting) this.resetting?.set(saved.resetting);

@@ -2,17 +2,18 @@
 
 import { isObject, object } from "../../core/checks.js";
 import { messageOf, refuse } from "../../core/errors.js";
-import { type Codec, flag, flatArray, isFloat32, notFloat32 } from "../../envs/codec.js";
-import type { Awaitable, Env, ResetResult, StepResult } from "../../envs/env.js";
+import { type Codec, flag, flatRow, isFloat32, notFloat32 } from "../../envs/codec.js";
+import type { AnyResetResult, AnyStepResult, Awaitable, Env } from "../../envs/env.js";
 import {
   hasPrompt,
   type Json,
   type OpenEnvFace,
   plainNumbers,
+  plainValue,
   type Result,
   spaceKeyword,
 } from "../../envs/openenv/protocol.js";
-import { choicesOf, dimensionsOf, mapParts, type Space, type Spaces } from "../../envs/spaces.js";
+import { choicesOf, dimensionsOf, mapParts, type Space, type Spaces, widthOf } from "../../envs/spaces.js";
 import type { TextEnv, TextObservation } from "../../envs/text.js";
 import { badResult } from "../../envs/validation.js";
 import { invalid, record, type Schema } from "./validation.js";
@@ -59,7 +60,7 @@ export const resetSchema = {
 const opening = <T>(observation: T, metadata: Json) => ({ observation, reward: null, done: false, metadata });
 
 /** The reward and flags of a step, checked. An episode is truncated only where it is not terminated. */
-function outcomeOf(result: Omit<StepResult, "observation">): Omit<Result, "observation"> {
+function outcomeOf(result: Omit<AnyStepResult, "observation">): Omit<Result, "observation"> {
   const { reward, info } = result;
   if (!isFloat32(reward)) throw notFloat32(reward, "reward");
   const terminated = flag(result.terminated, "terminated") === 1;
@@ -88,13 +89,22 @@ function schemaOf(space: Space): Schema {
   return { ...list, items: { type: "number", minimum: -largestFloat32, maximum: largestFloat32 } };
 }
 
-function plainObservation(space: Space, observation: unknown): unknown {
-  if (space.kind !== "dict") return plainNumbers(observation as number | ArrayLike<number>);
-  return mapParts(space, (part, key) => plainObservation(part, (observation as Json)[key]));
+const hasChoices = (space: Space) => choicesOf(space).length > 0;
+
+/** A dict's mask is by key, without its continuous parts. `read` makes each of the others, in order. */
+function mapMask(space: Space, read: (width: number) => unknown, join = (parts: Json): unknown => parts): unknown {
+  if (space.kind !== "dict") return read(widthOf(space));
+  const parts = Object.entries(space.spaces).filter(([, part]) => hasChoices(part));
+  return join(Object.fromEntries(parts.map(([key, part]) => [key, mapMask(part, read, join)])));
 }
 
 export function numericSchemas({ observationSpace, actionSpace }: Spaces): Schemas {
-  const mask = { type: "array", items: { type: "integer", minimum: 0, maximum: 1 } };
+  const flags = { type: "array", items: { type: "integer", minimum: 0, maximum: 1 } };
+  const mask = mapMask(
+    actionSpace,
+    () => flags,
+    (parts) => record(parts as Record<string, Schema>),
+  ) as Schema;
   return {
     action: {
       ...record({ action: schemaOf(actionSpace), ...actionMetadata }, ["action"]),
@@ -130,8 +140,9 @@ export class NumericAdapter implements EnvAdapter {
   }
 
   async step({ action }: Json): Promise<Result> {
-    if (typeof action === "number") this.#action[0] = action;
-    else this.#action.set(action as number[]);
+    const { actionSpace, actionParts } = this.#codec;
+    const numbers = flatRow(actionSpace, action);
+    for (const { space, start } of actionParts) this.#action.set(numbers.splice(0, dimensionsOf(space)), start);
     if (this.#mask && !this.#allowedBy(this.#mask)) throw invalid(["action"], "action_mask rules it out", action);
     return readResult("step()", await this.#env.step(this.#codec.decodeAction(this.#action, 0)), (result) => {
       const { reward, done, metadata } = outcomeOf(result);
@@ -149,16 +160,21 @@ export class NumericAdapter implements EnvAdapter {
   }
 
   // A last observation's mask may allow nothing, and is not read.
-  #observe({ observation, actionMask }: ResetResult, last: boolean): Json {
+  #observe({ observation, actionMask }: AnyResetResult, last: boolean): Json {
     const codec = this.#codec;
     codec.encodeObservation(observation, this.#encoded, 0);
     this.#mask = undefined;
-    const plain = plainObservation(codec.observationSpace, observation);
+    const plain = plainValue(codec.observationSpace, observation);
     if (actionMask === undefined || last) return { observation: plain };
     const mask = new Uint8Array(codec.maskWidth);
-    codec.encodeMask(flatArray(actionMask, codec.maskWidth, "actionMask"), 0, mask, 0, "actionMask");
+    codec.encodeMask(actionMask, mask, 0);
     this.#mask = mask;
-    return { observation: plain, action_mask: plainNumbers(mask) };
+    let end = 0;
+    const next = (width: number) => {
+      end += width;
+      return plainNumbers(mask.subarray(end - width, end));
+    };
+    return { observation: plain, action_mask: mapMask(codec.actionSpace, next) };
   }
 }
 

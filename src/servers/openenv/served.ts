@@ -1,7 +1,7 @@
 import { type Check, isObject, oneOf } from "../../core/checks.js";
 import { refuse } from "../../core/errors.js";
 import { builtinEnv, builtinIds } from "../../envs/builtin.js";
-import { Codec, flag, flatArray, observationAt } from "../../envs/codec.js";
+import { Codec, flag, flatArray, flatRow, observationAt } from "../../envs/codec.js";
 import type { BatchedEnv, Env, EnvContext } from "../../envs/env.js";
 import type { OpenEnvFace } from "../../envs/openenv/protocol.js";
 import { checkEnvSource, type EnvSource } from "../../envs/source.js";
@@ -66,7 +66,7 @@ function kindOf(member: Member, batched: boolean) {
   return {
     description: "A numeric environment",
     schemas: numericSchemas(codec),
-    wrap: (env: Member) => new NumericAdapter(batched ? unbatched(env as BatchedEnv) : (env as Env), codec),
+    wrap: (env: Member) => new NumericAdapter(batched ? unbatched(env as BatchedEnv, codec) : (env as Env), codec),
   };
 }
 
@@ -101,8 +101,8 @@ export async function prepare(source: Servable, name: string | undefined): Promi
 }
 
 /** A batch of one as an ordinary environment, whose caller resets it. */
-function unbatched(batch: BatchedEnv): Env {
-  const { observationSpace, actionSpace } = batch;
+function unbatched(batch: BatchedEnv, codec: Codec): Env {
+  const { observationSpace, actionSpace } = codec;
   let latest: Observation<Space> = [];
   const observe = (values: unknown, name: string) => {
     latest = observationAt(observationSpace, flatArray(values, dimensionsOf(observationSpace), name), 0);
@@ -116,7 +116,9 @@ function unbatched(batch: BatchedEnv): Env {
       return { observation: observe(observations, "observations"), actionMask: actionMasks, info };
     },
     async step(action) {
-      const result = await batch.step(typeof action === "number" ? Int32Array.of(action) : action);
+      const actions = codec.newActions(1);
+      actions.set(flatRow(actionSpace, action));
+      const result = await batch.step(actions);
       const only = (name: "rewards" | "terminated" | "truncated") => flatArray(result[name], 1, name)[0];
       const terminated = flag(only("terminated"), "terminated") === 1;
       const truncated = !terminated && result.truncated !== undefined && flag(only("truncated"), "truncated") === 1;
