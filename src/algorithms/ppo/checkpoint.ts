@@ -15,22 +15,23 @@ import {
 } from "../../core/checks.js";
 import { type BuiltinId, builtinIds } from "../../envs/builtin.js";
 import type { StateOutline } from "../../envs/saved-state.js";
-import { type Spaces, spaceFromJson, spaceToJson } from "../../envs/spaces.js";
+import { gridsOf, type Spaces, spaceFromJson, spaceToJson } from "../../envs/spaces.js";
 import { blamingFile, type Checkpoint, readCheckpoint } from "../../io/checkpoint.js";
 import type { Tensor } from "../../io/safetensors.js";
 import { type ModelSpec, parametersOf } from "../../policies/model-spec.js";
-import { checkStoredSpec, modelSpec, namedTensors } from "../../policies/networks.js";
+import { checkStoredSpec, namedTensors, networkSettings } from "../../policies/networks.js";
 import type { CollectorState } from "../../training/collector.js";
 import { type Settings, settingChecks } from "./options.js";
 import { foldValueHeads, hasValueHeads, trainedSpec } from "./value-heads.js";
 
-export const ppoFormat = { name: "whorl-ppo", version: 2 };
+export const ppoFormat = { name: "whorl-ppo", version: 3 };
 
 /** All that a trainer needs to go on, as of a completed update. */
 export interface PpoState extends Spaces {
   /** Null for a user's own environment. */
   env: BuiltinId | null;
   settings: Settings;
+  model: ModelSpec;
   steps: number;
   updates: number;
   policyDraws: number;
@@ -53,8 +54,7 @@ export function policyParameters(model: ModelSpec, { arrays, settings }: PpoStat
 }
 
 export function toCheckpoint(state: PpoState): Checkpoint {
-  const { arrays, host, ...run } = state;
-  const model = modelSpec(run, run.settings);
+  const { arrays, host, model, ...run } = state;
   const tensors = new Map<string, Tensor>();
   const addFlat = (name: string, data: Tensor["data"]) => tensors.set(name, { shape: [data.length], data });
   const addNamed = (prefix: string, spec: ModelSpec, values: StateArray) => {
@@ -87,15 +87,17 @@ function refuseNegativeSquares(arrays: Map<string, StateArray>): void {
 const checkOutline: Check<StateOutline> = (value, name) =>
   Object.fromEntries(Object.entries(object(value, name)).map(([path, entry]) => [path, text(entry, name)]));
 
-type StoredRun = Omit<PpoState, "arrays" | "host"> & Pick<CollectorState, "masked" | "firstState"> & { model: unknown };
+interface StoredRun extends Omit<PpoState, "arrays" | "host" | "model" | "settings">, Pick<CollectorState, "masked" | "firstState"> {
+  model: unknown;
+  settings: Record<string, unknown>;
+}
 
 function fromCheckpoint(stored: Checkpoint): PpoState {
-  const { masked, firstState, model, ...run } = checkOptions<StoredRun>(stored.run, {
+  const { masked, firstState, model, settings: given, ...rest } = checkOptions<StoredRun>(stored.run, {
     env: nullable(oneOf(builtinIds)),
     observationSpace: spaceFromJson,
     actionSpace: spaceFromJson,
-    // Version 1 scaled no actions.
-    settings: (value, name) => checkOptions({ normalizeActions: false, ...object(value, name) }, settingChecks),
+    settings: object,
     model: (value) => value,
     steps: integer(0),
     updates: integer(0),
@@ -103,7 +105,12 @@ function fromCheckpoint(stored: Checkpoint): PpoState {
     masked: optional(boolean),
     firstState: optional(checkOutline),
   });
-  const spec = checkStoredSpec(model, modelSpec(run, run.settings));
+  // Version 1 scaled no actions.
+  const checked = checkOptions({ normalizeActions: false, ...given }, settingChecks);
+  const network = networkSettings(gridsOf(rest.observationSpace), checked);
+  // A null means the convolutions in the stored spec, and not today's defaults.
+  const run = { ...rest, settings: { ...checked, ...network, conv: checked.conv ? network.conv : null } };
+  const spec = checkStoredSpec(model, run, run.settings);
   const tensors = new Map(stored.tensors);
   const take = <T>(name: string, type: new () => T, shape?: number[]): T => {
     const tensor = tensors.get(name);
@@ -131,7 +138,7 @@ function fromCheckpoint(stored: Checkpoint): PpoState {
     if (!(data instanceof Uint8Array)) arrays.set(name, data);
   }
   refuseNegativeSquares(arrays);
-  return { ...run, arrays, host };
+  return { ...run, model: spec, arrays, host };
 }
 
 /** `path` is where the checkpoint was read from, for errors. */

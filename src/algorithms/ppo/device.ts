@@ -1,19 +1,39 @@
 // Which device a PPO run gains from, and making its native trainer there.
-import { addonFor, chooseDevice, type DeviceChoice } from "../../core/addon/device.js";
+import { addonFor, type DeviceChoice } from "../../core/addon/device.js";
 import type { NativeTrainer } from "../../core/addon/types.js";
 import { WhorlError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { formatCount } from "../../core/format.js";
 import type { EnvSource } from "../../envs/source.js";
-import type { ModelSpec } from "../../policies/model-spec.js";
-import { nativeSpec } from "../../policies/networks.js";
+import { type GridInput, type GridLayer, type Layer, type ModelSpec, sideAfter } from "../../policies/model-spec.js";
+import { chooseDeviceFor, nativeSpec } from "../../policies/networks.js";
 import { nativeConfig, type PlacementSettings, type Settings } from "./options.js";
 
-/** The operations in both networks' matrix products, for one row. */
-function forwardFlops({ actor, critic }: ModelSpec): number {
-  return [...actor, ...critic].reduce((flops, { inputs, outputs }) => flops + 2 * inputs * outputs, 0);
+function stackFlops(layers: readonly GridLayer[], { height, width }: Pick<GridInput, "height" | "width">): number {
+  const [layer, ...later] = layers;
+  if (!layer) return 0;
+  const after = { height: sideAfter(height, layer), width: sideAfter(width, layer) };
+  const own =
+    layer.kind === "conv"
+      ? 2 * after.height * after.width * layer.channels * layer.inputChannels * layer.kernel ** 2
+      : stackFlops(layer.layers, after);
+  return own + stackFlops(later, after);
 }
 
-/** The matrix products behind one environment step: a forward pass, and three passes' worth in each epoch. */
+/** The operations in both networks' matrix products, for one row. Shared layers count once. */
+function forwardFlops({ grids = [], shared = [], actor, critic }: ModelSpec): number {
+  const flopsOf = (layer: Layer) => {
+    if (layer.kind === "grids") return sum(grids.map((grid, at) => stackFlops(layer.stacks[at] ?? [], grid)));
+    const { kind, inputs, outputs } = layer;
+    return kind === "dense" ? 2 * inputs * outputs : 2 * (kind === "gru" ? 3 : 4) * (inputs + outputs) * outputs;
+  };
+  return sum([...shared, ...actor, ...critic].map(flopsOf));
+}
+
+/**
+ * The matrix products behind one environment step: a forward pass, and three passes' worth in each epoch. That is the
+ * usual count, and a little more than is done, since a first layer needs no gradient for its input.
+ */
 export function flopsPerStep(spec: ModelSpec, { epochs }: Settings): number {
   return forwardFlops(spec) * (1 + 3 * epochs);
 }
@@ -61,7 +81,7 @@ export function createNativeTrainer(
     choice,
     new (addonFor(choice.device).Trainer)(nativeSpec(spec), nativeConfig(env, settings), threads),
   ];
-  const choice = chooseDevice(device, againstGpu(spec, settings));
+  const choice = chooseDeviceFor(spec, device, againstGpu(spec, settings));
   try {
     return on(choice);
   } catch (error) {
@@ -71,6 +91,8 @@ export function createNativeTrainer(
 }
 
 /** Adds to a shortage of memory the options that would ease it. */
-export function withMemoryAdvice(error: unknown, options: string): unknown {
-  return isOutOfMemory(error) ? new WhorlError(error.code, `${error.message}. Lower ${options}`) : error;
+export function withMemoryAdvice(error: unknown, options: string[], { conv, recurrent }: Settings): unknown {
+  if (!isOutOfMemory(error)) return error;
+  const all = [...options, ...(conv?.length ? ["the channels in conv"] : []), ...(recurrent ? ["recurrent.size"] : [])];
+  return new WhorlError(error.code, `${error.message}. Lower ${all.slice(0, -1).join(", ")} or ${all.at(-1)}`);
 }

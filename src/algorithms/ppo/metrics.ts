@@ -4,9 +4,9 @@ import type { UpdateReport, Weights } from "../../core/addon/types.js";
 import { debug } from "../../core/debug.js";
 import { formatCount, formatNumber } from "../../core/format.js";
 import { sum } from "../../core/statistics.js";
-import { choicesOf, outlineOf, type Space, type Spaces } from "../../envs/spaces.js";
+import { outlineOf, type Spaces } from "../../envs/spaces.js";
 import type { ActionScaling } from "../../policies/action-scaling.js";
-import { type ModelSpec, parametersOf } from "../../policies/model-spec.js";
+import { type ActionHead, type GridLayer, type Layer, type ModelSpec, parametersOf } from "../../policies/model-spec.js";
 import { debugMetrics } from "../../training/diagnostics/debug-output.js";
 import type { HealthCheck } from "../../training/diagnostics/health-checks.js";
 import type { UpdateMetrics } from "../../training/events.js";
@@ -74,13 +74,13 @@ export function measuredIn(report: UpdateReport, scaling?: ActionScaling) {
 const explodedKl = 0.5;
 
 /** That of deviations of 0.01 in the actor's units, or a hundredth of that of uniform choices. */
-function collapsedEntropy(actionSpace: Space): number {
-  if (actionSpace.kind === "box") return actionSpace.low.length * Math.log(0.01 * Math.sqrt(2 * Math.PI * Math.E));
-  return 0.01 * sum(choicesOf(actionSpace).map(Math.log));
+function collapsedEntropy(head: ActionHead): number {
+  const continuous = head.kind === "categorical" ? 0 : head.size * Math.log(0.01 * Math.sqrt(2 * Math.PI * Math.E));
+  return continuous + (head.kind === "gaussian" ? 0 : 0.01 * sum(head.choices.map(Math.log)));
 }
 
-export function ppoHealthChecks(actionSpace: Space, scaling?: ActionScaling): HealthCheck<PpoMetrics>[] {
-  const leastEntropy = collapsedEntropy(actionSpace) + (scaling?.logVolume ?? 0);
+export function ppoHealthChecks(head: ActionHead, scaling?: ActionScaling): HealthCheck<PpoMetrics>[] {
+  const leastEntropy = collapsedEntropy(head) + (scaling?.logVolume ?? 0);
   return [
     {
       patience: 10,
@@ -119,18 +119,39 @@ export function debugPlacement(spaces: Spaces, { device, reason }: DeviceChoice,
   debug("performance", "info")?.(`On ${device === "cpu" ? `${threads} CPU threads` : "the GPU"}, since ${reason}`);
 }
 
+/** Such as "64", "gru(64)" or "conv(16 3x3, 32 3x3/2)". */
+function outlineOfLayer(layer: Layer | GridLayer): string {
+  const list = (layers: GridLayer[]) => layers.map(outlineOfLayer).join(", ");
+  switch (layer.kind) {
+    case "dense":
+      return String(layer.outputs);
+    case "grids":
+      return `${layer.stacks.map((stack) => `conv(${list(stack)})`).join("+")}-${layer.outputs}`;
+    case "conv":
+      return `${layer.channels} ${layer.kernel}x${layer.kernel}${layer.stride > 1 ? `/${layer.stride}` : ""}`;
+    case "residual":
+      return `residual(${list(layer.layers)})`;
+    default:
+      return `${layer.kind}(${layer.outputs})`;
+  }
+}
+
 /** `read` copies the weights out of the device, so it is called only for a trace. */
 export function debugNetworks(spec: ModelSpec, origin: string, read: () => Weights): void {
   for (const [category, network] of [
     ["policy", "actor"],
     ["value", "critic"],
   ] as const) {
-    const layers = spec[network];
-    const own = parametersOf(spec).filter((parameter) => parameter.network === network);
-    const widths = [spec.inputs, ...layers.map(({ outputs }) => outputs)].join("-");
-    const activation = layers.length > 1 ? layers[0]?.activation : "linear";
-    const count = own.reduce((total, { start, end }) => total + end - start, 0);
-    debug(category, "info")?.(`${widths}, ${activation}, ${formatCount(count)} parameters, ${origin}`);
+    const layers = [...(spec.shared ?? []), ...spec[network]];
+    const own = parametersOf(spec).filter((parameter) => [network, "shared"].includes(parameter.network));
+    const widths = [spec.inputs, ...layers.map(outlineOfLayer)].join("-");
+    const parts = layers.flatMap((layer): (Layer | GridLayer)[] => (layer.kind === "grids" ? layer.stacks.flat() : [layer]));
+    const [activation = "none"] = parts.flatMap((part) => ("activation" in part ? [part.activation] : []));
+    const count = (list: typeof own) => formatCount(sum(list.map(({ start, end }) => end - start)));
+    const shared = spec.shared ? ` (${count(own.filter((parameter) => parameter.network === "shared"))} shared)` : "";
+    debug(category, "info")?.(
+      `${widths}, ${activation === "none" ? "linear" : activation}, ${count(own)} parameters${shared}, ${origin}`,
+    );
     const trace = debug(category, "trace");
     if (!trace) continue;
     const { parameters } = read();

@@ -5,6 +5,7 @@ import {
   boolean,
   type Checks,
   checkOptions,
+  defined,
   integer,
   nullable,
   number,
@@ -15,12 +16,17 @@ import { refuse } from "../../core/errors.js";
 import { type Schedule, scheduled } from "../../core/schedule.js";
 import { checkEnvSource, type EnvSource } from "../../envs/source.js";
 import { type VectorizeOptions, type VectorizeSettings, vectorizeChecks } from "../../envs/vector/vectorizer.js";
-import { type NetworkOptions, networkChecks } from "../../policies/networks.js";
+import type { GridInput } from "../../policies/model-spec.js";
+import { defaultsFor } from "../../policies/network-defaults.js";
+import { type NetworkOptions, type NetworkSettings, networkChecks, networkSettings } from "../../policies/networks.js";
 
 /** The weights mean nothing under other values of these. */
-export const networkSettings = ["hidden", "activation", "normalizeObservations", "normalizeActions"] as const;
+export const fixedSettings = ["hidden", "criticHidden", "activation", "conv", "layerNorm", "recurrent", "shareEncoder", "normalizeObservations", "normalizeActions"] as const;
 
-/** The options that decide what is learned. Checkpoints store them. */
+/**
+ * The options that decide what is learned. Checkpoints store them. With a grid or a recurrent cell some have other
+ * defaults, which a trainer's `options` shows.
+ */
 export interface PpoHyperparameters extends NetworkOptions {
   /** Environments stepped side by side. Default 1. */
   numEnvs?: number;
@@ -83,7 +89,9 @@ export interface PpoOptions<Source = EnvSource> extends PpoHyperparameters, Plac
   env: Source;
 }
 
-export type Settings = Required<PpoHyperparameters>;
+type LearningSettings = Required<Omit<PpoHyperparameters, keyof NetworkSettings>>;
+
+export type Settings = LearningSettings & NetworkSettings;
 
 const coefficient = number(0, limits.coefficient);
 const threshold = nullable(number(1e-12, limits.coefficient));
@@ -94,7 +102,7 @@ const normalization = satisfying<boolean | "auto">(
 );
 const longestRollout = 2048;
 
-export const settingChecks: Checks<Settings> = {
+export const settingChecks: Checks<LearningSettings & NetworkOptions> = {
   ...networkChecks,
   numEnvs: withDefault(1, integer(1, limits.envs)),
   rolloutSteps: withDefault(longestRollout, integer(1, limits.rolloutSamples)),
@@ -127,36 +135,50 @@ export interface PlacementSettings extends VectorizeSettings {
 
 export const placementChecks = { device: checkDevice, threads: chooseThreads, ...vectorizeChecks };
 
-/** A run is whole rollouts, so with many environments the longest would overshoot a short run, in very few updates. */
-export function defaultRolloutSteps({ numEnvs, totalSteps }: Pick<Settings, "numEnvs" | "totalSteps">): number {
-  if (totalSteps === null) return longestRollout;
+/** A run is whole rollouts, so with many environments the usual one would overshoot a short run, in very few updates. */
+export function defaultRolloutSteps(grids: readonly GridInput[], { numEnvs, totalSteps, recurrent }: Settings): number {
+  const usual = defaultsFor(grids, recurrent !== null, numEnvs).ppo.rolloutSteps ?? longestRollout;
+  if (totalSteps === null) return usual;
   // A run shorter than one environment's rollout is a trial, which may be resumed for much longer.
   const stepsEach = Math.max(totalSteps, longestRollout) / numEnvs;
-  const longUpdates = Math.ceil(stepsEach / longestRollout);
-  if (longUpdates * longestRollout <= 1.05 * stepsEach) return longestRollout;
+  const longUpdates = Math.ceil(stepsEach / usual);
+  if (longUpdates * usual <= 1.05 * stepsEach) return usual;
   const updates = Math.max(longUpdates, Math.min(10, Math.floor(totalSteps / longestRollout)));
   return Math.ceil(stepsEach / updates);
 }
 
-export function checkPpoOptions(options: unknown) {
-  const { env, device, threads, vectorize, workers, workerTimeoutSeconds, ...settings } = checkOptions(options, {
-    ...settingChecks,
-    ...placementChecks,
-    env: checkEnvSource,
-  });
-  if ((options as PpoOptions).rolloutSteps === undefined) settings.rolloutSteps = defaultRolloutSteps(settings);
+/** Checks the hyperparameters, and fills in the defaults that suit an observation with these grids. */
+export function settingsFor(grids: readonly GridInput[], given: PpoHyperparameters): Settings {
+  const { numEnvs, recurrent } = checkOptions(given, settingChecks);
+  const checked = checkOptions({ ...defaultsFor(grids, !!recurrent, numEnvs).ppo, ...defined(given) }, settingChecks);
+  const settings = { ...checked, ...networkSettings(grids, checked) };
+  if (given.rolloutSteps === undefined) settings.rolloutSteps = defaultRolloutSteps(grids, settings);
   integer(1, limits.rolloutSamples)(settings.numEnvs * settings.rolloutSteps, "numEnvs x rolloutSteps");
   for (const name of ["learningRate", "clipRange", "entropyCoef"] as const) {
     if (typeof settings[name] === "object" && settings.totalSteps === null) {
       throw refuse("totalSteps", `given, since ${name} has a schedule`, undefined);
     }
   }
-  return { env, placement: { device, threads, vectorize, workers, workerTimeoutSeconds }, settings };
+  return settings;
+}
+
+/** Checks all that it can before an environment has shown its spaces. `settings` hold only if they have no grid. */
+export function checkPpoOptions(options: unknown) {
+  const { env, device, threads, vectorize, workers, workerTimeoutSeconds, ...checked } = checkOptions(options, {
+    ...settingChecks,
+    ...placementChecks,
+    env: checkEnvSource,
+  });
+  const isGiven = ([name]: [string, unknown]) => Reflect.get(options as object, name) !== undefined;
+  const given: PpoHyperparameters = Object.fromEntries(Object.entries(checked).filter(isGiven));
+  const placement = { device, threads, vectorize, workers, workerTimeoutSeconds };
+  return { env, placement, given, settings: settingsFor([], given) };
 }
 
 export function nativeConfig(env: EnvSource, settings: Settings): TrainerConfig {
   return {
     ...settings,
+    sequenceLength: Math.min(settings.recurrent?.sequenceLength ?? 1, settings.rolloutSteps),
     builtin: typeof env === "string" ? env : undefined,
     maxGradNorm: settings.maxGradNorm ?? 0,
     valueClipRange: settings.valueClipRange ?? 0,

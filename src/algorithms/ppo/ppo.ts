@@ -7,13 +7,12 @@ import { refuse } from "../../core/errors.js";
 import { valueAt } from "../../core/schedule.js";
 import { type BuiltinId, builtinSpaces } from "../../envs/builtin.js";
 import { Codec } from "../../envs/codec.js";
-import type { EnvSource } from "../../envs/source.js";
-import type { Spaces } from "../../envs/spaces.js";
+import { gridsOf, requireSameSpaces, type Spaces } from "../../envs/spaces.js";
 import type { VectorEnv } from "../../envs/vector/vector-env.js";
 import { builtinVectorization, type Vectorization } from "../../envs/vector/vectorizer.js";
 import { ActionScaling } from "../../policies/action-scaling.js";
-import type { ModelSpec } from "../../policies/model-spec.js";
-import { createModel, modelSpec, namedTensors } from "../../policies/networks.js";
+import type { DenseLayer, ModelSpec, RecurrentLayer } from "../../policies/model-spec.js";
+import { createModel, featureCount, modelSpec, namedTensors } from "../../policies/networks.js";
 import { NativePolicy } from "../../policies/policy.js";
 import type { Algorithm, PrepareContext, Snapshot, StepContext, StepResult } from "../../training/algorithm.js";
 import { type Agent, Collector, debugVectorization, type Rollout } from "../../training/collector.js";
@@ -24,7 +23,7 @@ import type { Evaluation } from "../../training/events.js";
 import { type PpoState, perParameter, ppoFormat, toCheckpoint } from "./checkpoint.js";
 import { createNativeTrainer, withMemoryAdvice } from "./device.js";
 import { debugNetworks, debugPlacement, debugUpdate, measuredIn, type PpoMetrics, ppoHealthChecks } from "./metrics.js";
-import type { PlacementSettings, Settings } from "./options.js";
+import { type checkPpoOptions, type Settings, settingsFor } from "./options.js";
 import { foldValueHeads, hasValueHeads, trainedSpec, withFreshHead } from "./value-heads.js";
 
 export class Ppo implements Algorithm<PpoMetrics>, Agent {
@@ -47,37 +46,45 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
   /** An environment may draw from the policy during a rollout, and those draws belong to the update. */
   #drawsBeforeUpdate: number | undefined;
 
-  /** The weights are zero until `initialize`, `restore` or `adopt`. */
-  constructor(env: EnvSource, settings: Settings, placement: PlacementSettings) {
-    this.settings = settings;
-    this.totalSteps = settings.totalSteps;
-    this.stepsPerUpdate = settings.numEnvs * settings.rolloutSteps;
+  /** The weights are zero until `initialize`, or until `restore` or `adopt` of the state that is `stored`. */
+  constructor(options: ReturnType<typeof checkPpoOptions>, stored?: PpoState) {
+    const { env, given, placement } = options;
+    let { settings } = options;
     this.threads = placement.threads;
     this.#builtinVectorization = typeof env === "string" ? builtinVectorization(placement) : null;
     let collector: Collector | undefined;
-    let placed: [DeviceChoice, NativeTrainer] | undefined;
-    const place = (spaces: Spaces) =>
-      (placed ??= createNativeTrainer(modelSpec(new Codec(spaces), settings), env, settings, placement));
+    let placed: [ModelSpec, DeviceChoice, NativeTrainer] | undefined;
+    const place = (spaces: Spaces) => {
+      if (placed) return placed;
+      const codec = new Codec(spaces);
+      if (stored) requireSameSpaces(codec, stored, "env", "the checkpoint");
+      settings = settingsFor(gridsOf(codec.observationSpace), given);
+      if (stored) settings.conv = stored.settings.conv;
+      const spec = stored?.model ?? modelSpec(codec, settings);
+      if (settings.noiseCorrelation > 0 && spec.head.kind === "categorical")
+        throw refuse("noiseCorrelation", "0, since the actions are not continuous", settings.noiseCorrelation);
+      placed = [spec, ...createNativeTrainer(spec, env, settings, placement)];
+      return placed;
+    };
     try {
       this.#env = typeof env === "string" ? env : new Collector(env, { ...settings, ...placement }, place);
       collector = this.#collector;
       const codec = collector?.codec ?? new Codec(builtinSpaces[env as BuiltinId]);
-      if (settings.noiseCorrelation > 0 && codec.actionSpace.kind !== "box") {
-        throw refuse("noiseCorrelation", "0, since the actions are not continuous", settings.noiseCorrelation);
-      }
       this.codec = codec;
-      this.#spec = modelSpec(codec, settings);
+      [this.#spec, this.choice, this.#native] = place(codec);
+      this.settings = settings;
+      this.totalSteps = settings.totalSteps;
+      this.stepsPerUpdate = settings.numEnvs * settings.rolloutSteps;
       this.scaling = ActionScaling.of(codec.actionSpace, settings);
-      [this.choice, this.#native] = place(codec);
       this.policy = new NativePolicy({ codec, spec: this.#spec, scaling: this.scaling }, settings.seed);
       this.policy.follow(this.#weights);
-      this.healthChecks = ppoHealthChecks(codec.actionSpace, this.scaling);
+      this.healthChecks = ppoHealthChecks(this.#spec.head, this.scaling);
       debugPlacement(codec, this.choice, this.threads);
       debugVectorization(this.vectorization);
     } catch (error) {
-      placed?.[1].dispose();
+      placed?.[2].dispose();
       collector?.close().catch(() => {}); // the first error is the one worth reporting
-      throw withMemoryAdvice(error, "numEnvs, rolloutSteps or hidden");
+      throw withMemoryAdvice(error, ["numEnvs", "rolloutSteps", "hidden"], settings);
     }
   }
 
@@ -118,7 +125,7 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
         timer.reassign("rollout", 1000 * report.simulationSeconds);
     } catch (error) {
       this.policy.draws = draws;
-      throw withMemoryAdvice(error, "hidden, minibatchSize, numEnvs or rolloutSteps");
+      throw withMemoryAdvice(error, ["hidden", "minibatchSize", "numEnvs", "rolloutSteps"], settings);
     } finally {
       this.#drawsBeforeUpdate = undefined;
     }
@@ -207,9 +214,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
     parameters: hasValueHeads(this.settings)
       ? foldValueHeads(this.#spec, (name) => this.#native.read(name))
       : (this.#native.read("parameters") as Float32Array),
-    moments: this.settings.normalizeObservations
-      ? (this.#native.read("moments.observations") as Float64Array)
-      : undefined,
+    moments: this.#spec.normalizer ? (this.#native.read("moments.observations") as Float64Array) : undefined,
+    ranges: this.#spec.ranges ? (this.#native.read("ranges.observations") as Float32Array) : undefined,
   });
 
   initialize(): void {
@@ -222,8 +228,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
   resetDeviations(): void {
     const { initialLogStd } = this.settings;
     const { head } = this.#spec;
-    if (head.kind !== "gaussian") return;
-    this.#editParameters([head.logStd], (data) => {
+    if (head.kind === "categorical") return;
+    this.#editParameters(head.logStd, (data) => {
       for (const action of data.keys()) {
         const logScale = Math.log(this.scaling?.scales[action] ?? 1);
         data[action] = (initialLogStd ?? logScale) - logScale;
@@ -236,21 +242,26 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
    * will, it is many deviations out, and through those weights it would wreck all that has been learned.
    */
   #silenceConstantInputs(): void {
-    if (this.settings.normalizeObservations !== "auto") return;
-    const { inputs, actor, critic } = trainedSpec(this.#spec, this.settings);
-    const variances = this.#native.read("moments.observations").subarray(1 + inputs);
+    const { normalizer, grids, shared = [], actor, critic } = trainedSpec(this.#spec, this.settings);
+    if (normalizer?.kind !== "unitFree") return;
+    const features = featureCount(this.#spec);
+    const variances = this.#native.read("moments.observations").subarray(1 + features);
     // With no weight left at all, ReLUs would never wake.
-    if (!variances.includes(0) || !variances.some(Boolean)) return;
-    const inputWeights = [...actor.slice(0, 1), ...critic.slice(0, 1)].map(({ weight }) => weight);
-    this.#editParameters(inputWeights, (data) => {
-      for (let index = 0; index < data.length; index++) if (variances[index % inputs] === 0) data[index] = 0;
-    });
+    if (!variances.includes(0) || !(grids || variances.some(Boolean))) return;
+    // In each network, the features are the last inputs of the first layer that takes no grid.
+    for (const own of [actor, critic]) {
+      const { weight, inputs } = [...shared, ...own][grids ? 1 : 0] as DenseLayer | RecurrentLayer;
+      this.#editParameters(weight, (data) => {
+        for (let first = inputs - features; first < data.length; first += inputs)
+          for (let index = 0; index < features; index++) if (variances[index] === 0) data[first + index] = 0;
+      });
+    }
   }
 
-  #editParameters(names: string[], edit: (values: StateArray) => void): void {
+  #editParameters(name: string, edit: (values: StateArray) => void): void {
     const parameters = this.#native.read("parameters");
     const tensors = namedTensors(trainedSpec(this.#spec, this.settings), parameters);
-    for (const name of names) edit(tensors.get(name)?.data as StateArray);
+    edit(tensors.get(name)?.data as StateArray);
     this.#native.write("parameters", parameters);
   }
 
@@ -260,6 +271,7 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
       observationSpace: this.codec.observationSpace,
       actionSpace: this.codec.actionSpace,
       settings: this.settings,
+      model: this.#spec,
       steps: this.steps,
       updates: this.updates,
       policyDraws: this.#drawsBeforeUpdate ?? this.policy.draws,

@@ -1,11 +1,13 @@
+import { isDeepStrictEqual } from "node:util";
 import type { ChosenDevice } from "../../core/addon/device.js";
 import { defined, filePath, refuseUnknown } from "../../core/checks.js";
 import { refuse, WhorlError } from "../../core/errors.js";
 import type { BuiltinActionSpace, BuiltinId } from "../../envs/builtin.js";
 import type { HostEnv } from "../../envs/source.js";
-import { requireSameSpaces, type Space, spaceToJson } from "../../envs/spaces.js";
+import { type Space, spaceToJson } from "../../envs/spaces.js";
 import type { Vectorization } from "../../envs/vector/vectorizer.js";
 import { blamingFile, readMetadata } from "../../io/checkpoint.js";
+import type { RecurrentOptions } from "../../policies/networks.js";
 import type { Policy } from "../../policies/policy.js";
 import type { EvaluateOptions, Evaluation, SaveResult, TrainingSummary } from "../../training/events.js";
 import { TrainingLoop, type TrainOptions } from "../../training/loop.js";
@@ -14,7 +16,7 @@ import type { PpoMetrics } from "./metrics.js";
 import {
   checkPpoOptions,
   defaultRolloutSteps,
-  networkSettings,
+  fixedSettings,
   type Placement,
   type PpoHyperparameters,
   type PpoOptions,
@@ -27,8 +29,8 @@ import { Ppo } from "./ppo.js";
 export interface LoadOptions<Source> {
   /** Needed when the checkpoint was trained on a user's own environment. Default: its built-in one. */
   env?: Source;
-  /** Options to change. The networks cannot, nor how their inputs and actions are scaled. Default: none. */
-  overrides?: Omit<PpoHyperparameters, (typeof networkSettings)[number]> & Placement;
+  /** Options to change. The networks cannot, but for `sequenceLength`, nor how their inputs and actions are scaled. Default: none. */
+  overrides?: Omit<PpoHyperparameters, Exclude<(typeof fixedSettings)[number], "recurrent">> & Placement;
 }
 
 /** Any option of a trainer. Those left out are the checkpoint's. */
@@ -40,7 +42,7 @@ const fromAdvice = "To start a new run from these weights, use PpoTrainer.from (
 /** TypeScript infers `A` from a user's environment and `Id` from a built-in one; the other stays at its widest. */
 type ActionSpaceOf<A extends Space, Id extends BuiltinId> = BuiltinId extends Id ? A : BuiltinActionSpace<Id>;
 
-/** Tells the constructor that a checkpoint will bring the weights. */
+/** Under this key, the constructor gets the checkpoint that will bring the weights. */
 const loading = Symbol("loading");
 
 /** Proximal policy optimisation (Schulman et al., 2017). */
@@ -55,14 +57,14 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   /** Checks the options, and makes the networks. */
   constructor(options: PpoOptions<Id | HostEnv<O, A>>);
   /** @internal */
-  constructor(options: unknown, purpose: typeof loading);
-  constructor(options: unknown, purpose?: typeof loading) {
-    const { env, placement, settings } = checkPpoOptions(options);
-    this.#ppo = new Ppo(env, settings, placement);
+  constructor(options: unknown, source: { [loading]: PpoState });
+  constructor(options: unknown, source?: { [loading]: PpoState }) {
+    const stored = source?.[loading];
+    this.#ppo = new Ppo(checkPpoOptions(options), stored);
     this.#loop = new TrainingLoop(this.#ppo);
     this.device = this.#ppo.choice.device;
     this.deviceReason = this.#ppo.choice.reason;
-    if (purpose !== loading) this.#ppo.initialize();
+    if (!stored) this.#ppo.initialize();
   }
 
   /** Opens a checkpoint, to go on training or to use its policy. */
@@ -114,7 +116,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     const state = await readPpoState(filePath(path, "path"));
     // A default rollout suited the old run's length.
     const { rolloutSteps, ...others } = state.settings;
-    const inherited = rolloutSteps === defaultRolloutSteps(others) ? others : state.settings;
+    const inherited = rolloutSteps === defaultRolloutSteps(state.model.grids ?? [], state.settings) ? others : state.settings;
     return PpoTrainer.#open<O, A, Id>(state, { ...inherited, ...changesTo(state, options) }, (trainer) => {
       blamingFile(path, () => trainer.#ppo.adopt(state));
       if (options.initialLogStd !== undefined) trainer.#ppo.resetDeviations();
@@ -126,9 +128,8 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     options: object,
     fill: (trainer: PpoTrainer<O, A, Id>) => unknown,
   ): Promise<PpoTrainer<O, A, Id>> {
-    const trainer = new PpoTrainer<O, A, Id>({ env: state.env, ...options }, loading);
+    const trainer = new PpoTrainer<O, A, Id>({ env: state.env, ...options }, { [loading]: state });
     try {
-      requireSameSpaces(trainer.#ppo.codec, state, "env", "the checkpoint");
       await fill(trainer);
     } catch (error) {
       trainer.dispose();
@@ -201,13 +202,23 @@ function changesTo(state: PpoState, given: object): object {
   if (changes.env === undefined && state.env === null) {
     throw refuse("env", "given, since this checkpoint was trained on a user's own environment", undefined);
   }
-  for (const name of networkSettings) {
-    const stored = state.settings[name];
-    if (name in changes && String(settingChecks[name](changes[name], name)) !== String(stored)) {
-      throw refuse(name, `${JSON.stringify(stored)}, as in the checkpoint`, changes[name]);
-    }
+  const stored = { ...state.settings, criticHidden: state.settings.criticHidden ?? state.settings.hidden };
+  for (const name of fixedSettings) {
+    if (!(name in changes)) continue;
+    const asked = settingChecks[name](changes[name], name);
+    const isSame =
+      name === "recurrent"
+        ? isSameCell(asked as RecurrentOptions | null, stored.recurrent)
+        : isDeepStrictEqual(asked ?? (name === "conv" ? stored.conv : stored.hidden), stored[name]);
+    if (!isSame) throw refuse(name, `${JSON.stringify(stored[name])}, as in the checkpoint`, changes[name]);
+    const length = name === "recurrent" && (asked as RecurrentOptions | null)?.sequenceLength;
+    changes[name] = length ? { ...stored.recurrent, sequenceLength: length } : state.settings[name];
   }
   return changes;
+}
+
+function isSameCell(asked: RecurrentOptions | null, stored: RecurrentOptions | null): boolean {
+  return asked?.cell === stored?.cell && (asked?.size ?? stored?.size) === stored?.size;
 }
 
 /** Overrides that would be shown in `options`, and change nothing. */

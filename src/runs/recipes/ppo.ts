@@ -2,7 +2,7 @@
 
 import { basename } from "node:path";
 import { readPpoState } from "../../algorithms/ppo/checkpoint.js";
-import { networkSettings, placementChecks } from "../../algorithms/ppo/options.js";
+import { fixedSettings, placementChecks } from "../../algorithms/ppo/options.js";
 import { startingOptions } from "../../algorithms/ppo/presets.js";
 import { PpoTrainer } from "../../algorithms/ppo/trainer.js";
 import { limits } from "../../core/addon/limits.js";
@@ -19,7 +19,7 @@ import type { Recipe } from "../run.js";
 export const checkEvalEpisodes = withDefault(100, integer(1, limits.evaluationEpisodes));
 
 /** What `from` takes from its file, whatever a preset or a module says. */
-const learned = [...networkSettings, "initialLogStd"];
+const learned = [...fixedSettings, "initialLogStd"];
 
 const shortestRollout = 16;
 

@@ -32,7 +32,7 @@ import { barsNeededBy, type FeatureLayout, featureRows, type Normalizer, spacesO
 import { type Period, periodOf } from "./history.js";
 import { type Costs, columnNames, cost, marketChecks } from "./options.js";
 
-interface StrategySettings extends FeatureLayout, Required<Costs>, Required<Omit<NetworkOptions, "seed">> {
+interface StrategySettings extends FeatureLayout, Required<Costs>, Pick<NetworkOptions, "hidden" | "activation"> {
   short: boolean;
 }
 
@@ -80,7 +80,7 @@ async function readStrategy(path: string): Promise<Strategy> {
   return blamingFile(path, () => {
     const { model, ...stored } = object(run, "run");
     const settings = checkOptions<StrategySettings>(stored, settingChecks);
-    const spec = checkStoredSpec(model, specOf(settings));
+    const spec = checkStoredSpec(model, spacesOf(settings, settings.short), settings);
     const width = widthOf(settings);
     return {
       settings,

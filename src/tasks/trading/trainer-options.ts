@@ -17,8 +17,16 @@ import { marketChecks, type TradingEnvOptions } from "./options.js";
 /** The features have their own normaliser, and the actions are not continuous. */
 const inapplicable = ["normalizeObservations", "normalizeActions", "initialLogStd", "noiseCorrelation"] as const;
 
+/** A trader decides from its `window` of bars alone, with a plain MLP. */
+const otherNetworks = ["conv", "recurrent", "shareEncoder", "layerNorm", "criticHidden"] as const;
+
+export function refuseOtherNetworks(options: Record<string, unknown>): void {
+  for (const name of otherNetworks.filter((name) => options[name] !== undefined))
+    throw refuse(name, "left out, since a trader is a plain MLP over its window of bars", options[name]);
+}
+
 export interface LearningOptions
-  extends Omit<PpoHyperparameters, (typeof inapplicable)[number]>,
+  extends Omit<PpoHyperparameters, (typeof inapplicable | typeof otherNetworks)[number]>,
     Pick<Placement, "device" | "threads"> {
   /** The width of each hidden layer. Default [32]. */
   hidden?: readonly number[];
@@ -68,7 +76,7 @@ const fewestSteps = 400_000;
 
 const marketNames = Object.keys(marketChecks);
 const ppoNames = [...Object.keys(settingChecks), "device", "threads"].filter(
-  (name) => !inapplicable.some((other) => other === name),
+  (name) => ![...inapplicable, ...otherNetworks].some((other) => other === name),
 );
 const settingNames = [...marketNames, ...ppoNames, "validateEvery"];
 
@@ -80,8 +88,9 @@ function pick(options: object, names: readonly string[]): Record<string, unknown
 
 export function checkTradingOptions(options: unknown) {
   const dataNames = Object.keys(dataChecks);
-  refuseUnknown(options, [...dataNames, ...settingNames]);
   const given = object(options, "options");
+  refuseOtherNetworks(given);
+  refuseUnknown(options, [...dataNames, ...settingNames]);
   const validateEvery = optional(integer(1))(given.validateEvery, "validateEvery");
   const history = new History(
     checkOptions(pick(given, dataNames), dataChecks),
@@ -96,6 +105,7 @@ export function checkTradingOptions(options: unknown) {
 
 /** A stored run's options, with the changes that leave its policy and its scores meaningful. */
 export function resumedOptions({ ppo, market, validateEvery }: TradingState, overrides: unknown): object {
+  refuseOtherNetworks(object(overrides, "overrides"));
   refuseUnknown(overrides, settingNames, "overrides");
   const changes = pick(object(overrides, "overrides"), settingNames);
   const stored: Record<string, unknown> = { ...pick(ppo.settings, ppoNames), ...market, validateEvery };

@@ -128,8 +128,8 @@ class ValidatedPpo extends Ppo {
   /** A validation follows each update that passes a multiple of one of these. */
   #periods: number[] = [];
 
-  constructor({ history, env, settings, placement, validateEvery }: ReturnType<typeof checkTradingOptions>) {
-    super(env, settings, placement);
+  constructor({ history, validateEvery, ...options }: ReturnType<typeof checkTradingOptions>) {
+    super(options);
     this.history = history;
     this.#validateEvery = validateEvery;
   }

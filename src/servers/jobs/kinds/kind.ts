@@ -90,6 +90,7 @@ export const jobLimits = {
   rolloutSteps: 2 ** 16,
   rolloutSamples: 2 ** 22,
   hiddenWeights: 2 ** 22,
+  cellSize: 1024,
   window: 512,
   rolloutBars: 2 ** 24,
   completions: 4096,

@@ -2,10 +2,12 @@ import { type Settings, settingChecks } from "../../../algorithms/ppo/options.js
 import { presets } from "../../../algorithms/ppo/presets.js";
 import { checkOptions, integer, isObject, refuseUnknown } from "../../../core/checks.js";
 import { refuse } from "../../../core/errors.js";
+import { sum } from "../../../core/statistics.js";
 import { type BuiltinId, builtinIds } from "../../../envs/builtin.js";
 import { isGym } from "../../../envs/open.js";
 import { checkParams, refuseParams } from "../../../envs/params.js";
 import { builtinVectorization, vectorizeChecks } from "../../../envs/vector/vectorizer.js";
+import { type NetworkOptions, networkSettings } from "../../../policies/networks.js";
 import {
   anySchedules,
   checkJobOptions,
@@ -52,12 +54,21 @@ export const ppo: JobKind<PpoJobSpec> = {
   },
 };
 
-export function checkPpoSize({ numEnvs, rolloutSteps, hidden }: Pick<Settings, "numEnvs" | "rolloutSteps" | "hidden">) {
+export function checkPpoSize(settings: Pick<Settings, "numEnvs" | "rolloutSteps"> & NetworkOptions): void {
+  const { numEnvs, rolloutSteps } = settings;
   integer(1, jobLimits.numEnvs)(numEnvs, "numEnvs");
   integer(1, jobLimits.rolloutSteps)(rolloutSteps, "rolloutSteps");
   integer(1, jobLimits.rolloutSamples)(numEnvs * rolloutSteps, "numEnvs x rolloutSteps");
-  const weights = hidden.reduce((total, width, layer) => total + width * (hidden[layer - 1] ?? 0), 0);
-  integer(0, jobLimits.hiddenWeights)(weights, "hidden's weights between layers");
+  const { hidden, criticHidden, conv, recurrent } = networkSettings([], settings);
+  const between = (widths: readonly number[]) => sum(widths.map((width, layer) => width * (widths[layer - 1] ?? 0)));
+  const filters = conv?.map(({ channels, kernel, residual }, layer) => {
+    return kernel ** 2 * channels * ((conv[layer - 1]?.channels ?? 1) + (residual ? 2 * channels : 0));
+  });
+  const checkWeights = integer(0, jobLimits.hiddenWeights);
+  checkWeights(between(hidden), "hidden's weights between layers");
+  checkWeights(between(criticHidden ?? []), "criticHidden's weights between layers");
+  checkWeights(sum(filters ?? []), "conv's weights");
+  integer(0, jobLimits.cellSize)(recurrent?.size ?? 0, "recurrent.size");
 }
 
 const holdsPath = (value: unknown): boolean =>

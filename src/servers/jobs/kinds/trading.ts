@@ -45,7 +45,7 @@ const { normalizeObservations, normalizeActions, initialLogStd, noiseCorrelation
 async function checkTradingJob({ file, reading = {}, options }: TradingJobSpec): Promise<void> {
   const { marketChecks } = await import("../../../tasks/trading/options.js");
   const { readPrices } = await import("../../../tasks/trading/prices/read.js");
-  const { tuned } = await import("../../../tasks/trading/trainer-options.js");
+  const { refuseOtherNetworks, tuned } = await import("../../../tasks/trading/trainer-options.js");
   if ("signal" in reading) throw refuse("reading.signal", "left out", reading.signal);
   // It checks its options, and then stops before it opens the file.
   await readPrices(file, { ...reading, signal: AbortSignal.abort() }).catch((error) => {
@@ -53,6 +53,7 @@ async function checkTradingJob({ file, reading = {}, options }: TradingJobSpec):
   });
   const checks = { ...marketChecks, ...learningChecks, normalizeRewards: boolean, validateEvery: optional(integer(1)) };
   checkJobOptions(options, tuned, (given) => {
+    refuseOtherNetworks(given);
     const settings = checkOptions({ ...tuned, ...given }, checks);
     checkPpoSize(settings);
     integer(1, jobLimits.window)(settings.window, "window");
