@@ -52,12 +52,12 @@ export function defaultConv(grid: Size): ConvOptions[] {
   return layers;
 }
 
-export const cellDefaults = { size: 64, sequenceLength: 16 };
+export const cellDefaults = { size: 64, sequenceLength: 64 };
 
 interface Defaults {
   network: { hidden: number[]; activation: Activation; layerNorm: boolean };
   /** Over the trainer's own defaults, which are an MLP's. */
-  ppo: { rolloutSteps?: number; minibatchSize?: number; epochs?: number; learningRate?: number };
+  ppo: { rolloutSteps?: number; minibatchSize?: number; epochs?: number; learningRate?: number; gaeLambda?: number };
 }
 
 export function defaultsFor(grids: readonly Size[], isRecurrent: boolean, numEnvs = 1): Defaults {

@@ -45,7 +45,7 @@ export interface RecurrentOptions {
   cell: "gru" | "lstm";
   /** The numbers that it gives the next layer. Default 64. */
   size?: number;
-  /** The steps that a gradient flows back through, and never more than `rolloutSteps`. Default 16. */
+  /** The steps that a gradient flows back through, and never more than `rolloutSteps`. Default 64. */
   sequenceLength?: number;
 }
 

@@ -38,6 +38,7 @@ export interface Rollout {
   finalObservations: Float32Array;
   /** Where each environment stands after the last step. */
   lastObservations: Float32Array;
+  lastStarts: Uint8Array;
   /** The mean of each number in the environments' `info`. */
   info: Record<string, number>;
   /** The time that `act` took. */
@@ -153,6 +154,7 @@ export class Collector {
       skipped,
       finalObservations: concatenate(Float32Array, finals),
       lastObservations: envs.observations.slice(),
+      lastStarts: envs.starts.slice(),
       actingMs,
       state: await this.#capture(signal),
       info: meansOf(await this.#wait(Promise.resolve(envs.takeInfo()), signal)),

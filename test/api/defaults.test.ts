@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { checkSettings } from "../../src/algorithms/grpo/options.js";
-import { settingChecks } from "../../src/algorithms/ppo/options.js";
+import { settingsFor } from "../../src/algorithms/ppo/options.js";
 import { settingChecks as searchChecks } from "../../src/algorithms/search/options.js";
 import { vectorizeChecks } from "../../src/envs/vector/vectorizer.js";
 import { serverChecks } from "../../src/io/http/pool-options.js";
@@ -25,8 +25,8 @@ const byChecks = (checks) => (member: string) => checks[member](undefined, membe
 const byValues = (values) => (member: string) => values[member];
 
 test.each([
-  ["PpoHyperparameters", byChecks(settingChecks)],
-  ["NetworkOptions", byChecks(settingChecks)],
+  ["PpoHyperparameters", byValues(settingsFor([], {}))],
+  ["NetworkOptions", byValues(settingsFor([], {}))],
   ["VectorizeOptions", byChecks(vectorizeChecks)],
   ["RunOptions", byValues(checkSettings({}))],
   ["LossOptions", byValues(checkSettings({}))],

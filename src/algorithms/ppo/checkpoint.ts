@@ -87,13 +87,21 @@ function refuseNegativeSquares(arrays: Map<string, StateArray>): void {
 const checkOutline: Check<StateOutline> = (value, name) =>
   Object.fromEntries(Object.entries(object(value, name)).map(([path, entry]) => [path, text(entry, name)]));
 
-interface StoredRun extends Omit<PpoState, "arrays" | "host" | "model" | "settings">, Pick<CollectorState, "masked" | "firstState"> {
+interface StoredRun
+  extends Omit<PpoState, "arrays" | "host" | "model" | "settings">,
+    Pick<CollectorState, "masked" | "firstState"> {
   model: unknown;
   settings: Record<string, unknown>;
 }
 
 function fromCheckpoint(stored: Checkpoint): PpoState {
-  const { masked, firstState, model, settings: given, ...rest } = checkOptions<StoredRun>(stored.run, {
+  const {
+    masked,
+    firstState,
+    model,
+    settings: given,
+    ...rest
+  } = checkOptions<StoredRun>(stored.run, {
     env: nullable(oneOf(builtinIds)),
     observationSpace: spaceFromJson,
     actionSpace: spaceFromJson,

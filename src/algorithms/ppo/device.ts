@@ -2,8 +2,8 @@
 import { addonFor, type DeviceChoice } from "../../core/addon/device.js";
 import type { NativeTrainer } from "../../core/addon/types.js";
 import { WhorlError } from "../../core/errors.js";
-import { sum } from "../../core/statistics.js";
 import { formatCount } from "../../core/format.js";
+import { sum } from "../../core/statistics.js";
 import type { EnvSource } from "../../envs/source.js";
 import { type GridInput, type GridLayer, type Layer, type ModelSpec, sideAfter } from "../../policies/model-spec.js";
 import { chooseDeviceFor, nativeSpec } from "../../policies/networks.js";

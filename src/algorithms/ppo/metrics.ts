@@ -6,7 +6,13 @@ import { formatCount, formatNumber } from "../../core/format.js";
 import { sum } from "../../core/statistics.js";
 import { outlineOf, type Spaces } from "../../envs/spaces.js";
 import type { ActionScaling } from "../../policies/action-scaling.js";
-import { type ActionHead, type GridLayer, type Layer, type ModelSpec, parametersOf } from "../../policies/model-spec.js";
+import {
+  type ActionHead,
+  type GridLayer,
+  type Layer,
+  type ModelSpec,
+  parametersOf,
+} from "../../policies/model-spec.js";
 import { debugMetrics } from "../../training/diagnostics/debug-output.js";
 import type { HealthCheck } from "../../training/diagnostics/health-checks.js";
 import type { UpdateMetrics } from "../../training/events.js";
@@ -145,13 +151,16 @@ export function debugNetworks(spec: ModelSpec, origin: string, read: () => Weigh
     const layers = [...(spec.shared ?? []), ...spec[network]];
     const own = parametersOf(spec).filter((parameter) => [network, "shared"].includes(parameter.network));
     const widths = [spec.inputs, ...layers.map(outlineOfLayer)].join("-");
-    const parts = layers.flatMap((layer): (Layer | GridLayer)[] => (layer.kind === "grids" ? layer.stacks.flat() : [layer]));
+    const parts = layers.flatMap((layer): (Layer | GridLayer)[] =>
+      layer.kind === "grids" ? layer.stacks.flat() : [layer],
+    );
     const [activation = "none"] = parts.flatMap((part) => ("activation" in part ? [part.activation] : []));
     const count = (list: typeof own) => formatCount(sum(list.map(({ start, end }) => end - start)));
     const shared = spec.shared ? ` (${count(own.filter((parameter) => parameter.network === "shared"))} shared)` : "";
-    debug(category, "info")?.(
-      `${widths}, ${activation === "none" ? "linear" : activation}, ${count(own)} parameters${shared}, ${origin}`,
-    );
+    debug(
+      category,
+      "info",
+    )?.(`${widths}, ${activation === "none" ? "linear" : activation}, ${count(own)} parameters${shared}, ${origin}`);
     const trace = debug(category, "trace");
     if (!trace) continue;
     const { parameters } = read();

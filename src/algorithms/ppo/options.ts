@@ -21,7 +21,17 @@ import { defaultsFor } from "../../policies/network-defaults.js";
 import { type NetworkOptions, type NetworkSettings, networkChecks, networkSettings } from "../../policies/networks.js";
 
 /** The weights mean nothing under other values of these. */
-export const fixedSettings = ["hidden", "criticHidden", "activation", "conv", "layerNorm", "recurrent", "shareEncoder", "normalizeObservations", "normalizeActions"] as const;
+export const fixedSettings = [
+  "hidden",
+  "criticHidden",
+  "activation",
+  "conv",
+  "layerNorm",
+  "recurrent",
+  "shareEncoder",
+  "normalizeObservations",
+  "normalizeActions",
+] as const;
 
 /**
  * The options that decide what is learned. Checkpoints store them. With a grid or a recurrent cell some have other

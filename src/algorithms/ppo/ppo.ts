@@ -7,7 +7,7 @@ import { refuse } from "../../core/errors.js";
 import { valueAt } from "../../core/schedule.js";
 import { type BuiltinId, builtinSpaces } from "../../envs/builtin.js";
 import { Codec } from "../../envs/codec.js";
-import { gridsOf, requireSameSpaces, type Spaces } from "../../envs/spaces.js";
+import { gridsOf, requireSameSpaces, type Space, type Spaces } from "../../envs/spaces.js";
 import type { VectorEnv } from "../../envs/vector/vector-env.js";
 import { builtinVectorization, type Vectorization } from "../../envs/vector/vectorizer.js";
 import { ActionScaling } from "../../policies/action-scaling.js";
@@ -42,6 +42,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
   readonly #env: BuiltinId | Collector;
   readonly #builtinVectorization: Vectorization | null;
   readonly #spec: ModelSpec;
+  /** As the networks see it. A checkpoint may have learned from a box what its environment now calls a grid. */
+  readonly #observationSpace: Space;
   readonly #native: NativeTrainer;
   /** An environment may draw from the policy during a rollout, and those draws belong to the update. */
   #drawsBeforeUpdate: number | undefined;
@@ -58,7 +60,7 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
       if (placed) return placed;
       const codec = new Codec(spaces);
       if (stored) requireSameSpaces(codec, stored, "env", "the checkpoint");
-      settings = settingsFor(gridsOf(codec.observationSpace), given);
+      settings = settingsFor(stored ? (stored.model.grids ?? []) : gridsOf(codec.observationSpace), given);
       if (stored) settings.conv = stored.settings.conv;
       const spec = stored?.model ?? modelSpec(codec, settings);
       if (settings.noiseCorrelation > 0 && spec.head.kind === "categorical")
@@ -72,6 +74,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
       const codec = collector?.codec ?? new Codec(builtinSpaces[env as BuiltinId]);
       this.codec = codec;
       [this.#spec, this.choice, this.#native] = place(codec);
+      const seesEveryGrid = gridsOf(codec.observationSpace).length === (this.#spec.grids?.length ?? 0);
+      this.#observationSpace = (stored && !seesEveryGrid ? stored : codec).observationSpace;
       this.settings = settings;
       this.totalSteps = settings.totalSteps;
       this.stepsPerUpdate = settings.numEnvs * settings.rolloutSteps;
@@ -112,8 +116,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
       if (collector) {
         timer.enter("environment");
         rollout = await collector.collect(settings.rolloutSteps, this, context);
-        const { rewards, terminated, truncated, skipped, finalObservations, lastObservations } = rollout;
-        native.store(rewards, terminated, truncated, skipped, finalObservations, lastObservations);
+        const { rewards, terminated, truncated, skipped, finalObservations, lastObservations, lastStarts } = rollout;
+        native.store(rewards, terminated, truncated, skipped, finalObservations, lastObservations, lastStarts);
         timer.reassign("policy", rollout.actingMs);
         timer.enter("learning");
       }
@@ -157,7 +161,7 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
 
   /** The addon keeps each step's observations, actions, log probabilities and values for the update. */
   act(envs: VectorEnv, actions: Float32Array, step: number): void {
-    this.#native.act(step, envs.observations, envs.masks, actions);
+    this.#native.act(step, envs.observations, envs.masks, actions, envs.starts);
   }
 
   forgetEpisodes(): void {
@@ -268,7 +272,7 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
   state(): PpoState {
     return {
       env: this.#builtinId,
-      observationSpace: this.codec.observationSpace,
+      observationSpace: this.#observationSpace,
       actionSpace: this.codec.actionSpace,
       settings: this.settings,
       model: this.#spec,

@@ -4,7 +4,7 @@ import { defined, filePath, refuseUnknown } from "../../core/checks.js";
 import { refuse, WhorlError } from "../../core/errors.js";
 import type { BuiltinActionSpace, BuiltinId } from "../../envs/builtin.js";
 import type { HostEnv } from "../../envs/source.js";
-import { type Space, spaceToJson } from "../../envs/spaces.js";
+import { haveSameBounds, type Space } from "../../envs/spaces.js";
 import type { Vectorization } from "../../envs/vector/vectorizer.js";
 import { blamingFile, readMetadata } from "../../io/checkpoint.js";
 import type { RecurrentOptions } from "../../policies/networks.js";
@@ -97,7 +97,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
         );
       }
       for (const space of ["observationSpace", "actionSpace"] as const) {
-        if (JSON.stringify(spaceToJson(ppo.codec[space])) !== JSON.stringify(spaceToJson(state[space])))
+        if (!haveSameBounds(ppo.codec[space], state[space]))
           warnings.push(`The ${space} of env has other bounds than the checkpoint's. ${fromAdvice}`);
       }
       trainer.#loop.resume(await readMetadata(path), warnings);
@@ -116,7 +116,8 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
     const state = await readPpoState(filePath(path, "path"));
     // A default rollout suited the old run's length.
     const { rolloutSteps, ...others } = state.settings;
-    const inherited = rolloutSteps === defaultRolloutSteps(state.model.grids ?? [], state.settings) ? others : state.settings;
+    const inherited =
+      rolloutSteps === defaultRolloutSteps(state.model.grids ?? [], state.settings) ? others : state.settings;
     return PpoTrainer.#open<O, A, Id>(state, { ...inherited, ...changesTo(state, options) }, (trainer) => {
       blamingFile(path, () => trainer.#ppo.adopt(state));
       if (options.initialLogStd !== undefined) trainer.#ppo.resetDeviations();
