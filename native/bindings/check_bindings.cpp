@@ -7,9 +7,9 @@ namespace whorl::bindings {
 namespace {
 
 std::vector<checks::Case> platformCases() {
-  using checks::Transformers;
-  if (!platform::runsTransformers()) return checks::allCases(Transformers::without);
-  return checks::allCases(platform::kOnHost ? Transformers::with : Transformers::unquantized);
+  using checks::Platform;
+  if (!platform::runsTransformers()) return checks::allCases(Platform::gpuWithoutCublas);
+  return checks::allCases(platform::kOnHost ? Platform::cpu : Platform::gpu);
 }
 
 Napi::Value listCases(Call call) {

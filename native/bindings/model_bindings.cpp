@@ -103,7 +103,7 @@ class Model : public NativeObject<Model, ModelState> {
         .step = Argument(call[3], "draw").safeInteger(),
         .rows = rows,
         .observations = observations.data(),
-        .masks = addressOf(Argument::operand(call[1], "masks").optionalArray<const uint8_t>(size * view.head.inputs)),
+        .masks = addressOf(Argument::operand(call[1], "masks").optionalArray<const uint8_t>(size * view.head.logits())),
         .actions = Argument::operand(call[5], "actions").array<float>(size * view.head.dimensions).data(),
         .logProbs = self.logProbs.address(),
     });

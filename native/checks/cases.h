@@ -56,6 +56,7 @@ Case makeCase(const std::string& name, Use use, double tolerance, const Shape& s
 }
 
 void addMlpCases(std::vector<Case>& cases);
+void addDenseCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
@@ -65,18 +66,21 @@ void addRowCases(std::vector<Case>& cases);
 void addAttentionCases(std::vector<Case>& cases);
 void addLogitCases(std::vector<Case>& cases);
 
-// A GPU's transformers need cuBLAS, which may be missing, and are never quantised.
-enum class Transformers { without, unquantized, with };
+// A GPU lacks some operations, and its transformers need cuBLAS, which may be missing.
+enum class Platform { gpuWithoutCublas, gpu, cpu };
 
-inline std::vector<Case> allCases(Transformers transformers = Transformers::without) {
+inline std::vector<Case> allCases(Platform platform) {
   std::vector<Case> cases;
   addMlpCases(cases);
   addRolloutCases(cases);
   addUpdateCases(cases);
   addTokenCases(cases);
-  if (transformers == Transformers::without) return cases;
+  if (platform == Platform::cpu) {
+    addDenseCases(cases);
+  }
+  if (platform == Platform::gpuWithoutCublas) return cases;
   addGemmCases(cases);
-  if (transformers == Transformers::with) addQuantizedCases(cases);
+  if (platform == Platform::cpu) addQuantizedCases(cases);
   addRowCases(cases);
   addAttentionCases(cases);
   addLogitCases(cases);

@@ -68,10 +68,6 @@ class ForwardTrial : public Trial {
 Doubles referenceAction(const ReferenceModel& model, const Doubles& policy, Random random, const uint8_t* mask,
                         double correlation, double* noise) {
   Doubles action;
-  for (int dimension = 0; dimension < model.spec.continuous; ++dimension) {
-    noise[dimension] = correlation * noise[dimension] + std::sqrt(1 - correlation * correlation) * random.normal();
-    action.push_back(policy[dimension] + std::exp(model.logStd()[dimension]) * noise[dimension]);
-  }
   int begin = 0;
   for (const int count : model.spec.choices) {
     Doubles weights;
@@ -83,6 +79,10 @@ Doubles referenceAction(const ReferenceModel& model, const Doubles& policy, Rand
     for (int index = 0; index < count && remaining >= 0; ++index) remaining -= weights[choice = index];
     action.push_back(static_cast<double>(choice));
     begin += count;
+  }
+  for (int dimension = 0; dimension < model.spec.continuous; ++dimension) {
+    noise[dimension] = correlation * noise[dimension] + std::sqrt(1 - correlation * correlation) * random.normal();
+    action.push_back(policy[begin + dimension] + std::exp(model.logStd()[dimension]) * noise[dimension]);
   }
   return action;
 }
@@ -125,7 +125,7 @@ class ActTrial : public Trial {
     for (size_t row = 0; row < static_cast<size_t>(rows_); ++row) {
       const Doubles policy =
           reference_.outputs(ReferenceModel::actor, &observations[row * reference_.spec.observationSize]);
-      const uint8_t* mask = masks.empty() ? nullptr : &masks[row * policy.size()];
+      const uint8_t* mask = masks.empty() ? nullptr : &masks[row * model_.policy().head.logits()];
       const Random random(childKey(Exploration{.key = kActionKey}.keyAt(kStep), row));
       const Doubles action = referenceAction(reference_, policy, random, mask, kCorrelation,
                                              noise.data() + row * reference_.spec.continuous);

@@ -1,7 +1,6 @@
 #include "checks/reference_model.h"
 
 namespace whorl::checks {
-namespace {
 
 double activate(Activation activation, double input) {
   switch (activation) {
@@ -18,8 +17,6 @@ double activationDerivative(Activation activation, double output) {
   }
   return output > 0;
 }
-
-}  // namespace
 
 ReferenceModel::ReferenceModel(ActorCritic& model, Inputs& inputs) : spec(model.spec()) {
   const auto addTensor = [&](size_t size, double spread) {
@@ -99,11 +96,6 @@ Doubles ReferenceModel::backward(Part part, const std::vector<Doubles>& layers, 
 ReferenceModel::Likelihood ReferenceModel::likelihood(const Doubles& policy, const Doubles& logStd, const float* action,
                                                       const uint8_t* mask) const {
   Likelihood result;
-  for (int dimension = 0; dimension < spec.continuous; ++dimension) {
-    const double variance = std::exp(2 * logStd[dimension]), distance = action[dimension] - policy[dimension];
-    result.logProb -= distance * distance / (2 * variance) + std::log(2 * kPi * variance) / 2;
-    result.entropy += (1 + std::log(2 * kPi * variance)) / 2;
-  }
   int begin = 0;
   for (const int count : spec.choices) {
     const auto weight = [&](int choice) {
@@ -118,6 +110,11 @@ ReferenceModel::Likelihood ReferenceModel::likelihood(const Doubles& policy, con
     result.logProb +=
         taken >= 0 && taken < static_cast<float>(count) ? std::log(weight(static_cast<int>(taken)) / total) : NAN;
     begin += count;
+  }
+  for (int dimension = 0; dimension < spec.continuous; ++dimension) {
+    const double variance = std::exp(2 * logStd[dimension]), distance = action[dimension] - policy[begin + dimension];
+    result.logProb -= distance * distance / (2 * variance) + std::log(2 * kPi * variance) / 2;
+    result.entropy += (1 + std::log(2 * kPi * variance)) / 2;
   }
   return result;
 }
@@ -150,6 +147,7 @@ std::vector<ModelSpec> awkwardModels() {
        .activation = Activation::relu,
        .continuous = 18,
        .normalizeObservations = Normalization::on},
+      {.observationSize = 6, .hidden = {20}, .choices = {3, 15}, .continuous = 3},
   };
 }
 
@@ -157,9 +155,9 @@ std::string describe(const ModelSpec& spec) {
   std::string name = text(spec.observationSize);
   for (const int width : spec.hidden) name += text("-", width);
   name += text(" ", kActivationNames[static_cast<int>(spec.activation)], ", ");
-  if (spec.continuous) return text(name, spec.continuous, " continuous");
   for (const int32_t& count : spec.choices) name += text(&count == spec.choices.data() ? "" : "x", count);
-  return name + " choices";
+  if (!spec.choices.empty()) name += spec.continuous ? " choices and " : " choices";
+  return spec.continuous ? text(name, spec.continuous, " continuous") : name;
 }
 
 }  // namespace whorl::checks

@@ -7,6 +7,9 @@
 
 namespace whorl::checks {
 
+double activate(Activation activation, double input);
+double activationDerivative(Activation activation, double output);
+
 // The actor-critic in float64, a row at a time, on dense parameters.
 class ReferenceModel {
  public:

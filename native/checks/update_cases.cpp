@@ -166,15 +166,15 @@ class GradientTrial : public Trial {
     if (spec.criticOutputs == 2) stepsLeft_ = inputs_.uniform(samples, -0.5f, 1);
     for (int sample = 0; sample < samples; ++sample) {
       const Doubles policy = reference_.outputs(ReferenceModel::actor, observation(sample));
-      for (int dimension = 0; dimension < spec.continuous; ++dimension) {
-        actions_.push_back(static_cast<float>(policy[dimension]) + inputs_.uniform(1, -2, 2)[0]);
-      }
       int begin = 0;
       for (const int count : spec.choices) {
         int choice = inputs_.below(count);
         while (mask(sample) && !mask(sample)[begin + choice]) choice = inputs_.below(count);
         actions_.push_back(static_cast<float>(choice));
         begin += count;
+      }
+      for (int dimension = 0; dimension < spec.continuous; ++dimension) {
+        actions_.push_back(static_cast<float>(policy[begin + dimension]) + inputs_.uniform(1, -2, 2)[0]);
       }
       logProbs_[sample] +=
           static_cast<float>(reference_.likelihood(policy, reference_.logStd(), action(sample), mask(sample)).logProb);
@@ -187,7 +187,7 @@ class GradientTrial : public Trial {
   const float* observation(size_t sample) const { return &observations_[sample * reference_.spec.observationSize]; }
   const float* action(size_t sample) const { return &actions_[sample * model_.policy().head.dimensions]; }
   const uint8_t* mask(size_t sample) const {
-    return masks_.empty() ? nullptr : &masks_[sample * model_.policy().head.inputs];
+    return masks_.empty() ? nullptr : &masks_[sample * model_.policy().head.logits()];
   }
 
   LossTerms termsOf(int sample, const Doubles& policy, const Doubles& logStd, double value) const {

@@ -37,7 +37,8 @@ ActorCritic::ActorCritic(Backend& backend, const ModelSpec& spec)
                       .inputs = actor_.outputSize(),
                       .choices = choices_.address(),
                       .logStd = parameters_.values().address() + logStd_,
-                      .normalized = spec.normalizeActions && spec.continuous > 0}};
+                      .normalized = spec.normalizeActions && spec.continuous > 0,
+                      .continuous = spec.continuous}};
   value_ = critic_.view(scaling);
   value_.layout.output.outputs = 1;
 }

@@ -13,7 +13,7 @@ struct ModelSpec {
   std::vector<int32_t> hidden;
   Activation activation = Activation::tanh;
   std::vector<int32_t> choices = {};  // per discrete action dimension
-  int continuous = 0;                 // continuous action dimensions, when there are no choices
+  int continuous = 0;                 // continuous action dimensions, which follow the choices
   Normalization normalizeObservations = Normalization::off;
   bool normalizeActions = false;
   int criticOutputs = 1;  // see ops/rewards.h

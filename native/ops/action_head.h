@@ -11,16 +11,18 @@ namespace whorl {
 
 constexpr float kLogSqrtTwoPi = 0.918938533f;
 
-// Categorical, or Gaussian for continuous actions. Actions are stored as floats of `dimensions` each; a discrete choice
-// is its index.
+// An action is its choices and then its continuous numbers, and may have none of either. It is stored as `dimensions`
+// floats; a choice is its index.
 struct ActionHeadView {
   int dimensions;
-  int inputs;               // a logit for each choice, or a mean for each dimension
-  const int32_t* choices;   // per dimension; null for continuous actions
+  int inputs;               // a logit for each option of each choice, and then a mean for each continuous number
+  const int32_t* choices;   // the options of each discrete dimension
   const float* logStd;      // per continuous dimension
-  bool normalized = false;  // continuous actions put their bounds at -1 and 1
+  bool normalized = false;  // continuous numbers put their bounds at -1 and 1
+  int continuous = 0;       // how many of the dimensions are
 
-  WHORL_PORTABLE bool continuous() const { return choices == nullptr; }
+  WHORL_PORTABLE int discrete() const { return dimensions - continuous; }
+  WHORL_PORTABLE int logits() const { return inputs - continuous; }
 };
 
 // One row of the actor's outputs, `stride` floats apart.
@@ -34,9 +36,9 @@ struct PolicyOutputs {
 struct ActionDraw {
   Random random;
   bool deterministic;
-  const uint8_t* mask;  // per output, zero where forbidden; or null
+  const uint8_t* mask;  // per logit, zero where forbidden; or null
   float correlation;    // of continuous noise between consecutive steps
-  float* noise;         // per dimension, the last step's; null without correlation
+  float* noise;         // per continuous dimension, the last step's; null without correlation
 };
 
 WHORL_PORTABLE float drawChoice(PolicyOutputs logits, int begin, int end, ActionDraw& draw, int& choice) {
@@ -66,23 +68,22 @@ WHORL_PORTABLE float drawChoice(PolicyOutputs logits, int begin, int end, Action
 // autoregression of unit variance, so each step's action still has the policy's own distribution.
 WHORL_PORTABLE float drawAction(const ActionHeadView& head, PolicyOutputs outputs, ActionDraw draw, float* action) {
   float logProb = 0;
-  for (int dimension = 0, begin = 0; dimension < head.dimensions; ++dimension) {
-    if (head.continuous()) {
-      float noise = draw.deterministic ? 0 : draw.random.normal();
-      if (draw.noise) {
-        noise = draw.correlation * draw.noise[dimension] + sqrtf(1 - draw.correlation * draw.correlation) * noise;
-        draw.noise[dimension] = noise;
-      }
-      const float logStd = head.logStd[dimension];
-      action[dimension] = outputs[dimension] + expf(logStd) * noise;
-      logProb -= 0.5f * noise * noise + logStd + kLogSqrtTwoPi;
-    } else {
-      const int end = begin + head.choices[dimension];
-      int choice;
-      logProb += drawChoice(outputs, begin, end, draw, choice);
-      action[dimension] = static_cast<float>(choice - begin);
-      begin = end;
+  for (int dimension = 0, begin = 0; dimension < head.discrete(); ++dimension) {
+    const int end = begin + head.choices[dimension];
+    int choice;
+    logProb += drawChoice(outputs, begin, end, draw, choice);
+    *action++ = static_cast<float>(choice - begin);
+    begin = end;
+  }
+  for (int dimension = 0; dimension < head.continuous; ++dimension) {
+    float noise = draw.deterministic ? 0 : draw.random.normal();
+    if (draw.noise) {
+      noise = draw.correlation * draw.noise[dimension] + sqrtf(1 - draw.correlation * draw.correlation) * noise;
+      draw.noise[dimension] = noise;
     }
+    const float logStd = head.logStd[dimension];
+    *action++ = outputs[head.logits() + dimension] + expf(logStd) * noise;
+    logProb -= 0.5f * noise * noise + logStd + kLogSqrtTwoPi;
   }
   return logProb;
 }

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "ops/dense.h"
 #include "ops/mlp.h"
 #include "ops/ppo.h"
 #include "ops/rewards.h"
@@ -20,9 +21,11 @@ namespace whorl {
 template <class... Ops>
 using OneOf = std::variant<const Ops*...>;
 
-// A backend that lacks a kernel for one of these does not compile.
+// A backend that lacks a kernel for one of these does not compile, unless the operation has a `kCpuOnly`, which
+// names it in the refusal.
 using Operation =
     OneOf<MlpForward, MlpGradient<PpoLoss>, MlpGradient<OutputGradients>,                  // mlp.h
+          DenseForward, DenseGradient, ActivationGradient, LayerNorm, LayerNormGradient,   // dense.h
           Act, Simulate, TrackEpisodes, Gae,                                               // rollout.h
           AddMoments, CenterRewards, ScaleRewards,                                         // normalization.h, rewards.h
           ShuffleMinibatches, GradientNorm, AdamStep,                                      // ppo.h, optimizer.h

@@ -18,7 +18,7 @@ struct Exploration {
   const int64_t* update = nullptr;  // counts updates, so that each has its own draws
   bool deterministic = false;
   float correlation = 0;
-  float* noise = nullptr;  // [row][dimension], carried from step to step
+  float* noise = nullptr;  // [row][continuous dimension], carried from step to step
 
   WHORL_PORTABLE uint64_t keyAt(int64_t step) const { return childKey(childKey(key, update ? *update : 0), step); }
 
@@ -35,18 +35,18 @@ struct Act {
   int64_t step;
   int rows;
   const float* observations;
-  const uint8_t* masks = nullptr;  // [row][policy output]
+  const uint8_t* masks = nullptr;  // [row][logit]
   float* actions;
   float* logProbs;
 };
 
 // Ends an Act for one row.
 WHORL_PORTABLE void storeAction(const Act& op, uint64_t stepKey, size_t row, PolicyOutputs outputs) {
-  const size_t first = row * op.policy.head.dimensions;
-  const uint8_t* mask = op.masks ? op.masks + row * op.policy.head.inputs : nullptr;
-  float* noise = op.exploration.noise ? op.exploration.noise + first : nullptr;
+  const ActionHeadView& head = op.policy.head;
+  const uint8_t* mask = op.masks ? op.masks + row * head.logits() : nullptr;
+  float* noise = op.exploration.noise ? op.exploration.noise + row * head.continuous : nullptr;
   op.logProbs[row] =
-      drawAction(op.policy.head, outputs, op.exploration.draw(stepKey, row, mask, noise), op.actions + first);
+      drawAction(head, outputs, op.exploration.draw(stepKey, row, mask, noise), op.actions + row * head.dimensions);
 }
 
 // Every array is time-major: sample = step * envs + env.

@@ -14,9 +14,7 @@ Collector::Collector(Backend& backend, const PolicyView& policy, const Collector
       resetKey_(rootKey(seed, Purpose::resets)),
       rollout_(backend, policy, config.steps, config.envs),
       episodes_(backend, config.envs),
-      noise_(backend, config.noiseCorrelation > 0 && policy.head.continuous()
-                          ? static_cast<size_t>(config.envs) * policy.head.dimensions
-                          : 0),
+      noise_(backend, config.noiseCorrelation > 0 ? static_cast<size_t>(config.envs) * policy.head.continuous : 0),
       exploration_{.key = rootKey(seed, Purpose::actions),
                    .update = update,
                    .correlation = config.noiseCorrelation,

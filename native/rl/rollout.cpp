@@ -10,7 +10,7 @@ Rollout::Rollout(Backend& backend, const PolicyView& policy, int steps, int envs
       envs(envs),
       samples(steps * envs),
       observationSize(policy.mlp.layout.inputs),
-      maskSize(policy.head.inputs),
+      maskSize(policy.head.logits()),
       usable(samples),
       observations(backend, (samples + envs) * observationSize),
       finalObservations(backend, samples * observationSize),

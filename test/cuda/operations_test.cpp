@@ -21,7 +21,7 @@ using emulator::Order;
 constexpr Order kOrders[] = {Order::forward, Order::backward, Order::shuffled};
 
 std::vector<checks::Case> selfTestCases() {
-  auto cases = checks::allCases(checks::Transformers::unquantized);
+  auto cases = checks::allCases(checks::Platform::gpu);
   std::erase_if(cases, [](const checks::Case& entry) { return entry.use != checks::Use::selfTest; });
   return cases;
 }

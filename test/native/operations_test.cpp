@@ -18,7 +18,7 @@ namespace {
 // The names of the self-test's cases that fail with these kernels, among those that begin with `prefix`.
 std::string failures(const cpu::Kernels& kernels, const std::string& prefix) {
   std::string names;
-  for (const checks::Case& entry : checks::allCases(checks::Transformers::with)) {
+  for (const checks::Case& entry : checks::allCases(checks::Platform::cpu)) {
     if (entry.use != checks::Use::selfTest || !entry.name.starts_with(prefix)) continue;
     cpu::CpuBackend backend({&kernels, 3});
     const double error = entry.prepare(backend)->check();

@@ -54,6 +54,12 @@ class CpuBackend final : public Backend {
   void enqueueEpoch(const PpoEpoch&) override;
   void enqueue(const Act&);
   void enqueue(const Simulate&);
+  // dense_ops.cpp
+  void enqueue(const DenseForward&);
+  void enqueue(const DenseGradient&);
+  void enqueue(const ActivationGradient&);
+  void enqueue(const LayerNorm&);
+  void enqueue(const LayerNormGradient&);
   // rollout_ops.cpp
   void enqueue(const TrackEpisodes&);
   void enqueue(const AddMoments&);

@@ -41,6 +41,11 @@ struct LossChunk {
   float* gradient;  // of the loss's own parameters, to add to
 };
 
+// A dense layer's products go through strips of so many columns, and its weights' gradient through so many rows at
+// once.
+constexpr int kDenseStrip = 64;
+constexpr int kDenseRows = 256;
+
 // Fewer than this do not fill the widest vector.
 constexpr int kFewEnvs = 16;
 
@@ -110,6 +115,13 @@ struct Kernels {
   void (*backward)(const MlpLayout&, const float* parameters, int rows, const Activations&, bool add, float* gradient);
   // After `backward`.
   void (*inputGradients)(const MlpLayout&, const float* parameters, int rows, const Activations&, float* target);
+
+  void (*denseForward)(const DenseForward&);
+  // Needs room for kDenseStrip columns of kDenseRows rows, or of as many rows as there are outputs if those are more.
+  void (*denseGradient)(const DenseGradient&, float* room);
+  void (*activationGradient)(const ActivationGradient&);
+  void (*layerNorm)(const LayerNorm&);
+  void (*layerNormGradient)(const LayerNormGradient&);
 
   void (*policyLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
   void (*valueLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);

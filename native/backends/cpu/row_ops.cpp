@@ -60,10 +60,16 @@ void CpuBackend::enqueue(const SumRows& op) {
 void CpuBackend::enqueue(const GradientNorm& op) {
   // Short enough for a sum in float32.
   constexpr int kSlice = 1 << 12;
+  const int slices = divideUp(op.count, kSlice);
+  double* const sums = reserve(columnSums_, slices);
+  forEachRow(slices, kElementWork * kSlice, [&](int first, int end) {
+    for (int slice = first; slice < end; ++slice) {
+      const int begin = slice * kSlice;
+      sums[slice] = kernels_.sumGradients(nullptr, 0, 0, begin, std::min(begin + kSlice, op.count), op.gradient);
+    }
+  });
   double squares = 0;
-  for (int first = 0; first < op.count; first += kSlice) {
-    squares += kernels_.sumGradients(nullptr, 0, 0, first, std::min(first + kSlice, op.count), op.gradient);
-  }
+  for (int slice = 0; slice < slices; ++slice) squares += sums[slice];
   op.progress->norm = std::sqrt(squares);
   op.progress->halt = std::isfinite(squares) ? Halt::no : Halt::policyNotFinite;
 }

@@ -33,6 +33,11 @@ class CudaBackend final : public Backend {
   void dispatch(Operation operation) override {
     std::visit([this](const auto* op) { enqueue(*op); }, operation);
   }
+  // Chosen where no function below is, and compiles only for an operation that says it is the CPU's alone.
+  template <class Op>
+  void enqueue(const Op&) {
+    throw Error("DEVICE_UNAVAILABLE", text("The GPU has no kernels for ", Op::kCpuOnly, ", which run only on the CPU"));
+  }
   // mlp_ops.cu
   void enqueue(const MlpForward&);
   void enqueue(const Act&);

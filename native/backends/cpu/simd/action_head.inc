@@ -27,14 +27,14 @@ struct HeadPass {
   float* spare;    // as large
 };
 
-// Both heads' backward() leaves in the outputs the gradient of a loss that changes by `byLogProb` with the log
+// Each head's backward() leaves in the outputs the gradient of a loss that changes by `byLogProb` with the log
 // probability and that subtracts `entropyBonus` times the entropy. It adds the entropy to `entropySum`.
 struct GaussianHead : HeadPass {
   WHORL_INLINE Floats forward() const {
     Floats logProb{};
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
-      float* slot = outputs + dimension * kChunkRows;
-      const Floats action = gather(actions + dimension, samples.indices, head.dimensions);
+    for (int dimension = 0; dimension < head.continuous; ++dimension) {
+      float* slot = outputs + (head.logits() + dimension) * kChunkRows;
+      const Floats action = gather(actions + head.discrete() + dimension, samples.indices, head.dimensions);
       const Floats score = (action - load(slot)) * exp(splat(-head.logStd[dimension]));
       store(slot, score);
       logProb -= fma(score * 0.5f, score, splat(head.logStd[dimension] + kLogSqrtTwoPi));
@@ -43,9 +43,10 @@ struct GaussianHead : HeadPass {
   }
 
   WHORL_INLINE void backward(Floats byLogProb, float entropyBonus, float* logStdGradient, double& entropySum) const {
+    if (head.continuous == 0) return;
     float entropy = 0;
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
-      float* slot = outputs + dimension * kChunkRows;
+    for (int dimension = 0; dimension < head.continuous; ++dimension) {
+      float* slot = outputs + (head.logits() + dimension) * kChunkRows;
       const Floats score = load(slot);
       store(slot, byLogProb * score * exp(splat(-head.logStd[dimension])));
       logStdGradient[dimension] += samples.sum(byLogProb * (score * score - 1) - entropyBonus);
@@ -84,12 +85,12 @@ struct CategoricalHead : HeadPass {
   WHORL_INLINE Floats forward() const {
     // Finite, so that a forbidden choice's probability of exactly zero cancels it.
     constexpr float kForbidden = -1e30f;
-    for (int input = 0; masks && input < head.inputs; ++input) {
+    for (int input = 0; masks && input < head.logits(); ++input) {
       float* slot = outputs + input * kChunkRows;
-      store(slot, select(gather(masks + input, samples.indices, head.inputs) != 0, load(slot), splat(kForbidden)));
+      store(slot, select(gather(masks + input, samples.indices, head.logits()) != 0, load(slot), splat(kForbidden)));
     }
     Floats logProb{};
-    for (int dimension = 0, first = 0; dimension < head.dimensions; first += head.choices[dimension++] * kChunkRows) {
+    for (int dimension = 0, first = 0; dimension < head.discrete(); first += head.choices[dimension++] * kChunkRows) {
       const Floats action = gather(actions + dimension, samples.indices, head.dimensions);
       logSoftmax(outputs + first, spare + first, head.choices[dimension]);
       for (int choice = 0; choice < head.choices[dimension]; ++choice) {
@@ -99,8 +100,8 @@ struct CategoricalHead : HeadPass {
     return logProb;
   }
 
-  WHORL_INLINE void backward(Floats byLogProb, float entropyBonus, float*, double& entropySum) const {
-    for (int dimension = 0, first = 0; dimension < head.dimensions; first += head.choices[dimension++] * kChunkRows) {
+  WHORL_INLINE void backward(Floats byLogProb, float entropyBonus, double& entropySum) const {
+    for (int dimension = 0, first = 0; dimension < head.discrete(); first += head.choices[dimension++] * kChunkRows) {
       const Floats action = gather(actions + dimension, samples.indices, head.dimensions);
       const Floats entropy = entropyOf(outputs + first, spare + first, head.choices[dimension]);
       entropySum += samples.sum(entropy);
@@ -111,5 +112,17 @@ struct CategoricalHead : HeadPass {
         store(outputs + slot, fma(load(spare + slot), byProbability, taken));
       }
     }
+  }
+};
+
+// Choices and continuous numbers are independent, so their log probabilities add, as their entropies do.
+struct ActionHead {
+  HeadPass pass;
+
+  WHORL_INLINE Floats forward() const { return CategoricalHead{pass}.forward() + GaussianHead{pass}.forward(); }
+
+  WHORL_INLINE void backward(Floats byLogProb, float entropyBonus, float* logStdGradient, double& entropySum) const {
+    CategoricalHead{pass}.backward(byLogProb, entropyBonus, entropySum);
+    GaussianHead{pass}.backward(byLogProb, entropyBonus, logStdGradient, entropySum);
   }
 };

@@ -24,6 +24,8 @@ namespace {
 #include "backends/cpu/simd/attention_softmax.inc"
 #include "backends/cpu/simd/attention.inc"
 #include "backends/cpu/simd/rowwise.inc"
+#include "backends/cpu/simd/dense.inc"
+#include "backends/cpu/simd/layer_norm.inc"
 #include "backends/cpu/simd/ceilings.inc"
 // clang-format on
 
@@ -37,6 +39,11 @@ const Kernels kernels{
     .transposeWeights = transposeWeights,
     .backward = backward,
     .inputGradients = inputGradients,
+    .denseForward = dense::forward,
+    .denseGradient = dense::gradient,
+    .activationGradient = dense::activationGradient,
+    .layerNorm = dense::layerNorm,
+    .layerNormGradient = dense::layerNormGradient,
     .policyLoss = policyLoss,
     .valueLoss = valueLoss,
     .sumGradients = sumGradients,

@@ -17,8 +17,7 @@ WHORL_INLINE Floats surrogate(const PpoLoss& loss, const LaneSamples& samples, F
 }
 
 // Each stage is one long chain of dependent operations, so it is run for all the vectors, whose chains then overlap.
-template <class Head>
-void policyLossWith(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums) {
+void policyLoss(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums) {
   const int vectors = divideUp(chunk.rows, kLanes);
   LaneSamples samples[kChunkRows / kLanes];
   Floats logProbs[kChunkRows / kLanes], byLogProbs[kChunkRows / kLanes];
@@ -29,19 +28,14 @@ void policyLossWith(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums
   for (int vector = 0; vector < vectors; ++vector) {
     samples[vector] = LaneSamples(loss.samples + chunk.firstRow + vector * kLanes, chunk.rows - vector * kLanes);
   }
-  for (int vector = 0; vector < vectors; ++vector) logProbs[vector] = Head{passOf(vector)}.forward();
+  for (int vector = 0; vector < vectors; ++vector) logProbs[vector] = ActionHead{passOf(vector)}.forward();
   for (int vector = 0; vector < vectors; ++vector) {
     byLogProbs[vector] = surrogate(loss, samples[vector], logProbs[vector], sums);
   }
   const float entropyBonus = loss.update->entropyCoef / loss.rows;
   for (int vector = 0; vector < vectors; ++vector) {
-    Head{passOf(vector)}.backward(byLogProbs[vector], entropyBonus, chunk.gradient, sums.entropy);
+    ActionHead{passOf(vector)}.backward(byLogProbs[vector], entropyBonus, chunk.gradient, sums.entropy);
   }
-}
-
-void policyLoss(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums) {
-  loss.head.continuous() ? policyLossWith<GaussianHead>(loss, chunk, sums)
-                         : policyLossWith<CategoricalHead>(loss, chunk, sums);
 }
 
 void valueLoss(const PpoLoss& loss, const LossChunk& chunk, LossTerms& sums) {

@@ -14,15 +14,15 @@ struct HeadPass {
   float* outputs;  // kTileRows apart; forward() leaves here what backward() needs
 };
 
-// Both heads' backward() leaves in the outputs the gradient of a loss that changes by `byLogProb` with the log
+// Each head's backward() leaves in the outputs the gradient of a loss that changes by `byLogProb` with the log
 // probability and that subtracts `entropyBonus` times the entropy. It adds the entropy to `entropySum`.
 struct GaussianHead : HeadPass {
   __device__ float forward() const {
     float logProb = 0;
     WHORL_ROLLED
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
-      float& slot = outputs[dimension * kTileRows];
-      slot = (action[dimension] - slot) * expf(-head.logStd[dimension]);
+    for (int dimension = 0; dimension < head.continuous; ++dimension) {
+      float& slot = outputs[(head.logits() + dimension) * kTileRows];
+      slot = (action[head.discrete() + dimension] - slot) * expf(-head.logStd[dimension]);
       logProb -= 0.5f * slot * slot + head.logStd[dimension] + kLogSqrtTwoPi;
     }
     return logProb;
@@ -32,10 +32,10 @@ struct GaussianHead : HeadPass {
   __device__ void backward(float byLogProb, float entropyBonus, double& entropySum) const {
     float entropy = 0;
     WHORL_ROLLED
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
-      const float score = outputs[dimension * kTileRows];
-      outputs[dimension * kTileRows] = byLogProb * score * expf(-head.logStd[dimension]);
-      outputs[(head.dimensions + dimension) * kTileRows] = byLogProb * (score * score - 1) - entropyBonus;
+    for (int dimension = 0; dimension < head.continuous; ++dimension) {
+      const float score = outputs[(head.logits() + dimension) * kTileRows];
+      outputs[(head.logits() + dimension) * kTileRows] = byLogProb * score * expf(-head.logStd[dimension]);
+      outputs[(head.inputs + dimension) * kTileRows] = byLogProb * (score * score - 1) - entropyBonus;
       entropy += head.logStd[dimension] + kLogSqrtTwoPi + 0.5f;
     }
     entropySum += entropy;
@@ -59,13 +59,13 @@ struct CategoricalHead : HeadPass {
     // Finite, so that a forbidden choice's probability of exactly zero cancels it.
     constexpr float kForbidden = -1e30f;
     WHORL_ROLLED
-    for (int input = 0; mask && input < head.inputs; ++input) {
+    for (int input = 0; mask && input < head.logits(); ++input) {
       if (!mask[input]) outputs[input * kTileRows] = kForbidden;
     }
     float logProb = 0;
     float* group = outputs;
     WHORL_ROLLED
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
+    for (int dimension = 0; dimension < head.discrete(); ++dimension) {
       const int count = head.choices[dimension];
       const float taken = action[dimension];
       logSoftmax(group, count);
@@ -81,7 +81,7 @@ struct CategoricalHead : HeadPass {
   __device__ void backward(float byLogProb, float entropyBonus, double& entropySum) const {
     float* group = outputs;
     WHORL_ROLLED
-    for (int dimension = 0; dimension < head.dimensions; ++dimension) {
+    for (int dimension = 0; dimension < head.discrete(); ++dimension) {
       const int count = head.choices[dimension];
       const float taken = action[dimension];
       float entropy = 0;
@@ -97,6 +97,18 @@ struct CategoricalHead : HeadPass {
       }
       group += count * kTileRows;
     }
+  }
+};
+
+// Choices and continuous numbers are independent, so their log probabilities add, as their entropies do.
+struct ActionHead {
+  HeadPass pass;
+
+  __device__ float forward() const { return CategoricalHead{pass}.forward() + GaussianHead{pass}.forward(); }
+
+  __device__ void backward(float byLogProb, float entropyBonus, double& entropySum) const {
+    CategoricalHead{pass}.backward(byLogProb, entropyBonus, entropySum);
+    GaussianHead{pass}.backward(byLogProb, entropyBonus, entropySum);
   }
 };
 

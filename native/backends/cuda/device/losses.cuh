@@ -21,10 +21,9 @@ __device__ inline float surrogate(const PpoLoss& loss, size_t sample, float logP
   return flat ? 0 : -plain / static_cast<float>(loss.rows);
 }
 
-template <class Head>
-__device__ void policyLoss(const PpoLoss& loss, size_t sample, float* outputs, LossTerms& terms) {
-  const uint8_t* mask = loss.masks ? loss.masks + sample * loss.head.inputs : nullptr;
-  const Head head{{loss.head, loss.actions + sample * loss.head.dimensions, mask, outputs}};
+__device__ inline void policyLoss(const PpoLoss& loss, size_t sample, float* outputs, LossTerms& terms) {
+  const uint8_t* mask = loss.masks ? loss.masks + sample * loss.head.logits() : nullptr;
+  const ActionHead head{{loss.head, loss.actions + sample * loss.head.dimensions, mask, outputs}};
   const float byLogProb = surrogate(loss, sample, head.forward(), terms);
   head.backward(byLogProb, loss.update->entropyCoef / static_cast<float>(loss.rows), terms.entropy);
 }
@@ -51,10 +50,8 @@ __device__ inline void applyLoss(const PpoLoss& loss, int network, int row, floa
   const int sample = loss.samples[row];
   if (network == PpoLoss::kCritic) {
     valueLoss(loss, sample, outputs, terms);
-  } else if (loss.head.continuous()) {
-    policyLoss<GaussianHead>(loss, sample, outputs, terms);
   } else {
-    policyLoss<CategoricalHead>(loss, sample, outputs, terms);
+    policyLoss(loss, sample, outputs, terms);
   }
 }
 

@@ -1,4 +1,4 @@
-import type { DenseLayer } from "../../../../policies/model-spec.js";
+import { type DenseLayer, normEpsilon } from "../../../../policies/model-spec.js";
 
 /** Values from -scale to scale, the same each time. */
 export function filled(length: number, scale = 1): Float32Array {
@@ -90,4 +90,66 @@ export class Network {
       return inputGradient;
     }, outputGradient);
   }
+}
+
+interface Passes {
+  forward: () => unknown;
+  backward: () => unknown;
+}
+
+/** One row through a dense layer and a ReLU, and back to its parameters and inputs. */
+export function denseRow(inputs: number, outputs: number): Passes {
+  const [weights, biases, row] = [filled(outputs * inputs, inputs ** -0.5), filled(outputs, 0.1), filled(inputs)];
+  const [results, byResults] = [filled(outputs), filled(outputs)];
+  const [byWeights, byBiases, byRow] = [filled(outputs * inputs, 0), filled(outputs, 0), filled(inputs, 0)];
+  return {
+    forward() {
+      for (let unit = 0; unit < outputs; unit++)
+        results[unit] = Math.max(0, (biases[unit] ?? 0) + dot(weights, unit * inputs, row, 0, inputs));
+    },
+    backward() {
+      byRow.fill(0);
+      for (let unit = 0; unit < outputs; unit++) {
+        if ((results[unit] ?? 0) <= 0) continue;
+        const bySum = byResults[unit] ?? 0;
+        byBiases[unit] = (byBiases[unit] ?? 0) + bySum;
+        addScaled(byWeights, unit * inputs, bySum, row, 0, inputs);
+        addScaled(byRow, 0, bySum, weights, unit * inputs, inputs);
+      }
+    },
+  };
+}
+
+/** One row through a layer normalisation and a ReLU, and back. */
+export function layerNormRow(width: number): Passes {
+  const [weights, biases, row] = [filled(width), filled(width, 0.1), filled(width)];
+  const [standardized, results, byResults] = [filled(width), filled(width), filled(width)];
+  const [byWeights, byBiases, byRow] = [filled(width, 0), filled(width, 0), filled(width, 0)];
+  let scale = 1;
+  return {
+    forward() {
+      let mean = 0;
+      for (let unit = 0; unit < width; unit++) mean += (row[unit] ?? 0) / width;
+      for (let unit = 0; unit < width; unit++) standardized[unit] = (row[unit] ?? 0) - mean;
+      scale = 1 / Math.sqrt(dot(standardized, 0, standardized, 0, width) / width + normEpsilon);
+      for (let unit = 0; unit < width; unit++) {
+        const value = (standardized[unit] ?? 0) * scale;
+        standardized[unit] = value;
+        results[unit] = Math.max(0, value * (weights[unit] ?? 0) + (biases[unit] ?? 0));
+      }
+    },
+    backward() {
+      let mean = 0;
+      for (let unit = 0; unit < width; unit++) {
+        const gradient = (results[unit] ?? 0) > 0 ? (byResults[unit] ?? 0) : 0;
+        byBiases[unit] = (byBiases[unit] ?? 0) + gradient;
+        byWeights[unit] = (byWeights[unit] ?? 0) + gradient * (standardized[unit] ?? 0);
+        byRow[unit] = gradient * (weights[unit] ?? 0);
+        mean += (byRow[unit] ?? 0) / width;
+      }
+      const slope = dot(byRow, 0, standardized, 0, width) / width;
+      for (let unit = 0; unit < width; unit++)
+        byRow[unit] = ((byRow[unit] ?? 0) - mean - slope * (standardized[unit] ?? 0)) * scale;
+    },
+  };
 }

@@ -1,6 +1,6 @@
 // Each kernel's work as a careful user would write it: loops over typed arrays, on one thread.
 import { attentionHead, entropyOf, projectRow, topOf } from "./language.js";
-import { filled } from "./networks.js";
+import { denseRow, filled, layerNormRow } from "./networks.js";
 import { adam, cartPoleStep, forwardRow, gae, gradientRow, pendulumStep } from "./ppo.js";
 
 /** Work that repeats row by row is timed on one row, since the whole would take seconds. */
@@ -40,6 +40,13 @@ const plainWork: Record<string, PlainWork> = {
   "gradient 4-64-64 tanh, 2 choices, batch 512": [cartPoleGradient, 512],
   "gradient 4-64-64 tanh, 2 choices, batch 32768": [cartPoleGradient, 32_768],
   "gradient 3-64-64 relu, 1 continuous, batch 256": [() => gradientRow(3, 1, "relu"), 256],
+  "dense 1024-128 relu, batch 1": [() => denseRow(1024, 128).forward, 1],
+  "dense 1024-128 relu, batch 128": [() => denseRow(1024, 128).forward, 128],
+  "dense gradient 1024-128 relu, batch 128": [() => denseRow(1024, 128).backward, 128],
+  "dense 3136-512 relu, batch 64": [() => denseRow(3136, 512).forward, 64],
+  "dense gradient 3136-512 relu, batch 64": [() => denseRow(3136, 512).backward, 64],
+  "layer norm 16 relu, batch 4096": [() => layerNormRow(16).forward, 4096],
+  "layer norm gradient 16 relu, batch 4096": [() => layerNormRow(16).backward, 4096],
   "adam 9216": [() => adam(9216), 1],
   "entropy 512 x 151936": [entropyRow, 512],
   "top 16 of 1000000, masked": [topSixteen, 1],
