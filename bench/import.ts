@@ -17,7 +17,7 @@ function measure(entry: string): { wall: number; cpu: number } {
 
 const median = (values: number[]) => Math.round(values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN);
 
-const entries = ["whorl", "whorl/llm", "whorl/trading", "whorl/openenv", "whorl/service", "whorl/infer"];
+const entries = ["whorl", "whorl/llm", "whorl/trading", "whorl/openenv", "whorl/service", "whorl/infer", "whorl/env"];
 const rows = entries.map((entry) => {
   const times = Array.from({ length: runs }, () => measure(entry));
   return [entry, { ms: median(times.map(({ wall }) => wall)), "CPU ms": median(times.map(({ cpu }) => cpu)) }];

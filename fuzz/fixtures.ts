@@ -1,8 +1,18 @@
 // What the samples of several targets are made from.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { partsOf, type Space } from "../src/envs/spaces.js";
-import { box, dict, discrete, type EnvFactory, multiDiscrete, type PpoOptions, PpoTrainer } from "../src/index.js";
+import { choicesOf, dimensionsOf, mapParts, type Space } from "../src/envs/spaces.js";
+import {
+  box,
+  dict,
+  discrete,
+  type EnvFactory,
+  frameStack,
+  grid,
+  multiDiscrete,
+  type PpoOptions,
+  PpoTrainer,
+} from "../src/index.js";
 
 export const placement = { device: "cpu", threads: 1 } as const;
 export const briefTraining = { hidden: [4], numEnvs: 2, rolloutSteps: 4, minibatchSize: 4, epochs: 1, ...placement };
@@ -26,6 +36,28 @@ export const ownEnv: EnvFactory = () => {
   };
 };
 
+/** A stack of grids and features, and an action of every kind of part. */
+export const mixedEnv: EnvFactory = frameStack(() => {
+  let steps = 0;
+  const shown = {
+    observation: { view: new Uint8Array(18).fill(1), card: 2 },
+    actionMask: { hand: { mode: [false, true, true] } },
+  };
+  return {
+    observationSpace: dict({ view: grid({ channels: 2, height: 3, width: 3, channelsLast: true }), card: discrete(3) }),
+    actionSpace: dict({
+      amount: box({ low: 0, high: 5, shape: [1] }),
+      hand: dict({ mode: discrete(3), keys: multiDiscrete([2, 3]) }),
+    }),
+    reset: () => shown,
+    step: () => ({ ...shown, reward: 1, terminated: ++steps % 3 === 0 }),
+    saveState: () => steps,
+    loadState(saved: number) {
+      steps = saved;
+    },
+  };
+}, 2);
+
 const runs: Record<string, PpoOptions> = {
   acrobot: { env: "Acrobot-v1", learningRate: { from: 1e-3, to: 0 }, totalSteps: 64 },
   pendulum: { env: "Pendulum-v1", normalizeObservations: true, normalizeRewards: true, noiseCorrelation: 0.5 },
@@ -45,19 +77,22 @@ export async function ppoCheckpoints() {
 }
 
 export function zerosOf(space: Space): unknown {
-  if (space.kind === "dict")
-    return Object.fromEntries(Object.entries(space.spaces).map(([key, part]) => [key, zerosOf(part)]));
-  return space.kind === "discrete" ? 0 : (space.kind === "box" ? space.low : space.counts).map(() => 0);
+  if (space.kind === "dict") return mapParts(space, zerosOf);
+  return space.kind === "discrete" ? 0 : new Array<number>(dimensionsOf(space)).fill(0);
 }
 
-export function assertAction(action: unknown, actionSpace: Space): void {
-  const values = typeof action === "number" ? [action] : Array.from(action as ArrayLike<number>);
-  for (const { space } of partsOf(actionSpace)) {
-    const counts = space.kind === "discrete" ? [space.n] : space.kind === "box" ? [] : space.counts;
-    const lows = space.kind === "box" ? space.low.map(Math.fround) : counts.map(() => 0);
-    const highs = space.kind === "box" ? space.high.map(Math.fround) : counts.map((count) => count - 1);
-    assert.equal(values.length, lows.length, "An action has the wrong length");
-    const isWithin = (value: number, index: number) => value >= Number(lows[index]) && value <= Number(highs[index]);
-    assert(values.every(isWithin), `An action lies outside its space: ${values}`);
+export function assertAction(action: unknown, space: Space): void {
+  if (space.kind === "dict") {
+    const parts = action as Record<string, unknown>;
+    assert.deepEqual(Object.keys(parts), Object.keys(space.spaces));
+    for (const [key, part] of Object.entries(space.spaces)) assertAction(parts[key], part);
+    return;
   }
+  const values = typeof action === "number" ? [action] : Array.from(action as ArrayLike<number>);
+  const counts = choicesOf(space);
+  const lows = space.kind === "box" ? space.low.map(Math.fround) : counts.map(() => 0);
+  const highs = space.kind === "box" ? space.high.map(Math.fround) : counts.map((count) => count - 1);
+  assert.equal(values.length, lows.length, "An action has the wrong length");
+  const isWithin = (value: number, index: number) => value >= Number(lows[index]) && value <= Number(highs[index]);
+  assert(values.every(isWithin), `An action lies outside its space: ${values}`);
 }

@@ -9,35 +9,27 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from whorl_spaces import Flattener, Json, action_reader, describe_actions, describe_observations, flat_mask, mask_width
+from whorl_spaces import Json, Observations, action_reader, describe, mask_reader, mask_width
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 MOST_INFO_KEYS = 256
 
 
 class Copies:
-    def __init__(self, env_id: str, kwargs: Json, count: int) -> None:
+    def __init__(self, env_id: str, kwargs: Json, images: str, count: int) -> None:
         self._envs: list[gymnasium.Env[Any, Any]] = []
         try:
             for _ in range(count):
                 self._envs.append(gymnasium.make(env_id, **kwargs))
-            self.spaces = [
-                {
-                    "observationSpace": describe_observations(env.observation_space),
-                    "actionSpace": describe_actions(env.action_space),
-                }
-                for env in self._envs
-            ]
+            self.spaces = [describe(env.observation_space, env.action_space, images) for env in self._envs]
         except Exception:
             self.close()
             raise
         first = self._envs[0]
-        flattener = Flattener(first.observation_space)
-        self._flatten = flattener.write
-        self._read_actions = action_reader(first.action_space)
+        self._observations = Observations(first.observation_space, images, count)
+        self._read_actions = action_reader(first.action_space, count)
+        self._read_mask = mask_reader(first.action_space)
         self._mask_width = mask_width(first.action_space)
-        self._observations = np.zeros((count, flattener.size), np.float32)
-        self._rows = list(self._observations)
         self._rewards = array("d", [0]) * count
         self._terminated, self._truncated, self._masked = bytearray(count), bytearray(count), bytearray(count)
         self._info_keys: dict[object, int] = {}
@@ -52,7 +44,7 @@ class Copies:
         infos = []
         for index, env in enumerate(self._envs):
             observation, info = env.reset(seed=first_seed + index)
-            self._flatten(observation, self._rows[index])
+            self._observations.write(observation, index)
             self._rewards[index] = self._terminated[index] = self._truncated[index] = 0
             infos.append(info)
         return self._report([], infos, infos)
@@ -60,17 +52,18 @@ class Copies:
     def step(self, actions: bytes) -> bytes:
         """A copy whose episode ends is reset in the same step, and its last observation is kept."""
         finals, latest_infos, all_infos = [], [], []
+        write = self._observations.write
         for index, action in enumerate(self._read_actions(actions)):
-            env, row = self._envs[index], self._rows[index]
+            env = self._envs[index]
             observation, reward, terminated, truncated, info = env.step(action)
-            self._flatten(observation, row)
+            write(observation, index)
             self._rewards[index] = reward.item() if isinstance(reward, np.ndarray) else reward
             self._terminated[index], self._truncated[index] = bool(terminated), bool(truncated)
             all_infos.append(info)
             if terminated or truncated:
-                finals.append(row.tobytes())
+                finals.append(self._observations.rows[index].tobytes())
                 observation, info = env.reset()
-                self._flatten(observation, row)
+                write(observation, index)
                 all_infos.append(info)
             latest_infos.append(info)
         return self._report(finals, latest_infos, all_infos)
@@ -82,7 +75,7 @@ class Copies:
     def _report(self, finals: list[bytes], latest_infos: list[Json], all_infos: list[Json]) -> bytes:
         masks = self._masks(latest_infos) if self._mask_width else []
         flags = self._terminated + self._truncated + self._masked
-        return b"".join([self._rewards, flags, self._observations.data, *finals, *masks, self._numbers(all_infos)])
+        return b"".join([self._rewards, flags, self._observations.rows.data, *finals, *masks, self._numbers(all_infos)])
 
     def _masks(self, infos: list[Json]) -> list[bytes]:
         masks = []
@@ -90,7 +83,7 @@ class Copies:
             mask = info.get("action_mask")
             self._masked[index] = mask is not None
             if mask is not None:
-                masks.append(flat_mask(mask, self._mask_width))
+                masks.append(self._read_mask(mask))
         return masks
 
     def _numbers(self, infos: Iterable[Json]) -> bytes:

@@ -55,21 +55,21 @@ class Server:
             return self._copies.reset(json.loads(body))
         if kind == MAKE:
             request = json.loads(body)
-            return self._make(request["id"], request["kwargs"], request["count"])
+            return self._make(request["id"], request["kwargs"], request["images"], request["count"])
         self.close()
         return b""
 
     def close(self) -> None:
         self._closers.close()
 
-    def _make(self, env_id: str, kwargs: "dict[str, object]", count: int) -> bytes:
+    def _make(self, env_id: str, kwargs: "dict[str, object]", images: str, count: int) -> bytes:
         require_gymnasium()
         from gymnasium.error import DependencyNotInstalled, DeprecatedEnv, UnregisteredEnv
         from whorl_copies import Copies
         from whorl_spaces import UnsupportedSpace
 
         try:
-            self._copies = Copies(env_id, kwargs, count)
+            self._copies = Copies(env_id, kwargs, images, count)
         except (DependencyNotInstalled, ImportError) as error:
             raise Refusal("PACKAGE_UNAVAILABLE", f"{error}\nThe Python in use is {sys.executable}") from None
         except UnregisteredEnv as error:

@@ -31,7 +31,7 @@ export { gymEnv } from "./envs/gym/gym-env.js";
 export { openEnv } from "./envs/open.js";
 export { compareEnvs, profileEnv } from "./envs/profile/profile-env.js";
 export type { EnvProfile } from "./envs/profile/profiler.js";
-export type { EnvSource } from "./envs/source.js";
+export { type EnvSource, frameStack, timeLimit } from "./envs/source.js";
 export {
   type Action,
   type Box,
@@ -48,7 +48,6 @@ export {
   type Observation,
   type Space,
 } from "./envs/spaces.js";
-export { frameStack, timeLimit } from "./envs/wrappers.js";
 export { ActorCritic } from "./policies/actor-critic.js";
 export type { Policy } from "./policies/policy.js";
 export { type MemoryUsage, memoryUsage } from "./training/diagnostics/memory.js";

@@ -13,21 +13,27 @@ import { jsonBytes, type Mutation, sample } from "../sample.js";
 const bytesOf = (...arrays: (Float64Array | Float32Array | Uint32Array | Uint8Array)[]) =>
   Buffer.concat(arrays.map(({ buffer }) => new Uint8Array(buffer)));
 
+/** An image of bytes, and then the other parts. */
+const rowOf = (...numbers: number[]) => [Uint8Array.of(0, 1, 2, 255, 4, 5), Float32Array.from(numbers)];
+
 /** Of two copies: rewards, flags, observations, the first one's last observation, the second one's mask, and info. */
 const report = bytesOf(
   Float64Array.of(1, -1),
   Uint8Array.of(0, 0, 1, 0, 0, 1),
-  Float32Array.of(0.5, 0.5, 2, 0.25, 0.25, 1),
-  Float32Array.of(1, 1, 0),
+  ...rowOf(0.5, 0.5, 2),
+  ...rowOf(0.25, 0.25, 1),
+  ...rowOf(1, 1, 0),
   Uint8Array.of(1, 0),
   Uint32Array.of(2),
   Float64Array.of(0, 3.5, 1, 4),
 );
 const keys = jsonBytes(["height", "lives"]);
 const place = { kind: "box", shape: [2], low: [null, 0], high: 1 };
+const view = { kind: "grid", channels: 3, height: 1, width: 2, low: 0, high: null, channelsLast: true };
 const spaces = jsonBytes({
-  observationSpace: { kind: "dict", spaces: { place, card: { kind: "discrete", n: 3 } } },
-  actionSpace: { kind: "multiDiscrete", counts: [2] },
+  observationSpace: { kind: "dict", spaces: { view, place, card: { kind: "discrete", n: 3 } } },
+  actionSpace: { kind: "dict", spaces: { place, mode: { kind: "multiDiscrete", counts: [2] } } },
+  areBytes: [true, false, false],
 });
 
 const streamOf = (make: Buffer, reset: Buffer, step: Buffer) =>
@@ -53,7 +59,9 @@ function poolOf(stream: Buffer): PythonPool {
       reader.add(stream.subarray(sent, sent + 97));
     }
   };
-  return Object.assign(new PythonPool("", "", {}), { acquire: () => ({ alive: true, request }) });
+  return Object.assign(new PythonPool("", { id: "", kwargs: {}, images: "auto" }), {
+    acquire: () => ({ alive: true, request }),
+  });
 }
 
 async function play(stream: Buffer): Promise<void> {

@@ -5,7 +5,7 @@ import { WebSocket, WebSocketServer } from "ws";
 import { WhorlError } from "../../src/core/errors.js";
 import { ListVectorEnv } from "../../src/envs/vector/in-thread.js";
 import { remoteEnv, remoteTextEnv, serveEnv } from "../../src/openenv.js";
-import { ownEnv } from "../fixtures.js";
+import { mixedEnv, ownEnv } from "../fixtures.js";
 import { mockServer, Replies } from "../mock-server.js";
 import { mutateJson } from "../mutations/json.js";
 import { jsonBytes, type Sample, sample } from "../sample.js";
@@ -60,6 +60,21 @@ const numeric = {
   reset: observed(numbers, false),
   step: observed(numbers, true),
 };
+const board = { kind: "grid", channels: 1, height: 1, width: 2, low: 0, high: null, channelsLast: true };
+const stackedBoards = { observation: [0, 1, 2, 3], action_mask: { mode: [1, 0] } };
+const mixed = {
+  schema: {
+    observation: { "x-whorl-space": { ...board, channels: 2, stack: { frames: 2, of: board } } },
+    action: {
+      "x-whorl-space": {
+        kind: "dict",
+        spaces: { amount: { kind: "box", shape: [1], low: 0, high: 9 }, mode: { kind: "discrete", n: 2 } },
+      },
+    },
+  },
+  reset: observed(stackedBoards, false),
+  step: observed(stackedBoards, true),
+};
 const text = { reset: observed({ prompt: [{ role: "user", content: "?" }] }, false), step: observed({}, true) };
 const full = { reset: { type: "error", data: { code: "CAPACITY_REACHED", message: "Full", max_sessions: 1 } } };
 const hearRefusal = () => playText().catch((error) => assert(error instanceof WhorlError, error));
@@ -112,8 +127,10 @@ async function serverSamples(env: Parameters<typeof serveEnv>[0], action: object
 
 export const samples = [
   ...replies.samples("a numeric server's", numeric, mutate, playNumbers),
+  ...replies.samples("a mixed server's", mixed, mutate, playNumbers),
   ...replies.samples("a text server's", text, mutate, playText),
   ...replies.samples("a full server's", full, mutate, hearRefusal),
   ...(await serverSamples(ownEnv, { action: [1, 2] })),
+  ...(await serverSamples(mixedEnv, { action: { amount: [0.5], hand: { mode: 1, keys: [1, 2] } } })),
   ...(await serverSamples("calibration", { response: "<confidence>70</confidence><answer>4</answer>" })),
 ];

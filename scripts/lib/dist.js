@@ -6,6 +6,7 @@ import { root, runPackage } from "./run.js";
 /** @typedef {Record<"types" | "import" | "module-sync", string>} EntryPoint */
 
 const dist = join(root, "dist");
+const forBrowsers = ["./infer", "./env"];
 
 /**
  * What `require` finds. tsx compiles a required .js file to CommonJS, and whorl's lazy imports would then load a second
@@ -30,23 +31,26 @@ function finishEntryPoints() {
   for (const [name, entryPoint] of Object.entries(exports)) {
     if (typeof entryPoint === "string") continue;
     writeRequireEntry(entryPoint);
-    // That one is for browsers too.
-    if (name !== "./infer") askForNodeTypes(entryPoint);
+    if (!forBrowsers.includes(name)) askForNodeTypes(entryPoint);
   }
 }
 
-/** Pages load this file as it is, so it must hold all that it imports, and be small. */
-async function bundleInfer() {
+/**
+ * Pages load this file as it is, so it must hold all that it imports.
+ * @param {string} name
+ */
+async function bundleForBrowsers(name) {
   // Only now, since a fresh clone has no packages when the build starts.
   const { build } = await import("esbuild");
-  const outfile = join(dist, "infer.js");
+  const outfile = join(dist, `${name}.js`);
   await build({
     entryPoints: [outfile],
     outfile,
     allowOverwrite: true,
     bundle: true,
     format: "esm",
-    minify: true,
+    // Not the other, whose errors a program meets while it is written, with their line of source.
+    minify: name === "./infer",
   });
 }
 
@@ -55,7 +59,7 @@ export async function buildDist() {
   rmSync(dist, { recursive: true, force: true });
   runPackage("typescript/bin/tsc", ["--project", "tsconfig.json"]);
   runPackage("typescript/bin/tsc", ["--project", "src/servers/dashboard/page"]);
-  await bundleInfer();
+  await Promise.all(forBrowsers.map(bundleForBrowsers));
   await mergeModules(dist);
   finishEntryPoints();
   cpSync(join(root, "src/servers/dashboard/static"), join(dist, "servers/dashboard/static"), { recursive: true });

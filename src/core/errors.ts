@@ -27,6 +27,9 @@ export type ErrorCode =
   | "IO_FAILED"
   | "INTERNAL";
 
+/** whorl/env and whorl/infer each hold a copy of the class, and this marks the errors of every copy. */
+const brand = Symbol.for("whorl.error");
+
 /** Every error that whorl throws. With the code `ABORTED` its name is "AbortError", as in Node's own APIs. */
 export class WhorlError extends Error {
   /** What went wrong. Unlike the message, it never changes between releases. */
@@ -37,6 +40,15 @@ export class WhorlError extends Error {
     super(message, options);
     this.name = code === "ABORTED" ? "AbortError" : "WhorlError";
     this.code = code;
+    Object.defineProperty(this, brand, {});
+  }
+
+  /** @internal */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    // biome-ignore-start lint/complexity/noThisInStatic: a subclass inherits this, and has only its own instances
+    if (Object.getPrototypeOf(this) === Error) return brand in Object(value);
+    return Function.prototype[Symbol.hasInstance].call(this, value);
+    // biome-ignore-end lint/complexity/noThisInStatic: as above
   }
 }
 

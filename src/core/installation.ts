@@ -13,7 +13,7 @@ function isBundled(): boolean {
 // At once, since each feature would fail in a way of its own, and only when it was first used.
 if (isBundled()) {
   const message =
-    "whorl cannot be bundled, since it loads its addon and workers from its own folder. Leave it external, with esbuild's --external:whorl or your bundler's list of externals, and install it beside the bundle. Only \"whorl/infer\" may be bundled";
+    'whorl cannot be bundled, since it loads its addon and workers from its own folder. Leave it external, with esbuild\'s --external:whorl or your bundler\'s list of externals, and install it beside the bundle. Only "whorl/infer" and "whorl/env" may be bundled';
   throw new WhorlError("ADDON_UNAVAILABLE", message);
 }
 

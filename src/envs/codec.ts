@@ -128,7 +128,7 @@ function encodePart(
 /** Writes a value from `target[start]` on, and returns where it ends. */
 type Encoder = (value: unknown, target: Float32Array, start: number) => number;
 
-function encoderOf(space: Space, name: string): Encoder {
+export function encoderOf(space: Space, name: string): Encoder {
   if (space.kind === "dict") return dictEncoder(space, name);
   const part = { path: "", dimensions: dimensionsOf(space), choices: choicesOf(space) };
   const single = space.kind === "discrete";
@@ -193,7 +193,7 @@ function encodeFlags(
 
 type MaskEncoder = (value: unknown, target: Uint8Array, start: number) => void;
 
-function maskEncoderOf(space: Space, name: string): MaskEncoder {
+export function maskEncoderOf(space: Space, name: string): MaskEncoder {
   const choices = choicesOf(space);
   const width = sum(choices);
   const encodeFlat: MaskEncoder = (value, target, start) => {
@@ -252,7 +252,7 @@ export function actionPartsOf(actionSpace: Space): ActionPart[] {
 type Decoder = (actions: Float32Array, first: number) => Action<Space>;
 
 /** `parts` yields the space's own, in order. */
-function decoderOf(space: Space, parts: Iterator<ActionPart>): Decoder {
+export function decoderOf(space: Space, parts: Iterator<ActionPart>): Decoder {
   if (space.kind === "dict") {
     const fields = Object.entries(space.spaces).map(([key, part]) => ({ key, decode: decoderOf(part, parts) }));
     const blank = mapParts(space, (): Action<Space> => 0);

@@ -1,6 +1,6 @@
 // What an environment is: the interfaces that a user implements.
 
-import { callable } from "../core/checks.js";
+import { callable, isObject } from "../core/checks.js";
 import type { Action, Box, Dict, Discrete, Observation, Space } from "./spaces.js";
 
 export type Awaitable<T> = T | PromiseLike<T>;
@@ -149,6 +149,13 @@ export interface BatchedEnvFactory<O extends Space = Space, A extends Space = Sp
     /** Whether they are for evaluation and not for training. */
     evaluation: boolean;
   }) => BatchedEnv<O, A>;
+}
+
+/** A user's own environment. */
+export type HostEnv<O extends Space = Space, A extends Space = Space> = EnvFactory<O, A> | BatchedEnvFactory<O, A>;
+
+export function isHostEnv(value: unknown): value is HostEnv {
+  return typeof value === "function" || (isObject(value) && typeof value.batched === "function");
 }
 
 /** Returns the environment as it is. It lets TypeScript infer the types of observations and actions from the spaces. */

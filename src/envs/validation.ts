@@ -1,7 +1,5 @@
 // Checks of what a user's environment returns, and the errors that name the call at fault.
 
-import { isDeepStrictEqual } from "node:util";
-import { isTypedArray } from "node:util/types";
 import { isObject, isThenable, object, refuseMisspelt } from "../core/checks.js";
 import { describe, messageOf, refuse, WhorlError } from "../core/errors.js";
 import type { Codec } from "./codec.js";
@@ -26,7 +24,8 @@ const maskName = /^((actions?_?)?masks?|(legal|valid|allowed|available|possible)
 const vagueMaskName = /mask|^(legal|valid|allowed|available|possible)$/i;
 const truncationName = /trunc(at(ed?|ion))?s?$|^(timed?_?outs?|time_?limit|time_?up)$/i;
 
-const isList = (value: unknown): value is ArrayLike<unknown> => Array.isArray(value) || isTypedArray(value);
+const isList = (value: unknown): value is ArrayLike<unknown> =>
+  Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
 
 /**
  * Refuses a result that holds its optional `name` under a key that would go unread, as other libraries' names would.
@@ -87,7 +86,7 @@ export function inspectEnv(env: unknown, name: string): Spaces {
 /** Copies share one network and one rule for clipping actions. */
 export function requireIdenticalSpaces(found: Spaces, wanted: Spaces, foundIn: string, wantedBy: string): void {
   requireSameSpaces(found, wanted, foundIn, wantedBy);
-  if (isDeepStrictEqual(found.actionSpace, wanted.actionSpace)) return;
+  if (JSON.stringify(found.actionSpace) === JSON.stringify(wanted.actionSpace)) return;
   throw new WhorlError("INVALID_ENV", `The actionSpace of ${foundIn} must have the shape and bounds of ${wantedBy}'s`);
 }
 

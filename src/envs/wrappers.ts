@@ -1,6 +1,7 @@
+// These are bundled into whorl/env, so they know no built-in id. source.ts has those that do.
 import { integer, isThenable, object } from "../core/checks.js";
-import { WhorlError } from "../core/errors.js";
-import { Codec, flag, flatArray, observationAt } from "./codec.js";
+import { refuse, WhorlError } from "../core/errors.js";
+import { encoderOf, flag, flatArray, observationAt } from "./codec.js";
 import type {
   AnyResetResult,
   Awaitable,
@@ -10,9 +11,10 @@ import type {
   BatchedStepResult,
   Env,
   EnvFactory,
+  HostEnv,
 } from "./env.js";
+import { isHostEnv } from "./env.js";
 import { type FramePart, framePartsOf, isByteArray, isNumberArray, pushFrame } from "./frames.js";
-import { checkEnvSource, type EnvSource, type HostEnv, toHostEnv } from "./source.js";
 import {
   type Box,
   checkFrames,
@@ -24,6 +26,7 @@ import {
   partsOf,
   type Space,
   stackedSpace,
+  widthOf,
 } from "./spaces.js";
 import { inspectEnv, makeDistinct } from "./validation.js";
 
@@ -40,6 +43,12 @@ export type Stacked<S extends Space> = Repeated<S> & {
   /** How it was made, so that a policy can stack frames for itself. */
   readonly stack: FrameStack<S>;
 };
+
+function checkFactory(env: unknown): HostEnv {
+  if (isHostEnv(env)) return env;
+  const hint = typeof env === "string" ? ' (the wrappers of "whorl" take a built-in id too)' : "";
+  throw refuse("env", `a function that makes an environment, or a batchedEnv()${hint}`, env);
+}
 
 /** A synchronous environment stays synchronous. */
 function after<T, U>(result: Awaitable<T>, next: (value: T) => U): Awaitable<U> {
@@ -93,10 +102,8 @@ function passedOn(inner: Env | BatchedEnv, own: readonly OwnState[]) {
 
 /** Wraps an environment so that an episode that has not ended after `steps` steps stops there, as truncated. */
 export function timeLimit<O extends Space, A extends Space>(env: EnvFactory<O, A>, steps: number): EnvFactory<O, A>;
-/** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
-export function timeLimit(env: EnvSource, steps: number): EnvFactory;
-export function timeLimit(env: EnvSource, steps: number): EnvFactory {
-  const source = toHostEnv(checkEnvSource(env, "env"));
+export function timeLimit(env: HostEnv, steps: number): EnvFactory {
+  const source = checkFactory(env);
   integer(1)(steps, "steps");
   if (typeof source !== "function") {
     throw new WhorlError(
@@ -134,10 +141,8 @@ export function frameStack<O extends Space, A extends Space>(
   env: BatchedEnvFactory<O, A>,
   frames: number,
 ): BatchedEnvFactory<Stacked<O>, A>;
-/** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
-export function frameStack(env: EnvSource, frames: number): HostEnv;
-export function frameStack(env: EnvSource, frames: number): HostEnv {
-  const source = toHostEnv(checkEnvSource(env, "env"));
+export function frameStack(env: HostEnv, frames: number): HostEnv {
+  const source = checkFactory(env);
   checkFrames(frames, "frames");
   if (typeof source === "function") return wrapping(source, (inner) => stackOne(inner, frames));
   return {
@@ -162,15 +167,15 @@ function flatten(space: Space, observation: unknown, row: Float64Array, start: n
 function stackOne(inner: Env, frames: number): Env {
   const history = new FrameHistory(inner.observationSpace, frames, 1);
   const { space, dimensions } = history;
-  const codec = new Codec(inner);
-  /** Written only for the sake of the codec's checks. */
-  const encoded = new Float32Array(codec.observationWidth);
+  const { of } = space.stack;
+  const encode = encoderOf(of, "observation");
+  const encoded = new Float32Array(widthOf(of));
   const row = new Float64Array(dimensions);
   const frameOf = (observation: unknown) => {
     if (space.kind === "grid" && isByteArray(observation)) return flatArray(observation, dimensions, "observation");
-    codec.encodeObservation(observation, encoded, 0);
+    encode(observation, encoded, 0); // for its checks
     if (space.kind === "grid") return encoded;
-    flatten(codec.observationSpace, observation, row, 0);
+    flatten(of, observation, row, 0);
     return row;
   };
   const stack = <Result extends AnyResetResult>(result: Result, isFirst: boolean): Result => {
@@ -232,7 +237,7 @@ function stackBatch(inner: BatchedEnv, frames: number, size: number): BatchedEnv
 
 /** The latest observations of some copies, as flat rows of the stacked space. */
 class FrameHistory implements OwnState {
-  readonly space: Space;
+  readonly space: ReturnType<typeof stackedSpace>;
   /** The numbers in one frame. */
   readonly dimensions: number;
   /** Grids are bytes for as long as their frames are. */
@@ -242,9 +247,8 @@ class FrameHistory implements OwnState {
   readonly #frame: Float64Array;
 
   constructor(space: Space, frames: number, copies: number) {
-    const stacked = stackedSpace(space, frames);
-    const { of } = stacked.stack;
-    this.space = stacked;
+    this.space = stackedSpace(space, frames);
+    const { of } = this.space.stack;
     this.dimensions = dimensionsOf(of);
     const areGrids = partsOf(of).every((part) => part.space.kind === "grid");
     this.values = new (areGrids ? Uint8Array : Float64Array)(copies * frames * this.dimensions);

@@ -1,8 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { dict } from "../../src/envs/spaces.js";
-import { frameStack, timeLimit } from "../../src/envs/wrappers.js";
-import { box, discrete, multiDiscrete, PpoTrainer } from "../../src/index.js";
+import { box, discrete, frameStack, grid, multiDiscrete, PpoTrainer, timeLimit } from "../../src/index.js";
 import { batchedCounter, counter, tiny, walk } from "../support/envs.js";
 import { expectError, scratchFolder, stateOf } from "../support/helpers.js";
 

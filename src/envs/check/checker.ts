@@ -8,7 +8,7 @@ import { Codec } from "../codec.js";
 import type { EnvContext } from "../env.js";
 import { savedStateText, stateFromText } from "../saved-state.js";
 import type { HostEnv } from "../source.js";
-import { checkSpace, discrete, requireSameSpaces, type Space, type Spaces } from "../spaces.js";
+import { checkSpace, discrete, partsOf, requireSameSpaces, type Space, type Spaces, stackOf } from "../spaces.js";
 import { checkMethods, requireIdenticalSpaces } from "../validation.js";
 import type { Findings } from "./findings.js";
 import { type Guard, type Position, RandomAgent, StopChecking, startAt, tryCall } from "./random-agent.js";
@@ -212,15 +212,31 @@ function checkMembers(env: unknown, rows: number, findings: Findings): Layout | 
     findings.attempt("INVALID_SPACE", name, where, () => use(checkSpace(env[name], name)));
   const observationSpace = space("observationSpace", (valid) => valid);
   const codec = space("actionSpace", (actionSpace) => new Codec({ observationSpace: discrete(1), actionSpace }));
+  if (observationSpace) noteFlatImages(observationSpace, findings);
   if (codec) noteActionScale(codec.actionSpace, findings);
   return { observationSpace, codec, rows, resetsTakeAStep: autoreset === "next-step" };
 }
 
-function noteActionScale(space: Space, findings: Findings): void {
-  if (space.kind !== "box") return;
-  for (const [index, low] of space.low.entries()) {
-    const lost = lostInFloat32(low, space.high[index] as number);
-    if (lost) findings.add("ACTION_SCALE", "", `Action ${index} ${lost}`);
+function noteFlatImages(observationSpace: Space, findings: Findings): void {
+  for (const { path, space } of partsOf(stackOf(observationSpace)?.of ?? observationSpace)) {
+    if (space.kind !== "box" || space.shape.filter((length) => length >= 5).length < 2) continue;
+    // The columns of a table of features have ranges of their own, or none.
+    if ([space.low, space.high].every((bounds) => bounds.every((at) => at === bounds[0] && Number.isFinite(at))))
+      findings.add(
+        "FLAT_IMAGE",
+        path,
+        `observationSpace${path} is a box of ${space.shape.join(" x ")}, read as a flat list`,
+      );
+  }
+}
+
+function noteActionScale(actionSpace: Space, findings: Findings): void {
+  for (const { path, space } of partsOf(actionSpace)) {
+    if (space.kind !== "box") continue;
+    for (const [index, low] of space.low.entries()) {
+      const lost = lostInFloat32(low, space.high[index] as number);
+      if (lost) findings.add("ACTION_SCALE", "", `Action ${path ? `${path.slice(1)}[${index}]` : index} ${lost}`);
+    }
   }
 }
 

@@ -13,7 +13,9 @@ const kinds = {
   INVALID_MEMBER: error(
     "Return { observationSpace, actionSpace, reset, step }, with both saveState and loadState or neither",
   ),
-  INVALID_SPACE: error("Make spaces with box(), discrete() or multiDiscrete(), or with dict() for observations"),
+  INVALID_SPACE: error(
+    "Make spaces with box(), discrete(), multiDiscrete() or dict(), or with grid() for observations",
+  ),
   SPACES_DIFFER: error("Give every copy the same spaces, whatever its index, and for evaluation too"),
   SHARED_STATE: error("Make a new object at each call of the factory, and keep what changes inside it"),
   INVALID_RESULT: error(
@@ -33,6 +35,9 @@ const kinds = {
   NEVER_ENDS: warning("Return truncated: true at a time limit. If episodes are only long, check more steps"),
   CONSTANT_OBSERVATION: warning("Show the policy the state that it should act on"),
   LARGE_OBSERVATION: warning("Subtract the part that never changes, such as the start time from a timestamp"),
+  FLAT_IMAGE: warning(
+    "If it is a board or an image, make it with grid(), so that the networks see what lies side by side",
+  ),
   NO_REWARD: warning("Reward progress too, since a new policy acts at random and learns only from what it reaches"),
   LARGE_REWARD: warning("Subtract the part that every step earns, or scale the rest up"),
   ACTION_SCALE: warning("Let the action be the distance from the lower bound, and add that in step"),

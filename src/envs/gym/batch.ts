@@ -5,10 +5,10 @@ import { refuse, WhorlError } from "../../core/errors.js";
 import { parseJson } from "../../core/json.js";
 import { Codec } from "../codec.js";
 import type { BatchedEnv, BatchedEnvFactory, BatchedResetResult, BatchedStepResult } from "../env.js";
-import { requireSameSpaces, type Space, type Spaces } from "../spaces.js";
+import { dimensionsOf, partsOf, requireSameSpaces, type Space } from "../spaces.js";
 import { addToTally, allFinished, type InfoTally, meansOf } from "../vector/vector-env.js";
 import { waitBriefly } from "../worker-thread.js";
-import { asJson, type PythonPool, type PythonProcess, Request } from "./python.js";
+import { asJson, type GymSpaces, type PythonPool, type PythonProcess, Request } from "./python.js";
 
 const mostStepBytes = 2 ** 30;
 
@@ -26,11 +26,12 @@ export class GymBatch implements BatchedEnv {
   readonly #evaluation: boolean;
   readonly #workers: Worker[];
   readonly #results: Results;
+  readonly #areBytes: readonly boolean[];
   readonly #reportBytes: number;
   readonly #actionDimensions: number;
   #closed = false;
 
-  constructor(pool: PythonPool, spaces: Spaces, processes: number, { numEnvs, evaluation }: BatchContext) {
+  constructor(pool: PythonPool, spaces: GymSpaces, processes: number, { numEnvs, evaluation }: BatchContext) {
     const codec = new Codec(spaces);
     this.#reportBytes = reportBytes(codec);
     this.#actionDimensions = codec.actionDimensions;
@@ -40,7 +41,8 @@ export class GymBatch implements BatchedEnv {
     this.actionSpace = spaces.actionSpace;
     this.#pool = pool;
     this.#evaluation = evaluation;
-    this.#results = new Results(codec, numEnvs);
+    this.#areBytes = spaces.areBytes;
+    this.#results = new Results(codec, spaces.areBytes, numEnvs);
     const length = Math.min(processes, numEnvs);
     const start = (worker: number) => Math.floor((worker * numEnvs) / length);
     this.#workers = Array.from({ length }, (_, worker) => ({
@@ -87,7 +89,10 @@ export class GymBatch implements BatchedEnv {
     if (worker.ready && worker.python?.alive) return;
     worker.ready = false;
     if (!worker.python?.alive) worker.python = this.#pool.acquire();
-    requireSameSpaces(await this.#pool.make(worker.python, worker.count), this, "each copy", "the first");
+    const spaces = await this.#pool.make(worker.python, worker.count);
+    requireSameSpaces(spaces, this, "each copy", "the first");
+    if (`${spaces.areBytes}` !== `${this.#areBytes}`)
+      throw new WhorlError("INVALID_ENV", "The observation_space of each copy must have the dtype of the first");
     worker.ready = true;
   }
 
@@ -130,17 +135,56 @@ function reportBytes({ observationDimensions, maskWidth }: Codec): number {
   return doubleBytes + flagsOfCopy + 2 * floatBytes * observationDimensions + maskWidth + infoBytes;
 }
 
+/** Numbers that lie side by side in a row, and are all sent alike. */
+interface Run {
+  length: number;
+  sentBytes: number;
+}
+
 /** An array with a row for each copy, which is filled as bytes since a report aligns nothing. */
 class Rows<Values extends Float64Array | Float32Array | Uint8Array> {
   readonly values: Values;
-  readonly bytes: Uint8Array;
-  readonly rowBytes: number;
+  readonly width: number;
+  readonly #bytes: Uint8Array;
+  /** Given only if some of the numbers are sent as bytes, and must be widened. */
+  readonly #runs: readonly Run[] | undefined;
 
-  constructor(type: new (length: number) => Values, rows: number, width: number) {
+  constructor(type: new (length: number) => Values, rows: number, width: number, runs?: readonly Run[]) {
     this.values = new type(rows * width);
-    this.bytes = new Uint8Array(this.values.buffer);
-    this.rowBytes = this.bytes.length / rows;
+    this.width = width;
+    this.#bytes = new Uint8Array(this.values.buffer);
+    this.#runs = runs;
   }
+
+  /** Fills `count` rows from `first` on with what begins at `report[start]`, and returns where that ends. */
+  read(report: Buffer, start: number, first: number, count: number): number {
+    const size = this.values.BYTES_PER_ELEMENT;
+    let [position, index] = [start, first * this.width];
+    const take = ({ length, sentBytes }: Run) => {
+      const end = position + length * sentBytes;
+      if (end > report.length) throw new RangeError("It ends early");
+      if (sentBytes === size) report.copy(this.#bytes, index * size, position, end);
+      else this.values.set(report.subarray(position, end), index);
+      position = end;
+      index += length;
+    };
+    if (this.#runs) for (let row = 0; row < count; row++) this.#runs.forEach(take);
+    else take({ length: count * this.width, sentBytes: size });
+    return position;
+  }
+}
+
+function observationRows(
+  { observationSpace, observationDimensions }: Codec,
+  areBytes: readonly boolean[],
+  rows: number,
+) {
+  if (!areBytes.includes(false)) return new Rows(Uint8Array, rows, observationDimensions);
+  const runs = partsOf(observationSpace).map(({ space }, part) => ({
+    length: dimensionsOf(space),
+    sentBytes: areBytes[part] ? 1 : floatBytes,
+  }));
+  return new Rows(Float32Array, rows, observationDimensions, areBytes.includes(true) ? runs : undefined);
 }
 
 /** A whole batch's results, gathered from the reports of its processes. */
@@ -154,14 +198,14 @@ class Results {
   readonly #masks;
   readonly #info: InfoTally = new Map();
 
-  constructor({ observationDimensions, maskWidth }: Codec, size: number) {
+  constructor(codec: Codec, areBytes: readonly boolean[], size: number) {
     this.#rewards = new Rows(Float64Array, size, 1);
     this.#terminated = new Rows(Uint8Array, size, 1);
     this.#truncated = new Rows(Uint8Array, size, 1);
     this.#masked = new Rows(Uint8Array, size, 1);
-    this.#observations = new Rows(Float32Array, size, observationDimensions);
-    this.#finals = new Rows(Float32Array, size, observationDimensions);
-    this.#masks = new Rows(Uint8Array, size, maskWidth);
+    this.#observations = observationRows(codec, areBytes, size);
+    this.#finals = observationRows(codec, areBytes, size);
+    this.#masks = new Rows(Uint8Array, size, codec.maskWidth);
   }
 
   /** Reports are read in the order of their copies, so the sums of `info` do not depend on the processes. */
@@ -187,21 +231,16 @@ class Results {
 
   #read({ first, count, infoKeys }: Shard, report: Buffer): void {
     let position = 0;
-    const take = ({ bytes, rowBytes }: { bytes: Uint8Array; rowBytes: number }, row: number, rows: number) => {
-      const end = position + rows * rowBytes;
-      if (end > report.length) throw new RangeError("It ends early");
-      report.copy(bytes, row * rowBytes, position, end);
-      position = end;
-    };
     for (const rows of [this.#rewards, this.#terminated, this.#truncated, this.#masked, this.#observations])
-      take(rows, first, count);
+      position = rows.read(report, position, first, count);
     for (let env = first; env < first + count; env++) {
-      if (this.#terminated.values[env] || this.#truncated.values[env]) take(this.#finals, env, 1);
+      if (this.#terminated.values[env] || this.#truncated.values[env])
+        position = this.#finals.read(report, position, env, 1);
     }
-    const { values: masks, rowBytes: maskWidth } = this.#masks;
+    const { values: masks, width } = this.#masks;
     for (let env = first; env < first + count; env++) {
-      if (this.#masked.values[env]) take(this.#masks, env, 1);
-      else masks.fill(1, env * maskWidth, (env + 1) * maskWidth);
+      if (this.#masked.values[env]) position = this.#masks.read(report, position, env, 1);
+      else masks.fill(1, env * width, (env + 1) * width);
     }
     this.#readInfo(report, position, infoKeys);
   }

@@ -1,15 +1,31 @@
 import { availableParallelism } from "node:os";
 import { throwIfAborted } from "../../core/abort.js";
 import { limits } from "../../core/addon/limits.js";
-import { abortSignal, checkOptions, filePath, integer, optional, satisfying, withDefault } from "../../core/checks.js";
+import {
+  abortSignal,
+  checkOptions,
+  filePath,
+  integer,
+  oneOf,
+  optional,
+  satisfying,
+  withDefault,
+} from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
 import type { BatchedEnvFactory } from "../env.js";
 import { checkParams } from "../params.js";
 import type { Space } from "../spaces.js";
 
+const imageRules = ["auto", "channelsFirst", "channelsLast", "flat"] as const;
+
 export interface GymOptions {
   /** Keyword arguments of `gymnasium.make`, as JSON can hold them. Default: none. */
   kwargs?: Record<string, unknown>;
+  /**
+   * Which observations become grids. "auto" goes by each Box's type and shape. "channelsFirst" and "channelsLast" take
+   * every Box of two or three dimensions for an image in that layout, and "flat" takes none. Default "auto".
+   */
+  images?: (typeof imageRules)[number];
   /** The Python to run. Default: `WHORL_PYTHON`, or else `python3` (`python` on Windows). */
   python?: string;
   /** The processes that the copies are shared among, at most one for each. Default: the cores available. */
@@ -28,8 +44,9 @@ export async function gymEnv<O extends Space = Space, A extends Space = Space>(
   id: string,
   options: GymOptions = {},
 ): Promise<BatchedEnvFactory<O, A>> {
-  const { kwargs, python, processes, signal } = checkOptions(options, {
+  const { kwargs, images, python, processes, signal } = checkOptions(options, {
     kwargs: withDefault({}, checkParams),
+    images: withDefault("auto", oneOf(imageRules)),
     python: withDefault(process.env.WHORL_PYTHON || (process.platform === "win32" ? "python" : "python3"), filePath),
     processes: withDefault(Math.min(availableParallelism(), limits.threads), integer(1, limits.threads)),
     signal: optional(abortSignal),
@@ -37,7 +54,7 @@ export async function gymEnv<O extends Space = Space, A extends Space = Space>(
   gymId(id, "id");
   // Only now, so that `import "whorl"` stays light.
   const [{ PythonPool }, { GymBatch }] = await Promise.all([import("./python.js"), import("./batch.js")]);
-  const pool = new PythonPool(python, id, kwargs);
+  const pool = new PythonPool(python, { id, kwargs, images });
   throwIfAborted(signal);
   const spaces = await pool.inspect(signal).catch((cause) => {
     if (!(cause instanceof WhorlError) || cause.code === "ABORTED") throw cause;

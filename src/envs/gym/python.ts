@@ -5,10 +5,11 @@ import type { Socket } from "node:net";
 import { setTimeout as delay } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { unlessAborted } from "../../core/abort.js";
-import { checkOptions, object, oneOf } from "../../core/checks.js";
+import { limits } from "../../core/addon/limits.js";
+import { boolean, checkOptions, listOf, object, oneOf } from "../../core/checks.js";
 import { type ErrorCode, messageOf, refuse, WhorlError } from "../../core/errors.js";
 import { asText, parseJson } from "../../core/json.js";
-import { type Spaces, spaceFromJson } from "../spaces.js";
+import { partsOf, type Spaces, spaceFromJson } from "../spaces.js";
 
 const headerBytes = 8;
 
@@ -200,20 +201,30 @@ const idleMs = 60_000;
 
 export const asJson = (value: unknown) => Buffer.from(JSON.stringify(value));
 
+/** What Python makes its copies from. */
+interface Recipe {
+  id: string;
+  kwargs: object;
+  images: string;
+}
+
+export interface GymSpaces extends Spaces {
+  /** For each part of an observation, whether it is sent as bytes and not as float32. */
+  readonly areBytes: readonly boolean[];
+}
+
 /**
  * Starts processes with copies of one environment in them. Python takes about a second to start, so one whose
  * copies are closed is kept a while for the next evaluation.
  */
 export class PythonPool {
   readonly #program: string;
-  readonly #id: string;
-  readonly #kwargs: object;
+  readonly #recipe: Recipe;
   readonly #idle = new Map<PythonProcess, NodeJS.Timeout>();
 
-  constructor(program: string, id: string, kwargs: object) {
+  constructor(program: string, recipe: Recipe) {
     this.#program = program;
-    this.#id = id;
-    this.#kwargs = kwargs;
+    this.#recipe = recipe;
   }
 
   /** A process that holds no copies. */
@@ -226,22 +237,24 @@ export class PythonPool {
     return new PythonProcess(this.#program);
   }
 
-  async make(python: PythonProcess, count: number): Promise<Spaces> {
-    const reply = await python.request(
-      Request.make,
-      asJson({ id: this.#id, kwargs: this.#kwargs, count }),
-      spacesBytes,
-    );
+  async make(python: PythonProcess, count: number): Promise<GymSpaces> {
+    const reply = await python.request(Request.make, asJson({ ...this.#recipe, count }), spacesBytes);
     try {
-      const checks = { observationSpace: spaceFromJson, actionSpace: spaceFromJson };
-      return checkOptions(parseJson(reply.toString()), checks);
+      const spaces = checkOptions(parseJson(reply.toString()), {
+        observationSpace: spaceFromJson,
+        actionSpace: spaceFromJson,
+        areBytes: listOf(boolean, limits.spaceSize),
+      });
+      const parts = partsOf(spaces.observationSpace).length;
+      if (spaces.areBytes.length !== parts) throw refuse("areBytes", `of length ${parts}`, spaces.areBytes);
+      return spaces;
     } catch (cause) {
       throw new WhorlError("INVALID_ENV", `Its spaces cannot be used: ${messageOf(cause)}`, { cause });
     }
   }
 
   /** The spaces of one copy, made and closed for the purpose. */
-  async inspect(signal: AbortSignal | undefined): Promise<Spaces> {
+  async inspect(signal: AbortSignal | undefined): Promise<GymSpaces> {
     const python = this.acquire();
     try {
       const spaces = await unlessAborted(this.make(python, 1), signal);

@@ -25,7 +25,7 @@ async function runBundled(contents: string, format: "cjs" | "esm", external: str
 describe.each(["cjs", "esm"] as const)("in a bundle of the format %s", (format) => {
   test.each(entryPoints)("%s works, or says to leave whorl external", async (name) => {
     const { status, stderr } = await runBundled(`import * as all from "${name}"; console.log(all);`, format);
-    if (name === "whorl/infer") expect([status, stderr]).toEqual([0, ""]);
+    if (name === "whorl/infer" || name === "whorl/env") expect([status, stderr]).toEqual([0, ""]);
     else expect(stderr).toMatch(/^WhorlError: whorl cannot be bundled.*--external:whorl/m);
   });
 });

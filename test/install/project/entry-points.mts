@@ -1,4 +1,5 @@
 export * as whorl from "whorl";
+export * as env from "whorl/env";
 export * as infer from "whorl/infer";
 export * as llm from "whorl/llm";
 export * as openenv from "whorl/openenv";
