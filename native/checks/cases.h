@@ -57,6 +57,7 @@ Case makeCase(const std::string& name, Use use, double tolerance, const Shape& s
 
 void addMlpCases(std::vector<Case>& cases);
 void addDenseCases(std::vector<Case>& cases);
+void addRecurrentCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
@@ -77,6 +78,7 @@ inline std::vector<Case> allCases(Platform platform) {
   addTokenCases(cases);
   if (platform == Platform::cpu) {
     addDenseCases(cases);
+    addRecurrentCases(cases);
   }
   if (platform == Platform::gpuWithoutCublas) return cases;
   addGemmCases(cases);

@@ -64,4 +64,21 @@ class Discrepancy {
   double worst_ = 0;
 };
 
+template <class T>
+std::vector<float> padRows(const std::vector<T>& dense, size_t width) {
+  const size_t stride = padded(static_cast<int>(width));
+  std::vector<float> rows(dense.size() / width * stride);
+  for (size_t index = 0; index < dense.size(); ++index)
+    rows[index / width * stride + index % width] = static_cast<float>(dense[index]);
+  return rows;
+}
+
+// The padding must be zero.
+inline std::vector<float> unpadRows(const std::vector<float>& rows, int width, Discrepancy& discrepancy) {
+  std::vector<float> dense;
+  for (auto row = rows.begin(); row != rows.end(); row += padded(width)) dense.insert(dense.end(), row, row + width);
+  discrepancy.require(padRows(dense, width) == rows);
+  return dense;
+}
+
 }  // namespace whorl::checks

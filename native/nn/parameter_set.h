@@ -9,14 +9,20 @@
 
 namespace whorl {
 
-// Where each index along one side of a tensor lies. Indices come in groups, such as panels or heads.
+// Where each index along one side of a tensor lies. Indices come in groups, such as panels or heads, and
+// may first come in blocks that are grouped separately, such as a cell's gates.
 struct Axis {
   int size;
   int64_t stride = 1;
   int groupSize = size;
   int64_t groupStride = 0;
+  int blockSize = size;
+  int64_t blockStride = 0;
 
-  int64_t offset(int index) const { return index / groupSize * groupStride + index % groupSize * stride; }
+  int64_t offset(int index) const {
+    const int inBlock = index % blockSize;
+    return index / blockSize * blockStride + inBlock / groupSize * groupStride + inBlock % groupSize * stride;
+  }
 };
 
 // A named slice of a ParameterSet, which lies as its kernels want it, with padding that is zero.

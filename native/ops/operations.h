@@ -5,6 +5,7 @@
 #include "ops/dense.h"
 #include "ops/mlp.h"
 #include "ops/ppo.h"
+#include "ops/recurrent.h"
 #include "ops/rewards.h"
 #include "ops/rollout.h"
 #include "ops/tokens.h"
@@ -26,6 +27,7 @@ using OneOf = std::variant<const Ops*...>;
 using Operation =
     OneOf<MlpForward, MlpGradient<PpoLoss>, MlpGradient<OutputGradients>,                  // mlp.h
           DenseForward, DenseGradient, ActivationGradient, LayerNorm, LayerNormGradient,   // dense.h
+          CellForward, TransposeWeights, CellGradient,                                     // recurrent.h
           Act, Simulate, TrackEpisodes, Gae,                                               // rollout.h
           AddMoments, CenterRewards, ScaleRewards,                                         // normalization.h, rewards.h
           ShuffleMinibatches, GradientNorm, AdamStep,                                      // ppo.h, optimizer.h

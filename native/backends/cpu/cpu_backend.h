@@ -60,6 +60,10 @@ class CpuBackend final : public Backend {
   void enqueue(const ActivationGradient&);
   void enqueue(const LayerNorm&);
   void enqueue(const LayerNormGradient&);
+  // recurrent_ops.cpp
+  void enqueue(const CellForward&);
+  void enqueue(const TransposeWeights&);
+  void enqueue(const CellGradient&);
   // rollout_ops.cpp
   void enqueue(const TrackEpisodes&);
   void enqueue(const AddMoments&);

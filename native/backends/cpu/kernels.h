@@ -123,6 +123,11 @@ struct Kernels {
   void (*layerNorm)(const LayerNorm&);
   void (*layerNormGradient)(const LayerNormGradient&);
 
+  // One block of steps. Forward, each begins at a multiple of blockSteps(); backward, the last comes first.
+  void (*cellForward)(const CellForward&, int firstStep, int endStep);
+  void (*cellBackward)(const CellGradient&, int firstStep, int endStep);
+  void (*transposePanels)(const TransposeWeights&, int firstInput, int endInput);
+
   void (*policyLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
   void (*valueLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
 

@@ -26,6 +26,7 @@ namespace {
 #include "backends/cpu/simd/rowwise.inc"
 #include "backends/cpu/simd/dense.inc"
 #include "backends/cpu/simd/layer_norm.inc"
+#include "backends/cpu/simd/recurrent.inc"
 #include "backends/cpu/simd/ceilings.inc"
 // clang-format on
 
@@ -44,6 +45,9 @@ const Kernels kernels{
     .activationGradient = dense::activationGradient,
     .layerNorm = dense::layerNorm,
     .layerNormGradient = dense::layerNormGradient,
+    .cellForward = cell::forward,
+    .cellBackward = cell::backward,
+    .transposePanels = cell::transposePanels,
     .policyLoss = policyLoss,
     .valueLoss = valueLoss,
     .sumGradients = sumGradients,
