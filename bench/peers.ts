@@ -11,36 +11,43 @@ import { type Comparison, compare } from "./comparison.js";
 import { bestOf, calling, median, onnxPeer, pythonPeer, training, uniform } from "./contenders.js";
 import { languageComparisons } from "./language.js";
 import { measureResponsiveness } from "./responsiveness.js";
+import { describeRolloutMemory } from "./rollout-memory.js";
 import { searchComparisons } from "./search.js";
 
-function ppoComparisons(name: "small" | "wide", sb3Target: number): Comparison[] {
-  const workload = JSON.stringify(workloads[name]);
-  const shared = { unit: "steps/s", ours: () => training({ ...workloads[name], threads: 2 }) } as const;
-  const singleThreaded = { XLA_FLAGS: "--xla_cpu_multi_thread_eigen=false", NPROC: "1" };
-  return [
-    {
-      ...shared,
-      name: `PPO ${name} / Stable-Baselines3`,
-      target: sb3Target,
-      peer: () => bestOf(["1", "2"].map((threads) => () => pythonPeer("sb3_ppo.py", [workload, threads]))),
-    },
-    {
-      ...shared,
-      name: `PPO ${name} / JAX`,
-      target: 3,
-      peer: () => bestOf([{}, singleThreaded].map((env) => () => pythonPeer("jax_ppo.py", [workload, "1"], env))),
-    },
-  ];
-}
+type WorkloadName = keyof typeof workloads;
 
-function peakComparison(threads: number, target: number): Comparison {
+/** Each of `ways` is torch's thread count and any flags of sb3_ppo.py. The fastest is kept. */
+function sb3Comparison(name: WorkloadName, target: number, ways = [["1"], ["2"]]): Comparison {
+  const workload = JSON.stringify(workloads[name]);
   return {
-    name: `PPO pendulum / FMA peak, ${threads} thread${threads === 1 ? "" : "s"}`,
+    name: `PPO ${name} / ${name === "recurrent" ? "sb3-contrib" : "Stable-Baselines3"}`,
     unit: "steps/s",
     target,
-    ours: () => training({ ...workloads.pendulum, threads }),
+    ours: () => training({ ...workloads[name], threads: 2 }),
+    peer: () => bestOf(ways.map((way) => () => pythonPeer("sb3_ppo.py", [workload, name, ...way]))),
+  };
+}
+
+function jaxComparison(name: WorkloadName): Comparison {
+  const workload = JSON.stringify(workloads[name]);
+  const singleThreaded = { XLA_FLAGS: "--xla_cpu_multi_thread_eigen=false", NPROC: "1" };
+  return {
+    name: `PPO ${name} / JAX`,
+    unit: "steps/s",
+    target: 3,
+    ours: () => training({ ...workloads[name], threads: 2 }),
+    peer: () => bestOf([{}, singleThreaded].map((env) => () => pythonPeer("jax_ppo.py", [workload, "1"], env))),
+  };
+}
+
+function peakComparison(name: WorkloadName, threads: number, target: number): Comparison {
+  return {
+    name: `PPO ${name} / FMA peak, ${threads} thread${threads === 1 ? "" : "s"}`,
+    unit: "steps/s",
+    target,
+    ours: () => training({ ...workloads[name], threads }),
     peer: () => ({
-      rate: async (seconds) => measureCeiling("flops", threads, seconds) / workloadFlopsPerStep(workloads.pendulum),
+      rate: async (seconds) => measureCeiling("flops", threads, seconds) / workloadFlopsPerStep(workloads[name]),
     }),
   };
 }
@@ -107,10 +114,15 @@ function forwardComparison(rows: number, target: number): Comparison {
 }
 
 const comparisons: Comparison[] = [
-  ...ppoComparisons("small", 100),
-  ...ppoComparisons("wide", 15),
-  peakComparison(1, 0.65),
-  peakComparison(2, 0.55),
+  sb3Comparison("small", 100),
+  jaxComparison("small"),
+  sb3Comparison("wide", 15),
+  jaxComparison("wide"),
+  peakComparison("pendulum", 1, 0.65),
+  peakComparison("pendulum", 2, 0.55),
+  sb3Comparison("recurrent", 20),
+  sb3Comparison("conv", 2.5, [["1"], ["2"], ["1", "channels_last"], ["2", "channels_last"]]),
+  peakComparison("conv", 2, 0.6),
   {
     name: "PPO wide, TypeScript CartPole / built in",
     unit: "steps/s",
@@ -139,7 +151,7 @@ const rows = [["Work / peer", "whorl", "Peer", "Speed ratio", "Range", "Target",
 for (const comparison of comparisons.filter(({ name }) => name.includes(filter)))
   rows.push(...(await compare(comparison)));
 console.log(table(rows).join("\n"));
-if ("Memory".includes(filter)) console.log(describeMemory());
+if ("Memory".includes(filter)) console.log(`${describeMemory()}\n${describeRolloutMemory()}`);
 if ("Responsiveness".includes(filter)) {
   const { timerMs, abortMs } = await measureResponsiveness();
   console.log(

@@ -24,9 +24,9 @@ run(join(tools, "ruff"), ["check", ...(write ? ["--fix"] : []), "bench", "python
 runPackage("@biomejs/biome/bin/biome", ["check", "--error-on-warnings", ...(write ? ["--write"] : [])]);
 if (!write) {
   runPackage("typescript/bin/tsc", ["--project", "tsconfig.tools.json"]);
-  for (const page of ["src/servers/dashboard/page", "examples/browser/page"])
+  for (const page of ["src/servers/dashboard/page", "examples/browser/page", "examples/snake/page"])
     runPackage("typescript/bin/tsc", ["--project", page, "--noEmit"]);
-  run(join(tools, "mypy"), ["bench/peers", "python"]);
+  run(join(tools, "mypy"), ["bench/peers", "bench/learning", "python"]);
   for (const check of ["check-layers.js", "api.js", "lint-workflows.js"]) run(process.execPath, [`scripts/${check}`]);
   buildAddon({ strict: true });
 }
