@@ -15,6 +15,10 @@ function withField(options: unknown, path: readonly string[], value: unknown): u
   return { ...fields, [name]: withField(fields[name], rest, value) };
 }
 
+/** `recurrent: "gru"` is short for an object, and keeps its meaning when another field joins it. */
+const inFull = (name: string, value: unknown) =>
+  name === "recurrent" && typeof value === "string" ? { cell: value } : value;
+
 /** A copy of `options` with each setting made in turn. A field goes into its option only if that was given whole. */
 export function withSettings(options: object | undefined, settings: readonly (readonly [string, unknown])[]): Options {
   const made = new Map<string, unknown>(Object.entries(options ?? {}));
@@ -25,7 +29,7 @@ export function withSettings(options: object | undefined, settings: readonly (re
     }
     const whole = made.has(name) ? undefined : [...made.keys()].find((other) => isFieldOf(name, other));
     if (whole === undefined) made.set(name, value);
-    else made.set(whole, withField(made.get(whole), pathOf(name.slice(whole.length + 1)), value));
+    else made.set(whole, withField(inFull(whole, made.get(whole)), pathOf(name.slice(whole.length + 1)), value));
   }
   return Object.fromEntries(made);
 }
@@ -37,7 +41,7 @@ export function wholeOptions(requested: object | undefined, base: object = {}): 
   // A field wins over its whole in any order, since a spec's keys may be reordered on their way.
   for (const { path, value } of settings.sort((a, b) => a.path.length - b.path.length)) {
     const [name = "", ...fields] = path;
-    options.set(name, withField(options.get(name) ?? (base as Options)[name], fields, value));
+    options.set(name, withField(inFull(name, options.get(name) ?? (base as Options)[name]), fields, value));
   }
   return Object.fromEntries(options);
 }

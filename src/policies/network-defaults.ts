@@ -38,7 +38,7 @@ export function defaultConv(grid: Size): ConvOptions[] {
   };
   if (height * width < 9) return layers;
   if (isImage(grid)) {
-    // At 84 x 84, these are the layers of Mnih et al. (2015).
+    // At 84 x 84, these are the layers of the "Nature CNN".
     const stride = Math.min(height, width) >= 256 ? 8 : 4;
     add(32, 2 * stride, stride, 0);
     add(64, 4, 2, 0);

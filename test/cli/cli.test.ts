@@ -41,6 +41,16 @@ test("train reports, saves and logs; eval agrees with it; and a second run gets 
   });
 });
 
+test("a recurrent network is trained over a preset, resumed, evaluated and exported", async () => {
+  const network = "--set recurrent=lstm --set recurrent.size=6 --set hidden=[4] --set layerNorm=true";
+  await json(`train CartPole-v1 --steps 1024 --out run --eval-episodes 3 ${network}`);
+  const result = await json("train CartPole-v1 --steps 2048 --out run --resume --set recurrent.sequenceLength=8");
+  using trainer = await PpoTrainer.load(join(cwd, result.checkpoint));
+  expect(trainer.options).toMatchObject({ recurrent: { cell: "lstm", size: 6, sequenceLength: 8 }, layerNorm: true });
+  expect(await json("eval run --episodes 3")).toEqual(result.evaluation);
+  expect(JSON.stringify((await json("export run --out policy.onnx")).inputs)).toContain("state");
+});
+
 test("resuming a finished run says that nothing was left", async () => {
   await json("train CartPole-v1 --steps 1 --out run");
   expect((await whorl("train CartPole-v1 --out run --resume")).stdout).toMatch(

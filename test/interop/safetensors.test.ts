@@ -19,7 +19,7 @@ async function readWithPython(env, observation) {
   const read = JSON.parse(
     execFileSync(python, [join(root, "test/interop/read_checkpoint.py"), path, JSON.stringify(observation)]),
   );
-  expect(read).toMatchObject({ steps: 320, metadata: { format: "whorl-ppo", version: "2", sha256: read.sha256 } });
+  expect(read).toMatchObject({ steps: 320, metadata: { format: "whorl-ppo", version: "3", sha256: read.sha256 } });
   expectClose(read.value, [trainer.policy.value(observation)], 1e-5);
   return { ...read, action: trainer.policy.act(observation, { deterministic: true }) };
 }

@@ -4,6 +4,7 @@ import { debugStatus, discrete, memoryUsage, PpoTrainer, setDebug } from "../../
 import { bandit, counter, tiny } from "../support/envs.js";
 import { expectError, metricsOf, startScript } from "../support/helpers.js";
 import { toyTrainer, warningsOf } from "../support/language.js";
+import { board, scene } from "../support/networks.js";
 
 afterEach(() => {
   setDebug("off");
@@ -51,6 +52,23 @@ describe("debug output", () => {
     expect(await linesOf("value=trace", trainPpo)).toContain("whorl:value critic.1.bias [1]: root mean square 0");
     const all = debugStatus().map(({ category }) => category);
     expect(categoriesOf(await linesOf("debug", trainPpo))).toEqual(all.filter((name) => name !== "benchmark").sort());
+  });
+
+  test("a network's line names its convolutions and its cell", async () => {
+    const env = scene({ observationSpace: board, actionSpace: discrete(2) });
+    const conv = [{ channels: 2, kernel: 3, stride: 2, residual: true }];
+    const make = () =>
+      new PpoTrainer({
+        env,
+        conv,
+        hidden: [4],
+        activation: "relu",
+        layerNorm: false,
+        recurrent: { cell: "gru", size: 1 },
+      }).dispose();
+    expect(await linesOf("policy=info", make)).toEqual([
+      "whorl:policy 126-conv(2 3x3/2, residual(2 3x3, 2 3x3))-24-4-gru(1), relu, 257 parameters (253 shared), orthogonal from seed 0",
+    ]);
   });
 
   test("GRPO speaks too", async () => {

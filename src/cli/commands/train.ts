@@ -24,6 +24,7 @@ export function trainCommand(): WhorlCommand {
     .examples(
       "whorl train Pendulum-v1 --seed 1 --set 'hidden=[32,32]' --out runs/swing",
       "whorl train my-env.ts --steps 500000 --vectorize auto --set numEnvs=8",
+      'whorl train maze.ts --set recurrent=gru --set \'conv=[{"channels":16,"kernel":3}]\'',
       "whorl train maze.ts --set env.size=9 --from runs/maze-1",
     )
     .action(train);

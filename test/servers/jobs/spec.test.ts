@@ -33,6 +33,7 @@ const grpo = (fields) => ({ kind: "grpo", model: "smol", ...fields });
 test.each([
   ppo({ learningRate: { from: 1e-3, to: 0 }, entropyCoef: 0, maxGradNorm: null, device: "cuda" }),
   ppo({ vectorize: "workers" }, "own"),
+  ppo({ conv: [{ channels: 8, kernel: 3, padding: "same" }], "recurrent.size": 32, criticHidden: [] }, "own"),
   trading({
     file: "sub/inside.csv",
     reading: { symbol: "A", fields: { close: 5 } },
@@ -75,6 +76,10 @@ test.each([
   [ppo({ numEnvs: 5000 }), /^options\.numEnvs must be an integer from 1 to 4096/],
   [ppo({ numEnvs: 4096, rolloutSteps: 4096 }), /^options\.numEnvs x rolloutSteps/],
   [ppo({ hidden: [4096, 4096] }), /^options\.hidden/],
+  [ppo({ criticHidden: [4096, 4096] }), /^options\.criticHidden/],
+  [ppo({ conv: [{ channels: 1024, kernel: 3, residual: true }] }, "own"), /^options\.conv's weights/],
+  [ppo({ recurrent: "lstm", "recurrent.size": 2048 }), /^options\.recurrent\.size must be an integer from 1 to 1024/],
+  [trading({ options: { recurrent: "gru" } }), /^options\.recurrent must be left out/],
   [trading({ reading: { dateOrder: "dym" } }), /^reading\.dateOrder must be one of/],
   [trading({ reading: { signal: 1 } }), /^reading\.signal/],
   [trading({ options: { fee: 1 } }), /^options\.fee/],

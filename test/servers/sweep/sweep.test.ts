@@ -57,6 +57,18 @@ test("a grid is every combination with the same seeds, and a dotted name changes
   );
 });
 
+test("a sweep may vary the networks, and a cell keeps its kind when its size is varied", async () => {
+  const conv = [[], [{ channels: 8, kernel: 3 }]];
+  const planned = await planSweep({
+    spec: { ...spec, options: { recurrent: "lstm" } },
+    grid: { "recurrent.size": [8], conv },
+    seeds: 1,
+  });
+  expect(planned.map(({ specs }) => specs[0].options)).toEqual(
+    conv.map((layers) => ({ seed: 0, conv: layers, recurrent: { cell: "lstm", size: 8 } })),
+  );
+});
+
 test("each kind of range draws evenly, within its bounds, and apart from the others", () => {
   const ranges = {
     a: { uniform: [-1, 3] },

@@ -109,6 +109,7 @@ test("its checkpoint is a PPO checkpoint, and is resumed only on the same market
   await expectError(load({ prices: signalled(600, 2) }), "INVALID_DATA", /not the bars and features/);
   await expectError(load({ overrides: { fee: 0 } }), "INVALID_ARGUMENT", /fee must be 0.001, as in the checkpoint/);
   await expectError(load({ overrides: { hidden: [8] } }), "INVALID_ARGUMENT", /hidden must be \[32\]/);
+  await expectError(load({ overrides: { layerNorm: true } }), "INVALID_ARGUMENT", /layerNorm must be left out/);
   await expectError(load({ overrides: { gama: 1 } }), "UNKNOWN_OPTION", /"gamma"/);
 
   using plain = await PpoTrainer.load(path, { env: tradingEnv({ prices }) });
@@ -143,6 +144,7 @@ test("by default a run passes through the training part twice, however long that
 
 test("refuses bad options, a second train, and use after disposal", async () => {
   await expectError(() => trainerOf({ prices, normalizeObservations: true }), "UNKNOWN_OPTION");
+  await expectError(() => trainerOf({ prices, recurrent: "gru" }), "INVALID_ARGUMENT", /recurrent must be left out/);
   await expectError(() => trainerOf({ prices, validateEvery: 0 }), "INVALID_ARGUMENT", /validateEvery/);
   await expectError(() => trainerOf({ prices, totalSteps: null }).train(), "INVALID_ARGUMENT", /steps must be given/);
   const trainer = trainerOf({ prices, ...brief, totalSteps: 1e9 });

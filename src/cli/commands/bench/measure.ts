@@ -1,5 +1,11 @@
 import { PpoTrainer } from "../../../algorithms/ppo/trainer.js";
-import { massiveWorkload, measureSpeed, workloadFlopsPerStep, workloads } from "../../../algorithms/ppo/workloads.js";
+import {
+  massiveWorkload,
+  measureSpeed,
+  workloadFlopsPerStep,
+  workloadSpec,
+  workloads,
+} from "../../../algorithms/ppo/workloads.js";
 import type { ChosenDevice } from "../../../core/addon/device.js";
 import {
   instructionSets,
@@ -10,6 +16,7 @@ import {
 } from "../../../core/addon/diagnostics.js";
 import { debug } from "../../../core/debug.js";
 import { formatCount, formatNumber } from "../../../core/format.js";
+import { missingOnGpu } from "../../../policies/networks.js";
 import { timePlainJavaScript } from "./plain/timing.js";
 
 const seconds = { ceiling: 0.3, cacheCeiling: 0.05, kernel: 0.2, plain: 0.1, ppo: 0.8 };
@@ -45,7 +52,7 @@ export async function measureMachine(device: ChosenDevice, threads: number, filt
 
   const ppo = [];
   for (const [name, workload] of Object.entries(onGpu ? { ...workloads, massive: massiveWorkload } : workloads)) {
-    if (!`ppo ${name}`.includes(filter)) continue;
+    if (!`ppo ${name}`.includes(filter) || (onGpu && missingOnGpu(workloadSpec(workload)))) continue;
     using trainer = new PpoTrainer({ ...workload, device, threads });
     const stepsPerSecond = await measureSpeed(trainer, seconds.ppo);
     debug("benchmark", "info")?.(`ppo ${name}: ${formatCount(stepsPerSecond)} steps/s`);

@@ -68,7 +68,7 @@ export function checkPpoSize(settings: Pick<Settings, "numEnvs" | "rolloutSteps"
   checkWeights(between(hidden), "hidden's weights between layers");
   checkWeights(between(criticHidden ?? []), "criticHidden's weights between layers");
   checkWeights(sum(filters ?? []), "conv's weights");
-  integer(0, jobLimits.cellSize)(recurrent?.size ?? 0, "recurrent.size");
+  integer(1, jobLimits.cellSize)(recurrent?.size ?? 1, "recurrent.size");
 }
 
 const holdsPath = (value: unknown): boolean =>
@@ -79,7 +79,7 @@ async function checkPpoJob({ env, options }: PpoJobSpec): Promise<void> {
   const { checkEvalEpisodes } = await import("../../../runs/recipes/ppo.js");
   const isBuiltin = builtinIds.includes(env as BuiltinId);
   const { env: _, ...preset } = isBuiltin ? presets[env as BuiltinId] : { env };
-  checkJobOptions(options, isBuiltin ? preset : anySchedules, (all) => {
+  checkJobOptions(options, isBuiltin ? preset : { ...anySchedules, recurrent: "gru" }, (all) => {
     // As an option, `env` holds parameters, and never names an environment.
     const others = [
       ...(isObject(all.env) ? ["env"] : []),
