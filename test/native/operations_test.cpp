@@ -67,6 +67,20 @@ const Register faults("checks: the cases notice faulty kernels", [] {
   EXPECT(!failures(faulty, "stacked modules").empty());
 });
 
+const Register denseFaults("checks: the cases notice faulty kernels of a dense layer", [] {
+  static const cpu::Kernels& sound = cpu::kernelsFor("");
+  cpu::Kernels faulty = sound;
+  faulty.denseGradient = [](const DenseGradient& op, float* room) {
+    op.biasGradient[0] = 0;
+    sound.denseGradient(op, room);
+  };
+  faulty.layerNormGradient = [](const LayerNormGradient& op) {
+    sound.layerNormGradient(op);
+    op.inputGradients[padded(op.norm.width) - 1] = 1e-12f;
+  };
+  for (const char* family : {"dense 37-19", "layer norm 21"}) EXPECT(!failures(faulty, family).empty());
+});
+
 const Register transformerFaults("checks: the cases notice faulty kernels of a transformer", [] {
   using namespace cpu;
   static const Kernels& sound = kernelsFor("");

@@ -35,6 +35,7 @@ struct GemmArgs {
   Panels<const float> b;
   Panels<float> c;
   const float* bias = nullptr;
+  bool fetchC = false;  // for adding to a C that may be in no near cache
 };
 
 enum class Epilogue {
@@ -99,6 +100,13 @@ __attribute__((noinline)) void gemmStrip(const GemmArgs& args, size_t begin, siz
   tile.c.data = args.c.at(begin, column);
   if (tile.bias) tile.bias += column;
   for (size_t row = begin; row < end; row += Rows) {
+    if (How == Epilogue::add && tile.fetchC) {
+      WHORL_UNROLL
+      for (int panel = 0; panel < Vectors * kLanes; panel += kPanelWidth) {
+        WHORL_UNROLL
+        for (int r = 0; r < Rows; ++r) __builtin_prefetch(tile.c.at(r, panel));
+      }
+    }
     gemmTile<How, AOrder, Rows, Vectors>(tile);
     tile.a += Rows * rowStep;
     tile.c.data += Rows * tile.c.rowStride;
