@@ -58,6 +58,7 @@ Case makeCase(const std::string& name, Use use, double tolerance, const Shape& s
 void addMlpCases(std::vector<Case>& cases);
 void addDenseCases(std::vector<Case>& cases);
 void addRecurrentCases(std::vector<Case>& cases);
+void addGridCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
@@ -79,6 +80,7 @@ inline std::vector<Case> allCases(Platform platform) {
   if (platform == Platform::cpu) {
     addDenseCases(cases);
     addRecurrentCases(cases);
+    addGridCases(cases);
   }
   if (platform == Platform::gpuWithoutCublas) return cases;
   addGemmCases(cases);

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "ops/dense.h"
+#include "ops/grid.h"
 #include "ops/mlp.h"
 #include "ops/ppo.h"
 #include "ops/recurrent.h"
@@ -31,6 +32,7 @@ using Operation =
           Act, Simulate, TrackEpisodes, Gae,                                               // rollout.h
           AddMoments, CenterRewards, ScaleRewards,                                         // normalization.h, rewards.h
           ShuffleMinibatches, GradientNorm, AdamStep,                                      // ppo.h, optimizer.h
+          GatherGrid, AddRanges, Conv, TransposeConv, ConvGradient, AddResidual,           // grid.h
           TokenEntropy, TopK,                                                              // tokens.h
           StoreRows, Embed, Project, Gemm,                                                 // gemm.h
           RmsNorm, RmsNormGradient, Rope, Glu, GluGradient, ScaleRows, CopyRows, SumRows,  // transformer.h

@@ -68,11 +68,15 @@ void CpuBackend::release(void* address, size_t bytes) noexcept {
   MemoryGauge::process().remove(bytes);
 }
 
+void CpuBackend::reserveLanes(int tasks, size_t floats) {
+  for (int lane = 0; lane < std::min(tasks, pool_.threads()); ++lane) reserve(laneMemory_[lane], floats);
+}
+
 void CpuBackend::reserveActivations(const MlpLayout& network, Pass pass, int tasks) {
   Activations memory;
   size_t total = 0;
   layOut(network, pass == Pass::backward, memory, [&](float*&, size_t floats) { total += floats; });
-  for (int lane = 0; lane < std::min(tasks, pool_.threads()); ++lane) reserve(laneMemory_[lane], total);
+  reserveLanes(tasks, total);
 }
 
 Activations CpuBackend::activations(const MlpLayout& network, int lane) const {

@@ -70,6 +70,13 @@ class CpuBackend final : public Backend {
   void enqueue(const CenterRewards&);
   void enqueue(const ScaleRewards&);
   void enqueue(const Gae&);
+  // grid_ops.cpp
+  void enqueue(const GatherGrid&);
+  void enqueue(const AddRanges&);
+  void enqueue(const Conv&);
+  void enqueue(const TransposeConv&);
+  void enqueue(const ConvGradient&);
+  void enqueue(const AddResidual&);
   // optimizer_ops.cpp
   void enqueue(const ShuffleMinibatches&);
   void enqueue(const AdamStep&);
@@ -115,6 +122,10 @@ class CpuBackend final : public Backend {
 
   RoundedRows roundRows(const Project& op);
 
+  ConvPlan planConv(const Conv& op, Pass pass);
+  // Makes sure that each lane which `tasks` tasks can use has so much memory.
+  void reserveLanes(int tasks, size_t floats);
+
   // Scratch memory only grows, so repeating an operation allocates nothing.
   template <class T>
   T* reserve(Buffer<T>& buffer, size_t size) {
@@ -153,6 +164,7 @@ class CpuBackend final : public Backend {
   Buffer<float> roundedRows_;
   std::pair<Precision, Precision> lastProject_;  // its weights and its rounding, which decide what the above holds
   Buffer<int32_t> candidates_;
+  Buffer<int32_t> convOffsets_;
   std::vector<QueryBlock> queryBlocks_;
   std::vector<BlockMemory> blockMemory_;  // each lane's
 };

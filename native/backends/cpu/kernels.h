@@ -46,6 +46,29 @@ struct LossChunk {
 constexpr int kDenseStrip = 64;
 constexpr int kDenseRows = 256;
 
+constexpr int kMostConvTileRows = 9;
+
+// How a convolution takes a group of rows. Each one's inputs are copied, scaled, into a border of zeros.
+struct ConvPlan {
+  int rows;
+  int size;  // of one row's inputs in their border
+  int xStep, yStep, channelStep;
+  int interior;  // where the first input lies
+
+  // Tables of offsets.
+  const int32_t *cells, *taps;  // among the inputs: of each output cell's patch, and within a patch
+  const int32_t* panels;        // multiples of kPanelWidth
+  const int32_t* outputCells;
+  const int32_t* weightPanels;
+  const int32_t* tapPanels;  // every kPanelWidth-th of each cell's taps
+  const int32_t* deltaChannels;
+
+  float* inputs;
+  float* scaled;          // one row's inputs, on their way there
+  float* deltas;          // the gradients by the sums, in panels
+  float* inputGradients;  // lie as `inputs` do
+};
+
 // Fewer than this do not fill the widest vector.
 constexpr int kFewEnvs = 16;
 
@@ -130,6 +153,14 @@ struct Kernels {
 
   void (*policyLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
   void (*valueLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
+
+  // The first two need room for a grid.
+  void (*gatherGrid)(const GatherGrid&, float* room);
+  void (*widenRanges)(const GridRows&, size_t row, float* room, float* least, float* greatest);
+  void (*conv)(const Conv&, const ConvPlan&, int firstRow, int rows);
+  void (*transposeConv)(const TransposeConv&, int tap);
+  void (*convGradient)(const ConvGradient&, const ConvPlan&, int firstRow, int rows);
+  void (*addResidual)(const AddResidual&);
 
   // Adds `count` arrays, `stride` apart, to `total` over [begin, end); returns its sum of squares.
   double (*sumGradients)(const float* parts, size_t stride, int count, int begin, int end, float* total);

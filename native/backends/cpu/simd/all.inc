@@ -26,6 +26,8 @@ namespace {
 #include "backends/cpu/simd/rowwise.inc"
 #include "backends/cpu/simd/dense.inc"
 #include "backends/cpu/simd/layer_norm.inc"
+#include "backends/cpu/simd/grid.inc"
+#include "backends/cpu/simd/conv.inc"
 #include "backends/cpu/simd/recurrent.inc"
 #include "backends/cpu/simd/ceilings.inc"
 // clang-format on
@@ -50,6 +52,12 @@ const Kernels kernels{
     .transposePanels = cell::transposePanels,
     .policyLoss = policyLoss,
     .valueLoss = valueLoss,
+    .gatherGrid = gatherGrid,
+    .widenRanges = widenRanges,
+    .conv = conv,
+    .transposeConv = transposeConv,
+    .convGradient = convGradient,
+    .addResidual = addResidual,
     .sumGradients = sumGradients,
     .adam = adam,
     .gae = gae,

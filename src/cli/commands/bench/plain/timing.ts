@@ -1,4 +1,5 @@
 // Each kernel's work as a careful user would write it: loops over typed arrays, on one thread.
+import { type Convolution, convRow, gridRow } from "./grids.js";
 import { attentionHead, entropyOf, projectRow, topOf } from "./language.js";
 import { denseRow, filled, layerNormRow } from "./networks.js";
 import { adam, cartPoleStep, forwardRow, gae, gradientRow, pendulumStep } from "./ppo.js";
@@ -28,6 +29,27 @@ function attention(shape: string, rows: number, meanKeys: number): Record<string
   };
 }
 
+function conv(
+  shape: string,
+  side: number,
+  layers: Convolution[],
+  rows: number,
+  trainingRows = rows,
+): Record<string, PlainWork> {
+  return {
+    [`conv forward ${shape}, batch 1`]: [() => convRow(side, layers).forward, 1],
+    [`conv forward ${shape}, batch ${rows}`]: [() => convRow(side, layers).forward, rows],
+    [`conv gradient ${shape}, batch ${trainingRows}`]: [() => convRow(side, layers).gradient, trainingRows],
+  };
+}
+
+const padded = (...channels: number[]) => channels.map((each): Convolution => [each, 3, 1, 1]);
+const natureCnn: Convolution[] = [
+  [32, 8, 4, 0],
+  [64, 4, 2, 0],
+  [64, 3, 1, 0],
+];
+
 const plainWork: Record<string, PlainWork> = {
   "forward 64-128-64, batch 1": [forwardRow, 1],
   "forward 64-128-64, batch 64": [forwardRow, 64],
@@ -47,6 +69,14 @@ const plainWork: Record<string, PlainWork> = {
   "dense gradient 3136-512 relu, batch 64": [() => denseRow(3136, 512).backward, 64],
   "layer norm 16 relu, batch 4096": [() => layerNormRow(16).forward, 4096],
   "layer norm gradient 16 relu, batch 4096": [() => layerNormRow(16).backward, 4096],
+  ...conv("4x10x10-16", 10, [[16, 3, 1, 0]], 64, 128),
+  ...conv("4x10x10-16-16 padded", 10, padded(16, 16), 32),
+  ...conv("4x10x10-32-32-32 residual", 10, padded(32, 32, 32), 16),
+  ...conv("4x10x10-64-64 padded", 10, padded(64, 64), 16),
+  ...conv("4x84x84-32-64-64", 84, natureCnn, 8),
+  "gather 64 x 4x10x10": [() => gridRow(10).gather, 64],
+  "store 8 x 4x84x84": [() => gridRow(84).store, 8],
+  "ranges 8192 x 4x10x10": [() => gridRow(10).widenRanges, 8192],
   "adam 9216": [() => adam(9216), 1],
   "entropy 512 x 151936": [entropyRow, 512],
   "top 16 of 1000000, masked": [topSixteen, 1],
