@@ -50,6 +50,7 @@ export {
 } from "./envs/spaces.js";
 export { ActorCritic } from "./policies/actor-critic.js";
 export type { Policy } from "./policies/policy.js";
+export type { Distribution, Episode } from "./policies/policy-types.js";
 export { type MemoryUsage, memoryUsage } from "./training/diagnostics/memory.js";
 export type {
   Evaluation,

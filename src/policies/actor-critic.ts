@@ -1,16 +1,24 @@
 import { isFloat32Array } from "node:util/types";
 import { addon } from "../core/addon/addon.js";
 import { cudaAddon } from "../core/addon/cuda.js";
-import { type ChosenDevice, checkDevice, chooseDevice, chooseThreads, type Device } from "../core/addon/device.js";
+import { type ChosenDevice, checkDevice, chooseThreads, type Device } from "../core/addon/device.js";
 import type { NativeArray, NativeModel } from "../core/addon/types.js";
-import { checkOptions } from "../core/checks.js";
+import { checkOptions, satisfying } from "../core/checks.js";
 import { refuse } from "../core/errors.js";
 import { DeviceArray, type Floats, type Like, onGpu, onHost } from "../core/kernels/device-array.js";
 import { Codec } from "../envs/codec.js";
-import { checkSpace, type Space } from "../envs/spaces.js";
-import { modelSpec, type NetworkOptions, nativeSpec, networkChecks } from "./networks.js";
+import { checkSpace, type Space, widthOf } from "../envs/spaces.js";
+import type { ModelSpec } from "./model-spec.js";
+import {
+  chooseDeviceFor,
+  missingOnGpu,
+  modelSpec,
+  type NetworkOptions,
+  nativeSpec,
+  networkChecks,
+} from "./networks.js";
 
-export interface ActorCriticOptions extends NetworkOptions {
+export interface ActorCriticOptions extends Omit<NetworkOptions, "recurrent"> {
   /** Decides the networks' inputs. */
   observationSpace: Space;
   /** Decides the policy network's outputs. */
@@ -22,7 +30,7 @@ export interface ActorCriticOptions extends NetworkOptions {
 }
 
 interface Outputs<Results> {
-  /** For each observation, the logits of the choices or the means of the continuous actions. */
+  /** For each observation, the logits of all the choices, and then the means of all the continuous numbers. */
   policy: Results;
   /** One for each observation. */
   values: Results;
@@ -30,6 +38,10 @@ interface Outputs<Results> {
 
 const checks = {
   ...networkChecks,
+  recurrent: satisfying<undefined>(
+    "left out, since forward keeps no state between calls. Use a PpoTrainer's policy.startEpisode()",
+    (value) => value === undefined || value === null,
+  ),
   observationSpace: checkSpace,
   actionSpace: checkSpace,
   device: checkDevice,
@@ -46,7 +58,9 @@ export class ActorCritic {
   readonly device: ChosenDevice;
   /** Why, for people to read. */
   readonly deviceReason: string;
-  readonly #options: Required<ActorCriticOptions>;
+  readonly #requested: Device;
+  readonly #spec: ModelSpec;
+  readonly #outputs: number;
   readonly #model: NativeModel;
   #gpuModel: NativeModel<NativeArray> | undefined;
   readonly #codec: Codec;
@@ -55,24 +69,28 @@ export class ActorCritic {
   /** The same `seed` gives the same weights. */
   constructor(options: ActorCriticOptions) {
     const checked = checkOptions(options, checks);
-    const choice = chooseDevice(checked.device, "each batch is computed where it is, and typed arrays are on the host");
+    this.#codec = new Codec(checked);
+    this.#spec = modelSpec(checked, checked);
+    this.#outputs = widthOf(checked.actionSpace);
+    this.#requested = checked.device;
+    const onHostAlready = "each batch is computed where it is, and typed arrays are on the host";
+    const choice = chooseDeviceFor(this.#spec, checked.device, onHostAlready);
     this.device = choice.device;
     this.deviceReason = choice.reason;
-    this.#options = checked;
-    this.#codec = new Codec(checked);
-    this.#model = new (addon().Model)(nativeSpec(modelSpec(checked, checked)), checked.threads);
+    this.#model = new (addon().Model)(nativeSpec(this.#spec), checked.threads);
     this.#model.initialize(checked.seed, 0);
     if (this.device === "cuda") this.#gpuModel = this.#copyToGpu();
   }
 
   /**
    * Runs both networks on a batch of observations, laid one after another, as a dict's parts are. For
-   * each it gives the logits of the choices or the means of the continuous actions, and the value. The
+   * each it gives the logits of the choices and then the means of the continuous actions, and the value. The
    * results are where the observations were.
    */
   forward<Observations extends Floats>(observations: Observations): Outputs<Like<Observations>>;
   forward(observations: Floats): Outputs<Floats> {
-    const { observationDimensions, maskWidth: outputs } = this.#codec;
+    const { observationDimensions } = this.#codec;
+    const outputs = this.#outputs;
     const onDevice = observations instanceof DeviceArray;
     if (!(onDevice || isFloat32Array(observations)) || observations.length % observationDimensions !== 0) {
       throw refuse("observations", `a Float32Array of whole rows of ${observationDimensions}`, observations);
@@ -106,18 +124,20 @@ export class ActorCritic {
 
   #copyToGpu(): NativeModel<NativeArray> {
     const { parameters } = this.#model.read();
-    const model = new (cudaAddon().Model)(nativeSpec(modelSpec(this.#options, this.#options)), 1);
+    const model = new (cudaAddon().Model)(nativeSpec(this.#spec), 1);
     model.write(parameters, undefined);
     return model;
   }
 
   #forwardOnGpu(observations: Floats, rows: number): Outputs<DeviceArray> {
-    if (this.#options.device === "cpu")
-      throw refuse("observations", 'a Float32Array, since device is "cpu"', observations);
+    if (this.#requested === "cpu") throw refuse("observations", 'a Float32Array, since device is "cpu"', observations);
+    const missing = this.#gpuModel ? undefined : missingOnGpu(this.#spec);
+    if (missing)
+      throw refuse("observations", `a Float32Array, since the GPU has no kernels for ${missing}`, observations);
     this.#gpuModel ??= this.#copyToGpu();
     const model = this.#gpuModel;
     return onGpu(({ input, output }) => {
-      const result = { policy: output(rows * this.#codec.maskWidth), values: output(rows) };
+      const result = { policy: output(rows * this.#outputs), values: output(rows) };
       model.forward(input(this.#encode(observations, rows)), result.policy.native, result.values.native);
       return result;
     });
@@ -125,11 +145,10 @@ export class ActorCritic {
 
   #encode<Given extends Floats>(observations: Given, rows: number): Given | Float32Array {
     const codec = this.#codec;
-    if (codec.observationSpace.kind === "box") return observations;
+    if (codec.observationSpace.kind === "box" || codec.observationSpace.kind === "grid") return observations;
     const indices = onHost<Float32Array>(observations);
     const oneHot = new Float32Array(rows * codec.observationWidth);
-    for (let row = 0; row < rows; row++)
-      codec.encodeRow(indices, row * codec.observationDimensions, oneHot, row, "observations");
+    codec.encodeRows(indices, oneHot, "observations");
     return oneHot;
   }
 }

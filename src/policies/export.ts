@@ -6,14 +6,14 @@ import { spaceToJson } from "../envs/spaces.js";
 import { readCheckpoint, writeCheckpoint } from "../io/checkpoint.js";
 import { checkFileLocation, isS3 } from "../io/locations.js";
 import { isStored, readLocation, writeLocation } from "../io/storage.js";
+import { policyFormat } from "./infer/file.js";
 import type { Port } from "./onnx-graph.js";
 import type { TrainedPolicy } from "./policy.js";
 
-/** A checkpoint's layout, less all that only training needs. whorl/infer reads both. */
-export const policyFormat = { name: "whorl-policy", version: 2 };
+export { policyFormat };
 
 export interface ExportOptions {
-  /** Gives an ONNX model the input `action_mask`, which it then requires. Default: whether training had masks. */
+  /** Gives an ONNX model inputs for action masks, which it then requires. Default: whether training had masks. */
   actionMask?: boolean;
 }
 
@@ -71,7 +71,7 @@ export async function writePolicy(
   { actionMask = policy.masked }: ExportOptions,
 ): Promise<Exported> {
   const format = formatOf(out);
-  if (actionMask && policy.actionSpace.kind === "box")
+  if (actionMask && policy.model.head.kind === "gaussian")
     throw refuse("actionMask", "false, since the actions are continuous", actionMask);
   await refuseToLose(checkpoint, out, format);
   if (format === "safetensors") {

@@ -1,4 +1,5 @@
 // As much of onnx.proto as a small network needs. The numbers are its fields' tags.
+import { describe, WhorlError } from "../core/errors.js";
 import { encodeMessage, type Field, field } from "../io/protobuf.js";
 
 /** From 2020, so that old and small runtimes can run the file. */
@@ -10,7 +11,7 @@ const opening = [field.integer(1, irVersion), field.text(2, "whorl")];
 export const signature: Uint8Array = encodeMessage(opening);
 
 const elementTypes = { float32: 1, int64: 7, bool: 9 };
-const integerAttribute = 2;
+const attributeTypes = { integer: 2, integers: 7 };
 
 /** An input or an output of the graph. */
 export interface Port {
@@ -22,7 +23,7 @@ export interface Port {
   shape: ["batch", ...number[]];
 }
 
-type Attributes = Record<string, number>;
+type Attributes = Record<string, number | readonly number[]>;
 
 /** The `to` of a Cast. */
 export const toFloat32 = elementTypes.float32;
@@ -35,24 +36,34 @@ function valueInfo(tag: number, { name, type, shape }: Port): Field {
   return field.message(tag, field.text(1, name), field.message(2, tensorType));
 }
 
+function attribute([name, value]: [string, Attributes[string]]): Field {
+  const [type, fields] =
+    typeof value === "number"
+      ? [attributeTypes.integer, field.integer(3, value)]
+      : [attributeTypes.integers, value.map((entry) => field.integer(8, entry))];
+  return field.message(5, field.text(1, name), fields, field.integer(20, type));
+}
+
 /** Builds a graph in the order that it runs. Each method returns the name of the value that it adds. */
 export class OnnxGraph {
   readonly inputs: Port[] = [];
   readonly outputs: Port[] = [];
+  readonly #portNames = new Set<string>();
   readonly #nodes: Field[] = [];
   readonly #constants: Field[] = [];
 
   input(port: Port): string {
-    this.inputs.push(port);
+    this.inputs.push(this.#claim(port));
     return port.name;
   }
 
   output(port: Port, value: string): void {
-    this.outputs.push(port);
+    this.outputs.push(this.#claim(port));
     this.#addNode("Identity", [value], [port.name], {});
   }
 
-  floats(name: string, shape: readonly number[], values: ArrayLike<number>): string {
+  /** Only weights need a name of their own. Any other could be a dict's key too. */
+  floats(shape: readonly number[], values: ArrayLike<number>, name = `floats.${this.#constants.length}`): string {
     return this.#addConstant(name, "float32", shape, Float32Array.from(values));
   }
 
@@ -70,9 +81,15 @@ export class OnnxGraph {
 
   /** Cuts the columns into runs of these widths. */
   split(value: string, widths: readonly number[]): string[] {
+    if (widths.length === 1) return [value];
     const parts = widths.map((_, part) => `Split.${this.#nodes.length}.${part}`);
     this.#addNode("Split", [value, this.integers(widths)], parts, { axis: 1 });
     return parts;
+  }
+
+  /** The columns from `start` up to `end`. */
+  slice(value: string, start: number, end: number): string {
+    return this.apply("Slice", [value, ...[start, end, 1].map((bound) => this.integers([bound]))]);
   }
 
   /** Lays the columns of the values side by side. */
@@ -98,6 +115,15 @@ export class OnnxGraph {
     );
   }
 
+  #claim(port: Port): Port {
+    if (this.#portNames.has(port.name)) {
+      const message = `Two parts of a dict would both be the ONNX port ${describe(port.name)}. Rename the key with a dot in it, or export to .safetensors`;
+      throw new WhorlError("INVALID_ARGUMENT", message);
+    }
+    this.#portNames.add(port.name);
+    return port;
+  }
+
   #addNode(operator: string, inputs: readonly string[], outputs: readonly string[], attributes: Attributes): void {
     this.#nodes.push(
       field.message(
@@ -106,9 +132,7 @@ export class OnnxGraph {
         outputs.map((output) => field.text(2, output)),
         field.text(3, `${operator}.${this.#nodes.length}`),
         field.text(4, operator),
-        Object.entries(attributes).map(([name, value]) =>
-          field.message(5, field.text(1, name), field.integer(3, value), field.integer(20, integerAttribute)),
-        ),
+        Object.entries(attributes).map(attribute),
       ),
     );
   }

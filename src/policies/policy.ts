@@ -1,33 +1,21 @@
 import type { NativeModel, Weights } from "../core/addon/types.js";
-import { boolean, refuseUnknown } from "../core/checks.js";
 import { WhorlError } from "../core/errors.js";
 import { deriveSeed, Stream } from "../core/seeds.js";
-import { type Codec, flatArray } from "../envs/codec.js";
-import type { ActionMask } from "../envs/env.js";
-import type { Action, Observation, Space, Spaces } from "../envs/spaces.js";
-import type { Actor } from "../envs/vector/vector-env.js";
+import type { Space, Spaces } from "../envs/spaces.js";
+import type { Actor, VectorEnv } from "../envs/vector/vector-env.js";
 import type { Tensor } from "../io/safetensors.js";
 import type { ActionScaling } from "./action-scaling.js";
-import type { MlpSettings, ModelSpec } from "./model-spec.js";
+import { type MlpSettings, type ModelSpec, parametersOf, stateSize } from "./model-spec.js";
 import { createModel } from "./networks.js";
-
-export interface ActOptions {
-  /** Takes the likeliest action and not a random one. Default false. */
-  deterministic?: boolean;
-  /** The choices that are allowed. Default: all. */
-  actionMask?: ActionMask;
-}
+import { policyMethods } from "./policy-methods.js";
+import type { PolicyMethods } from "./policy-types.js";
 
 /** Chooses actions, with its observation normaliser built in and a random stream of its own. */
-export interface Policy<O extends Space = Space, A extends Space = Space> {
-  /** Chooses an action for one observation. */
-  act(observation: Observation<O>, options?: ActOptions): Action<A>;
-  /** The critic's estimate of the discounted return. Only `normalizeRewards: true` changes its units. */
-  value(observation: Observation<O>): number;
+export interface Policy<O extends Space = Space, A extends Space = Space> extends PolicyMethods<O, A> {
   /** A copy that further training leaves alone, and that outlives its trainer. */
   snapshot(): Policy<O, A> &
     Disposable & {
-      /** Frees the native memory now; any later call is an error. */
+      /** Frees the native memory now; any later call is an error, also of its episodes. */
       dispose(): void;
     };
 }
@@ -46,88 +34,89 @@ export interface TrainedPolicy extends Spaces {
   masked: boolean;
 }
 
-const actOptionNames = ["deterministic", "actionMask"] satisfies (keyof ActOptions)[];
+interface Loaded {
+  native: NativeModel;
+  logStd: Float32Array;
+}
+
+function load(spec: ModelSpec, weights: Weights): Loaded {
+  const { head } = spec;
+  const { start = 0, end = 0 } = parametersOf(spec).find(({ name }) => "logStd" in head && name === head.logStd) ?? {};
+  return { native: createModel(spec, weights, 1), logStd: weights.parameters.slice(start, end) };
+}
 
 /**
  * One set of weights, for a policy and all its snapshots. Native memory that is dropped is freed only at the event
  * loop's next turn, so a copy for each snapshot would pile up in a loop.
  */
 class SharedModel {
-  readonly #make: () => NativeModel;
-  #model: NativeModel | undefined;
+  readonly #load: () => Loaded;
+  #loaded: Loaded | undefined;
   #holders = 1;
 
-  constructor(make: () => NativeModel) {
-    this.#make = make;
+  constructor(load: () => Loaded) {
+    this.#load = load;
   }
 
   /** Made at the first use, so a policy that nobody asks costs training nothing. */
-  get native(): NativeModel {
-    this.#model ??= this.#make();
-    return this.#model;
+  get loaded(): Loaded {
+    this.#loaded ??= this.#load();
+    return this.#loaded;
   }
 
   share(): this {
-    void this.native; // the trainer's weights will have moved on by the snapshot's first use
+    void this.loaded; // the trainer's weights will have moved on by the snapshot's first use
     this.#holders++;
     return this;
   }
 
   release(): void {
-    if (--this.#holders === 0) this.#model?.dispose();
+    if (--this.#holders === 0) this.#loaded?.native.dispose();
   }
 }
 
-interface PolicyShape {
-  codec: Codec;
-  spec: ModelSpec;
-  scaling: ActionScaling | undefined;
+interface ModelShape {
+  readonly spec: ModelSpec;
+  readonly scaling?: ActionScaling | undefined;
 }
 
 export class NativePolicy implements Policy {
   /** Random draws so far, which checkpoints store. */
   draws = 0;
-  readonly #shape: PolicyShape;
+  readonly act: Policy["act"];
+  readonly distribution: Policy["distribution"];
+  readonly value: Policy["value"];
+  readonly startEpisode: Policy["startEpisode"];
+  readonly actBatch: Policy["actBatch"];
+  readonly #shape: ModelShape & { codec: Spaces };
   readonly #seed: number;
-  readonly #observation: Float32Array;
-  readonly #mask: Uint8Array;
-  readonly #action: Float32Array;
-  readonly #value = new Float32Array(1);
   #model: SharedModel | undefined;
 
   /** It has no weights until `follow`. */
-  constructor(shape: PolicyShape, seed: number) {
+  constructor(shape: ModelShape & { codec: Spaces }, seed: number) {
     this.#shape = shape;
     this.#seed = seed;
-    this.#observation = new Float32Array(shape.codec.observationWidth);
-    this.#mask = new Uint8Array(shape.codec.maskWidth);
-    this.#action = new Float32Array(shape.codec.actionDimensions);
+    const methods = policyMethods(shape.codec, shape.spec, shape.scaling, {
+      act: (observations, masks, deterministic, actions, states) => {
+        const { native } = this.#alive().loaded;
+        native.act(observations, masks, seed, deterministic ? 0 : this.draws++, deterministic, actions, states);
+      },
+      forward: (row, outputs, value, state) => this.#alive().loaded.native.forward(row, outputs, value, state),
+      logStd: () => this.#alive().loaded.logStd,
+    });
+    this.act = methods.act;
+    this.distribution = methods.distribution;
+    this.value = methods.value;
+    this.actBatch = methods.actBatch;
+    this.startEpisode = () => {
+      this.#alive();
+      return methods.startEpisode();
+    };
   }
 
   follow(weights: () => Weights): void {
     this.#model?.release();
-    this.#model = new SharedModel(() => createModel(this.#shape.spec, weights(), 1));
-  }
-
-  act(observation: Observation<Space>, options: ActOptions = {}): Action<Space> {
-    refuseUnknown(options, actOptionNames);
-    const { deterministic = false, actionMask } = options;
-    const { codec, scaling } = this.#shape;
-    codec.encodeObservation(observation, this.#observation, 0);
-    if (actionMask !== undefined) {
-      codec.encodeMask(flatArray(actionMask, codec.maskWidth, "actionMask"), 0, this.#mask, 0, "actionMask");
-    }
-    const draw = boolean(deterministic, "deterministic") ? 0 : this.draws++;
-    const model = this.#alive().native;
-    model.act(this.#observation, actionMask && this.#mask, this.#seed, draw, deterministic, this.#action);
-    scaling?.toEnvUnits(this.#action);
-    return codec.decodeAction(this.#action, 0);
-  }
-
-  value(observation: Observation<Space>): number {
-    this.#shape.codec.encodeObservation(observation, this.#observation, 0);
-    this.#alive().native.forward(this.#observation, undefined, this.#value);
-    return this.#value[0] as number;
+    this.#model = new SharedModel(() => load(this.#shape.spec, weights()));
   }
 
   snapshot(): NativePolicy {
@@ -152,11 +141,20 @@ export class NativePolicy implements Policy {
   }
 }
 
-/** Chooses actions for all copies of an environment at once. */
-export function actingWith(model: NativeModel, scaling?: ActionScaling, seed = 0, deterministic = false): Actor {
+/** Chooses actions for all copies of an environment at once, and keeps the recurrent state of each. */
+export function actingWith(model: NativeModel, { spec, scaling }: ModelShape, seed = 0, deterministic = false): Actor {
+  const size = stateSize(spec);
+  const states = new WeakMap<VectorEnv, Float32Array>();
+  const stateOf = (envs: VectorEnv) => {
+    const state = states.get(envs) ?? new Float32Array(envs.size * size);
+    states.set(envs, state);
+    for (let env = 0; env < envs.size; env++) if (envs.starts[env]) state.fill(0, env * size, (env + 1) * size);
+    return state;
+  };
   let draw = 0;
   return (envs, actions) => {
-    model.act(envs.observations, envs.masks, seed, draw++, deterministic, actions);
+    const state = size > 0 ? stateOf(envs) : undefined;
+    model.act(envs.observations, envs.masks, seed, draw++, deterministic, actions, state);
     scaling?.toEnvUnits(actions);
   };
 }

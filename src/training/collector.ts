@@ -13,11 +13,13 @@ import { WorkerVectorEnv } from "../envs/vector/in-workers.js";
 import { meansOf, type VectorEnv } from "../envs/vector/vector-env.js";
 import { type Vectorization, Vectorizer, type VectorizeSettings } from "../envs/vector/vectorizer.js";
 import type { ActionScaling } from "../policies/action-scaling.js";
+import type { ModelSpec } from "../policies/model-spec.js";
 import { actingWith } from "../policies/policy.js";
 import type { StepContext, Warn } from "./algorithm.js";
 
 /** An algorithm's side of collecting and evaluating. */
 export interface Agent {
+  readonly spec: ModelSpec;
   readonly scaling: ActionScaling | undefined;
   /** Writes an action for each environment, in the policy's units. `step` counts from the rollout's start. */
   act(envs: VectorEnv, actions: Float32Array, step: number): void;
@@ -105,7 +107,7 @@ export class Collector {
   async chooseVectorization(agent: Agent, signal: AbortSignal): Promise<void> {
     if (this.vectorization) return;
     const model = agent.copyModel();
-    await this.#vectorizer.choose(actingWith(model, agent.scaling), signal).finally(() => model.dispose());
+    await this.#vectorizer.choose(actingWith(model, agent), signal).finally(() => model.dispose());
     debugVectorization(this.vectorization);
   }
 

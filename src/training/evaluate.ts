@@ -41,7 +41,7 @@ export async function evaluatePolicy(
     const envs = env.makeEvaluationEnvs(episodes, stream);
     return await thenClose(envs, async () => {
       requireSameSpaces(envs.codec, env.codec, "the evaluation environment", "training");
-      return summarize(await playAll(actingWith(model, agent.scaling, stream, deterministic), envs, plan), steps);
+      return summarize(await playAll(actingWith(model, agent, stream, deterministic), envs, plan), steps);
     });
   } finally {
     model.dispose();

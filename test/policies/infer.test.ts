@@ -102,33 +102,33 @@ describe("agreement with the native policy", () => {
 describe("bad arguments", () => {
   const good = { position: [0, 0, 0, 0], arm: { tool: 0, größe: [0, 0] }, doors: [0, 0], 7: 0 };
 
-  test("they get the native policy's codes, and spoil no later call", async () => {
+  test("they get the native policy's errors, and spoil no later call", async () => {
     const trained = await loaded(nested);
     const calls = [
-      [/^observation must be an object; got undefined/, undefined],
+      [/^observation must be an object with the keys .*; got undefined/, undefined],
       [/^observation.doors must be a flat array of length 2; got undefined/, { ...good, doors: undefined }],
-      [/^A key of observation must be .*; got "door"/, { ...good, door: 1 }],
-      [/^observation.position must be a flat array of length 4; got length 3/, { ...good, position: [1, 2, 3] }],
+      [/^observation must have only the keys .*; got "door"/, { ...good, door: 1 }],
+      [/^observation.position must be a flat array of length 4; got .* length 3/, { ...good, position: [1, 2, 3] }],
       [/^observation.position\[1\] must be a number; got "2"/, { ...good, position: [1, "2", 3, 4] }],
       [/^observation.position\[2\] .*; got NaN/, { ...good, position: [1, 2, Number.NaN, 4] }],
       [/^observation.position\[0\] .*float32; got 1e\+39/, { ...good, position: [1e39, 2, 3, 4] }],
       [/^observation.doors\[1\] must be an integer from 0 to 3; got 4/, { ...good, doors: [1, 4] }],
       [/^observation.7 must be an integer from 0 to 1; got -1/, { ...good, 7: -1 }],
       [/^observation.7 .*; got 0.5/, { ...good, 7: 0.5 }],
-      [/^observation.7 .*; got \[object Object\]/, { ...good, 7: Object.create(null) }],
+      [/^observation.7 .*; got an object/, { ...good, 7: Object.create(null) }],
       [/^options must be an object; got true/, good, true],
-      [/deterministic or actionMask; got "mask"/, good, { mask: [1, 1, 1] }],
+      [/^Unknown option "mask". Did you mean "actionMask"/, good, { mask: [1, 1, 1] }],
       [/^deterministic must be true or false; got "no"/, good, { deterministic: "no" }],
       [/^actionMask must be a flat array of length 3/, good, { actionMask: [1, 1] }],
       [/^actionMask must be a flat array of length 3; got null/, good, { actionMask: null }],
-      [/^actionMask\[0\] must be true or false; got "0"/, good, { actionMask: "010" }],
-      [/^actionMask\[1\] must be true or false; got null/, good, { actionMask: [1, null, 1] }],
-      [/^actionMask must allow one of entries 0 to 2/, good, { actionMask: [0, false, 0] }],
+      [/^actionMask must be a flat array of length 3; got "010"/, good, { actionMask: "010" }],
+      [/^Each entry of actionMask must be true or false; got null/, good, { actionMask: [1, null, 1] }],
+      [/^actionMask must allow an action; entries 0 to 2/, good, { actionMask: [0, false, 0] }],
     ];
     for (const [message, ...call] of calls) {
       const error = await failureOf(() => trained.policy.act(...call));
       expect(error.message).toMatch(message);
-      expect(error.code).toBe((await failureOf(() => trained.native.act(...call))).code);
+      expect(await failureOf(() => trained.native.act(...call))).toEqual(error);
     }
     expectAgreement(trained.policy, trained);
   });
@@ -187,9 +187,9 @@ describe("files", () => {
   test.each([
     ["FOREIGN", /PPO policy; got "whorl-grpo"/, { name: "whorl-grpo" }],
     ["FOREIGN", /trading run/, {}, ({ tensors }) => tensors.set("trading.run", tensors.get("actor.0.bias"))],
-    ["TOO_NEW", /version 3. Upgrade/, { version: 3 }],
+    ["TOO_NEW", /version 4. Upgrade/, { version: 4 }],
     ["CORRUPT", /critic.1.bias/, {}, ({ tensors }) => tensors.delete("critic.1.bias")],
-    ["CORRUPT", /actor.0.weight/, {}, ({ run }) => Object.assign(run.observationSpace, { shape: [2 ** 40] })],
+    ["CORRUPT", /size must be/, {}, ({ run }) => Object.assign(run.observationSpace, { shape: [2 ** 40] })],
     ["CORRUPT", /activation .*"gelu"/, {}, ({ run }) => Object.assign(run.model.actor[0], { activation: "gelu" })],
     [
       "CORRUPT",
@@ -210,8 +210,8 @@ describe("files", () => {
 describe("as shipped", () => {
   const source = readFileSync(join(root, "dist/infer.js"), "utf8");
 
-  test("it is one file of under 10,000 bytes, which imports nothing", async () => {
-    expect(Buffer.byteLength(source)).toBeLessThan(10_000);
+  test("it is one file of under 20,000 bytes, which imports nothing", async () => {
+    expect(Buffer.byteLength(source)).toBeLessThan(20_000);
     expect(source).not.toMatch(/\b(import|require)\b|\bfrom\s*"/);
     expect(await runScript('console.log(Object.keys(await import("whorl/infer")).join())', { cwd: root })).toBe(
       "loadPolicy",

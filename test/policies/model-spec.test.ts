@@ -89,7 +89,7 @@ test("whorl/infer follows a stored spec that no settings describe", async () => 
 
 describe("a damaged spec is corrupt to every reader", () => {
   test.each([
-    [/kind must be dense; got "conv"/, plain, ({ actor }) => Object.assign(actor[0], { kind: "conv" })],
+    [/kind must be dense or .*; got "conv"/, plain, ({ actor }) => Object.assign(actor[0], { kind: "conv" })],
     [/activation .*"__proto__"/, plain, ({ actor }) => Object.assign(actor[0], { activation: "__proto__" })],
     [/inputs of actor.2.weight must be 20/, plain, ({ actor }) => actor.splice(1, 1)],
     [/outputs must be 1; got 7/, plain, ({ critic }) => critic.pop()],

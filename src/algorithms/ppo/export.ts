@@ -2,11 +2,12 @@
 
 import { boolean, checkOptions, optional } from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
+import { sum } from "../../core/statistics.js";
 import { stateFromText } from "../../envs/saved-state.js";
 import { corrupt, readCheckpoint } from "../../io/checkpoint.js";
 import { checkFileLocation } from "../../io/locations.js";
 import { type Exported, type ExportOptions, formatOf, policyFormat, writePolicy } from "../../policies/export.js";
-import { modelSpec, namedTensors } from "../../policies/networks.js";
+import { featureCount, namedTensors } from "../../policies/networks.js";
 import type { TrainedPolicy } from "../../policies/policy.js";
 import { type PpoState, policyParameters, ppoFormat, ppoStateOf } from "./checkpoint.js";
 
@@ -43,18 +44,18 @@ async function readTrainedPolicy(path: string): Promise<TrainedPolicy> {
   if (stored.tensors.has("trading.run")) throw new WhorlError("CHECKPOINT_FOREIGN", `${path} ${traderAdvice}`);
 
   const state = ppoStateOf(stored, path);
-  const { env, steps, observationSpace, actionSpace } = state;
+  const { env, steps, observationSpace, actionSpace, model } = state;
   const { hidden, activation, normalizeObservations, normalizeActions } = state.settings;
   const settings = { hidden, activation, normalizeObservations, normalizeActions };
-  const model = modelSpec(state, settings);
   const tensors = namedTensors(model, policyParameters(model, state));
-  if (model.normalizer) {
-    const name = model.normalizer.moments;
+  const add = (name: string, shape: number[]) => {
     const data = state.arrays.get(name);
-    if (data?.length !== 1 + 2 * model.inputs)
+    if (data?.length !== shape.reduce((size, length) => size * length))
       throw corrupt(path, `the tensor ${name} is missing, or of the wrong shape`);
-    tensors.set(name, { shape: [data.length], data });
-  }
+    tensors.set(name, { shape, data });
+  };
+  if (model.normalizer) add(model.normalizer.moments, [1 + 2 * featureCount(model)]);
+  if (model.ranges) add(model.ranges, [sum((model.grids ?? []).map(({ channels }) => channels)), 2]);
   return { env, steps, observationSpace, actionSpace, settings, model, tensors, masked: wasMasked(state) };
 }
 

@@ -202,6 +202,10 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
     return { trainer: "ppo", env: this.#builtinId, device: this.choice.device, ...structuredClone(this.settings) };
   }
 
+  get spec(): ModelSpec {
+    return this.#spec;
+  }
+
   get vectorization(): Vectorization | null {
     return typeof this.#env === "string" ? this.#builtinVectorization : this.#env.vectorization;
   }

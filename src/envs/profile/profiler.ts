@@ -113,9 +113,10 @@ function untrainedPolicy(seed: number): { act: Actor; dispose(): void } {
   return {
     act(envs, actions) {
       if (!actor) {
-        model = new (addon().Model)(nativeSpec(modelSpec(envs.codec, checkOptions({}, networkChecks))), 1);
+        const spec = modelSpec(envs.codec, checkOptions({}, networkChecks));
+        model = new (addon().Model)(nativeSpec(spec), 1);
         model.initialize(seed, 0);
-        actor = actingWith(model, undefined, seed);
+        actor = actingWith(model, { spec }, seed);
       }
       actor(envs, actions);
     },
