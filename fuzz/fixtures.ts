@@ -1,7 +1,7 @@
 // What the samples of several targets are made from.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { choicesOf, dimensionsOf, mapParts, type Space } from "../src/envs/spaces.js";
+import { choicesOf, dimensionsOf, mapParts, type Space, stackOf } from "../src/envs/spaces.js";
 import {
   box,
   dict,
@@ -17,7 +17,7 @@ import {
 export const placement = { device: "cpu", threads: 1 } as const;
 export const briefTraining = { hidden: [4], numEnvs: 2, rolloutSteps: 4, minibatchSize: 4, epochs: 1, ...placement };
 
-export const ownSpaces = {
+const ownSpaces = {
   observationSpace: dict({ place: box({ low: [0, -1], high: 1 }), hand: dict({ card: discrete(3) }) }),
   actionSpace: multiDiscrete([2, 3]),
 };
@@ -62,6 +62,13 @@ const runs: Record<string, PpoOptions> = {
   acrobot: { env: "Acrobot-v1", learningRate: { from: 1e-3, to: 0 }, totalSteps: 64 },
   pendulum: { env: "Pendulum-v1", normalizeObservations: true, normalizeRewards: true, noiseCorrelation: 0.5 },
   own: { env: ownEnv, activation: "relu", vectorize: "thread" },
+  mixed: {
+    env: mixedEnv,
+    conv: [{ channels: 2, kernel: 2 }, { channels: 2, kernel: 3, padding: "same", residual: true }],
+    layerNorm: true,
+    recurrent: { cell: "lstm", size: 3 },
+    vectorize: "thread",
+  },
 };
 
 export async function ppoCheckpoints() {
@@ -71,15 +78,18 @@ export async function ppoCheckpoints() {
     await using trainer = new PpoTrainer({ ...briefTraining, ...options });
     await trainer.train({ steps: 1 });
     await trainer.save(path);
-    checkpoints.push({ path, bytes: readFileSync(path), isOwn: options.env === ownEnv });
+    checkpoints.push({ path, bytes: readFileSync(path), env: typeof options.env === "function" ? options.env : undefined });
   }
   return checkpoints;
 }
 
-export function zerosOf(space: Space): unknown {
+function zerosOf(space: Space): unknown {
   if (space.kind === "dict") return mapParts(space, zerosOf);
   return space.kind === "discrete" ? 0 : new Array<number>(dimensionsOf(space)).fill(0);
 }
+
+/** What an episode takes at each step. */
+export const frameOf = (space: Space) => zerosOf(stackOf(space)?.of ?? space) as never;
 
 export function assertAction(action: unknown, space: Space): void {
   if (space.kind === "dict") {

@@ -5,11 +5,11 @@ import { readGrpoState } from "../../src/algorithms/grpo/checkpoint.js";
 import { readPpoState } from "../../src/algorithms/ppo/checkpoint.js";
 import { isObject } from "../../src/core/checks.js";
 import { type BuiltinId, builtinSpaces } from "../../src/envs/builtin.js";
-import { exportPolicy, PpoTrainer } from "../../src/index.js";
+import { type EnvFactory, exportPolicy, PpoTrainer } from "../../src/index.js";
 import { readMetadata, scoreOf } from "../../src/io/checkpoint.js";
 import { GrpoTrainer, LanguageModel } from "../../src/llm.js";
 import { Trader, TradingTrainer } from "../../src/trading.js";
-import { assertAction, briefTraining, ownEnv, ownSpaces, placement, ppoCheckpoints, zerosOf } from "../fixtures.js";
+import { assertAction, briefTraining, frameOf, placement, ppoCheckpoints } from "../fixtures.js";
 import { mutateCheckpoint } from "../mutations/tensors.js";
 import { fileSample } from "../sample.js";
 import { tinyModel } from "../tiny-model.js";
@@ -23,15 +23,15 @@ function isBrief(settings: unknown, sizes: RegExp): boolean {
 
 const ppoSizes = /numEnvs|rolloutSteps|epochs/;
 
-async function resumePpo(path: string, isOwn: boolean): Promise<void> {
+async function resumePpo(path: string, env: EnvFactory | undefined): Promise<void> {
   scoreOf(await readMetadata(path));
   const state = await readPpoState(path);
   if (!isBrief(state.settings, ppoSizes)) return;
-  const overrides = { ...placement, ...(isOwn && { vectorize: "thread" as const }) };
-  await using trainer = await PpoTrainer.load(path, { overrides, ...(isOwn && { env: ownEnv }) });
+  const overrides = { ...placement, ...(env && { vectorize: "thread" as const }) };
+  await using trainer = await PpoTrainer.load(path, { overrides, env });
   // A trainer keeps to its environment's bounds, whatever the file says they were.
-  const { actionSpace } = isOwn ? ownSpaces : builtinSpaces[state.env as BuiltinId];
-  assertAction(trainer.policy.act(zerosOf(state.observationSpace) as never), actionSpace);
+  const { actionSpace } = env?.({ index: 0, evaluation: false }) ?? builtinSpaces[state.env as BuiltinId];
+  assertAction(trainer.policy.startEpisode().act(frameOf(state.observationSpace)), actionSpace);
   await exportPolicy(path, "policy.onnx");
   await trainer.train({ steps: 1 });
   // A counter that stood at its limit has now rightly passed it.
@@ -82,8 +82,8 @@ async function grpoSample() {
 }
 
 export const samples = [
-  ...(await ppoCheckpoints()).map(({ path, bytes, isOwn }) =>
-    fileSample(path, bytes, mutateCheckpoint, () => resumePpo(path, isOwn)),
+  ...(await ppoCheckpoints()).map(({ path, bytes, env }) =>
+    fileSample(path, bytes, mutateCheckpoint, () => resumePpo(path, env)),
   ),
   ...(await tradingSamples()),
   await grpoSample(),

@@ -4,20 +4,20 @@ import { readFileSync } from "node:fs";
 import { readPpoState } from "../../src/algorithms/ppo/checkpoint.js";
 import { exportPolicy } from "../../src/index.js";
 import { loadPolicy } from "../../src/infer.js";
-import { ppoCheckpoints, zerosOf } from "../fixtures.js";
+import { frameOf, ppoCheckpoints } from "../fixtures.js";
 import { mutateCheckpoint } from "../mutations/tensors.js";
 import { type Sample, sample } from "../sample.js";
 
 export const samples: Sample[] = [];
 
 for (const { path, bytes } of await ppoCheckpoints()) {
-  const observation = zerosOf((await readPpoState(path)).observationSpace) as never;
+  const observation = frameOf((await readPpoState(path)).observationSpace);
   const act = async (input: Buffer) => {
-    const policy = await loadPolicy(input);
-    assert.equal(typeof policy.value(observation), "number");
+    const episode = (await loadPolicy(input)).startEpisode();
+    assert.equal(typeof episode.value(observation), "number");
     for (const deterministic of [true, false]) {
-      const action = policy.act(observation, { deterministic });
-      assert(typeof action === "number" || action.length > 0, "A policy gave no action");
+      const action = episode.act(observation, { deterministic });
+      assert(typeof action === "number" || Object.keys(action).length > 0, "A policy gave no action");
     }
   };
   await exportPolicy(path, `exported-${path}`);

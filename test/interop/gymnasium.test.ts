@@ -8,11 +8,13 @@ import { pythonEnvironment } from "../../scripts/lib/python.js";
 import { deriveSeed } from "../../src/core/seeds.js";
 import { gymEnv } from "../../src/envs/gym/gym-env.js";
 import { choicesOf, dict, dimensionsOf } from "../../src/envs/spaces.js";
-import { box, checkEnv, discrete, multiDiscrete, PpoTrainer } from "../../src/index.js";
+import { box, checkEnv, discrete, exportPolicy, frameStack, grid, multiDiscrete, PpoTrainer } from "../../src/index.js";
+import { loadPolicy } from "../../src/infer.js";
 import { tiny } from "../support/envs.js";
 import { expectError, metricsOf, root, scratchFolder, startProcess, startScript, stateOf } from "../support/helpers.js";
 
 const medley = "gymnasium_envs:Medley-v0";
+const screen = "gymnasium_envs:Screen-v0";
 const builtBridge = pathToFileURL(join(root, "dist/envs/gym/gym-env.js")).href;
 const cli = join(root, "dist/cli/main.js");
 let python = "";
@@ -70,6 +72,8 @@ test.each([
   [medley, { actions: "discrete" }, 3],
   [medley, { actions: "multi" }, 1],
   [medley, { actions: "binary" }, 1],
+  [screen, { shape: [5, 5, 3], dtype: "bool" }, 2],
+  [screen, { shape: [3, 5], dtype: "uint8", high: 255, named: true }, 2],
 ])("%s with %j in %i processes plays as in Gymnasium's own vector", async (id, kwargs, processes) => {
   const [copies, seed] = [3, 2 ** 32 - 2];
   const batch = await batchOf(id, { kwargs, processes }, copies);
@@ -121,6 +125,90 @@ test.each([
   const batch = await batchOf(medley, { kwargs: { actions } }, 1);
   await batch.reset({ seed: 1 });
   expect((await batch.step(Float32Array.from(action))).rewards[0]).toBe(reward);
+});
+
+const image = (channels, height, width, channelsLast = false, high = 1) =>
+  grid({ channels, height, width, low: 0, high, channelsLast });
+
+test.each([
+  [{ shape: [10, 10, 4], dtype: "bool" }, "auto", image(4, 10, 10, true)],
+  [{ shape: [10, 10, 10], dtype: "bool" }, "auto", image(10, 10, 10, true)],
+  [{ shape: [21, 16, 3], dtype: "uint8", high: 255 }, "auto", image(3, 21, 16, true, 255)],
+  [{ shape: [12, 8, 8], dtype: "uint8" }, "auto", image(12, 8, 8)],
+  [{ shape: [2, 6, 7], dtype: "float32" }, "auto", image(2, 6, 7)],
+  [{ shape: [4, 6, 7, 1], dtype: "uint8" }, "auto", image(4, 6, 7)],
+  [{ shape: [4, 3, 6, 7], dtype: "uint8" }, "auto", image(12, 6, 7)],
+  [{ shape: [4, 6, 7, 3], dtype: "uint8" }, "auto", undefined],
+  [{ shape: [2, 16], dtype: "uint8" }, "auto", undefined],
+  [{ shape: [6, 7], dtype: "float32" }, "auto", undefined],
+  [{ shape: [4, 5, 5], dtype: "float32", high: null }, "auto", undefined],
+  [{ shape: [6, 7], dtype: "float32" }, "channelsLast", image(1, 6, 7)],
+  [{ shape: [5, 5, 4], dtype: "float32", high: null }, "channelsFirst", image(5, 5, 4, false, 1 / 0)],
+  [{ shape: [10, 10, 4], dtype: "bool" }, "flat", undefined],
+])("the Box %j, with images %s, is %j", async (kwargs, images, expected) => {
+  const batch = await batchOf(screen, { kwargs, images }, 1);
+  expect(batch.observationSpace).toMatchObject(expected ?? { kind: "box", shape: kwargs.shape });
+  const areBytes = expected !== undefined && kwargs.dtype !== "float32";
+  expect((await batch.reset({ seed: 1 })).observations).toBeInstanceOf(areBytes ? Uint8Array : Float32Array);
+});
+
+test.each([0.5, 256.0001, -1.5])("%d is not rounded to fit an image of bytes", async (stray) => {
+  const batch = await batchOf(screen, { kwargs: { shape: [3, 3], dtype: "uint8", stray } }, 1);
+  await batch.reset({ seed: 1 });
+  await expectError(() => batch.step(Int32Array.of(0)), "ENV_FAILED", /Its space is of bytes/);
+});
+
+test("a checkpoint from when an image was a box still loads, trains, evaluates and exports", async () => {
+  const kwargs = { shape: [3, 4, 2], dtype: "uint8", high: 255 };
+  const [flat, env] = await Promise.all(["flat", "auto"].map((images) => gymEnv(screen, { kwargs, images, processes: 1 })));
+  const [path, later, exported] = ["old", "later", "policy"].map((name) => join(scratchFolder(), `${name}.safetensors`));
+  await using old = new PpoTrainer({ ...tiny, env: flat });
+  await old.train({ steps: 32 });
+  await old.save(path);
+
+  const observation = Uint8Array.from({ length: 24 }, (_, index) => 9 * index);
+  const resume = async (env) => {
+    await using trainer = await PpoTrainer.load(path, { env });
+    const warnings = [];
+    await trainer.train({ steps: 32, listeners: [{ warning: ({ message }) => void warnings.push(message) }] });
+    await trainer.save(later);
+    return { warnings, value: trainer.policy.value(observation), evaluation: await trainer.evaluate({ episodes: 2 }) };
+  };
+  const expected = await resume(flat);
+  expect(expected.warnings).toHaveLength(1);
+  expect(await resume(env)).toEqual(expected);
+
+  await using again = await PpoTrainer.load(later, { env });
+  expect(again.policy.value(observation)).toBe(expected.value);
+  await using next = await PpoTrainer.from(later, { env });
+  expect(next.policy.value(observation)).toBe(expected.value);
+  await exportPolicy(later, exported);
+  expect((await loadPolicy(readFileSync(exported))).value(observation)).toBeCloseTo(expected.value, 4);
+});
+
+test("a stack of images trains", async () => {
+  const env = frameStack(await gymEnv(screen, { kwargs: { shape: [5, 5, 2], dtype: "bool" }, processes: 1 }), 2);
+  await using trainer = new PpoTrainer({ ...tiny, env, learningRate: 0.01 });
+  await trainer.train({ steps: 640 });
+  expect((await trainer.evaluate({ episodes: 2 })).meanReturn).toBe(5);
+});
+
+test("a Dict of actions with a Tuple in it is a dict, with masks by key", async () => {
+  const batch = await batchOf(medley, { kwargs: { actions: "mixed", mishap: "mask" } }, 2);
+  const pair = dict({ 0: box({ low: -3, high: 3, shape: [1] }), 1: multiDiscrete([2, 2]) });
+  expect(batch.actionSpace).toEqual(dict({ 3: discrete(3), push: box({ low: -1, high: 1, shape: [2, 1] }), pair }));
+  await batch.reset({ seed: 1 });
+  const step = () => batch.step(Float32Array.of(2, 0.5, 1, 2.6, 0, 1, 0, 0, 0, 0, 1, 0));
+  const { rewards, actionMasks } = await step();
+  expect([...rewards]).toEqual([103_107, 10_000]);
+  expect(actionMasks.join("")).toBe("1111011".repeat(2));
+  const play = async () => {
+    for (let steps = 0; steps < 3; steps++) await step();
+  };
+  await expectError(play, "ENV_FAILED", /info\["action_mask"\] must have only the keys .* got \['pear'\]/);
+
+  const trainer = await trainerOf(medley, { actions: "mixed" });
+  expect((await trainer.train({ steps: 64 })).outcome).toBe("completed");
 });
 
 test("a run is the same in any number of processes", async () => {
@@ -190,7 +278,7 @@ test.each([
   ["LunarLandr-v3", {}, "INVALID_ARGUMENT", /Did you mean: `LunarLander`/],
   ["gymnasium_envs:Rocks-v0", {}, "PACKAGE_UNAVAILABLE", /pip install "gymnasium\[rocks\]"/],
   ["absent_module:Any-v0", {}, "PACKAGE_UNAVAILABLE", /No module named 'absent_module'/],
-  [medley, { actions: "tuple" }, "INVALID_ENV", /action_space must be a Box.*got a Tuple/],
+  [medley, { actions: "text" }, "INVALID_ENV", /action_space\[0\] must be a Box.*got a Text/],
   [medley, { colour: 1 }, "ENV_FAILED", /unexpected keyword argument 'colour'/],
 ])("%s with %j does not open", (id, kwargs, code, message) => expectError(() => gymEnv(id, { kwargs }), code, message));
 

@@ -17,7 +17,18 @@ ACTIONS = {
     "binary": spaces.MultiBinary(2),
     "integers": spaces.Box(-3, 3, (2,), np.int16),
     "doubles": spaces.Box(-0.1, 0.1, (2, 1), np.float64),
-    "tuple": spaces.Tuple([spaces.Discrete(2)]),
+    "text": spaces.Tuple([spaces.Text(2)]),
+    "mixed": spaces.Dict(
+        [
+            ("push", spaces.Box(-1, 1, (2, 1), np.float64)),
+            ("3", spaces.Discrete(3, start=-1)),
+            ("pair", spaces.Tuple([spaces.Box(-3, 3, (1,), np.int16), spaces.MultiBinary(2)])),
+        ]
+    ),
+}
+MASKS = {
+    "multi": (np.int8([1, 0]), np.int8([0, 1, 1])),
+    "mixed": {"pair": (None, np.int8([1, 0, 1, 1]))},
 }
 Step = tuple[object, float, bool, bool, dict[str, Any]]
 
@@ -30,7 +41,7 @@ class Medley(gymnasium.Env):
         parts = [("z", spaces.Box(-1, np.inf, (2, 2), np.float64)), ("7", spaces.Discrete(3, start=10)), ("a", inner)]
         self.observation_space = spaces.Dict(parts)
         self.action_space = ACTIONS[actions]
-        self.mishap, self.steps = mishap, 0
+        self.mask, self.mishap, self.steps = MASKS.get(actions), mishap, 0
 
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple[object, dict[str, Any]]:
         super().reset(seed=seed)
@@ -42,10 +53,12 @@ class Medley(gymnasium.Env):
         self.steps += 1
         observation = self.observation_space.sample()
         info = {"draw": self.np_random.random(), "won": np.True_, "text": "ignored", "never": np.nan}
-        if self.action_space == ACTIONS["multi"]:
-            info["action_mask"] = (np.int8([1, 0]), np.int8([0, 1, 1]))
+        if self.mask:
+            info["action_mask"] = self.mask
         if self.steps == 3:
             self.go_wrong(observation)
+        if isinstance(action, dict):
+            action = row(self.action_space, action) * 10.0 ** np.arange(6)
         return observation, float(np.sum(action)), info["draw"] < 0.1, False, info
 
     def go_wrong(self, observation: dict[str, object]) -> None:
@@ -60,10 +73,33 @@ class Medley(gymnasium.Env):
             observation["z"] = 1.0
         if self.mishap == "nan":
             observation["z"] = np.full((2, 2), np.nan)
+        if self.mishap == "mask":
+            self.mask = {"pear": None}
         if self.mishap in ("print", "hang"):
             os.write(1, f"chatter from {os.getpid()}\n".encode())
         if self.mishap == "hang":
             time.sleep(600)
+
+
+class Screen(gymnasium.Env):
+    """Observes samples of a Box, alone or between other parts, and pays for action 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape: list[int], dtype: str, high: float | None = 1, named: bool = False, stray: float = 0) -> None:
+        image = spaces.Box(0, np.inf if high is None else high, shape, np.dtype(dtype))
+        parts = [("a", spaces.Discrete(3)), ("b", image), ("c", spaces.Box(-1, 1, (2,))), ("d", spaces.MultiBinary([3, 3]))]
+        self.observation_space = spaces.Dict(parts) if named else image
+        self.stray = stray
+
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[object, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action: int) -> Step:
+        observation = self.observation_space.sample()
+        return observation + self.stray if self.stray else observation, float(action), False, False, {}
 
 
 def needs_extra() -> None:
@@ -71,6 +107,7 @@ def needs_extra() -> None:
 
 
 gymnasium.register("Medley-v0", Medley, max_episode_steps=6)
+gymnasium.register("Screen-v0", Screen, max_episode_steps=5)
 gymnasium.register("Rocks-v0", needs_extra)
 
 

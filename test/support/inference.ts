@@ -1,6 +1,13 @@
 // Compiled by types.test.ts against dist/, and never run.
 import {
+  type ActionMask,
   autosave,
+  type Box,
+  type Discrete,
+  type EnvFactory,
+  type EnvSource,
+  type StepResult,
+  grid,
   batchedEnv,
   box,
   computeGae,
@@ -18,6 +25,7 @@ import {
   timeLimit,
   tokenEntropy,
 } from "whorl";
+import * as portable from "whorl/env";
 import {
   batched as batchedReward,
   exactMatch,
@@ -167,3 +175,45 @@ stacked.act({ position: [0, 0, 0, 0], arm: { grip: 1 } });
 new PpoTrainer({ env: frameStack(await gymEnv("Taxi-v3"), 2) }).policy.act([0, 0]);
 new PpoTrainer({ env: frameStack(await openEnv("gym:Taxi-v3"), 2) });
 new PpoTrainer({ env: frameStack(timeLimit("CartPole-v1", 9), 2) }).policy.act([0]);
+
+const order = dict({ mode: discrete(3), arm: dict({ keys: multiDiscrete([2]), force: box({ shape: [1] }) }) });
+const board = grid({ height: 2, width: 2 });
+const mixed = () =>
+  portable.defineEnv({
+    observationSpace: board,
+    actionSpace: order,
+    reset: () => ({ observation: new Uint8Array(4), actionMask: { arm: { keys: [true, false] } } }),
+    step({ mode, arm }) {
+      arm.keys satisfies Int32Array;
+      arm.force satisfies Float32Array;
+      return { observation: [0, 0, 0, 0], actionMask: { mode: [1, 1, 0] }, reward: mode, terminated: true };
+    },
+  });
+mixed satisfies EnvSource;
+new PpoTrainer({ env: mixed }).policy.act(new Float32Array(4)).arm.keys satisfies Int32Array;
+new PpoTrainer({ env: portable.frameStack(portable.timeLimit(mixed, 5), 2) }).policy.act([0]).mode satisfies number;
+frameStack(mixed, 2)({ index: 0, evaluation: false }).observationSpace.stack.of.height satisfies number;
+// @ts-expect-error There is no such key.
+({ mood: [1, 1, 1] }) satisfies ActionMask<typeof order>;
+// @ts-expect-error A continuous part takes no mask.
+({ arm: { force: [1] } }) satisfies ActionMask<typeof order>;
+// @ts-expect-error Only a dict's mask is by key.
+({ mode: [1, 1, 1] }) satisfies ActionMask;
+// @ts-expect-error whorl/env has no built-in environments.
+portable.timeLimit("CartPole-v1", 5);
+batchedEnv(() => ({
+  observationSpace: board,
+  actionSpace: order,
+  reset: () => ({ observations: [] }),
+  step: (actions) => ({ observations: actions satisfies Float32Array, rewards: [], terminated: [] }),
+}));
+
+const annotated = () =>
+  defineEnv({
+    observationSpace: box({ shape: [1] }),
+    actionSpace: discrete(2),
+    reset: () => ({ observation: [0] }),
+    step: (action): StepResult<Box> => ({ observation: [action], reward: 0, terminated: true }),
+  });
+frameStack(annotated, 2) satisfies EnvFactory<Box, Discrete>;
+new PpoTrainer({ env: frameStack(annotated, 2) }) satisfies PpoTrainer<Box, Discrete>;

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { builtinIds } from "../../../src/envs/builtin.js";
 import { checkEnv } from "../../../src/envs/check/check-env.js";
 import { dict } from "../../../src/envs/spaces.js";
-import { batchedEnv, box, discrete, multiDiscrete } from "../../../src/index.js";
+import { batchedEnv, box, discrete, frameStack, grid, multiDiscrete } from "../../../src/index.js";
 import { envModule } from "../../support/env-modules.js";
 import { batchedCounter, counter, walk } from "../../support/envs.js";
 import { builtPackage, expectError } from "../../support/helpers.js";
@@ -49,7 +49,8 @@ test.each([
   ["INVALID_MEMBER", async () => walk(), /ready at once/],
   ["INVALID_MEMBER", () => undefined, /got undefined/],
   ["INVALID_SPACE", altered(() => ({ actionSpace: 3 })), /actionSpace must be made by/],
-  ["INVALID_SPACE", altered(() => ({ actionSpace: dict({ a: discrete(2) }) })), /observations only/],
+  ["INVALID_SPACE", altered(() => ({ actionSpace: grid({ height: 1, width: 1 }) })), /observations only/],
+  ["OUT_OF_BOUNDS", altered(() => ({ observationSpace: grid({ height: 1, width: 2, high: 2 }) })), /\[1\] .* to 2; got 3/],
   ["SPACES_DIFFER", altered((_, { index }) => ({ observationSpace: box({ shape: [2 + index] }) })), /environment 1/],
   ["SHARED_STATE", () => shared, /same object twice/],
   ["SHARED_STATE", () => ({ ...shared }), /changed environment 0/],
@@ -95,6 +96,22 @@ test.each([
   );
   expect(findings.length).toBeLessThanOrEqual(code === "SPACES_DIFFER" ? 3 : 1);
   expect(ok).toBe(findings.every(({ severity }) => severity === "warning"));
+});
+
+test.each([
+  [box({ low: 0, high: 1, shape: [2, 5, 5] }), [/^observationSpace\.view is a box of 2 x 5 x 5/]],
+  [box({ shape: [2, 5, 5] }), []],
+  [box({ low: 0, high: 1, shape: [50] }), []],
+  [grid({ channels: 2, height: 5, width: 5 }), []],
+])("suggests a grid only for what looks like an image: %#", async (view, messages) => {
+  const result = { observation: { view: new Uint8Array(50) }, reward: 1, terminated: true };
+  const env = counter({ observationSpace: dict({ view }), reset: () => result, step: () => result });
+  for (const checked of [env, frameStack(env, 5)]) {
+    const { findings } = await checkEnv(checked, { steps: 1 });
+    expect(findings.filter(({ code }) => code !== "SEED_IGNORED")).toMatchObject(
+      messages.map((message) => ({ code: "FLAT_IMAGE", severity: "warning", message: expect.stringMatching(message) })),
+    );
+  }
 });
 
 test("reports every fault once, errors first, and goes on after a throw", async () => {

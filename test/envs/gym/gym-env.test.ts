@@ -66,6 +66,7 @@ test("a missing Python says what to install", async ({ onTestFinished }) => {
 test.each([
   ["", {}, "INVALID_ARGUMENT", /id must be a Gymnasium id/],
   ["Taxi-v3", { processes: 0 }, "INVALID_ARGUMENT", /processes must be an integer from 1 to 256/],
+  ["Taxi-v3", { images: "last" }, "INVALID_ARGUMENT", /images must be one of auto, channelsFirst/],
   ["Taxi-v3", { kwarg: {} }, "UNKNOWN_OPTION", /Did you mean "kwargs"/],
   ["Taxi-v3", { kwargs: { range: [0, 1 / 0] } }, "INVALID_ARGUMENT", /kwargs\.range must be made of/],
   ["Taxi-v3", { kwargs: { seed: 1n } }, "INVALID_ARGUMENT", /kwargs\.seed must be made of/],
