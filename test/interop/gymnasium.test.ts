@@ -170,7 +170,7 @@ test("a checkpoint from when an image was a box still loads, trains, evaluates a
   const resume = async (env) => {
     await using trainer = await PpoTrainer.load(path, { env });
     const warnings = [];
-    await trainer.train({ steps: 32, listeners: [{ warning: ({ message }) => void warnings.push(message) }] });
+    await trainer.train({ steps: 32, listeners: [{ onWarning: (message) => void warnings.push(message) }] });
     await trainer.save(later);
     return { warnings, value: trainer.policy.value(observation), evaluation: await trainer.evaluate({ episodes: 2 }) };
   };
