@@ -64,7 +64,10 @@ const runs: Record<string, PpoOptions> = {
   own: { env: ownEnv, activation: "relu", vectorize: "thread" },
   mixed: {
     env: mixedEnv,
-    conv: [{ channels: 2, kernel: 2 }, { channels: 2, kernel: 3, padding: "same", residual: true }],
+    conv: [
+      { channels: 2, kernel: 2 },
+      { channels: 2, kernel: 3, padding: "same", residual: true },
+    ],
     layerNorm: true,
     recurrent: { cell: "lstm", size: 3 },
     vectorize: "thread",
@@ -78,7 +81,11 @@ export async function ppoCheckpoints() {
     await using trainer = new PpoTrainer({ ...briefTraining, ...options });
     await trainer.train({ steps: 1 });
     await trainer.save(path);
-    checkpoints.push({ path, bytes: readFileSync(path), env: typeof options.env === "function" ? options.env : undefined });
+    checkpoints.push({
+      path,
+      bytes: readFileSync(path),
+      env: typeof options.env === "function" ? options.env : undefined,
+    });
   }
   return checkpoints;
 }

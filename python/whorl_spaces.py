@@ -158,7 +158,7 @@ class Observations:
                     value = value.reshape(part.shape)
                 row[...] = value if part.lowest is None else value - part.lowest
                 if part.is_bytes and value.dtype.char not in "?B" and (row != value).any():
-                    raise ValueError("Its space is of bytes, and it holds another number")
+                    raise ValueError('Its space is of bytes, and it holds another number. images: "flat" allows that')
             except (LookupError, TypeError, ValueError) as error:
                 name = "observation" + "".join(f"[{key!r}]" for key in part.keys)
                 raise ValueError(f"{name} does not fit its space, of size {row.size}: {error!r}") from None

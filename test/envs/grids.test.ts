@@ -29,7 +29,11 @@ test.each([
   [() => grid({ channels: 2, height: 1024, width: 1024 }), "INVALID_ARGUMENT", /channels x height x width .* 1048576/],
   [() => grid({ height: 2, width: 2, low: 1, high: 0 }), "INVALID_ARGUMENT", /from low 1 to high 0/],
   [() => grid({ height: 2, width: 2, high: [1] }), "INVALID_ARGUMENT", /high must be a number/],
-  [() => new Codec({ observationSpace: board, actionSpace: dict({ board }) }), "INVALID_ARGUMENT", /actionSpace\.board/],
+  [
+    () => new Codec({ observationSpace: board, actionSpace: dict({ board }) }),
+    "INVALID_ARGUMENT",
+    /actionSpace\.board/,
+  ],
   [() => checkSpace({ ...board, stack: { frames: 2, of: board } }, "it"), "INVALID_ARGUMENT", /as its stack says/],
   [() => checkSpace({ ...board, stack: { frames: 0, of: board } }, "it"), "INVALID_ARGUMENT", /it\.stack\.frames/],
 ])("refuses %s", (make, code, message) => expectError(make, code, message));
@@ -123,4 +127,6 @@ test.each([
   [board, flat, /must be a box of 12/],
   [dict({ view: pixels }), dict({ sight: flat }), /must be dict\({ sight/],
   [stackedSpace(pixels, 2), releasedStack, /another order .* images: "flat"/],
-])("%j does not serve %j", (found, wanted, message) => expectError(() => compare(found, wanted), "INVALID_ENV", message));
+])("%j does not serve %j", (found, wanted, message) =>
+  expectError(() => compare(found, wanted), "INVALID_ENV", message),
+);

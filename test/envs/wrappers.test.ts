@@ -128,7 +128,10 @@ describe.each([false, true])("grids whose channelsLast is %s", (channelsLast) =>
   test("are stacked within a dict", () => {
     const named = () => {
       const env = film(channelsLast)();
-      const show = (result, card) => ({ ...result, observation: { before: card, view: result.observation, after: [9] } });
+      const show = (result, card) => ({
+        ...result,
+        observation: { before: card, view: result.observation, after: [9] },
+      });
       const observationSpace = dict({ before: discrete(2), view: env.observationSpace, after: box({ shape: [1] }) });
       return { ...env, observationSpace, reset: () => show(env.reset(), 0), step: () => show(env.step(), 1) };
     };

@@ -160,8 +160,12 @@ test.each([0.5, 256.0001, -1.5])("%d is not rounded to fit an image of bytes", a
 
 test("a checkpoint from when an image was a box still loads, trains, evaluates and exports", async () => {
   const kwargs = { shape: [3, 4, 2], dtype: "uint8", high: 255 };
-  const [flat, env] = await Promise.all(["flat", "auto"].map((images) => gymEnv(screen, { kwargs, images, processes: 1 })));
-  const [path, later, exported] = ["old", "later", "policy"].map((name) => join(scratchFolder(), `${name}.safetensors`));
+  const [flat, env] = await Promise.all(
+    ["flat", "auto"].map((images) => gymEnv(screen, { kwargs, images, processes: 1 })),
+  );
+  const [path, later, exported] = ["old", "later", "policy"].map((name) =>
+    join(scratchFolder(), `${name}.safetensors`),
+  );
   await using old = new PpoTrainer({ ...tiny, env: flat });
   await old.train({ steps: 32 });
   await old.save(path);

@@ -86,9 +86,16 @@ class Screen(gymnasium.Env):
 
     action_space = spaces.Discrete(2)
 
-    def __init__(self, shape: list[int], dtype: str, high: float | None = 1, named: bool = False, stray: float = 0) -> None:
+    def __init__(
+        self, shape: list[int], dtype: str, high: float | None = 1, named: bool = False, stray: float = 0
+    ) -> None:
         image = spaces.Box(0, np.inf if high is None else high, shape, np.dtype(dtype))
-        parts = [("a", spaces.Discrete(3)), ("b", image), ("c", spaces.Box(-1, 1, (2,))), ("d", spaces.MultiBinary([3, 3]))]
+        parts = [
+            ("a", spaces.Discrete(3)),
+            ("b", image),
+            ("c", spaces.Box(-1, 1, (2,))),
+            ("d", spaces.MultiBinary([3, 3])),
+        ]
         self.observation_space = spaces.Dict(parts) if named else image
         self.stray = stray
 

@@ -50,7 +50,11 @@ test.each([
   ["INVALID_MEMBER", () => undefined, /got undefined/],
   ["INVALID_SPACE", altered(() => ({ actionSpace: 3 })), /actionSpace must be made by/],
   ["INVALID_SPACE", altered(() => ({ actionSpace: grid({ height: 1, width: 1 }) })), /observations only/],
-  ["OUT_OF_BOUNDS", altered(() => ({ observationSpace: grid({ height: 1, width: 2, high: 2 }) })), /\[1\] .* to 2; got 3/],
+  [
+    "OUT_OF_BOUNDS",
+    altered(() => ({ observationSpace: grid({ height: 1, width: 2, high: 2 }) })),
+    /\[1\] .* to 2; got 3/,
+  ],
   ["SPACES_DIFFER", altered((_, { index }) => ({ observationSpace: box({ shape: [2 + index] }) })), /environment 1/],
   ["SHARED_STATE", () => shared, /same object twice/],
   ["SHARED_STATE", () => ({ ...shared }), /changed environment 0/],
