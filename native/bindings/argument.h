@@ -53,6 +53,7 @@ class Argument {
   static Argument operand(Napi::Value value, const char* name);
 
   bool absent() const { return value_.IsUndefined(); }
+  bool isNull() const { return value_.IsNull(); }
   Argument field(const char* name) const;
   // The elements of a plain array.
   std::vector<Argument> items(size_t fewest, size_t most) const;

@@ -10,9 +10,25 @@ struct ModelState {
   ModelState(std::shared_ptr<Backend> owned, const ModelSpec& spec, int threads)
       : backend(std::move(owned)), model(*backend, spec), threads(threads) {}
 
+  // For a model that has modules, which read a store. It holds a bounded number of rows at a time.
+  void infer(Inference inference, std::span<const float> observations) {
+    constexpr size_t kMostNumbers = 1 << 22;
+    const ModelSpec& spec = model.spec();
+    const size_t size = spec.observationSize, rows = observations.size() / size;
+    const size_t most = std::min(rows, std::max<size_t>(kMostNumbers / size, threads));
+    if (!store || store->rows() < most) store.emplace(*backend, spec.observationSize, spec.grids, most);
+    inference.observations = &*store;
+    for (size_t first = 0; first < rows; first += most) {
+      const size_t end = std::min(first + most, rows);
+      store->write(0, observations.subspan(first * size, (end - first) * size));
+      model.infer(inference, static_cast<int>(first), static_cast<int>(end));
+    }
+  }
+
   std::shared_ptr<Backend> backend;
   ActorCritic model;
   int threads;
+  std::optional<ObservationStore> store;
   Buffer<float> logProbs;  // which act() writes and nobody reads
 };
 
@@ -47,9 +63,11 @@ class Model : public NativeObject<Model, ModelState> {
     ActorCritic& model = state()->model;
     const auto parameters = model.parameters().toDense(model.parameters().values().download());
     const auto moments = model.normalizer() ? model.normalizer()->moments().download() : std::vector<double>();
+    const auto ranges = model.ranges().download();
     auto result = Napi::Object::New(call.Env());
     result["parameters"] = toTypedArray(call.Env(), parameters);
     if (!moments.empty()) result["moments"] = toTypedArray(call.Env(), moments);
+    if (!ranges.empty()) result["ranges"] = toTypedArray(call.Env(), ranges);
     return result;
   }
 
@@ -57,12 +75,16 @@ class Model : public NativeObject<Model, ModelState> {
     ActorCritic& model = state()->model;
     const auto parameters = Argument(call[0], "parameters").array<const float>(model.parameters().denseSize());
     requireFinite(parameters, "parameters");
+    const size_t bounds = model.ranges().size();
+    const auto ranges = bounds ? Argument(call[2], "ranges").array<const float>(bounds) : std::span<const float>();
+    requireFinite(ranges, "ranges");
     if (Normalizer* normalizer = model.normalizer()) {
       const auto moments = Argument(call[1], "moments").array<const double>(normalizer->moments().size());
       requireFinite(moments, "moments");
       normalizer->moments().upload(moments);
-      normalizer->refresh();
     }
+    model.ranges().upload(ranges);
+    model.refreshScaling();
     model.parameters().values().upload(model.parameters().fromDense(parameters));
     return {};
   }
@@ -71,12 +93,22 @@ class Model : public NativeObject<Model, ModelState> {
     return Argument::operand(call[0], "observations").rows(state()->model.spec().observationSize, "one observation");
   }
 
+  float* readState(Napi::Value value, size_t rows) const {
+    const ActorCritic& model = state()->model;
+    return addressOf(readIfRecurrent<float>(Argument::operand(value, "state"), model, rows * model.stateSize()));
+  }
+
   Napi::Value forward(Call call) {
     const ActorCritic& model = state()->model;
     const auto [observations, rows] = readObservations(call);
     const size_t outputs = model.policy().head.inputs;
     float* const policy = addressOf(Argument::operand(call[1], "policy").optionalArray<float>(rows * outputs));
     float* const values = addressOf(Argument::operand(call[2], "values").optionalArray<float>(rows));
+    if (model.spec().hasModules()) {
+      requireFinite(observations, "observations");
+      state()->infer({.state = readState(call[3], rows), .policy = policy, .values = values}, observations);
+      return {};
+    }
     Immediate& device = Instance::of(call.Env()).immediate(state()->threads);
     // Only the last pass looks at the observations, since that makes the host wait for the device.
     MlpForward op{.mlp = model.policy().mlp, .rows = rows, .inputs = observations.data(), .outputs = policy};
@@ -96,7 +128,7 @@ class Model : public NativeObject<Model, ModelState> {
     const auto [observations, rows] = readObservations(call);
     const size_t size = rows;
     if (self.logProbs.size() < size) self.logProbs = Buffer<float>(*self.backend, size);
-    self.backend->enqueue(Act{
+    const Act act{
         .policy = view,
         .exploration = {.key = rootKey(Argument(call[2], "seed").safeInteger(), Purpose::policy),
                         .deterministic = Argument(call[4], "deterministic").boolean()},
@@ -106,7 +138,12 @@ class Model : public NativeObject<Model, ModelState> {
         .masks = addressOf(Argument::operand(call[1], "masks").optionalArray<const uint8_t>(size * view.head.logits())),
         .actions = Argument::operand(call[5], "actions").array<float>(size * view.head.dimensions).data(),
         .logProbs = self.logProbs.address(),
-    });
+    };
+    if (self.model.spec().hasModules()) {
+      self.infer({.state = readState(call[6], size), .advances = true, .act = &act}, observations);
+    } else {
+      self.backend->enqueue(act);
+    }
     return {};
   }
 
@@ -127,7 +164,7 @@ class Model : public NativeObject<Model, ModelState> {
     }
     return Background<Episodes>::start(
         call.Env(), {.backend = copy->backend,
-                     .work = [copy, config] { return whorl::evaluate(*copy->backend, copy->model.policy(), config); },
+                     .work = [copy, config] { return whorl::evaluate(*copy->backend, copy->model, config); },
                      .convert = [](Napi::Env env, const Episodes& episodes) -> Napi::Value {
                        auto result = Napi::Object::New(env);
                        result["returns"] = toTypedArray(env, episodes.returns);

@@ -12,27 +12,25 @@ inline Normalization readNormalization(const Argument& kind) {
   return static_cast<Normalization>(kind.oneOf(kNames));
 }
 
-inline ModelSpec readModelSpec(Napi::Value value) {
-  const Argument spec(value, "spec");
-  const auto choices = spec.field("choices").integers(limits::kPolicyOutputs, 1, limits::kPolicyOutputs);
-  return {.observationSize = spec.field("observationSize").integer(1, limits::kObservationSize),
-          .hidden = spec.field("hidden").integers(limits::kHiddenLayers, 1, limits::kLayerWidth),
-          .activation = static_cast<Activation>(spec.field("activation").oneOf(kActivationNames)),
-          .choices = choices,
-          .continuous = spec.field("continuous").integer(0, choices.empty() ? limits::kPolicyOutputs : 0),
-          .normalizeObservations = readNormalization(spec.field("normalizeObservations")),
-          .normalizeActions = spec.field("normalizeActions").boolean()};
-}
+// From the ModelSpec of src/policies/model-spec.ts. The names of its tensors are not read.
+ModelSpec readModelSpec(Napi::Value value);
 
 inline EnvKind readEnvKind(const Argument& id) { return static_cast<EnvKind>(id.oneOf(kEnvIds)); }
 
 inline EnvKind readEnvKind(const Argument& id, const ModelSpec& spec) {
   const EnvKind kind = readEnvKind(id);
   const EnvShape shape = shapeOf(kind);
-  const bool actionsFit = shape.choices ? spec.choices == std::vector<int32_t>{shape.choices} : spec.continuous == 1;
-  if (!actionsFit || spec.observationSize != shape.observationSize)
+  const bool actionsFit = shape.choices ? spec.choices == std::vector<int32_t>{shape.choices} && spec.continuous == 0
+                                        : spec.choices.empty() && spec.continuous == 1;
+  if (!actionsFit || spec.observationSize != shape.observationSize || !spec.grids.empty())
     throw id.refuse("an environment with the model's spaces");
   return kind;
+}
+
+// An array that only a recurrent model takes, and needs.
+template <class T>
+std::span<T> readIfRecurrent(const Argument& array, const ActorCritic& model, size_t length) {
+  return model.stateSize() > 0 ? array.array<T>(length) : std::span<T>();
 }
 
 inline float readLogStd(Napi::Value value) { return Argument(value, "initialLogStd").real(-20, 20); }

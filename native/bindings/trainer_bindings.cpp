@@ -11,14 +11,15 @@ constexpr double kLargestCoefficient = 1e6;
 
 PpoConfig readConfig(Napi::Value value, const ModelSpec& spec) {
   const Argument config(value, "config");
-  const Argument builtin = config.field("builtin");
+  const Argument builtin = config.field("builtin"), length = config.field("sequenceLength");
   const auto coefficient = [&](const char* name) { return config.field(name).real(0, kLargestCoefficient); };
   const int envs = config.field("numEnvs").integer(1, limits::kEnvs);
   return {.seed = static_cast<uint64_t>(config.field("seed").safeInteger()),
           .collector = {.builtin = builtin.absent() ? std::nullopt : std::optional(readEnvKind(builtin, spec)),
                         .envs = envs,
                         .steps = config.field("rolloutSteps").integer(1, limits::kRolloutSamples / envs),
-                        .noiseCorrelation = config.field("noiseCorrelation").real(0, 1)},
+                        .noiseCorrelation = config.field("noiseCorrelation").real(0, 1),
+                        .sequenceLength = length.absent() ? 1 : length.integer(1, limits::kRolloutSamples)},
           .minibatchSize = config.field("minibatchSize").integer(1, limits::kRolloutSamples),
           .epochs = config.field("epochs").integer(1, limits::kEpochs),
           .gamma = config.field("gamma").real(0, 1),
@@ -72,9 +73,10 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
     return DefineClass(
         env, "Trainer",
         {method<&Trainer::initialize>("initialize"), method<&Trainer::begin>("begin"), method<&Trainer::act>("act"),
-         method<&Trainer::store>("store"), method<&Trainer::learn>("learn"), method<&Trainer::commit>("commit"),
-         method<&Trainer::rollBack>("rollBack"), method<&Trainer::forgetEpisodes>("forgetEpisodes"),
-         method<&Trainer::stateNames>("stateNames"), method<&Trainer::read>("read"), method<&Trainer::write>("write"),
+         method<&Trainer::storeFinals>("storeFinals"), method<&Trainer::store>("store"),
+         method<&Trainer::learn>("learn"), method<&Trainer::commit>("commit"), method<&Trainer::rollBack>("rollBack"),
+         method<&Trainer::forgetEpisodes>("forgetEpisodes"), method<&Trainer::stateNames>("stateNames"),
+         method<&Trainer::read>("read"), method<&Trainer::write>("write"),
          method<&Trainer::optimizeBatch>("optimizeBatch"), disposeMethod()});
   }
 
@@ -118,22 +120,31 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
     ppo.collector().act(Argument(call[0], "step").integer(0, rollout.steps - 1),
                         Argument(call[1], "observations").array<const float>(envs * rollout.observationSize),
                         Argument(call[2], "masks").optionalArray<const uint8_t>(envs * rollout.maskSize),
-                        Argument(call[3], "actions").array<float>(envs * ppo.model().policy().head.dimensions));
+                        Argument(call[3], "actions").array<float>(envs * ppo.model().policy().head.dimensions),
+                        readIfRecurrent<const uint8_t>(Argument(call[4], "starts"), ppo.model(), envs));
+    return {};
+  }
+
+  Napi::Value storeFinals(Call call) {
+    Collector& collector = idle().collector();
+    const Rollout& rollout = collector.rollout();
+    collector.storeFinals(
+        Argument(call[0], "step").integer(0, rollout.steps - 1),
+        Argument(call[1], "truncated").array<const uint8_t>(rollout.envs),
+        Argument(call[2], "finalObservations").array<const float>(rollout.envs * rollout.observationSize));
     return {};
   }
 
   Napi::Value store(Call call) {
     Rollout& rollout = idle().collector().rollout();
-    const auto truncated = Argument(call[2], "truncated").array<const uint8_t>(rollout.samples);
-    const size_t cuts = truncated.size() - std::count(truncated.begin(), truncated.end(), 0);
     rollout.store({
         .rewards = Argument(call[0], "rewards").array<const float>(rollout.samples),
         .terminated = Argument(call[1], "terminated").array<const uint8_t>(rollout.samples),
-        .truncated = truncated,
+        .truncated = Argument(call[2], "truncated").array<const uint8_t>(rollout.samples),
         .skipped = Argument(call[3], "skipped").optionalArray<const uint8_t>(rollout.samples),
-        .finalObservations = Argument(call[4], "finalObservations").array<const float>(cuts * rollout.observationSize),
         .lastObservations =
-            Argument(call[5], "lastObservations").array<const float>(rollout.envs * rollout.observationSize),
+            Argument(call[4], "lastObservations").array<const float>(rollout.envs * rollout.observationSize),
+        .lastStarts = readIfRecurrent<const uint8_t>(Argument(call[5], "lastStarts"), idle().model(), rollout.envs),
     });
     return {};
   }
@@ -175,12 +186,22 @@ class Trainer : public NativeObject<Trainer, TrainerState> {
     const auto fill = [&](Buffer<float>& target, int position, const char* name, size_t width = 1) {
       target.upload(Argument(call[position], name).array<const float>(rollout.samples * width));
     };
-    fill(rollout.observations, 0, "observations", rollout.observationSize);
+    const size_t samples = rollout.samples, envs = rollout.envs, stateSize = ppo.model().stateSize();
+    rollout.observations.write(0,
+                               Argument(call[0], "observations").array<const float>(samples * rollout.observationSize));
     fill(rollout.actions, 1, "actions", ppo.model().policy().head.dimensions);
     fill(rollout.logProbs, 2, "logProbs");
     fill(ppo.estimates().values, 3, "values");
     fill(ppo.estimates().advantages, 4, "advantages");
     fill(ppo.estimates().returns, 5, "returns");
+    const auto masks = Argument(call[6], "masks").optionalArray<const uint8_t>(samples * rollout.maskSize);
+    if (!masks.empty()) rollout.storeMasks(0, masks);
+    rollout.starts.upload(readIfRecurrent<const uint8_t>(Argument(call[7], "starts"), ppo.model(), samples));
+    const auto states = readIfRecurrent<const float>(Argument(call[8], "states"), ppo.model(), samples * stateSize);
+    const size_t stepSize = envs * stateSize;
+    for (size_t first = 0; first < rollout.states.size(); first += stepSize) {
+      rollout.states.upload(states.subspan(first * rollout.sequenceLength, stepSize), first);
+    }
     const UpdateReport report = ppo.optimize();
     const ParameterSet& parameters = ppo.model().parameters();
     const auto gradient = parameters.toDense(parameters.gradient().download());

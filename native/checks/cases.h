@@ -59,6 +59,7 @@ void addMlpCases(std::vector<Case>& cases);
 void addDenseCases(std::vector<Case>& cases);
 void addRecurrentCases(std::vector<Case>& cases);
 void addGridCases(std::vector<Case>& cases);
+void addNetworkCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
 void addUpdateCases(std::vector<Case>& cases);
 void addTokenCases(std::vector<Case>& cases);
@@ -81,6 +82,7 @@ inline std::vector<Case> allCases(Platform platform) {
     addDenseCases(cases);
     addRecurrentCases(cases);
     addGridCases(cases);
+    addNetworkCases(cases);
   }
   if (platform == Platform::gpuWithoutCublas) return cases;
   addGemmCases(cases);

@@ -166,7 +166,7 @@ class SimulateTrial : public Trial {
         kind_(simulation.kind),
         model_(backend, specFor(shapeOf(kind_), simulation.width)),
         reference_(model_, inputs_),
-        rollout_(backend, model_.policy(), simulation.steps, simulation.envs),
+        rollout_(backend, model_, simulation.steps, simulation.envs),
         noise_(backend, static_cast<size_t>(simulation.envs) * reference_.spec.continuous) {
     auto states = freshStates(kind_, kResetKey, simulation.envs);
     for (EnvState& state : states) state.elapsed = shapeOf(kind_).timeLimit - 1 - inputs_.below(2 * simulation.steps);
@@ -200,7 +200,8 @@ class SimulateTrial : public Trial {
   double replay() {
     auto states = states_.download();
     run();
-    const auto observations = rollout_.observations.download(), finals = rollout_.finalObservations.download();
+    const auto observations = rollout_.observations.features().download();
+    const auto finals = rollout_.finalObservations.features().download();
     const auto actions = rollout_.actions.download(), logProbs = rollout_.logProbs.download();
     const auto rewards = rollout_.rewards.download();
     const auto terminated = rollout_.terminated.download(), truncated = rollout_.truncated.download();

@@ -26,7 +26,7 @@ ReferenceModel::ReferenceModel(ActorCritic& model, Inputs& inputs) : spec(model.
     return parameters.size() - size;
   };
   for (const Part part : {actor, critic}) {
-    std::vector<int32_t> widths = spec.hidden;
+    std::vector<int32_t> widths = part == actor ? spec.hidden : spec.criticHidden.value_or(spec.hidden);
     widths.push_back(part == actor ? model.policy().head.inputs : spec.criticOutputs);
     size_t fanIn = spec.observationSize;
     for (const size_t width : widths) {
@@ -154,6 +154,8 @@ std::vector<ModelSpec> awkwardModels() {
 std::string describe(const ModelSpec& spec) {
   std::string name = text(spec.observationSize);
   for (const int width : spec.hidden) name += text("-", width);
+  if (spec.criticHidden) name += text(" and ", spec.observationSize);
+  for (const int width : spec.criticHidden.value_or(std::vector<int32_t>())) name += text("-", width);
   name += text(" ", kActivationNames[static_cast<int>(spec.activation)], ", ");
   for (const int32_t& count : spec.choices) name += text(&count == spec.choices.data() ? "" : "x", count);
   if (!spec.choices.empty()) name += spec.continuous ? " choices and " : " choices";

@@ -377,6 +377,10 @@ void addUpdateCases(std::vector<Case>& cases) {
     spec.criticOutputs = 2;
     addGradient({spec, 71, true}, Use::selfTest);
   }
+  for (const auto& widths : {std::vector<int32_t>{}, {70, 9, 33}}) {
+    addGradient({{.observationSize = 5, .hidden = {20}, .continuous = 2, .criticHidden = widths}, 150, false},
+                Use::selfTest);
+  }
   addGradient({tooWideForSharedMemory(), 101, true}, Use::selfTest);
   addGradient({{.observationSize = 2, .hidden = {3}, .continuous = 1}, kMoreRowsThanBlocks / 2, false}, Use::selfTest);
   for (const Step& step : {Step{16, 0}, Step{4112, 0.5f}, Step{70000, 5}}) {

@@ -8,7 +8,7 @@
 namespace whorl {
 
 Mlp::Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::span<const int32_t> hidden, int outputs,
-         Activation activation)
+         Activation activation, bool followsModule)
     : parameters_(parameters), first_(parameters.size()), layout_{} {
   // Returns the offsets of the weights and the bias.
   const auto addLayer = [&](Axis rows, Axis columns, int64_t paddedSize) {
@@ -20,10 +20,11 @@ Mlp::Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::spa
     }
     return std::pair(static_cast<int>(weights - first_), static_cast<int>(bias - first_));
   };
-  layout_.inputs = inputs;
+  layout_.inputs = followsModule ? padded(inputs) : inputs;
+  layout_.followsModule = followsModule;
   layout_.activation = activation;
   for (const int width : hidden) {
-    const int panelRows = layout_.depth == 0 ? inputs : padded(inputs);
+    const int panelRows = layout_.depth == 0 ? layout_.inputs : padded(inputs);
     const Axis inPanels{.size = width, .groupSize = kPanelWidth, .groupStride = int64_t{panelRows} * kPanelWidth};
     const auto [weights, bias] = addLayer(inPanels, {inputs, kPanelWidth}, int64_t{panelRows} * padded(width));
     layout_.hidden[layout_.depth++] = {inputs, width, panelRows, weights, bias};

@@ -8,12 +8,15 @@ namespace whorl {
 // with weights as [output][input].
 class Mlp {
  public:
+  // One that follows a module reads padded rows.
   Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::span<const int32_t> hidden, int outputs,
-      Activation activation);
+      Activation activation, bool followsModule);
 
   // Writes orthogonal weights into a copy of the set's values, with a gain of sqrt(2) in the hidden layers.
   void initialize(std::span<float> values, double outputGain, Random& random) const;
 
+  const MlpLayout& layout() const { return layout_; }
+  int64_t firstParameter() const { return first_; }
   int outputSize() const { return layout_.output.outputs; }
 
   // For operations that fuse the network with what follows it, such as a loss or an action head.

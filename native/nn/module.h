@@ -45,7 +45,7 @@ class Module {
   virtual ~Module() = default;
 
   virtual int outputSize() const = 0;
-  // Of one row's forward pass.
+  // Of one row's forward pass; zero only if it has no parameters.
   virtual double multiplyAdds() const = 0;
   // Writes into a copy of the set's values, which starts as zeros.
   virtual void initialize(std::span<float> values, Random& random) const = 0;

@@ -12,6 +12,9 @@ namespace whorl {
 
 enum class Fill { zeros, none };
 
+// The multiply-adds of about 10 microseconds, below which waking a worker costs more than it brings.
+constexpr double kLeastTaskWork = 250000;
+
 // A list of operations that is enqueued again and again. A backend may record it, and replay the
 // record without calling `enqueueAll`. So that must enqueue the same operations with the same arguments
 // every time, and may not allocate, upload, download or wait.
@@ -19,6 +22,14 @@ class Graph {
  public:
   virtual ~Graph() = default;
   virtual void play(const std::function<void()>& enqueueAll) { enqueueAll(); }
+};
+
+class Backend;
+
+// Where a task runs. No two tasks have the same lane at once.
+struct Lane {
+  int index;
+  Backend& backend;
 };
 
 // A device: its memory, and the operations that models and trainers are written in. Operations run
@@ -59,6 +70,23 @@ class Backend {
     }
   }
 
+  // Calls task(index, lane) for each index below `count`, perhaps several at once. A task enqueues its operations on
+  // its lane's backend, which has this one's memory. If tasks throw, one of their exceptions comes out.
+  virtual void runTasks(int count, const std::function<void(int, const Lane&)>& task) {
+    for (int index = 0; index < count; ++index) task(index, {0, *this});
+  }
+  virtual int lanes() const { return 1; }
+
+  // Calls body(begin, end, lane) on as many even parts of [0, rows) as their multiply-adds are worth.
+  template <class Body>
+  void shareRows(int rows, double work, const Body& body) {
+    if (rows == 0) return;
+    const auto parts = static_cast<int64_t>(clamp<double>(work / kLeastTaskWork, 1, rows < lanes() ? rows : lanes()));
+    runTasks(static_cast<int>(parts), [&](int64_t part, const Lane& lane) {
+      body(static_cast<int>(rows * part / parts), static_cast<int>(rows * (part + 1) / parts), lane);
+    });
+  }
+
   // Loads whatever library the products of ops/gemm.h need, which they would otherwise do themselves.
   virtual void prepareGemm() {}
   // Whether those products are clearly faster in bf16 arithmetic.
@@ -70,12 +98,16 @@ class Backend {
   // Until resume(), operations may stop short and leave their outputs undefined.
   void interrupt() { setInterrupted(true); }
   void resume() { setInterrupted(false); }
-  bool interrupted() const { return interrupted_.load(std::memory_order_relaxed); }
+  bool interrupted() const { return owner_->interrupted_.load(std::memory_order_relaxed); }
 
  protected:
+  // A lane's backend is interrupted with its owner.
+  explicit Backend(const Backend* owner = nullptr) : owner_(owner ? owner : this) {}
+
   virtual void setInterrupted(bool value) noexcept { interrupted_.store(value, std::memory_order_relaxed); }
 
  private:
+  const Backend* const owner_;
   std::atomic<bool> interrupted_{false};
 };
 

@@ -24,7 +24,7 @@ constexpr const char* kActivationNames[] = {"tanh", "relu"};
 struct HiddenLayer {
   int inputs;
   int outputs;
-  int panelRows;  // `inputs`, padded unless this is the first layer
+  int panelRows;  // `inputs`, padded unless they are observations
   int weights;
   int bias;
 
@@ -51,6 +51,8 @@ struct MlpLayout {
   HiddenLayer hidden[limits::kHiddenLayers];
   OutputLayer output;
   int size;
+  // Its inputs are then padded like any layer's, and the gradient by them is wanted.
+  bool followsModule;
 };
 
 struct MlpView {
@@ -71,12 +73,24 @@ struct MlpForward {
 // One network's part in an MlpGradient.
 struct MlpBackward {
   MlpView mlp;
-  float* gradient;                  // lies as the parameters do
-  int lossParameters = 0;           // that follow the network's own and that the loss reads, such as log deviations
-  float* inputGradients = nullptr;  // [row][input], by the inputs after their scaling
+  float* gradient;         // lies as the parameters do
+  int lossParameters = 0;  // that follow the network's own and that the loss reads, such as log deviations
 
   WHORL_PORTABLE int size() const { return mlp.layout.size + padded(lossParameters); }
 };
+
+// Given the loss's terms summed over the rows, and each network's squared gradient norm.
+template <class Loss>
+WHORL_PORTABLE void recordMinibatch(Progress& progress, const Loss& loss, int rows, const LossTerms& sums,
+                                    const double (&squaredNorms)[Loss::kNetworks]) {
+  double squares = 0;
+  for (const double each : squaredNorms) squares += each;
+  progress.terms.add(sums, 1.0 / rows);
+  progress.norm = sqrt(squares);
+  progress.normSum += progress.norm;
+  progress.minibatches += 1;
+  progress.halt = loss.halt(sums, squaredNorms);
+}
 
 // The forward pass, the loss and the backward pass of a batch. It sets the gradients, and does not add to them.
 //
@@ -101,27 +115,10 @@ struct MlpGradient {
   }
   WHORL_PORTABLE int parameterCount() const { return parametersBefore(Loss::kNetworks); }
 
-  // Ends the operation, given the loss's terms summed over rows and each network's squared gradient norm.
+  // Ends the operation.
   WHORL_PORTABLE void record(const LossTerms& sums, const double (&squaredNorms)[Loss::kNetworks]) const {
-    if (!progress) return;
-    double squares = 0;
-    for (const double each : squaredNorms) squares += each;
-    progress->terms.add(sums, 1.0 / rows);
-    progress->norm = sqrt(squares);
-    progress->normSum += progress->norm;
-    progress->minibatches += 1;
-    progress->halt = loss.halt(sums, squaredNorms);
+    if (progress) recordMinibatch(*progress, loss, rows, sums, squaredNorms);
   }
-};
-
-// Stands for a loss that lies further on, beyond other modules, whose gradient by the outputs is known.
-struct OutputGradients {
-  static constexpr int kNetworks = 1;
-
-  const float* values;  // [row][output]
-  int outputs;
-
-  WHORL_PORTABLE Halt halt(const LossTerms&, const double*) const { return Halt::no; }
 };
 
 }  // namespace whorl

@@ -26,13 +26,13 @@ using OneOf = std::variant<const Ops*...>;
 // A backend that lacks a kernel for one of these does not compile, unless the operation has a `kCpuOnly`, which
 // names it in the refusal.
 using Operation =
-    OneOf<MlpForward, MlpGradient<PpoLoss>, MlpGradient<OutputGradients>,                  // mlp.h
+    OneOf<MlpForward, MlpGradient<PpoLoss>,                                                // mlp.h
           DenseForward, DenseGradient, ActivationGradient, LayerNorm, LayerNormGradient,   // dense.h
           CellForward, TransposeWeights, CellGradient,                                     // recurrent.h
-          Act, Simulate, TrackEpisodes, Gae,                                               // rollout.h
+          Act, Simulate, StepEnvs, TrackEpisodes, Gae,                                     // rollout.h
           AddMoments, CenterRewards, ScaleRewards,                                         // normalization.h, rewards.h
-          ShuffleMinibatches, GradientNorm, AdamStep,                                      // ppo.h, optimizer.h
           GatherGrid, AddRanges, Conv, TransposeConv, ConvGradient, AddResidual,           // grid.h
+          ShuffleMinibatches, PpoTail, AddGradients, SumShards, GradientNorm, AdamStep,    // ppo.h, optimizer.h
           TokenEntropy, TopK,                                                              // tokens.h
           StoreRows, Embed, Project, Gemm,                                                 // gemm.h
           RmsNorm, RmsNormGradient, Rope, Glu, GluGradient, ScaleRows, CopyRows, SumRows,  // transformer.h

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ops/action_head.h"
@@ -91,6 +92,44 @@ struct PpoEpoch {
     if (part.loss.scaling) part.loss.scaling += index;
     return part;
   }
+};
+
+// One network's part of the loss, and the way back through its MLP, which follows a module.
+struct PpoTail {
+  static constexpr const char* kCpuOnly = "networks of modules";
+
+  MlpBackward pass;  // whose gradient it adds to
+  int network;
+  int rows;
+  const float* inputs;
+  float* inputGradients;
+  PpoLoss loss;     // whose `rows` are the whole minibatch's, and whose sample is negative for a row to leave out
+  LossTerms* sums;  // to add to
+};
+
+// Where two networks read the same outputs.
+struct AddGradients {
+  static constexpr const char* kCpuOnly = "networks of modules";
+
+  size_t count;  // a multiple of kPanelWidth
+  const float* added;
+  float* total;
+};
+
+// Adds up the gradients and the loss terms of a minibatch's shards, in order, and ends it as an MlpGradient does.
+struct SumShards {
+  static constexpr const char* kCpuOnly = "networks of modules";
+  static constexpr int kMostShards = 32;
+
+  int shards;
+  int size;
+  int firstCritic;      // parameter; those before count as the actor's
+  float* gradient;      // holds the first shard's
+  const float* others;  // [shard - 1][size]
+  int tasks;
+  const LossTerms* terms;  // of each task
+  PpoLoss loss;
+  Progress* progress;
 };
 
 }  // namespace whorl

@@ -35,6 +35,7 @@ struct Act {
   int64_t step;
   int rows;
   const float* observations;
+  int firstRow = 0;                // of a larger batch, which the noise and the arrays below are for
   const uint8_t* masks = nullptr;  // [row][logit]
   float* actions;
   float* logProbs;
@@ -43,6 +44,7 @@ struct Act {
 // Ends an Act for one row.
 WHORL_PORTABLE void storeAction(const Act& op, uint64_t stepKey, size_t row, PolicyOutputs outputs) {
   const ActionHeadView& head = op.policy.head;
+  row += op.firstRow;
   const uint8_t* mask = op.masks ? op.masks + row * head.logits() : nullptr;
   float* noise = op.exploration.noise ? op.exploration.noise + row * head.continuous : nullptr;
   op.logProbs[row] =
@@ -78,6 +80,17 @@ struct Simulate {
   uint64_t resetKey;
   EnvState* states;
   RolloutView rollout;
+};
+
+// One step of a Simulate for some environments, whose actions are in place.
+struct StepEnvs {
+  static constexpr const char* kCpuOnly = "networks of modules";
+
+  Simulate simulation;
+  int step;
+  int firstEnv, endEnv;
+  uint8_t*
+      starts;  // of a rollout's steps and the one after, to flag the next observations that begin episodes; or null
 };
 
 struct RunningEpisode {

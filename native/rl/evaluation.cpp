@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "rl/envs/builtin.h"
-#include "rl/rollout.h"
+#include "rl/collector.h"
 
 namespace whorl {
 
 // Each episode gets an environment of its own, so that short episodes are not counted more often.
-Episodes evaluate(Backend& backend, const PolicyView& policy, const EvaluationConfig& config) {
+Episodes evaluate(Backend& backend, ActorCritic& model, const EvaluationConfig& config) {
   constexpr int kMostEnvs = 256;
   constexpr int kStepsBetweenLooks = 25;
   Episodes result{std::vector<double>(config.episodes), std::vector<double>(config.episodes)};
@@ -17,17 +16,16 @@ Episodes evaluate(Backend& backend, const PolicyView& policy, const EvaluationCo
     const int envs = std::min(kMostEnvs, config.episodes - first);
     const uint64_t resetKey = childKey(rootKey(config.seed, Purpose::evaluationResets), first);
     const uint64_t actionKey = childKey(rootKey(config.seed, Purpose::evaluationActions), first);
-    const Rollout rollout(backend, policy, kStepsBetweenLooks, envs);
-    const Buffer states(backend, freshStates(config.kind, resetKey, envs));
+    Collector collector(
+        backend, model,
+        {.builtin = config.kind, .envs = envs, .steps = kStepsBetweenLooks, .sequenceLength = kStepsBetweenLooks},
+        {.resets = resetKey, .actions = actionKey, .deterministic = config.deterministic});
+    const Rollout& rollout = collector.rollout();
     std::vector<bool> ended(envs);
 
     for (int look = 0, playing = envs; playing > 0 && !backend.interrupted(); ++look) {
-      backend.enqueue(Simulate{.policy = policy,
-                               .exploration = {.key = childKey(actionKey, look), .deterministic = config.deterministic},
-                               .kind = config.kind,
-                               .resetKey = resetKey,
-                               .states = states.address(),
-                               .rollout = rollout.view()});
+      collector.setActionKey(childKey(actionKey, look));
+      collector.simulate();
       const auto rewards = rollout.rewards.download();
       const auto terminated = rollout.terminated.download(), truncated = rollout.truncated.download();
       for (int sample = 0; sample < rollout.samples; ++sample) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ops/backend.h"
+#include "nn/actor_critic.h"
 
 namespace whorl {
 
@@ -20,6 +20,6 @@ struct Episodes {
 };
 
 // Plays whole episodes of a built-in environment. After an interrupt the result is undefined.
-Episodes evaluate(Backend& backend, const PolicyView& policy, const EvaluationConfig& config);
+Episodes evaluate(Backend& backend, ActorCritic& model, const EvaluationConfig& config);
 
 }  // namespace whorl

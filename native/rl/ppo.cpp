@@ -24,7 +24,10 @@ Ppo::Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config)
       report_(backend, 1),
       model_(backend, withCriticFor(config, spec)),
       adam_(backend, model_.parameters()),
-      collector_(backend, model_.policy(), config.collector, config.seed, &settings_.address()->index),
+      collector_(backend, model_, config.collector,
+                 {.resets = rootKey(config.seed, Purpose::resets),
+                  .actions = rootKey(config.seed, Purpose::actions),
+                  .update = &settings_.address()->index}),
       rollout_(collector_.rollout()),
       estimates_{.values = Buffer<float>(backend, rollout_.samples + rollout_.envs),
                  .finalValues = Buffer<float>(backend, rollout_.samples),
@@ -33,15 +36,17 @@ Ppo::Ppo(Backend& backend, const ModelSpec& spec, const PpoConfig& config)
       centering_(backend, centersRewards(config) ? 1 : 0),
       valueShift_(backend, centering_.size()),
       stepsLeft_(backend, centersRewards(config) ? rollout_.samples : 0),
-      order_(backend, rollout_.samples),
-      advantageScalings_(backend, divideUp(rollout_.samples, config.minibatchSize)),
+      order_(backend, spec.hasModules() ? 0 : rollout_.samples),
+      advantageScalings_(backend, spec.hasModules() ? 0 : divideUp(rollout_.samples, config.minibatchSize)),
       trainingState_(backend),
       update_(backend.newGraph()) {
   if (config.normalizeRewards != Normalization::off) returnNormalizer_.emplace(backend, 1, config.normalizeRewards);
+  if (spec.hasModules()) shardedEpochs_.emplace(backend, model_, rollout_, config.minibatchSize);
 
   using enum TrainingState::Format;
   adam_.trackIn(trainingState_);
   if (model_.normalizer()) trainingState_.track("moments.observations", float64, model_.normalizer()->moments());
+  trainingState_.track("ranges.observations", float32, model_.ranges());
   if (returnNormalizer_) trainingState_.track("moments.returns", float64, returnNormalizer_->moments());
   trainingState_.track("reward_centering", float64, centering_);
   collector_.trackIn(trainingState_);
@@ -54,20 +59,30 @@ void Ppo::begin(const UpdateSettings& settings) {
 }
 
 UpdateReport Ppo::learn() {
+  if (model_.spec().hasModules()) return playUpdate(), readReport();  // whose operations vary, so no graph holds them
   const RolloutShape shape{rollout_.usable, rollout_.masks.address()};
   if (std::exchange(updateShape_, shape) != shape) update_ = backend_.newGraph();
-  update_->play([&] {
-    if (config_.collector.builtin) collector_.simulate();
-    // The scaling holds still during a rollout and moves here, before training, so the policy that
-    // results is the one that was trained, and the probability ratio covers the move.
-    if (model_.normalizer()) {
-      model_.normalizer()->add(rollout_.samples, rollout_.observations.address(), rollout_.skippedOrNull());
-    }
-    normalizeRewards();
-    estimateAdvantages();
-    runEpochs();
-  });
+  update_->play([&] { playUpdate(); });
   return readReport();
+}
+
+void Ppo::playUpdate() {
+  if (config_.collector.builtin) collector_.simulate();
+  collector_.finish();
+  // The scaling holds still during a rollout and moves here, before training, so the policy that
+  // results is the one that was trained, and the probability ratio covers the move.
+  model_.observe(rollout_.observations, rollout_.samples, rollout_.skippedOrNull());
+  if (model_.spec().hasModules()) {
+    const auto valueBias = [&] { return download(backend_, model_.valueBias(), 1)[0]; };
+    const float before = valueBias();
+    normalizeRewards();
+    takeValuesFromRollout(valueBias() - before);
+  } else {
+    normalizeRewards();
+    estimateValues();
+  }
+  estimateAdvantages();
+  runEpochs();
 }
 
 void Ppo::normalizeRewards() {
@@ -109,17 +124,31 @@ void Ppo::standardizeRewards() {
   backend_.copy(&report_.address()->squaredValueUnit, &returnMoments->variance, sizeof(double));
 }
 
-// Acting needs no values, so the critic sees the whole rollout here, in one batch.
-void Ppo::estimateAdvantages() {
+// `shift` is what has been added to the critic's bias since it found them.
+void Ppo::takeValuesFromRollout(float shift) {
+  const auto take = [&](const Buffer<float>& found, Buffer<float>& target) {
+    std::vector<float> values = found.download();
+    for (float& value : values) value += shift;
+    target.upload(values);
+  };
+  take(rollout_.values, estimates_.values);
+  take(rollout_.finalValues, estimates_.finalValues);
+}
+
+// An MLP acts without its critic, which sees the whole rollout here, in one batch.
+void Ppo::estimateValues() {
   backend_.enqueue(MlpForward{.mlp = model_.value(),
                               .rows = rollout_.samples + rollout_.envs,
-                              .inputs = rollout_.observations.address(),
+                              .inputs = rollout_.observations.features().address(),
                               .outputs = estimates_.values.address()});
   backend_.enqueue(MlpForward{.mlp = model_.value(),
                               .rows = rollout_.samples,
-                              .inputs = rollout_.finalObservations.address(),
+                              .inputs = rollout_.finalObservations.features().address(),
                               .only = rollout_.truncated.address(),
                               .outputs = estimates_.finalValues.address()});
+}
+
+void Ppo::estimateAdvantages() {
   enqueueGae(config_.lambda);
   measure(estimates_.returns, report_.address()->returns);
   measure(estimates_.advantages, report_.address()->advantages);
@@ -146,8 +175,19 @@ UpdateReport Ppo::optimize() {
 }
 
 void Ppo::runEpochs() {
+  const uint64_t key = rootKey(config_.seed, Purpose::shuffles);
+  if (shardedEpochs_) {
+    Progress* const progress = &report_.address()->progress;
+    return shardedEpochs_->run(
+        {.shuffleKey = childKey(key, settings_.get().index),
+         .epochs = config_.epochs,
+         .normalizeAdvantages = config_.normalizeAdvantages,
+         .loss = loss(),
+         .progress = progress,
+         .optimizerStep = [&] { adam_.step(config_.adam, &settings_.address()->learningRate, progress); }});
+  }
   for (int epoch = 0; epoch < config_.epochs && !backend_.interrupted(); ++epoch) {
-    backend_.enqueue(ShuffleMinibatches{.key = rootKey(config_.seed, Purpose::shuffles),
+    backend_.enqueue(ShuffleMinibatches{.key = key,
                                         .update = settings_.address(),
                                         .epoch = epoch,
                                         .samples = rollout_.usable,
@@ -160,27 +200,31 @@ void Ppo::runEpochs() {
   }
 }
 
+PpoLoss Ppo::loss() const {
+  return {.head = model_.policy().head,
+          .update = settings_.address(),
+          .rows = rollout_.usable,
+          .samples = order_.address(),
+          .scaling = config_.normalizeAdvantages ? advantageScalings_.address() : nullptr,
+          .masks = rollout_.masks.address(),
+          .actions = rollout_.actions.address(),
+          .logProbs = rollout_.logProbs.address(),
+          .values = estimates_.values.address(),
+          .advantages = estimates_.advantages.address(),
+          .returns = estimates_.returns.address(),
+          .stepsLeft = stepsLeft_.address(),
+          .valueCoef = config_.valueCoef,
+          .valueClipRange = config_.valueClipRange,
+          .valueScale = centersRewards(config_) ? returnNormalizer_->scaling().scale : nullptr,
+          .targetKl = config_.targetKl};
+}
+
 void Ppo::optimizeMinibatches() {
   Progress* const progress = &report_.address()->progress;
-  const PpoLoss loss{.head = model_.policy().head,
-                     .update = settings_.address(),
-                     .rows = rollout_.usable,
-                     .samples = order_.address(),
-                     .scaling = config_.normalizeAdvantages ? advantageScalings_.address() : nullptr,
-                     .masks = rollout_.masks.address(),
-                     .actions = rollout_.actions.address(),
-                     .logProbs = rollout_.logProbs.address(),
-                     .values = estimates_.values.address(),
-                     .advantages = estimates_.advantages.address(),
-                     .returns = estimates_.returns.address(),
-                     .stepsLeft = stepsLeft_.address(),
-                     .valueCoef = config_.valueCoef,
-                     .valueClipRange = config_.valueClipRange,
-                     .valueScale = centersRewards(config_) ? returnNormalizer_->scaling().scale : nullptr,
-                     .targetKl = config_.targetKl};
+  const PpoLoss loss = this->loss();
   backend_.enqueueEpoch({.whole = {.networks = {model_.actorBackward(), model_.criticBackward()},
                                    .rows = loss.rows,
-                                   .inputs = rollout_.observations.address(),
+                                   .inputs = rollout_.observations.features().address(),
                                    .order = loss.samples,
                                    .loss = loss,
                                    .progress = progress},
@@ -211,7 +255,7 @@ UpdateReport Ppo::readReport() const {
 
 void Ppo::rollBack() {
   trainingState_.rollBack();
-  if (model_.normalizer()) model_.normalizer()->refresh();
+  model_.refreshScaling();
 }
 
 void Ppo::forgetEpisodes() {

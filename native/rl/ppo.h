@@ -5,6 +5,7 @@
 #include "nn/actor_critic.h"
 #include "nn/adam.h"
 #include "rl/collector.h"
+#include "rl/sharded_epochs.h"
 
 namespace whorl {
 
@@ -71,11 +72,15 @@ class Ppo {
     bool operator==(const RolloutShape&) const = default;
   };
 
+  void playUpdate();
   void normalizeRewards();
   void standardizeRewards();
+  void estimateValues();
+  void takeValuesFromRollout(float shift);
   void estimateAdvantages();
   void enqueueGae(float lambda);
   void runEpochs();
+  PpoLoss loss() const;
   void optimizeMinibatches();
   void measure(const Buffer<float>& values, ScalarMoments& moments);
   UpdateReport readReport() const;
@@ -95,6 +100,7 @@ class Ppo {
   Buffer<float> stepsLeft_;
   Buffer<int32_t> order_;
   Buffer<AdvantageScaling> advantageScalings_;
+  std::optional<ShardedEpochs> shardedEpochs_;  // for a model that has modules, in place of those two
   TrainingState trainingState_;
   std::unique_ptr<Graph> update_;
   RolloutShape updateShape_;

@@ -4,29 +4,35 @@
 
 namespace whorl {
 
-Rollout::Rollout(Backend& backend, const PolicyView& policy, int steps, int envs)
+Rollout::Rollout(Backend& backend, const ActorCritic& model, int steps, int envs, int longestSequence)
     : backend(backend),
       steps(steps),
       envs(envs),
       samples(steps * envs),
-      observationSize(policy.mlp.layout.inputs),
-      maskSize(policy.head.logits()),
+      sequenceLength(model.stateSize() ? divideUp(steps, divideUp(steps, longestSequence)) : 1),
+      observationSize(model.spec().observationSize),
+      maskSize(model.policy().head.logits()),
       usable(samples),
-      observations(backend, (samples + envs) * observationSize),
-      finalObservations(backend, samples * observationSize),
-      actions(backend, static_cast<size_t>(samples) * policy.head.dimensions),
+      observations(backend, model.spec().observationSize, model.spec().grids, samples + envs),
+      finalObservations(backend, model.spec().observationSize, model.spec().grids,
+                        model.spec().grids.empty() ? samples : envs),
+      actions(backend, static_cast<size_t>(samples) * model.policy().head.dimensions),
       logProbs(backend, samples),
       rewards(backend, samples),
       terminated(backend, samples),
       truncated(backend, samples),
       skipped(backend, samples),
-      subset(backend, samples) {}
+      subset(backend, samples),
+      values(backend, model.spec().hasModules() ? samples + envs : 0),
+      finalValues(backend, model.spec().hasModules() ? samples : 0),
+      starts(backend, model.stateSize() ? samples + envs : 0),
+      states(backend, static_cast<size_t>(sequences()) * model.stateSize()) {}
 
 RolloutView Rollout::view() const {
   return {.steps = steps,
           .envs = envs,
-          .observations = observations.address(),
-          .finalObservations = finalObservations.address(),
+          .observations = observations.features().address(),
+          .finalObservations = finalObservations.features().address(),
           .actions = actions.address(),
           .logProbs = logProbs.address(),
           .rewards = rewards.address(),
@@ -43,32 +49,12 @@ void Rollout::storeMasks(int step, std::span<const uint8_t> stepMasks) {
   masks.upload(stepMasks, step * stepMasks.size());
 }
 
-// Neighbouring rows go up together, with the gaps between them, since a GPU pays for each transfer.
-void Rollout::storeFinalObservations(const HostOutcomes& outcomes) {
-  constexpr size_t kStretchFloats = 1 << 16;
-  std::vector<float> stretch;
-  size_t start = 0;
-  std::span<const float> remaining = outcomes.finalObservations;
-  for (int sample = 0; sample < samples && !remaining.empty(); ++sample) {
-    if (!outcomes.truncated[sample]) continue;
-    const size_t offset = sample * observationSize;
-    if (stretch.empty() || offset - start > kStretchFloats) {
-      finalObservations.upload(stretch, start);
-      start = offset;
-    }
-    stretch.resize(offset - start);
-    stretch.insert(stretch.end(), remaining.begin(), remaining.begin() + observationSize);
-    remaining = remaining.subspan(observationSize);
-  }
-  finalObservations.upload(stretch, start);
-}
-
 void Rollout::store(const HostOutcomes& outcomes) {
   rewards.upload(outcomes.rewards);
   terminated.upload(outcomes.terminated);
   truncated.upload(outcomes.truncated);
-  observations.upload(outcomes.lastObservations, samples * observationSize);
-  storeFinalObservations(outcomes);
+  observations.write(samples, outcomes.lastObservations);
+  starts.upload(outcomes.lastStarts, samples);
 
   usable = samples;
   if (outcomes.skipped.empty()) return;

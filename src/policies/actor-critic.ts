@@ -9,14 +9,7 @@ import { DeviceArray, type Floats, type Like, onGpu, onHost } from "../core/kern
 import { Codec } from "../envs/codec.js";
 import { checkSpace, type Space, widthOf } from "../envs/spaces.js";
 import type { ModelSpec } from "./model-spec.js";
-import {
-  chooseDeviceFor,
-  missingOnGpu,
-  modelSpec,
-  type NetworkOptions,
-  nativeSpec,
-  networkChecks,
-} from "./networks.js";
+import { chooseDeviceFor, missingOnGpu, modelSpec, type NetworkOptions, networkChecks } from "./networks.js";
 
 export interface ActorCriticOptions extends Omit<NetworkOptions, "recurrent"> {
   /** Decides the networks' inputs. */
@@ -77,7 +70,7 @@ export class ActorCritic {
     const choice = chooseDeviceFor(this.#spec, checked.device, onHostAlready);
     this.device = choice.device;
     this.deviceReason = choice.reason;
-    this.#model = new (addon().Model)(nativeSpec(this.#spec), checked.threads);
+    this.#model = new (addon().Model)(this.#spec, checked.threads);
     this.#model.initialize(checked.seed, 0);
     if (this.device === "cuda") this.#gpuModel = this.#copyToGpu();
   }
@@ -124,7 +117,7 @@ export class ActorCritic {
 
   #copyToGpu(): NativeModel<NativeArray> {
     const { parameters } = this.#model.read();
-    const model = new (cudaAddon().Model)(nativeSpec(this.#spec), 1);
+    const model = new (cudaAddon().Model)(this.#spec, 1);
     model.write(parameters, undefined);
     return model;
   }

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { addon } from "../core/addon/addon.js";
 import { chooseDevice, type Device, type DeviceChoice } from "../core/addon/device.js";
 import { limits } from "../core/addon/limits.js";
-import type { NativeModel, NativeSpec, StateArray, Weights } from "../core/addon/types.js";
+import type { NativeModel, StateArray, Weights } from "../core/addon/types.js";
 import {
   boolean,
   type Check,
@@ -301,22 +301,6 @@ export function checkStoredSpec(stored: unknown, spaces: Spaces, settings: SpecO
   throw new Error("its model is not the one that its spaces and settings describe");
 }
 
-/** The arguments of the addon's fused MLPs, where the critic has the actor's hidden layers. */
-export function nativeSpec({ inputs, normalizer, actor, head }: ModelSpec): NativeSpec {
-  const hidden = actor.slice(0, -1);
-  const activation = (hidden[0] as DenseLayer | undefined)?.activation ?? "none";
-  return {
-    observationSize: inputs,
-    hidden: Int32Array.from(hidden, ({ outputs }) => outputs),
-    // The addon wants one even where there is no hidden layer to use it.
-    activation: activation === "none" ? "tanh" : activation,
-    choices: Int32Array.from(head.kind === "categorical" ? head.choices : []),
-    continuous: head.kind === "gaussian" ? head.size : 0,
-    normalizeObservations: normalizer ? (normalizer.kind === "unitFree" ? "unitFree" : "on") : "off",
-    normalizeActions: head.kind === "gaussian" && head.normalizeActions,
-  };
-}
-
 /** What the CUDA kernels lack for this model, if anything. */
 export function missingOnGpu({ grids, shared = [], actor, head, critic }: ModelSpec): string | undefined {
   const layers = [...shared, ...actor, ...critic];
@@ -336,7 +320,7 @@ export function chooseDeviceFor(spec: ModelSpec, request: Device, againstGpu: st
 }
 
 export function createModel(spec: ModelSpec, { parameters, moments, ranges }: Weights, threads: number): NativeModel {
-  const model = new (addon().Model)(nativeSpec(spec), threads);
+  const model = new (addon().Model)(spec, threads);
   model.write(parameters, moments, ranges);
   return model;
 }

@@ -1,7 +1,6 @@
 // Steps a user's environments, for any algorithm. The built-in ones never come here: the addon steps those itself.
 import { Pacer, unlessAborted } from "../core/abort.js";
 import type { NativeModel } from "../core/addon/types.js";
-import { concatenate } from "../core/arrays.js";
 import { debug } from "../core/debug.js";
 import { describe } from "../core/errors.js";
 import { deriveSeed, Stream } from "../core/seeds.js";
@@ -23,6 +22,8 @@ export interface Agent {
   readonly scaling: ActionScaling | undefined;
   /** Writes an action for each environment, in the policy's units. `step` counts from the rollout's start. */
   act(envs: VectorEnv, actions: Float32Array, step: number): void;
+  /** Follows a step in which an episode was truncated, while `envs.finalObservations` has where it stood. */
+  storeFinals(envs: VectorEnv, step: number): void;
   /** The episodes under way have been dropped, and every environment starts a new one. */
   forgetEpisodes(): void;
   /** Of the last completed update. The caller disposes of it. */
@@ -36,8 +37,6 @@ export interface Rollout {
   truncated: Uint8Array;
   /** Marks the steps that an environment spent on its reset, if it is of a kind that does so. */
   skipped: Uint8Array | undefined;
-  /** A row for each truncated episode, in order. */
-  finalObservations: Float32Array;
   /** Where each environment stands after the last step. */
   lastObservations: Float32Array;
   lastStarts: Uint8Array;
@@ -123,13 +122,11 @@ export class Collector {
 
     const envs = this.#envs;
     const { size, codec } = envs;
-    const width = codec.observationWidth;
     const actions = new Float32Array(size * codec.actionDimensions);
     const rewards = new Float32Array(steps * size);
     const terminated = new Uint8Array(steps * size);
     const truncated = new Uint8Array(steps * size);
     const skipped = envs.resetting && new Uint8Array(steps * size);
-    const finals: Float32Array[] = [];
     const pacer = new Pacer(signal);
     let actingMs = 0;
     for (let step = 0; step < steps; step++) {
@@ -145,8 +142,8 @@ export class Collector {
         rewards[sample] = envs.rewards[env] as number;
         terminated[sample] = envs.terminated[env] as number;
         truncated[sample] = envs.truncated[env] as number;
-        if (envs.truncated[env]) finals.push(envs.finalObservations.slice(env * width, (env + 1) * width));
       }
+      if (envs.truncated.includes(1)) agent.storeFinals(envs, step);
     }
 
     return {
@@ -154,7 +151,6 @@ export class Collector {
       terminated,
       truncated,
       skipped,
-      finalObservations: concatenate(Float32Array, finals),
       lastObservations: envs.observations.slice(),
       lastStarts: envs.starts.slice(),
       actingMs,

@@ -3,7 +3,7 @@ import { checkPpoOptions, nativeConfig } from "../../src/algorithms/ppo/options.
 import { addon } from "../../src/core/addon/addon.js";
 import { box, discrete } from "../../src/index.js";
 import { parametersOf } from "../../src/policies/model-spec.js";
-import { modelSpec, nativeSpec } from "../../src/policies/networks.js";
+import { modelSpec } from "../../src/policies/networks.js";
 import { expectClose, loadFixture } from "../support/helpers.js";
 
 const tolerance = 1e-5;
@@ -41,7 +41,7 @@ describe.each(loadFixture("ppo-update").cases)("a PPO update agrees with Stable-
       adamEpsilon: given.adamEps,
     });
     const config = { ...nativeConfig(env, settings), adamBeta1: given.adamBeta1, adamBeta2: given.adamBeta2 };
-    const trainer = new (addon().Trainer)(nativeSpec(spec), config, 2);
+    const trainer = new (addon().Trainer)(spec, config, 2);
     trainer.write("parameters", dense(vector.initialWeights));
     const columns = ["observations", "actions", "oldLogProbs", "oldValues", "advantages", "returns"];
     return (changes = {}) => {
@@ -53,7 +53,7 @@ describe.each(loadFixture("ppo-update").cases)("a PPO update agrees with Stable-
   }
 
   test("the first forward pass", () => {
-    const model = new (addon().Model)(nativeSpec(spec), 1);
+    const model = new (addon().Model)(spec, 1);
     model.write(dense(vector.initialWeights));
     const values = new Float32Array(rows);
     model.forward(Float32Array.from(batch.observations), undefined, values);

@@ -11,6 +11,7 @@ import {
   selectTokens,
   tokenEntropy,
 } from "../../src/index.js";
+import { mlpSpec } from "../../src/policies/model-spec.js";
 import { expectClose, expectError, loadFixture } from "../support/helpers.js";
 
 const wave = (length, phase = 0) => new Float32Array(length).map((_, index) => Math.sin(1.7 * index + phase));
@@ -63,11 +64,7 @@ describe("DeviceArray", () => {
 
   test("the addon takes no host memory, nor any other object, for an array", async () => {
     const native = cudaAddon();
-    const spec = { observationSize: 1, hidden: new Int32Array(), activation: "tanh", choices: Int32Array.of(2) };
-    const model = new native.Model(
-      { ...spec, continuous: 0, normalizeObservations: "off", normalizeActions: false },
-      1,
-    );
+    const model = new native.Model(mlpSpec(1, 2, [2], { hidden: [], activation: "tanh" }), 1);
     for (const wrong of [new Float32Array(4), model, Object.create(native.Array.prototype), () => {}]) {
       await expectError(() => native.selectTop(wrong, 1), "INVALID_ARGUMENT");
     }

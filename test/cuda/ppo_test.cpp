@@ -50,19 +50,19 @@ struct Run {
   void playHosted(bool masked, bool skipping) {
     const size_t envs = ppo.config().collector.envs, samples = envs * ppo.config().collector.steps;
     std::vector<float> actions(envs);
+    const auto truncated = inputs.flags(samples, 0.2f);
     for (int step = 0; step < ppo.config().collector.steps; ++step) {
       auto masks = inputs.flags(masked ? 4 * envs : 0, 0.6f);
       for (size_t first = 0; first < masks.size(); first += 4) masks[first + step % 4] = 1;
       ppo.collector().act(step, inputs.uniform(3 * envs, -1, 1), masks, actions);
+      ppo.collector().storeFinals(step, std::span(truncated).subspan(step * envs, envs),
+                                  inputs.uniform(3 * envs, -1, 1));
     }
-    const auto truncated = inputs.flags(samples, 0.2f);
-    ppo.collector().rollout().store(
-        {.rewards = inputs.uniform(samples, -1, 1),
-         .terminated = inputs.flags(samples, 0.1f),
-         .truncated = truncated,
-         .skipped = inputs.flags(skipping ? samples : 0, 0.1f),
-         .finalObservations = inputs.uniform(3 * std::count(truncated.begin(), truncated.end(), 1), -1, 1),
-         .lastObservations = inputs.uniform(3 * envs, -1, 1)});
+    ppo.collector().rollout().store({.rewards = inputs.uniform(samples, -1, 1),
+                                     .terminated = inputs.flags(samples, 0.1f),
+                                     .truncated = truncated,
+                                     .skipped = inputs.flags(skipping ? samples : 0, 0.1f),
+                                     .lastObservations = inputs.uniform(3 * envs, -1, 1)});
   }
 
   UpdateReport update(bool masked = false, bool skipping = false) {

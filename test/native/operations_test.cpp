@@ -62,9 +62,9 @@ const Register faults("checks: the cases notice faulty kernels", [] {
   faulty.inputGradients = [](const MlpLayout& network, const float* parameters, int rows,
                              const cpu::Activations& memory, float* target) {
     sound.inputGradients(network, parameters, rows, memory, target);
-    target[rows * network.inputs - 1] *= 1.1f;
+    target[(rows - 1) * network.inputs] *= 1.1f;
   };
-  EXPECT(!failures(faulty, "stacked modules").empty());
+  EXPECT(!failures(faulty, "network of two LSTMs").empty());
 });
 
 const Register denseFaults("checks: the cases notice faulty kernels of a dense layer", [] {

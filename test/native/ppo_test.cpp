@@ -10,13 +10,15 @@ namespace whorl::tests {
 namespace {
 
 struct Run {
-  explicit Run(int threads, int minibatchSize = 500, float targetKl = 0)
+  explicit Run(int threads, int minibatchSize = 500, float targetKl = 0,
+               const std::vector<int32_t>& criticHidden = {40, 24})
       : backend({&cpu::kernelsFor(""), threads}),
         ppo(backend,
             {.observationSize = 3,
              .hidden = {40, 24},
              .continuous = 1,
-             .normalizeObservations = Normalization::unitFree},
+             .normalizeObservations = Normalization::unitFree,
+             .criticHidden = criticHidden},
             {.collector = {.builtin = EnvKind::pendulum, .envs = 7, .steps = 230, .noiseCorrelation = 0.5f},
              .minibatchSize = minibatchSize,
              .epochs = 2,
@@ -61,6 +63,14 @@ const Register lockstep("ppo: small minibatches give the same weights and report
   }
 });
 
+const Register sizes("ppo: a critic of another size gives the same weights on any threads", [] {
+  for (const auto& widths : {std::vector<int32_t>{}, {150, 130, 7}}) {
+    for (const int minibatchSize : {500, 64}) {
+      EXPECT(Run(2, minibatchSize, 0, widths).train(1) == Run(1, minibatchSize, 0, widths).train(1));
+    }
+  }
+});
+
 const Register interrupted("ppo: an update interrupted from another thread leaves no trace", [] {
   for (const int minibatchSize : {500, 16}) {
     Run run(3, minibatchSize);
@@ -79,7 +89,7 @@ const Register interrupted("ppo: an update interrupted from another thread leave
 
 const Register evaluation("ppo: evaluation plays each episode to its end", [] {
   Run run(2);
-  const Episodes episodes = evaluate(run.backend, run.ppo.model().policy(), {EnvKind::pendulum, 259, 1000, 0, true});
+  const Episodes episodes = evaluate(run.backend, run.ppo.model(), {EnvKind::pendulum, 259, 1000, 0, true});
   EXPECT(episodes.lengths == std::vector<double>(259, 200));
   EXPECT(episodes.returns[0] != episodes.returns[256]);
 });

@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <cstdlib>
+#include <exception>
 
 #include "core/error.h"
 #include "core/memory_gauge.h"
@@ -36,7 +37,7 @@ void layOut(const MlpLayout& network, bool withWeights, Activations& memory, con
   }
   place(memory.outputs, size_t{kChunkRows} * network.output.outputs);
   place(memory.spare, size_t{kChunkRows} * network.output.outputs);
-  for (int layer = 1; layer < network.depth; ++layer) {
+  for (int layer = network.followsModule ? 0 : 1; layer < network.depth; ++layer) {
     const HiddenLayer& hidden = network.hidden[layer];
     place(memory.transposed[layer], withWeights ? size_t{1} * hidden.panelRows * padded(hidden.outputs) : 0);
   }
@@ -44,16 +45,42 @@ void layOut(const MlpLayout& network, bool withWeights, Activations& memory, con
 
 }  // namespace
 
-CpuBackend::CpuBackend(const CpuConfig& config)
-    : kernels_(*config.kernels), memoryLimit_(config.memoryLimit), pool_(config.threads), laneMemory_(config.threads) {}
+CpuBackend::CpuBackend(const CpuConfig& config, CpuBackend* owner)
+    : Backend(owner),
+      kernels_(*config.kernels),
+      memoryLimit_(config.memoryLimit),
+      allocated_(owner ? owner->allocated_ : ownAllocated_),
+      pool_(config.threads),
+      laneMemory_(config.threads) {}
+
+void CpuBackend::runTasks(int count, const std::function<void(int, const Lane&)>& task) {
+  const size_t lanes = std::min(count, pool_.threads());
+  if (lanes <= 1) return Backend::runTasks(count, task);
+  while (laneBackends_.size() < lanes) {
+    laneBackends_.push_back(std::make_unique<CpuBackend>(CpuConfig{&kernels_, 1, memoryLimit_}, this));
+  }
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  pool_.run(count, [&](int index, int lane) {
+    try {
+      task(index, {lane, *laneBackends_[lane]});
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
 
 // calloc leaves pages that are never written out of the resident set. It cannot align, so the byte
 // before each block says how far the block was moved.
 void* CpuBackend::allocate(size_t bytes, Fill) {
-  auto* block =
-      bytes <= memoryLimit_ - allocated_ ? static_cast<uint8_t*>(std::calloc(bytes + kAlignment, 1)) : nullptr;
-  if (!block) throw OutOfMemory(allocated_ + bytes, "of memory are needed, which is more than this process can have");
-  allocated_ += bytes;
+  const size_t others = allocated_.fetch_add(bytes);
+  const bool fits = others <= memoryLimit_ && bytes <= memoryLimit_ - others;
+  auto* block = fits ? static_cast<uint8_t*>(std::calloc(bytes + kAlignment, 1)) : nullptr;
+  if (!block) {
+    allocated_ -= bytes;
+    throw OutOfMemory(others + bytes, "of memory are needed, which is more than this process can have");
+  }
   MemoryGauge::process().add(bytes);
   preferHugePages(block, bytes);
   const size_t offset = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
@@ -91,12 +118,11 @@ Activations CpuBackend::activations(const MlpLayout& network, int lane) const {
 }
 
 int CpuBackend::taskCount(int units, double work) const {
-  // About 10 microseconds, below which waking a worker costs more than it brings.
-  constexpr double kLeastWork = 250000;
   // More tasks than threads let a fast thread relieve a slow one.
   constexpr int kTasksPerThread = 8;
   if (pool_.threads() == 1) return 1;
-  return static_cast<int>(clamp<double>(work / kLeastWork, 1, std::clamp(units, 1, pool_.threads() * kTasksPerThread)));
+  return static_cast<int>(
+      clamp<double>(work / kLeastTaskWork, 1, std::clamp(units, 1, pool_.threads() * kTasksPerThread)));
 }
 
 }  // namespace whorl::cpu

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -30,7 +32,7 @@ inline int sliceStart(int floats, int slice, int slices) {
 // are split into tasks depends on shapes alone, never on the number of threads.
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const CpuConfig& config);
+  explicit CpuBackend(const CpuConfig& config, CpuBackend* owner = nullptr);
 
   void* allocate(size_t bytes, Fill) override;
   void release(void* address, size_t bytes) noexcept override;
@@ -43,6 +45,8 @@ class CpuBackend final : public Backend {
   void clear(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
   void finish() override {}
   bool prefersBf16() override;
+  void runTasks(int count, const std::function<void(int, const Lane&)>& task) override;
+  int lanes() const override { return pool_.threads(); }
 
   void dispatch(Operation operation) override {
     std::visit([this](const auto* op) { enqueue(*op); }, operation);
@@ -52,8 +56,12 @@ class CpuBackend final : public Backend {
   template <class Loss>
   void enqueue(const MlpGradient<Loss>&);
   void enqueueEpoch(const PpoEpoch&) override;
+  void enqueue(const PpoTail&);
+  void enqueue(const AddGradients&);
+  void enqueue(const SumShards&);
   void enqueue(const Act&);
   void enqueue(const Simulate&);
+  void enqueue(const StepEnvs&);
   // dense_ops.cpp
   void enqueue(const DenseForward&);
   void enqueue(const DenseGradient&);
@@ -154,8 +162,10 @@ class CpuBackend final : public Backend {
 
   const Kernels& kernels_;
   const size_t memoryLimit_;
-  size_t allocated_ = 0;
+  std::atomic<size_t> ownAllocated_{0};
+  std::atomic<size_t>& allocated_;  // a lane's memory counts as its owner's
   ThreadPool pool_;
+  std::vector<std::unique_ptr<CpuBackend>> laneBackends_;
   std::vector<Buffer<float>> laneMemory_;
   Buffer<float> shardGradients_;
   Buffer<float> networkCopies_;

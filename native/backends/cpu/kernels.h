@@ -29,7 +29,7 @@ struct Activations {
   int strides[limits::kHiddenLayers + 1];
   float* outputs;                            // [output][kChunkRows], so that losses vectorise over rows
   float* spare;                              // as large as `outputs`
-  float* transposed[limits::kHiddenLayers];  // each hidden layer's weights but the first's, for backward
+  float* transposed[limits::kHiddenLayers];  // the weights of each hidden layer that a gradient passes through
 };
 
 // Some rows of a batch, whose outputs a loss replaces by its gradient.
@@ -136,7 +136,7 @@ struct Kernels {
   void (*transposeWeights)(const MlpLayout&, const float* parameters, const Activations&);
   // Takes the loss's gradient in `outputs`, consumes the activations, and sets or adds to `gradient`.
   void (*backward)(const MlpLayout&, const float* parameters, int rows, const Activations&, bool add, float* gradient);
-  // After `backward`.
+  // After `backward`, of a network that follows a module.
   void (*inputGradients)(const MlpLayout&, const float* parameters, int rows, const Activations&, float* target);
 
   void (*denseForward)(const DenseForward&);

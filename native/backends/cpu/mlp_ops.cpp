@@ -28,13 +28,6 @@ void applyLoss(const Kernels& kernels, const PpoLoss& loss, int network, const L
   (network == PpoLoss::kActor ? kernels.policyLoss : kernels.valueLoss)(loss, chunk, sums);
 }
 
-void applyLoss(const Kernels&, const OutputGradients& loss, int, const LossChunk& chunk, LossTerms&) {
-  const float* given = loss.values + static_cast<size_t>(chunk.firstRow) * loss.outputs;
-  for (int row = 0; row < chunk.rows; ++row) {
-    for (int output = 0; output < loss.outputs; ++output) chunk.outputs[output * kChunkRows + row] = *given++;
-  }
-}
-
 // An epoch as one network's thread sees it, with a copy of all that it writes. Where the actor's arrays run on into the
 // critic's, each core's prefetcher takes lines from the other at every step, which can make Adam three times as slow.
 class alignas(128) NetworkEpoch : public PpoEpoch {
@@ -152,7 +145,6 @@ class CpuBackend::Shards {
       kernels.forward(layout, weights, chunk, memory);
       applyLoss(kernels, op_.loss, network, {begin, rows, memory.outputs, memory.spare, gradient + layout.size}, terms);
       kernels.backward(layout, weights, rows, memory, index > first, gradient);
-      if (pass.inputGradients) kernels.inputGradients(layout, weights, rows, memory, pass.inputGradients + before);
     }
     return terms;
   }
@@ -214,7 +206,71 @@ void CpuBackend::enqueue(const MlpGradient<Loss>& op) {
 }
 
 template void CpuBackend::enqueue(const MlpGradient<PpoLoss>&);
-template void CpuBackend::enqueue(const MlpGradient<OutputGradients>&);
+
+void CpuBackend::enqueue(const PpoTail& op) {
+  const MlpLayout& layout = op.pass.mlp.layout;
+  const float* const weights = op.pass.mlp.parameters;
+  const size_t width = layout.inputs;
+  reserveActivations(layout, Pass::backward, 1);
+  const Activations memory = activations(layout, 0);
+  kernels_.transposeWeights(layout, weights, memory);
+  int32_t rows[kChunkRows], samples[kChunkRows];
+  PpoLoss loss = op.loss;
+  loss.samples = samples;
+  LossTerms sums;
+  for (int next = 0; next < op.rows && !interrupted();) {
+    int count = 0;
+    for (; next < op.rows && count < kChunkRows; ++next) {
+      if (op.loss.samples[next] < 0) {
+        std::fill_n(op.inputGradients + next * width, width, 0.f);
+      } else {
+        samples[count] = op.loss.samples[next];
+        rows[count++] = next;
+      }
+    }
+    if (count == 0) break;
+    kernels_.forward(layout, weights, {op.inputs, rows, count, {}}, memory);
+    applyLoss(kernels_, loss, op.network, {0, count, memory.outputs, memory.spare, op.pass.gradient + layout.size},
+              sums);
+    kernels_.backward(layout, weights, count, memory, true, op.pass.gradient);
+    if (rows[count - 1] - rows[0] == count - 1) {
+      kernels_.inputGradients(layout, weights, count, memory, op.inputGradients + rows[0] * width);
+      continue;
+    }
+    kernels_.inputGradients(layout, weights, count, memory, memory.layers[0]);
+    for (int row = 0; row < count; ++row) {
+      std::copy_n(memory.layers[0] + row * width, width, op.inputGradients + rows[row] * width);
+    }
+  }
+  op.sums->add(sums);
+}
+
+void CpuBackend::enqueue(const AddGradients& op) {
+  constexpr size_t kStretch = 1 << 20;
+  for (size_t first = 0; first < op.count; first += kStretch) {
+    const auto count = static_cast<int>(std::min(kStretch, op.count - first));
+    kernels_.sumGradients(op.added + first, 0, 1, 0, count, op.total + first);
+  }
+}
+
+void CpuBackend::enqueue(const SumShards& op) {
+  const int sizes[] = {op.firstCritic, op.size - op.firstCritic};
+  const int slices[] = {sliceCount(sizes[0]), sliceCount(sizes[1])};
+  CacheAligned<double> sliceSquares[PpoLoss::kNetworks * kMostSlices];
+  pool_.run(slices[0] + slices[1], [&](int task, int) {
+    const int network = task >= slices[0], slice = task - network * slices[0];
+    const auto start = [&](int index) {
+      return network * sizes[0] + sliceStart(sizes[network], index, slices[network]);
+    };
+    sliceSquares[task].value =
+        kernels_.sumGradients(op.others, op.size, op.shards - 1, start(slice), start(slice + 1), op.gradient);
+  });
+  LossTerms sums;
+  double squares[PpoLoss::kNetworks] = {};
+  for (int task = 0; task < op.tasks; ++task) sums.add(op.terms[task]);
+  for (int task = 0; task < slices[0] + slices[1]; ++task) squares[task >= slices[0]] += sliceSquares[task].value;
+  recordMinibatch(*op.progress, op.loss, op.loss.rows, sums, squares);
+}
 
 // A small minibatch takes microseconds, so that handing out its tasks would cost as much as they do. Instead the actor
 // and the critic each go through the epoch on a thread, and only tell each other their losses and their gradients'
@@ -324,6 +380,17 @@ void CpuBackend::enqueue(const Simulate& op) {
       std::copy_n(states, count, op.states + first);
       if (exploration.noise) std::copy_n(noise, count, exploration.noise + first);
     });
+  });
+}
+
+void CpuBackend::enqueue(const StepEnvs& op) {
+  const RolloutView& rollout = op.simulation.rollout;
+  visitEnv(op.simulation.kind, [&]<class Env>(Env) {
+    for (int env = op.firstEnv; env < op.endEnv; ++env) {
+      advance<Env>(op.simulation, op.simulation.states[env], op.step, env);
+      const size_t sample = static_cast<size_t>(op.step) * rollout.envs + env;
+      if (op.starts) op.starts[sample + rollout.envs] = rollout.terminated[sample] | rollout.truncated[sample];
+    }
   });
 }
 

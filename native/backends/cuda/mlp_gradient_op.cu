@@ -48,10 +48,6 @@ __global__ void __launch_bounds__(kTileThreads, InShared ? 4 : 1)
     __syncthreads();
     putRowSums(outputs + network.output.outputs * kTileRows, pass.lossParameters, network.size, gradient);
     backwardTile(network, pass.mlp.parameters, outputs, gradient);
-    if (pass.inputGradients) {
-      storeInputGradients(network, pass.mlp.parameters, inputs, min(kTileRows, op.rows - first),
-                          pass.inputGradients + static_cast<size_t>(first) * network.inputs);
-    }
     gradient.accumulate = true;
   }
 
@@ -141,6 +137,5 @@ void CudaBackend::enqueue(const MlpGradient<Loss>& op) {
 }
 
 template void CudaBackend::enqueue(const MlpGradient<PpoLoss>&);
-template void CudaBackend::enqueue(const MlpGradient<OutputGradients>&);
 
 }  // namespace whorl::cuda

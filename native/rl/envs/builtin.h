@@ -70,4 +70,14 @@ inline std::vector<EnvState> freshStates(EnvKind kind, uint64_t resetKey, int co
   return states;
 }
 
+inline std::vector<float> observationsOf(EnvKind kind, const std::vector<EnvState>& states) {
+  return visitEnv(kind, [&]<class Env>(Env) {
+    std::vector<float> observations(states.size() * Env::observationSize);
+    for (size_t env = 0; env < states.size(); ++env) {
+      Env::observe(states[env].physics, &observations[env * Env::observationSize]);
+    }
+    return observations;
+  });
+}
+
 }  // namespace whorl

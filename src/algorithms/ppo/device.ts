@@ -6,7 +6,7 @@ import { formatCount } from "../../core/format.js";
 import { sum } from "../../core/statistics.js";
 import type { EnvSource } from "../../envs/source.js";
 import { type GridInput, type GridLayer, type Layer, type ModelSpec, sideAfter } from "../../policies/model-spec.js";
-import { chooseDeviceFor, nativeSpec } from "../../policies/networks.js";
+import { chooseDeviceFor } from "../../policies/networks.js";
 import { nativeConfig, type PlacementSettings, type Settings } from "./options.js";
 
 function stackFlops(layers: readonly GridLayer[], { height, width }: Pick<GridInput, "height" | "width">): number {
@@ -79,7 +79,7 @@ export function createNativeTrainer(
 ): [DeviceChoice, NativeTrainer] {
   const on = (choice: DeviceChoice): [DeviceChoice, NativeTrainer] => [
     choice,
-    new (addonFor(choice.device).Trainer)(nativeSpec(spec), nativeConfig(env, settings), threads),
+    new (addonFor(choice.device).Trainer)(spec, nativeConfig(env, settings), threads),
   ];
   const choice = chooseDeviceFor(spec, device, againstGpu(spec, settings));
   try {

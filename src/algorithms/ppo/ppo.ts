@@ -116,8 +116,8 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
       if (collector) {
         timer.enter("environment");
         rollout = await collector.collect(settings.rolloutSteps, this, context);
-        const { rewards, terminated, truncated, skipped, finalObservations, lastObservations, lastStarts } = rollout;
-        native.store(rewards, terminated, truncated, skipped, finalObservations, lastObservations, lastStarts);
+        const { rewards, terminated, truncated, skipped, lastObservations, lastStarts } = rollout;
+        native.store(rewards, terminated, truncated, skipped, lastObservations, lastStarts);
         timer.reassign("policy", rollout.actingMs);
         timer.enter("learning");
       }
@@ -162,6 +162,10 @@ export class Ppo implements Algorithm<PpoMetrics>, Agent {
   /** The addon keeps each step's observations, actions, log probabilities and values for the update. */
   act(envs: VectorEnv, actions: Float32Array, step: number): void {
     this.#native.act(step, envs.observations, envs.masks, actions, envs.starts);
+  }
+
+  storeFinals(envs: VectorEnv, step: number): void {
+    this.#native.storeFinals(step, envs.truncated, envs.finalObservations);
   }
 
   forgetEpisodes(): void {

@@ -15,18 +15,6 @@ export interface NativeArray {
 /** "on" is Stable-Baselines3's normalisation, and "unitFree" gives the same result at any scale and offset. */
 export type Normalization = "off" | "on" | "unitFree";
 
-/** The part of a model spec that the addon builds its networks from. */
-export interface NativeSpec {
-  observationSize: number;
-  hidden: Int32Array;
-  activation: "tanh" | "relu";
-  choices: Int32Array;
-  continuous: number;
-  normalizeObservations: Normalization;
-  /** Only built-in environments heed it; a user's actions are scaled outside the addon. */
-  normalizeActions: boolean;
-}
-
 /** Parameters without padding, the observation normaliser's count, means and variances, and the grids' ranges. */
 export interface Weights {
   parameters: Float32Array;
@@ -126,12 +114,13 @@ export interface NativeTrainer {
     actions: Float32Array,
     starts?: Uint8Array | undefined,
   ): void;
+  /** Follows a step that met a time limit. Both have an entry for each environment, and only flagged rows are read. */
+  storeFinals(step: number, truncated: Uint8Array, finalObservations: Float32Array): void;
   store(
     rewards: Float32Array,
     terminated: Uint8Array,
     truncated: Uint8Array,
     skipped: Uint8Array | undefined,
-    finalObservations: Float32Array,
     lastObservations: Float32Array,
     lastStarts?: Uint8Array | undefined,
   ): void;
@@ -267,8 +256,12 @@ export interface SharedCalls<Operand> extends MarketCalls {
     physics: Float64Array,
     action: number,
   ): { observation: Float32Array; reward: number; terminated: boolean; timeLimit: number };
-  Model: new (spec: NativeSpec, threads: number) => NativeModel<Operand>;
-  Trainer: new (spec: NativeSpec, config: TrainerConfig, threads: number) => NativeTrainer;
+  /** Both take a `ModelSpec`. */
+  Model: new (
+    spec: object,
+    threads: number,
+  ) => NativeModel<Operand>;
+  Trainer: new (spec: object, config: TrainerConfig, threads: number) => NativeTrainer;
   Transformer: new (architecture: object, threads: number) => NativeTransformer;
   heldMemory(): HeldMemory;
   listCases(): { name: string; benchmark: boolean }[];

@@ -6,7 +6,7 @@ import { checkOptions, isThenable } from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
 import { countOf, formatNumber, formatRate } from "../../core/format.js";
 import { sum } from "../../core/statistics.js";
-import { modelSpec, nativeSpec, networkChecks } from "../../policies/networks.js";
+import { modelSpec, networkChecks } from "../../policies/networks.js";
 import { actingWith } from "../../policies/policy.js";
 import { type EnvSource, type HostEnv, toHostEnv } from "../source.js";
 import { EnvMaker } from "../vector/in-thread.js";
@@ -114,7 +114,7 @@ function untrainedPolicy(seed: number): { act: Actor; dispose(): void } {
     act(envs, actions) {
       if (!actor) {
         const spec = modelSpec(envs.codec, checkOptions({}, networkChecks));
-        model = new (addon().Model)(nativeSpec(spec), 1);
+        model = new (addon().Model)(spec, 1);
         model.initialize(seed, 0);
         actor = actingWith(model, { spec }, seed);
       }

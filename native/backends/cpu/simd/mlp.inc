@@ -134,7 +134,7 @@ void forward(const MlpLayout& network, const float* parameters, const Chunk& chu
 }
 
 void transposeWeights(const MlpLayout& network, const float* parameters, const Activations& memory) {
-  for (int index = 1; index < network.depth; ++index) {
+  for (int index = network.followsModule ? 0 : 1; index < network.depth; ++index) {
     const HiddenLayer& layer = network.hidden[index];
     const int outputs = padded(layer.outputs);
     const auto source = packed(parameters + layer.weights, layer.panelRows);
@@ -241,33 +241,24 @@ void backward(const MlpLayout& network, const float* parameters, int rows, const
   }
 }
 
-// The first layer's weights have no transposed copy, so these are dot products along its panels.
 void inputGradients(const MlpLayout& network, const float* parameters, int rows, const Activations& memory,
                     float* target) {
-  const int size = network.inputs;
-  for (int row = 0; row < rows; ++row, target += size) {
-    if (network.depth == 0) {
-      std::fill_n(target, size, 0.f);
-      for (int output = 0; output < network.output.outputs; ++output) {
-        const float delta = memory.outputs[output * kChunkRows + row];
-        const float* weights = parameters + network.output.weight(output, 0);
-        for (int input = 0; input < size; ++input) target[input] += delta * weights[input];
-      }
-      continue;
-    }
-    const HiddenLayer& layer = network.hidden[0];
-    const auto weights = packed(parameters + layer.weights, layer.panelRows);
-    const float* deltas = memory.layers[1] + row * memory.strides[1];
-    for (int first = 0; first < size; first += kLanes) {
-      Floats sums[kLanes] = {};
-      for (int output = 0; output < layer.outputs; output += kLanes) {
-        const Floats delta = load(deltas + output);
-        WHORL_UNROLL
-        for (int lane = 0; lane < kLanes; ++lane)
-          sums[lane] = fma(load(weights.at(std::min(first + lane, size - 1), output)), delta, sums[lane]);
-      }
-      const Floats totals = sumEach(sums);
-      std::memcpy(target + first, &totals, std::min(kLanes, size - first) * sizeof(float));
-    }
+  const int width = network.inputs;
+  if (network.depth == 0) {
+    return gemm<Epilogue::set, Order::columns>({.rows = rows,
+                                                .columns = width,
+                                                .depth = network.output.outputs,
+                                                .a = memory.outputs,
+                                                .aStride = kChunkRows,
+                                                .b = rowMajor(parameters + network.output.weights, width),
+                                                .c = rowMajor(target, width)});
   }
+  const int outputs = network.hidden[0].outputs;
+  gemm<Epilogue::set, Order::rows>({.rows = rows,
+                                    .columns = width,
+                                    .depth = outputs,
+                                    .a = memory.layers[1],
+                                    .aStride = static_cast<size_t>(memory.strides[1]),
+                                    .b = packed<const float>(memory.transposed[0], padded(outputs)),
+                                    .c = rowMajor(target, width)});
 }

@@ -143,26 +143,6 @@ __device__ inline void backwardHidden(const HiddenLayer& layer, Activation activ
   });
 }
 
-// From the first layer's deltas, which backwardTile() has left after the inputs, to [row][input].
-__device__ inline void storeInputGradients(const MlpLayout& network, const float* parameters, Features inputs, int rows,
-                                           float* target) {
-  const Features deltas = inputs.after(network.inputs);
-  for (int item = threadIndex(); item < rows * network.inputs; item += kTileThreads) {
-    const int row = item / network.inputs, input = item % network.inputs;
-    float sum = 0;
-    if (network.depth == 0) {
-      WHORL_ROLLED
-      for (int output = 0; output < network.output.outputs; ++output)
-        sum = fmaf(deltas.first[output * kTileRows + row], parameters[network.output.weight(output, input)], sum);
-    } else {
-      WHORL_ROLLED
-      for (int output = 0; output < network.hidden[0].outputs; ++output)
-        sum = fmaf(deltas[output][row], parameters[network.hidden[0].weight(output, input)], sum);
-    }
-    target[item] = sum;
-  }
-}
-
 // `outputDeltas` is where forwardTile() left the outputs, and every thread can read it.
 __device__ inline void backwardTile(const MlpLayout& network, const float* parameters, float* outputDeltas,
                                     TileGradient gradient) {

@@ -55,10 +55,4 @@ __device__ inline void applyLoss(const PpoLoss& loss, int network, int row, floa
   }
 }
 
-__device__ inline void applyLoss(const OutputGradients& loss, int, size_t row, float* outputs, LossTerms&) {
-  WHORL_ROLLED
-  for (int output = 0; output < loss.outputs; ++output)
-    outputs[output * kTileRows] = loss.values[row * loss.outputs + output];
-}
-
 }  // namespace whorl::cuda
