@@ -44,18 +44,21 @@ WHORL_INLINE void forEachInputRun(const CellShape& shape, const Visit& visit) {
 
 // Adds a step's product to C. Its weights often just overflow a cache, so alternate steps go through them in opposite
 // directions, and begin with those that were used last.
-void addStepProduct(const GemmArgs& whole, int step) {
+WHORL_INLINE void addStepProduct(const GemmArgs whole, int step) {
   const int strip = whole.rows == 1 ? 128 : 64, strips = divideUp(whole.columns, strip);
+  // Two tiles of four rows are faster than one of six and one of two.
+  const int band = whole.rows > kTileRows && whole.rows % kTileRows == 2 ? whole.rows - 4 : whole.rows;
   GemmArgs args = whole;
   for (int index = 0; index < strips; ++index) {
     const int column = (step % 2 ? strips - 1 - index : index) * strip;
     args.columns = std::min(strip, whole.columns - column);
     args.b.data = whole.b.at(0, column);
-    args.c.data = whole.c.at(0, column);
-    if (args.rows == 8)
-      gemmRows<Epilogue::add, Order::rows, 4>(args, 0, 8);
-    else
+    for (int row = 0; row < whole.rows; row += band) {
+      args.rows = std::min(band, whole.rows - row);
+      args.a = whole.a + row * whole.aStride;
+      args.c.data = whole.c.at(row, column);
       gemm<Epilogue::add, Order::rows>(args);
+    }
   }
 }
 
