@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { cellStep } from "../../../src/cli/commands/bench/plain/cells.js";
 import { attentionHead, entropyOf, topOf } from "../../../src/cli/commands/bench/plain/language.js";
 import { dot, filled, Network } from "../../../src/cli/commands/bench/plain/networks.js";
 import { gae } from "../../../src/cli/commands/bench/plain/ppo.js";
@@ -95,4 +96,12 @@ test("the plain backward passes give their forward passes' gradients", () => {
   const { inputs, outputGradient, forward, backward } = attentionHead(5, 4);
   for (const [name, gradients] of Object.entries(backward()))
     expectGradient(inputs[name], gradients, () => dot(forward(), 0, outputGradient, 0, 4));
+});
+
+test.each(["gru", "lstm"] as const)("the plain %s's backward pass gives its forward pass's gradient", (kind) => {
+  const { state, byState, byNext, ofInputs, ofState, forward, gradient } = cellStep(kind, 2, 3);
+  gradient(true);
+  const loss = () => dot(forward(), 0, byNext, 0, byNext.length);
+  expectGradient(state, byState, loss);
+  for (const { weights, byWeights } of [ofInputs, ofState]) expectGradient(weights, byWeights, loss);
 });

@@ -120,7 +120,7 @@ void forward(const CellForward& op, int firstStep, int endStep) {
   }
 
   const int rows = (endStep - firstStep) * op.sequences;
-  forEachInputRun(shape, [&](int column, int slot, int count) {
+  forEachInputRun(shape, [&](int column, int slot, int count) WHORL_LAMBDA {
     gemm<Epilogue::bias, Order::rows>({.rows = rows,
                                        .columns = count,
                                        .depth = shape.inputs,
@@ -252,7 +252,7 @@ void backward(const CellGradient& op, int firstStep, int endStep) {
                                        .aStride = stateStride,
                                        .b = rowMajor<const float>(block.gates, gateStride),
                                        .c = packed(op.gradient.stateWeight, width)});
-  forEachInputRun(shape, [&](int column, int slot, int count) {
+  forEachInputRun(shape, [&](int column, int slot, int count) WHORL_LAMBDA {
     gemm<Epilogue::add, Order::columns>({.rows = shape.inputs,
                                          .columns = count,
                                          .depth = rows,

@@ -1,4 +1,6 @@
 // Each kernel's work as a careful user would write it: loops over typed arrays, on one thread.
+import type { RecurrentLayer } from "../../../../policies/model-spec.js";
+import { cellStep } from "./cells.js";
 import { type Convolution, convRow, gridRow } from "./grids.js";
 import { attentionHead, entropyOf, projectRow, topOf } from "./language.js";
 import { denseRow, filled, layerNormRow } from "./networks.js";
@@ -43,6 +45,19 @@ function conv(
   };
 }
 
+function cell(kind: RecurrentLayer["kind"]): Record<string, PlainWork> {
+  const gradient = (inputs: number, size: number, toInputs: boolean) => () => {
+    const step = cellStep(kind, inputs, size);
+    return () => step.gradient(toInputs);
+  };
+  return {
+    [`${kind} 4-64, batch 1`]: [() => cellStep(kind, 4, 64).forward, 1],
+    [`${kind} 4-64, batch 64`]: [() => cellStep(kind, 4, 64).forward, 64],
+    [`${kind} gradient 4-64, 128 x 8`]: [gradient(4, 64, false), 128 * 8],
+    [`${kind} gradient 128-256, 16 x 8`]: [gradient(128, 256, true), 16 * 8],
+  };
+}
+
 const padded = (...channels: number[]) => channels.map((each): Convolution => [each, 3, 1, 1]);
 const natureCnn: Convolution[] = [
   [32, 8, 4, 0],
@@ -77,6 +92,8 @@ const plainWork: Record<string, PlainWork> = {
   "gather 64 x 4x10x10": [() => gridRow(10).gather, 64],
   "store 8 x 4x84x84": [() => gridRow(84).store, 8],
   "ranges 8192 x 4x10x10": [() => gridRow(10).widenRanges, 8192],
+  ...cell("gru"),
+  ...cell("lstm"),
   "adam 9216": [() => adam(9216), 1],
   "entropy 512 x 151936": [entropyRow, 512],
   "top 16 of 1000000, masked": [topSixteen, 1],
