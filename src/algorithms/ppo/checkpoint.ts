@@ -62,7 +62,8 @@ export function toCheckpoint(state: PpoState): Checkpoint {
   };
   for (const [name, values] of arrays) {
     const prefix = perParameter.get(name);
-    if (prefix === undefined) addFlat(name, values);
+    if (name === model.ranges) tensors.set(name, { shape: [values.length / 2, 2], data: values });
+    else if (prefix === undefined) addFlat(name, values);
     else addNamed(prefix, trainedSpec(model, run.settings), values);
   }
   addNamed("", model, policyParameters(model, state));

@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { ppoFormat } from "../../../src/algorithms/ppo/checkpoint.js";
+import { trainedSpec } from "../../../src/algorithms/ppo/value-heads.js";
 import { heldMemory } from "../../../src/core/addon/diagnostics.js";
 import { batchedEnv, box, dict, discrete, grid, PpoTrainer } from "../../../src/index.js";
 import { readCheckpoint, writeCheckpoint } from "../../../src/io/checkpoint.js";
@@ -36,7 +37,9 @@ describe.each(networks)("$name", ({ spaces, options: network }) => {
   test("threads, a resume and an update that failed change no bit", async () => {
     const { state: expected } = await trained(options, 3);
     const { path, state: early } = await trained({ ...options, threads: 2 }, 1);
-    const [before, after] = [early, expected].map(({ model, arrays }) => namedTensors(model, arrays.get("parameters")));
+    const [before, after] = [early, expected].map(({ model, settings, arrays }) =>
+      namedTensors(trainedSpec(model, settings), arrays.get("parameters")),
+    );
     for (const [name, tensor] of after) expect(tensor, name).not.toEqual(before.get(name));
 
     const env = failing(options.env, update + 100);
