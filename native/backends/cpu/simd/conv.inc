@@ -30,11 +30,7 @@ __attribute__((noinline)) void indirectStrip(const IndirectGemm& args, int colum
       for (int v = 0; v < Vectors; ++v) sums[r][v] = Add ? Floats{} : load(args.bias + column + v * kLanes);
     }
     Panels<const float> step{b.at(0, column), b.panelStride, 0};
-#ifdef __clang__
-#pragma nounroll
-#else
-#pragma GCC unroll 2
-#endif
+#pragma GCC unroll 1
     for (const int32_t *next = args.aColumns, *end = next + args.depth; next != end; ++next) {
       const ptrdiff_t offset = *next;
       WHORL_UNROLL
