@@ -85,14 +85,14 @@ void CpuBackend::enqueue(const AddRanges& op) {
   const GridShape& shape = op.grids.shape;
   const size_t size = padded(shape.size());
   const int tasks = op.rows == 0 ? 0 : std::min(taskCount(op.rows, kWorkPerCopy * op.rows * size), pool_.threads());
-  reserveLanes(tasks, 3 * size);
+  reserveLanes(tasks, 2 * size);
   pool_.run(tasks, [&](int task, int) {
     float *const least = laneMemory_[task].address(), *const greatest = least + size;
     std::fill_n(least, size, INFINITY);
     std::fill_n(greatest, size, -INFINITY);
-    const int64_t rows = op.rows;
-    for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks && !interrupted(); ++row) {
-      if (!op.skipped || !op.skipped[row]) kernels_.widenRanges(op.grids, row, greatest + size, least, greatest);
+    const auto start = [&](int64_t index) { return static_cast<int>(op.rows * index / tasks); };
+    for (int row = start(task), end = start(task + 1); row < end && !interrupted(); row += kRangeRows) {
+      kernels_.widenRanges(op, row, std::min(row + kRangeRows, end), least, greatest);
     }
   });
   for (int channel = 0; channel < shape.channels; ++channel) {

@@ -46,6 +46,7 @@ struct LossChunk {
 constexpr int kDenseStrip = 64;
 constexpr int kDenseRows = 256;
 
+constexpr int kRangeRows = 8;
 constexpr int kMostConvTileRows = 9;
 
 // How a convolution takes a group of rows. Each one's inputs are copied, scaled, into a border of zeros.
@@ -154,9 +155,10 @@ struct Kernels {
   void (*policyLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
   void (*valueLoss)(const PpoLoss&, const LossChunk&, LossTerms& sums);
 
-  // The first two need room for a grid.
+  // It needs room for one grid.
   void (*gatherGrid)(const GatherGrid&, float* room);
-  void (*widenRanges)(const GridRows&, size_t row, float* room, float* least, float* greatest);
+  // For up to kRangeRows rows. The arrays have a number for each of the grid's.
+  void (*widenRanges)(const AddRanges&, int firstRow, int endRow, float* least, float* greatest);
   void (*conv)(const Conv&, const ConvPlan&, int firstRow, int rows);
   void (*transposeConv)(const TransposeConv&, int tap);
   void (*convGradient)(const ConvGradient&, const ConvPlan&, int firstRow, int rows);

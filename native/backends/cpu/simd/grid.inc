@@ -98,11 +98,36 @@ void gatherGrid(const GatherGrid& op, float* room) {
   }
 }
 
-// Each of the arrays has a number for each of the grid's, up to a whole panel.
-void widenRanges(const GridRows& grids, size_t row, float* room, float* least, float* greatest) {
-  readGrid(grids, row, room);
-  for (int index = 0, size = grids.shape.size(); index < size; index += kLanes) {
-    store(least + index, atMost(load(room + index), load(least + index)));
-    store(greatest + index, atLeast(load(room + index), load(greatest + index)));
+template <class T>
+WHORL_INLINE void widenRangesBy(const T* source, const size_t* offsets, int rows, int size, float* least,
+                                float* greatest) {
+  for (int index = 0; size < kLanes && index < size; ++index) {
+    for (int row = 0; row < rows; ++row) {
+      const float value = source[offsets[row] + index];
+      least[index] = std::min(least[index], value);
+      greatest[index] = std::max(greatest[index], value);
+    }
   }
+  for (int next = 0; size >= kLanes && next < size; next += kLanes) {
+    const int index = std::min(next, size - kLanes);
+    Floats low = load(least + index), high = load(greatest + index);
+    for (int row = 0; row < rows; ++row) {
+      const Floats values = load(source + offsets[row] + index);
+      low = atMost(values, low);
+      high = atLeast(values, high);
+    }
+    store(least + index, low);
+    store(greatest + index, high);
+  }
+}
+
+void widenRanges(const AddRanges& op, int firstRow, int endRow, float* least, float* greatest) {
+  const RowSource& source = op.grids.source;
+  size_t offsets[kRangeRows];
+  int rows = 0;
+  for (int row = firstRow; row < endRow; ++row) {
+    if (!op.skipped || !op.skipped[row]) offsets[rows++] = source.offsetOf(row);
+  }
+  if (source.bytes) return widenRangesBy(source.bytes, offsets, rows, op.grids.shape.size(), least, greatest);
+  widenRangesBy(source.floats, offsets, rows, op.grids.shape.size(), least, greatest);
 }
