@@ -4,6 +4,7 @@ import { compareEnvs, profileEnv } from "../../../src/envs/profile/profile-env.j
 import { classOf, recommend, timingOf } from "../../../src/envs/profile/profiler.js";
 import { batchedCounter, counter } from "../../support/envs.js";
 import { expectError } from "../../support/helpers.js";
+import { paint } from "../modules/paint.js";
 
 const quick = { trialSeconds: 0.004, maxEnvs: 2, steps: 24, warmupSteps: 0 };
 
@@ -92,4 +93,10 @@ test("refuses bad arguments, and stops at an abort", async () => {
   await expectError(() => profileEnv(counter(), { warmup: 1 }), "UNKNOWN_OPTION", /warmupSteps/);
   await expectError(() => compareEnvs({}), "INVALID_ARGUMENT", /envs/);
   await expectError(() => profileEnv(counter(), { trialSeconds: 100, signal: AbortSignal.timeout(30) }), "ABORTED");
+});
+
+test("a policy acts on a grid, with a dict action that keeps to its mask", async () => {
+  const { episodes, episodeLength } = await profileEnv(paint, quick);
+  expect(episodes).toBeGreaterThanOrEqual(3);
+  expect(episodeLength).toBeLessThanOrEqual(8);
 });
