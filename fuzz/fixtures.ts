@@ -72,6 +72,14 @@ const runs: Record<string, PpoOptions> = {
     recurrent: { cell: "lstm", size: 3 },
     vectorize: "thread",
   },
+  apart: {
+    env: mixedEnv,
+    conv: [{ channels: 2, kernel: 3, stride: 2, padding: 1 }],
+    recurrent: { cell: "gru", size: 2 },
+    shareEncoder: false,
+    normalizeObservations: true,
+    vectorize: "thread",
+  },
 };
 
 export async function ppoCheckpoints() {

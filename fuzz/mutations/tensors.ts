@@ -15,6 +15,7 @@ interface Entry {
 const words = [
   ...["F64", "F32", "F16", "BF16", "U8", "I64", "box", "discrete", "multiDiscrete", "dict", "Acrobot-v1"],
   ...["dense", "categorical", "gaussian", "unitFree", "none", "actor.0.bias"],
+  ...["grid", "grids", "conv", "residual", "gru", "lstm", "mixed", "norm", "shared", "ranges", "stack"],
 ];
 
 function split(file: Buffer) {

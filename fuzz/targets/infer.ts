@@ -13,8 +13,12 @@ export const samples: Sample[] = [];
 for (const { path, bytes } of await ppoCheckpoints()) {
   const observation = frameOf((await readPpoState(path)).observationSpace);
   const act = async (input: Buffer) => {
-    const episode = (await loadPolicy(input)).startEpisode();
+    const policy = await loadPolicy(input);
+    const episode = policy.startEpisode();
     assert.equal(typeof episode.value(observation), "number");
+    assert.equal(typeof episode.distribution(observation), "object");
+    const episodes = [policy.startEpisode(), episode];
+    assert.equal(policy.actBatch([observation, observation], { episodes }).length, 2);
     for (const deterministic of [true, false]) {
       const action = episode.act(observation, { deterministic });
       assert(typeof action === "number" || Object.keys(action).length > 0, "A policy gave no action");

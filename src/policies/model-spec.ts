@@ -1,5 +1,5 @@
 // The model spec: a policy's networks as plain JSON, which checkpoints store and every reader of weights follows.
-// A new kind of layer needs a member of `Layer`, and a case in `tensorsOf` here, in onnx.ts and in infer.ts.
+// A new kind of layer needs a member of `Layer`, and a case in `tensorsOf` here, in onnx-layers.ts and in infer/layers.ts.
 // This file is bundled into whorl/infer, so it imports nothing.
 
 /** The addon knows them by these names, in native/bindings/specs.h. */

@@ -49,7 +49,7 @@ export interface Episode<O extends Space = Space, A extends Space = Space> {
 }
 
 export interface PolicyMethods<O extends Space = Space, A extends Space = Space> {
-  /** Chooses an action for one observation. A recurrent policy needs `startEpisode` for this and the next two. */
+  /** Chooses an action for one observation. A recurrent policy does this only through `startEpisode`. */
   act(observation: Observation<O>, options?: ActOptions<A>): Action<A>;
   /** What `act` draws from: the probabilities of the choices, or the means and deviations of continuous numbers. */
   distribution(observation: Observation<O>, options?: MaskOptions<A>): Distribution<A>;

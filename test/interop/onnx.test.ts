@@ -4,10 +4,11 @@ import { beforeAll, expect, test } from "vitest";
 import { pythonEnvironment } from "../../scripts/lib/python.js";
 import { ppoFormat } from "../../src/algorithms/ppo/checkpoint.js";
 import { exportPolicy } from "../../src/algorithms/ppo/export.js";
-import { partsOf } from "../../src/envs/spaces.js";
+import { actionPartsOf } from "../../src/envs/codec.js";
+import { partsOf, widthOf } from "../../src/envs/spaces.js";
 import { PpoTrainer, presets } from "../../src/index.js";
 import { readCheckpoint } from "../../src/io/checkpoint.js";
-import { cases, listed, train } from "../policies/support.js";
+import { cases, listed, networks, stackedFrames, train } from "../policies/support.js";
 import { expectClose, root, scratchFolder } from "../support/helpers.js";
 
 let python = "";
@@ -17,7 +18,8 @@ beforeAll(() => {
 
 async function runOnnx(checkpoint, inputs) {
   const model = join(scratchFolder(), "policy.onnx");
-  const { inputs: declared, outputs } = await exportPolicy(checkpoint, model, { actionMask: "action_mask" in inputs });
+  const actionMask = Object.keys(inputs).some((name) => name.startsWith("action_mask"));
+  const { inputs: declared, outputs } = await exportPolicy(checkpoint, model, { actionMask });
   const { status, stdout, stderr } = spawnSync(python, [join(root, "test/interop/run_onnx.py"), model], {
     input: JSON.stringify(inputs),
     encoding: "utf8",
@@ -30,13 +32,14 @@ async function runOnnx(checkpoint, inputs) {
   return result;
 }
 
+const pick = (value, path) =>
+  path
+    .split(".")
+    .slice(1)
+    .reduce((part, key) => part[key], value);
+
 /** A batch for each part of the observations. */
 function inputsOf(space, observations) {
-  const pick = (observation, path) =>
-    path
-      .split(".")
-      .slice(1)
-      .reduce((part, key) => part[key], observation);
   return Object.fromEntries(
     partsOf(space).map(({ path }) => [`observation${path}`, observations.map((each) => pick(each, path))]),
   );
@@ -72,6 +75,42 @@ test.each(cases)("onnxruntime gives the native policy's actions and values: $nam
   expect(masked.all.logits).toEqual(
     plain.all.logits.map((logits, row) => logits.map((logit, i) => (masks[row][i] ? logit : -Infinity))),
   );
+});
+
+test.each(networks)("onnxruntime follows a native episode: $name", async (setting) => {
+  const { checkpoint, native, observations, masks } = await train(setting, 128);
+  const frames = observations.slice(85, 115);
+  const parts = actionPartsOf(setting.actionSpace);
+  const inputs = inputsOf(setting.observationSpace, stackedFrames(setting, frames));
+  for (const { path, space, output } of parts.filter(({ space }) => space.kind !== "box"))
+    inputs[`action_mask${path}`] = frames.map((_, step) => masks[step].slice(output, output + widthOf(space)));
+  const { all, first, metadata } = await runOnnx(checkpoint, inputs);
+
+  const episode = native.startEpisode();
+  const steps = frames.map((frame, step) => {
+    const actionMask = masks[step].length > 0 ? masks[step] : undefined;
+    return {
+      value: episode.value(frame),
+      distribution: episode.distribution(frame, { actionMask }),
+      action: episode.act(frame, { deterministic: true, actionMask }),
+    };
+  });
+  const expectSame = (found, of, label) => expectClose(listed(found), listed(steps.map(of)), 2e-5, label);
+  expectSame(all.value, ({ value }) => value, "value");
+  expectClose(first.value, [steps[0].value], 2e-5, "a batch of one");
+  for (const { path, space } of parts) {
+    expectSame(all[`action${path}`], ({ action }) => pick(action, path), `action${path}`);
+    if (space.kind === "box") {
+      expectSame(all[`mean${path}`], ({ distribution }) => pick(distribution, path).mean, `mean${path}`);
+      expectClose(pick(JSON.parse(metadata.action_std), path), pick(steps[0].distribution, path).std, 1e-6);
+    } else if (space.kind === "discrete") {
+      const weights = all[`logits${path}`].map((logits) => logits.map(Math.exp));
+      const probabilities = weights.map((row) => row.map((weight) => weight / row.reduce((a, b) => a + b)));
+      expectSame(probabilities, ({ distribution }) => pick(distribution, path).probabilities, `logits${path}`);
+    }
+  }
+  expect("next_state" in all).toBe("recurrent" in setting.options);
+  expect(metadata.frame_stack).toBe(setting.frames?.toString());
 });
 
 test("a normaliser that has seen nothing only clips", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ActorCritic, box, discrete, multiDiscrete } from "../../src/index.js";
+import { ActorCritic, box, dict, discrete, grid, multiDiscrete } from "../../src/index.js";
 import { expectError } from "../support/helpers.js";
 
 const spaces = { observationSpace: box({ shape: [5] }), actionSpace: multiDiscrete([2, 3]) };
@@ -40,6 +40,30 @@ test("discrete observations are one-hot", () => {
   expect(new ActorCritic({ observationSpace: discrete(3), actionSpace }).forward(Float32Array.of(2, 0))).toEqual(
     new ActorCritic({ observationSpace: box({ shape: [3] }), actionSpace }).forward(Float32Array.of(0, 0, 1, 1, 0, 0)),
   );
+});
+
+test("a grid gives the same results in either order, and alone or in a dict", () => {
+  const size = { channels: 2, height: 4, width: 5 };
+  const options = { actionSpace: discrete(3), conv: [{ channels: 4, kernel: 3, residual: true }], layerNorm: true };
+  const forward = (observationSpace, rows) => new ActorCritic({ ...options, observationSpace }).forward(rows);
+  const first = observations.slice(0, 3 * 40);
+  const last = first.map((_, i) => first[i - (i % 40) + (i % 2) * 20 + Math.floor((i % 40) / 2)]);
+  const expected = forward(grid(size), first);
+  expect(new Set(expected.policy).size).toBe(9);
+  expect(forward(grid({ ...size, channelsLast: true }), last)).toEqual(expected);
+  expect(forward(dict({ board: grid(size) }), first)).toEqual(expected);
+});
+
+test("a dict action has an output for each choice and each number", () => {
+  const actionSpace = dict({ amount: box({ shape: [2] }), mode: discrete(3) });
+  const { policy, values } = new ActorCritic({ ...spaces, actionSpace, criticHidden: [3] }).forward(observations);
+  expect([policy.length, values.length]).toEqual([700 * 5, 700]);
+});
+
+test("what it cannot run, or only on the CPU, is named", async () => {
+  const recurrent = () => new ActorCritic({ ...spaces, recurrent: "gru" });
+  await expectError(recurrent, "INVALID_ARGUMENT", /^recurrent must be left out.*startEpisode/);
+  expect(new ActorCritic({ ...spaces, layerNorm: true }).deviceReason).toMatch(/no kernels for layerNorm/);
 });
 
 test("bad input and use after disposal are errors", async () => {

@@ -11,7 +11,7 @@ import { policyFormat } from "../../src/policies/export.js";
 import { TradingTrainer } from "../../src/tasks/trading/trainer.js";
 import { tiny, walk } from "../support/envs.js";
 import { expectError, root, scratchFolder, startProcess } from "../support/helpers.js";
-import { cases, train } from "./support.js";
+import { cases, networkNamed, train } from "./support.js";
 
 const [plain, continuous] = cases;
 
@@ -35,6 +35,38 @@ describe("exportPolicy", () => {
     await trainer.save(checkpoint);
     expect(await inputsOf()).toEqual(["observation", "action_mask"]);
     expect(await inputsOf({ actionMask: false })).toEqual(["observation"]);
+  });
+
+  test("an ONNX model has a port for each part of a dict, and for a recurrent state", async () => {
+    const { checkpoint, folder } = await train(networkNamed("a shared LSTM after a stack of everything"), 0);
+    const { inputs, outputs } = await exportPolicy(checkpoint, join(folder, "policy.onnx"), { actionMask: true });
+    expect([...inputs, ...outputs].map(({ name, type, shape }) => `${name} ${type} ${shape}`)).toEqual([
+      "observation.speed float32 batch,4",
+      "observation.board float32 batch,6,5,6",
+      "observation.held int64 batch,2",
+      "observation.image float32 batch,9,8,4",
+      "action_mask.arm.tool bool batch,3",
+      "action_mask.doors bool batch,6",
+      "state float32 batch,14",
+      "action.scale float32 batch,2",
+      "mean.scale float32 batch,2",
+      "action.arm.tool int64 batch",
+      "logits.arm.tool float32 batch,3",
+      "action.arm.free float32 batch,1",
+      "mean.arm.free float32 batch,1",
+      "action.doors int64 batch,2",
+      "logits.doors float32 batch,6",
+      "value float32 batch",
+      "next_state float32 batch,14",
+    ]);
+  });
+
+  test("a checkpoint without its grids' ranges is corrupt", async () => {
+    const { checkpoint, folder } = await train(networkNamed("residual blocks and layer norm"), 0);
+    const contents = await readCheckpoint(checkpoint, ppoFormat);
+    contents.tensors.delete("ranges.observations");
+    await writeCheckpoint(checkpoint, ppoFormat, contents);
+    await expectError(() => exportPolicy(checkpoint, join(folder, "p.onnx")), "CHECKPOINT_CORRUPT", /ranges/);
   });
 
   test("another tool's ONNX model is left alone", async () => {

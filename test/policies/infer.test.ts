@@ -5,10 +5,10 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { ppoFormat } from "../../src/algorithms/ppo/checkpoint.js";
 import { exportPolicy } from "../../src/algorithms/ppo/export.js";
 import { loadPolicy } from "../../src/infer.js";
-import { readCheckpoint, writeCheckpoint } from "../../src/io/checkpoint.js";
+import { encodeCheckpoint, readCheckpoint, writeCheckpoint } from "../../src/io/checkpoint.js";
 import { encodeSafetensors } from "../../src/io/safetensors.js";
 import { expectClose, root, runScript } from "../support/helpers.js";
-import { cases, listed, train } from "./support.js";
+import { cases, listed, networkNamed, networks, train } from "./support.js";
 
 const [plain, continuous, several, , nested] = cases;
 const deterministic = true;
@@ -54,6 +54,36 @@ describe("agreement with the native policy", () => {
       const options = { deterministic, actionMask: index % 2 ? masks[index] : Uint8Array.from(masks[index]) };
       expect(policy.act(observation, options)).toEqual(native.act(observation, options));
     }
+  });
+
+  test.each(networks)("$name, through episodes", async (setting) => {
+    const { policy, native, observations, masks, checkpoint, folder } = await loaded(setting, 128);
+    const out = join(folder, "policy.safetensors");
+    await exportPolicy(checkpoint, out);
+    const play = (each) => {
+      let episode = each.startEpisode();
+      return observations.slice(80, 120).map((observation, step) => {
+        if (step % 10 === 0) episode = each.startEpisode();
+        const actionMask = step % 2 && masks[step].length > 0 ? masks[step] : undefined;
+        return {
+          value: episode.value(observation),
+          distribution: episode.distribution(observation, { actionMask }),
+          action: episode.act(observation, { deterministic, actionMask }),
+        };
+      });
+    };
+    const [expected, found] = [play(native), play(policy)];
+    const outline = (steps) => JSON.stringify(steps, (_, value) => (typeof value === "number" ? 0 : value));
+    expect(new Set(expected.map(({ distribution }) => String(listed(distribution)))).size).toBeGreaterThan(10);
+    expect(outline(found)).toBe(outline(expected));
+    expectClose(listed(found), listed(expected), 2e-5);
+    expect(play(await loadPolicy(readFileSync(out)))).toEqual(found);
+  });
+
+  test("grids whose ranges are not known yet count as zeros", async () => {
+    const { policy, native, observations } = await loaded(networks[0], 0);
+    expect(policy.value(observations[0])).toBe(policy.value(observations[1]));
+    expectAgreement(policy, { native, observations: observations.slice(0, 2) });
   });
 
   test("a normaliser that has seen nothing only clips", async () => {
@@ -205,6 +235,65 @@ describe("files", () => {
     const error = await failureOf(() => loadPolicy(readFileSync(checkpoint)));
     expect(error).toMatchObject({ code: `CHECKPOINT_${code}`, message: expect.stringMatching(message) });
   });
+});
+
+describe("a damaged model is refused as it loads", () => {
+  const stackOf = ({ model }) => model.shared[0].stacks[0];
+  const set = (find, fields) => (run) => Object.assign(find(run), fields);
+  const [conv, block] = [(run) => stackOf(run)[0], (run) => stackOf(run)[1]];
+  const grid = ({ model }) => model.grids[0];
+  const cell = ({ model }) => model.shared[2];
+  const wide = { kind: "box", shape: [2 ** 20], low: 0, high: 1 };
+  const manyWide = Object.fromEntries(Array.from({ length: 5000 }, (_, key) => [key, wide]));
+
+  async function expectRefusals(name, damages) {
+    const { checkpoint } = await train(networkNamed(name), 0);
+    const { run: sound, tensors } = await readCheckpoint(checkpoint, ppoFormat);
+    for (const [message, change] of damages) {
+      const run = structuredClone(sound);
+      change(run);
+      const error = await failureOf(() => loadPolicy(encodeCheckpoint(ppoFormat, { run, tensors })));
+      expect(error).toMatchObject({ code: "CHECKPOINT_CORRUPT", message: expect.stringMatching(message) });
+    }
+  }
+
+  test("in its grids and convolutions", () =>
+    expectRefusals("residual blocks and layer norm", [
+      [/from 0 to 2; got 5000/, set(conv, { padding: 5000 })],
+      [/size must be .*; got 0/, set(conv, { stride: 0 })],
+      [/size must be .*; got "3"/, set(conv, { kernel: "3" })],
+      [/weight must be a tensor of 18000000 /, set(conv, { channels: 1e6 })],
+      [/inputs of .* must be 2; got 3/, set(conv, { inputChannels: 3 })],
+      [/absent must be a tensor/, set((run) => conv(run).norm, { bias: "absent" })],
+      [/grids' outputs must be 360/, set(conv, { stride: 1 })],
+      [/block's result must be 5,4,5/, set((run) => block(run).layers[1], { padding: 0 })],
+      [/kind must be conv; got "residual"/, (run) => block(run).layers.push(structuredClone(block(run)))],
+      [/more weights than it holds/, (run) => stackOf(run).push(...Array(2000).fill(block(run).layers[0]))],
+      [
+        /to 134217728; got/,
+        (run) => {
+          for (const each of [run.observationSpace, grid(run)]) Object.assign(each, { height: 512, width: 1024 });
+          run.model.inputs = 2 ** 20;
+          stackOf(run).push(...Array(300).fill({ ...block(run), layers: [] }));
+        },
+      ],
+      [/to 144; got 145/, set(grid, { start: 1 })],
+      [/to 144; got 16000000/, set(grid, { height: 1e6 })],
+      [/from 144 to .*; got 0/, (run) => Object.assign(run.model, { grids: [grid(run), grid(run)], ranges: "" })],
+      [/absent must be a tensor of 4 /, set(({ model }) => model, { ranges: "absent" })],
+    ]));
+
+  test("in its cells, head and spaces", () =>
+    expectRefusals("a shared LSTM after a stack of everything", [
+      [/weight must be a tensor of 168 /, set(cell, { kind: "gru" })],
+      [/size must be .*; got "7"/, set(cell, { outputs: "7" })],
+      [/absent must be a tensor of 196 /, set(cell, { stateWeight: "absent" })],
+      [/head does not fit/, set(({ model }) => model.head, { kind: "gaussian" })],
+      [/head does not fit/, set(({ model }) => model.head, { choices: [2, 3, 4] })],
+      [/stack's size/, set((run) => run.observationSpace.stack, { frames: 1000 })],
+      [/to 1048576/, set((run) => run.observationSpace, { spaces: manyWide })],
+      [/kind must be .*; got "tuple"/, set((run) => run.actionSpace, { kind: "tuple" })],
+    ]));
 });
 
 describe("as shipped", () => {

@@ -26,6 +26,7 @@ import {
   tokenEntropy,
 } from "whorl";
 import * as portable from "whorl/env";
+import { loadPolicy } from "whorl/infer";
 import {
   batched as batchedReward,
   exactMatch,
@@ -217,3 +218,24 @@ const annotated = () =>
   });
 frameStack(annotated, 2) satisfies EnvFactory<Box, Discrete>;
 new PpoTrainer({ env: frameStack(annotated, 2) }) satisfies PpoTrainer<Box, Discrete>;
+
+stacked.startEpisode().act({ position: [0, 0], arm: { grip: 1 } }) satisfies number;
+// @ts-expect-error An episode takes single frames.
+stacked.startEpisode().act({ position: [0, 0], arm: { grip: [1, 1] } });
+stacked.actBatch([{ position: [0, 0], arm: { grip: 1 } }], { episodes: [stacked.startEpisode()] }) satisfies number[];
+stacked.actBatch([{ position: [0, 0, 0, 0], arm: { grip: [1, 1] } }], { deterministic: true }) satisfies number[];
+// @ts-expect-error Without episodes, nothing stacks the frames.
+stacked.actBatch([{ position: [0, 0], arm: { grip: 1 } }]);
+inline.policy.distribution([0], { actionMask: [true, false] }).probabilities satisfies Float32Array;
+// @ts-expect-error Choices have no mean.
+inline.policy.distribution([0]).mean;
+new PpoTrainer({ env: "Pendulum-v1" }).policy.snapshot().distribution([0, 0, 0]).std satisfies Float32Array;
+
+const purchase = dict({ side: discrete(3), amount: box({ low: 0, high: 500, shape: [1] }) });
+const inPage = await loadPolicy<Discrete, typeof purchase>(new ArrayBuffer(0));
+inPage.act(1, { actionMask: { side: [true, false, true] } }).amount satisfies Float32Array;
+inPage.actBatch([1, 2], { actionMasks: [{ side: [1, 0, 1] }, undefined] })[0].side satisfies number;
+inPage.startEpisode().distribution(1).side.probabilities satisfies Float32Array;
+inPage.startEpisode().distribution(1).amount.mean satisfies Float32Array;
+// @ts-expect-error A continuous part takes no mask.
+inPage.act(1, { actionMask: { amount: [true] } });

@@ -132,9 +132,11 @@ export function networkBuilder(grids: GridInput[], tensor: ReadTensor) {
   let activations = 0;
   let stateEnd = 0;
 
-  const allocate = (size: number) => {
+  /** The memory is taken at its first use, so a spec that is refused has taken none. */
+  const reserve = (size: number) => {
     activations = checkSize(activations + size);
-    return new Float32Array(size);
+    let values: Float32Array | undefined;
+    return () => (values ??= new Float32Array(size));
   };
 
   function convolution(layer: ConvLayer, shape: Shape): [Forward, Shape] {
@@ -149,9 +151,10 @@ export function networkBuilder(grids: GridInput[], tensor: ReadTensor) {
     const gains = norm && ([tensor(norm.weight, channels), tensor(norm.bias, channels)] as const);
     const height = checkSize(sideAfter(shape[0], layer));
     const width = checkSize(sideAfter(shape[1], layer));
-    const output = allocate(height * width * channels);
-    const patch = { values: allocate(inputs), columns: new Int32Array(inputs) };
+    const reserved = reserve(height * width * channels);
+    const patch = { values: new Float32Array(inputs), columns: new Int32Array(inputs) };
     const forward: Forward = (input) => {
+      const output = reserved();
       for (let y = 0; y < height; y++) {
         for (let x = 0; x < width; x++) {
           const count = gather(patch, input, shape, kernel, y * stride - padding, x * stride - padding);
@@ -182,9 +185,9 @@ export function networkBuilder(grids: GridInput[], tensor: ReadTensor) {
       requireOneOf("activation", activation, activationNames);
       const [forward, after] = stack(inner, shape);
       requireEqual("A block's result", `${after}`, `${shape}`);
-      const output = allocate(shape[0] * shape[1] * shape[2]);
+      const reserved = reserve(shape[0] * shape[1] * shape[2]);
       return (input, state) => {
-        const change = forward(input, state);
+        const [change, output] = [forward(input, state), reserved()];
         for (let i = 0; i < output.length; i++) output[i] = (input[i] as number) + (change[i] as number);
         return activate(output, activation);
       };
@@ -203,8 +206,9 @@ export function networkBuilder(grids: GridInput[], tensor: ReadTensor) {
       return [forward, from, read, to] as const;
     });
     requireEqual("The grids' outputs", outputs, written + checkSize(inputs - read, 0));
-    const output = allocate(outputs);
+    const reserved = reserve(outputs);
     return (input, state) => {
+      const output = reserved();
       for (const [forward, from, end, to] of parts) output.set(forward(input.subarray(from, end), state), to);
       output.set(input.subarray(read), written);
       return output;
