@@ -39,9 +39,8 @@ function portOf(name: string, space: FlatSpace): Port {
 }
 
 /** An input as the columns that the networks take. */
-function columnsOf(graph: OnnxGraph, input: string, space: FlatSpace): string {
+function columnsOf(graph: OnnxGraph, input: string, space: Exclude<FlatSpace, Grid>): string {
   if (space.kind === "box") return input;
-  if (space.kind === "grid") return graph.apply("Flatten", [input]);
 
   // One-hot: a column for each choice, which asks whether its dimension took that choice.
   const counts = choicesOf(space);
@@ -94,9 +93,8 @@ function observe(graph: OnnxGraph, policy: TrainedPolicy): ScaledInputs {
   let ranges = model.ranges === undefined ? undefined : dataOf(policy, model.ranges);
   for (const { path, space } of partsOf(policy.observationSpace)) {
     const input = graph.input(portOf(`observation${path}`, space));
-    // A model that was first trained on a box reads a grid in its place as plain numbers.
-    const grid = space.kind === "grid" && model.grids?.[grids.length];
-    if (grid) {
+    if (space.kind === "grid") {
+      const grid = model.grids?.[grids.length] as GridInput;
       grids.push(scaleGrid(graph, input, grid, ranges));
       ranges = ranges?.subarray(2 * grid.channels);
     } else columns.push(columnsOf(graph, input, space));
