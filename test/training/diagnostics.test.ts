@@ -67,7 +67,7 @@ describe("debug output", () => {
         recurrent: { cell: "gru", size: 1 },
       }).dispose();
     expect(await linesOf("policy=info", make)).toEqual([
-      "whorl:policy 126-conv(2 3x3/2, residual(2 3x3, 2 3x3))-24-4-gru(1), relu, 257 parameters (253 shared), orthogonal from seed 0",
+      "whorl:policy 126-conv(2 3x3/2, residual(2 3x3, 2 3x3))-24-4-gru(1)-2, relu, 257 parameters (253 shared), orthogonal from seed 0",
     ]);
   });
 
