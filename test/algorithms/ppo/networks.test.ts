@@ -10,7 +10,7 @@ import { namedTensors } from "../../../src/policies/networks.js";
 import { expectClose, expectError, metricsOf, scratchFolder, stateOf } from "../../support/helpers.js";
 import { board, mixed, networks, scene } from "../../support/networks.js";
 
-// Minibatches are large enough to be shared among threads, and the last is smaller.
+// An epoch's last minibatch is smaller than the others.
 const brief = { numEnvs: 13, rolloutSteps: 18, minibatchSize: 150, epochs: 2, learningRate: 0.003 };
 const update = brief.numEnvs * brief.rolloutSteps;
 
@@ -52,6 +52,16 @@ describe.each(networks)("$name", ({ spaces, options: network }) => {
 
 const everything = networks.at(-1);
 const rich = { ...everything.options, env: scene(everything.spaces) };
+
+test.each([
+  ["shared", true],
+  ["separate", false],
+])("threads change no bit of %s networks whose minibatches are cut into many shards", async (_, shareEncoder) => {
+  const wide = { conv: [{ channels: 8, kernel: 3, residual: true }], hidden: [16], recurrent: { cell: "gru", size: 24, sequenceLength: 3 } };
+  const options = { ...rich, ...wide, shareEncoder, minibatchSize: update, epochs: 1 };
+  const { state: expected } = await trained({ ...options, threads: 1 }, 2);
+  for (const threads of [2, 3]) expect((await trained({ ...options, threads }, 2)).state).toEqual(expected);
+});
 
 test("aborts at any moment change nothing that is learned", async () => {
   const options = { ...rich, epochs: 12 };
@@ -218,7 +228,7 @@ describe("a checkpoint", () => {
 
 test("a trainer's options make the same trainer again", async () => {
   const env = scene({ observationSpace: board, actionSpace: discrete(2) });
-  using first = new PpoTrainer({ env, numEnvs: 2, recurrent: "gru" });
+  using first = new PpoTrainer({ env, numEnvs: 2, hidden: [4], recurrent: "gru" });
   using second = new PpoTrainer({ env, ...first.options });
   expect(first.options.conv.length).toBeGreaterThan(0);
   expect(first.deviceReason).toBe("the GPU has no kernels for grid observations");
