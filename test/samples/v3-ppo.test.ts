@@ -12,7 +12,11 @@ const at = (file) => join(root, "test/fixtures/samples/v3/ppo", file);
 function expectAnswers(policy) {
   const episode = policy.startEpisode();
   for (const { observation, value, probabilities, flame } of JSON.parse(readFileSync(at("expected.json"), "utf8"))) {
-    expectClose([episode.value(observation), ...episode.distribution(observation).move.probabilities], [value, ...probabilities], 1e-4);
+    expectClose(
+      [episode.value(observation), ...episode.distribution(observation).move.probabilities],
+      [value, ...probabilities],
+      1e-4,
+    );
     expectClose(episode.act(observation, { deterministic: true }).flame, [flame], 1e-4);
   }
 }

@@ -57,7 +57,11 @@ test.each([
   ["shared", true],
   ["separate", false],
 ])("threads change no bit of %s networks whose minibatches are cut into many shards", async (_, shareEncoder) => {
-  const wide = { conv: [{ channels: 8, kernel: 3, residual: true }], hidden: [16], recurrent: { cell: "gru", size: 24, sequenceLength: 3 } };
+  const wide = {
+    conv: [{ channels: 8, kernel: 3, residual: true }],
+    hidden: [16],
+    recurrent: { cell: "gru", size: 24, sequenceLength: 3 },
+  };
   const options = { ...rich, ...wide, shareEncoder, minibatchSize: update, epochs: 1 };
   const { state: expected } = await trained({ ...options, threads: 1 }, 2);
   for (const threads of [2, 3]) expect((await trained({ ...options, threads }, 2)).state).toEqual(expected);
