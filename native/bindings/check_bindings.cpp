@@ -37,6 +37,7 @@ Napi::Value runCase(Call call) {
   result["passed"] = error <= chosen.tolerance;
   result["flops"] = trial->flops;
   result["bytes"] = trial->bytes;
+  result["oneThread"] = trial->oneThread;
   if (seconds > 0)
     result["seconds"] = checks::medianSeconds(seconds, [&] { trial->run(); }, [&] { backend->finish(); });
   return result;

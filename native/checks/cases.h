@@ -24,6 +24,8 @@ class Trial {
   // The least that one run must do.
   double flops = 0;
   double bytes = 0;
+  // As a module runs, on each thread's own rows.
+  bool oneThread = false;
 
  protected:
   // Whether the flag is clear so far, and is set by a run with one of the inputs spoilt.

@@ -167,6 +167,7 @@ class DenseTrial : public Trial {
     parameters_.values() = Buffer(backend, parameters_.fromDense(values));
     parameters_.allocateGradient();
     const double products = shape.timed == Timed::gradient ? 2 : 1;
+    oneThread = true;
     flops = 2 * products * shape.rows * module_->multiplyAdds();
     if (!shape.inputs) bytes = 2 * products * static_cast<double>(outputs_.bytes());
   }

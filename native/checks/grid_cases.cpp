@@ -297,6 +297,7 @@ class EncoderTrial : public Trial {
           std::for_each(block->layers.begin(), block->layers.end(), add);
       }
     }
+    oneThread = true;
     bytes = encoding_.rows * ((encoding_.bytes ? 1.0 : 4.0) * size_ + 4.0 * encoder_.outputSize());
   }
 
@@ -386,6 +387,7 @@ class StoreTrial : public Trial {
         encoding_(encoding),
         observations_(drawObservations(encoding, encoding.rows, inputs_)),
         store_(backend, encoding.observationSize(), encoding.grids, encoding.rows) {
+    oneThread = true;
     bytes = 5.0 * observations_.size();
   }
 

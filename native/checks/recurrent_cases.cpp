@@ -206,6 +206,7 @@ class RecurrentTrial : public Trial {
     parameters_.allocateGradient();
     const double skipped =
         shape.inputGradients ? 0 : 1.0 * shape.spec.inputs / (shape.spec.inputs + shape.spec.outputs);
+    oneThread = true;
     flops = 2 * module_.multiplyAdds() * batch_.rows() * (shape.training ? 3 - skipped : 1);
   }
 

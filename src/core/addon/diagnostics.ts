@@ -48,6 +48,8 @@ export interface KernelTiming {
   /** The least that one run must compute and move, or 0 where that is not counted. */
   flops: number;
   bytes: number;
+  /** Whether it runs on one thread, however many there are. */
+  oneThread: boolean;
 }
 
 /** Times the benchmark cases whose names hold `filter`, for about `seconds` each. */
@@ -62,9 +64,10 @@ export function* timeKernels(
       passed,
       flops,
       bytes,
+      oneThread,
       seconds: each = Number.NaN,
     } = addonFor(device).runCase(index, instructionSets().active, threads, seconds);
-    yield { name, correct: passed, seconds: each, flops, bytes };
+    yield { name, correct: passed, seconds: each, flops, bytes, oneThread };
   }
 }
 

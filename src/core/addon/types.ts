@@ -206,6 +206,7 @@ export interface CaseResult {
   passed: boolean;
   flops: number;
   bytes: number;
+  oneThread: boolean;
   seconds?: number;
 }
 

@@ -30,12 +30,13 @@ export async function measureMachine(device: ChosenDevice, threads: number, filt
     ? [measureGpuCeiling("flops", seconds.ceiling), measureGpuCeiling("copyBytes", seconds.ceiling)]
     : [measureCeiling("flops", threads, seconds.ceiling), measureCeiling("readBytes", threads, seconds.ceiling)];
 
-  const resultOf = ({ name, correct, seconds: each, flops, bytes }: KernelTiming) => {
+  const resultOf = ({ name, correct, seconds: each, flops, bytes, oneThread }: KernelTiming) => {
     debug("benchmark", "info")?.(`${name}: ${formatNumber(each * 1e6)} µs`);
+    const used = oneThread ? 1 : threads;
+    const peak = used === threads ? flopsPerSecond : measureCeiling("flops", used, seconds.cacheCeiling);
     // Data that fits in a cache moves faster than memory does, so the ceiling is taken at the kernel's own size.
-    const bandwidth =
-      onGpu || !bytes ? bytesPerSecond : measureCeiling("readBytes", threads, seconds.cacheCeiling, bytes);
-    const [computing, moving] = [flops / flopsPerSecond, bytes / bandwidth];
+    const bandwidth = onGpu || !bytes ? bytesPerSecond : measureCeiling("readBytes", used, seconds.cacheCeiling, bytes);
+    const [computing, moving] = [flops / peak, bytes / bandwidth];
     return {
       name,
       correct,
