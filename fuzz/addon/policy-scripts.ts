@@ -1,51 +1,26 @@
 // The lives of a model and of a PPO trainer.
 import { checkPpoOptions, nativeConfig } from "../../src/algorithms/ppo/options.js";
-import type { Random } from "../random.js";
-import { call, drawing, type Script, sum } from "./script.js";
+import { type DenseLayer, parameterCount, stateSize } from "../../src/policies/model-spec.js";
+import { drawModel } from "./model-specs.js";
+import { call, drawing, type Script } from "./script.js";
 
-const builtins = [
-  { env: "CartPole-v1", inputs: 4, choices: [2] },
-  { env: "Acrobot-v1", inputs: 6, choices: [3] },
-  { env: "MountainCar-v0", inputs: 2, choices: [3] },
-  { env: "MountainCarContinuous-v0", inputs: 2, choices: [] },
-  { env: "Pendulum-v1", inputs: 3, choices: [] },
-];
 const defaults = nativeConfig("CartPole-v1", checkPpoOptions({ env: "CartPole-v1" }).settings);
 
 const normalizations = ["off", "on", "unitFree"];
 
-function drawModel(random: Random) {
-  const { size, maybe } = drawing(random);
-  const sizes = (most: number) => Array.from({ length: random.between(0, most) }, size);
-  const { env, inputs, choices } = maybe(random.pick(builtins)) ?? { inputs: size(), choices: sizes(2) };
-  const continuous = choices.length > 0 ? 0 : env ? 1 : size();
-  const [hidden, outputs] = [sizes(2), continuous + sum(choices)];
-  const network = (last: number) => sum([...hidden, last].map((width, at) => width * (1 + (hidden[at - 1] ?? inputs))));
-  const spec = {
-    observationSize: inputs,
-    hidden: Int32Array.from(hidden),
-    activation: random.pick(["tanh", "relu"]),
-    choices: Int32Array.from(choices),
-    continuous,
-    normalizeObservations: random.pick(normalizations),
-    normalizeActions: random.chance(0.5),
-  };
-  const parameters = network(outputs) + network(1) + continuous;
-  return { env, spec, inputs, outputs, dimensions: continuous + choices.length, parameters };
-}
-
 export const model: Script = (random) => {
   const { size, threads, maybe, floats, positives, flags } = drawing(random);
-  const { env, spec, inputs, outputs, dimensions, parameters } = drawModel(random);
+  const { env, spec, features, channels, logits, outputs, dimensions } = drawModel(random);
   const rows = size();
-  const masks = spec.continuous > 0 ? undefined : maybe(flags(rows * outputs, 0.8));
+  const [observations, state] = [floats(rows * spec.inputs), floats(rows * stateSize(spec))];
+  const masks = maybe(flags(rows * logits, 0.8));
   return [
     call("Model", spec, threads()),
     call("Model.initialize", 1, 0),
-    call("Model.write", floats(parameters), positives(1 + 2 * inputs)),
+    call("Model.write", floats(parameterCount(spec)), positives(1 + 2 * features), floats(2 * channels)),
     call("Model.read"),
-    call("Model.forward", floats(rows * inputs), maybe(floats(rows * outputs)), maybe(floats(rows))),
-    call("Model.act", floats(rows * inputs), masks, 1, 2, random.chance(0.5), floats(rows * dimensions)),
+    call("Model.forward", observations, maybe(floats(rows * outputs)), maybe(floats(rows)), state),
+    call("Model.act", observations, masks, 1, 2, random.chance(0.5), floats(rows * dimensions), state),
     ...(env ? [call("Model.evaluate", env, size(), size(), 1, random.chance(0.5))] : []),
     call("Model.dispose"),
   ];
@@ -53,27 +28,35 @@ export const model: Script = (random) => {
 
 export const trainer: Script = (random) => {
   const { size, threads, maybe, floats, positives, flags } = drawing(random);
-  const { env, spec, inputs, outputs, dimensions, parameters } = drawModel(random);
-  const [numEnvs, rolloutSteps] = [size(), random.between(1, 3)];
+  const { env, spec, features, channels, logits, dimensions } = drawModel(random);
+  const [numEnvs, rolloutSteps] = random.pick([
+    [size(), random.between(1, 3)],
+    [random.between(1, 3), size()],
+  ] as const);
   const samples = numEnvs * rolloutSteps;
   const config = {
     ...defaults,
     ...{ builtin: env, numEnvs, rolloutSteps, minibatchSize: 2 * size(), epochs: random.between(1, 2) },
+    sequenceLength: size(),
     ...Object.fromEntries(["valueClipRange", "targetKl", "noiseCorrelation"].map((key) => [key, maybe(0.5) ?? 0])),
     ...{ normalizeRewards: random.pick(normalizations), normalizeAdvantages: random.chance(0.5) },
   };
-  const masks = () => (spec.continuous > 0 ? undefined : maybe(flags(numEnvs * outputs, 1)));
-  const truncated = flags(samples);
-  const outcomes = [floats(samples), flags(samples), truncated, maybe(flags(samples))];
+  const masks = (rows: number) => maybe(flags(rows * logits, 1));
+  // A grid is kept as bytes until it holds anything else.
+  const observe = (rows: number) =>
+    random.chance(0.7) ? Float32Array.from(flags(rows * spec.inputs)) : floats(rows * spec.inputs);
+  const outcomes = [floats(samples), flags(samples), flags(samples), maybe(flags(samples))];
   const rollout = [
-    ...Array.from({ length: rolloutSteps }, (_, step) =>
-      call("Trainer.act", step, floats(numEnvs * inputs), masks(), floats(numEnvs * dimensions)),
-    ),
-    call("Trainer.store", ...outcomes, floats(sum(truncated) * inputs), floats(numEnvs * inputs)),
+    ...Array.from({ length: rolloutSteps }, (_, step) => [
+      call("Trainer.act", step, observe(numEnvs), masks(numEnvs), floats(numEnvs * dimensions), flags(numEnvs)),
+      call("Trainer.storeFinals", step, flags(numEnvs), observe(numEnvs)),
+    ]).flat(),
+    call("Trainer.store", ...outcomes, observe(numEnvs), flags(numEnvs)),
   ];
-  const batch = [floats(samples * inputs), new Float32Array(samples * dimensions)];
+  const estimates = Array.from({ length: 4 }, () => floats(samples));
+  const batch = [observe(samples), new Float32Array(samples * dimensions), ...estimates, masks(samples)];
   const centers = config.normalizeRewards === "unitFree";
-  const trained = parameters + (centers ? 1 + (spec.hidden.at(-1) ?? inputs) : 0);
+  const trained = parameterCount(spec) + (centers ? 1 + (spec.critic.at(-1) as DenseLayer).inputs : 0);
   const state = {
     parameters: floats(trained),
     "adam.second": Float32Array.from(positives(trained)),
@@ -81,7 +64,9 @@ export const trainer: Script = (random) => {
     "adam.steps": Float64Array.of(3),
     "env.episodes": positives(3 * numEnvs),
     ...(env && { "env.states": positives(6 * numEnvs) }),
-    ...(spec.normalizeObservations !== "off" && { "moments.observations": positives(1 + 2 * inputs) }),
+    ...(spec.normalizer && { "moments.observations": positives(1 + 2 * features) }),
+    ...(spec.ranges && { "ranges.observations": floats(2 * channels) }),
+    ...(stateSize(spec) > 0 && { "env.recurrent_state": floats(numEnvs * stateSize(spec)) }),
     ...(config.normalizeRewards !== "off" && { "moments.returns": positives(3) }),
   };
   const [name, values] = random.pick(Object.entries(state));
@@ -95,7 +80,7 @@ export const trainer: Script = (random) => {
     call(random.pick(["Trainer.commit", "Trainer.rollBack", "Trainer.forgetEpisodes"])),
     call("Trainer.stateNames"),
     call("Trainer.read", name),
-    call("Trainer.optimizeBatch", ...batch, floats(samples), floats(samples), floats(samples), floats(samples)),
+    call("Trainer.optimizeBatch", ...batch, flags(samples), floats(samples * stateSize(spec))),
     call("Trainer.dispose"),
   ];
 };

@@ -1,5 +1,8 @@
 #include "bindings/specs.h"
 
+#include <cfloat>
+#include <string_view>
+
 #include "bindings/platform.h"
 
 namespace whorl::bindings {
@@ -31,7 +34,6 @@ std::vector<Argument> optionalItems(const Argument& list, size_t most) {
 }
 
 std::vector<GridSpec> readGrids(const Argument& list, int observationSize) {
-  constexpr double kLargestBound = 3e38;
   std::vector<GridSpec> grids;
   int end = 0;
   for (const Argument& item : optionalItems(list, limits::kGrids)) {
@@ -42,8 +44,9 @@ std::vector<GridSpec> readGrids(const Argument& list, int observationSize) {
     grid.height = item.field("height").integer(1, room / grid.channels);
     grid.width = item.field("width").integer(1, room / grid.channels / grid.height);
     grid.channelsLast = item.field("channelsLast").boolean();
-    grid.low = item.field("low").real(-kLargestBound, kLargestBound);
-    grid.high = item.field("high").real(grid.low, kLargestBound);
+    const double low = item.field("low").number(-FLT_MAX, FLT_MAX);
+    grid.low = static_cast<float>(low);
+    grid.high = item.field("high").real(low, FLT_MAX);
     end = grid.start + grid.size();
   }
   return grids;

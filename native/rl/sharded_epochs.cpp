@@ -7,7 +7,7 @@ namespace whorl {
 namespace {
 
 // A cell's product at each step is efficient from about this many rows.
-constexpr int kSequencesTogether = 16;
+constexpr int kSequencesTogether = 8;
 
 int sequencesPerPiece(const ActorCritic& model, int length) {
   constexpr size_t kPieceFloats = 1 << 21, kMostRows = 128;

@@ -1,10 +1,12 @@
 // PPO with a model that has modules.
-#include <cstring>
+#include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include "backends/cpu/cpu_backend.h"
 #include "checks/support.h"
 #include "harness.h"
+#include "rl/envs/builtin.h"
 #include "rl/evaluation.h"
 #include "rl/footprint.h"
 
@@ -73,6 +75,30 @@ const Register threads("modules: the thread count changes no bit", [] {
       EXPECT(weights != Run(spec, config, 1).train(1));
       for (const int count : {2, 5}) EXPECT(Run(spec, config, count).train(2) == weights);
     }
+  }
+});
+
+// With all their weights at zero, the two are the same policy.
+const Register stepping("modules: built-in environments go as they do for an MLP, and flag their episodes' starts", [] {
+  cpu::CpuBackend backend({&cpu::kernelsFor(""), 3});
+  for (const EnvKind kind : {EnvKind::cartPole, EnvKind::pendulum}) {
+    ModelSpec spec{.observationSize = shapeOf(kind).observationSize, .hidden = {}, .continuous = 1};
+    if (kind == EnvKind::cartPole) spec.choices = {2}, spec.continuous = 0;
+    ActorCritic plain(backend, spec);
+    spec.shared = {RecurrentSpec{gru, spec.observationSize, 16}};
+    ActorCritic recurrent(backend, spec);
+    const CollectorConfig config{.builtin = kind, .envs = 5, .steps = 210, .noiseCorrelation = 0.5f};
+    Collector fused(backend, plain, config, {1, 2}), stepped(backend, recurrent, config, {1, 2});
+    fused.simulate();
+    stepped.simulate();
+    const Rollout &expected = fused.rollout(), &found = stepped.rollout();
+    for (const auto store : {&Rollout::observations, &Rollout::finalObservations})
+      EXPECT((found.*store).features().download() == (expected.*store).features().download());
+    for (const auto array : {&Rollout::actions, &Rollout::logProbs, &Rollout::rewards})
+      EXPECT((found.*array).download() == (expected.*array).download());
+    auto starts = (kind == EnvKind::cartPole ? expected.terminated : expected.truncated).download();
+    starts.insert(starts.begin(), config.envs, 0);
+    EXPECT(found.starts.download() == starts && std::count(starts.begin(), starts.end(), 1) > 0);
   }
 });
 
@@ -200,8 +226,8 @@ const Register interrupted("modules: an update interrupted from another thread l
 });
 
 const Register shortage("modules: the footprint is what a trainer takes, and a task's shortage reaches the caller", [] {
-  const size_t needed = footprint(kShared, configOf(true));
-  Run run(kShared, configOf(true), 3, needed);
+  const size_t needed = footprint(kApart, configOf(true));
+  Run run(kApart, configOf(true), 3, needed);
   EXPECT(run.backend.allocatedBytes() == needed);
   int shortages = 0;
   try {

@@ -13,14 +13,33 @@ const floats = (length) => new Float32Array(length);
 const bytes = (length) => new Uint8Array(length).fill(1);
 const ints = (length) => new Int32Array(length);
 
+/** The specs leave out the names that the addon does not read. */
+const dense = (inputs, outputs, activation = "none") => ({ kind: "dense", inputs, outputs, activation });
 const spec = {
-  observationSize: 4,
-  hidden: Int32Array.of(3),
-  activation: "tanh",
-  choices: Int32Array.of(2),
-  continuous: 0,
-  normalizeObservations: "on",
-  normalizeActions: false,
+  inputs: 4,
+  normalizer: { kind: "standard" },
+  actor: [dense(4, 3, "tanh"), dense(3, 2)],
+  head: { kind: "categorical", choices: [2] },
+  critic: [dense(4, 3, "tanh"), dense(3, 1)],
+};
+const conv = { kind: "conv", inputChannels: 1, channels: 1, kernel: 1, stride: 1, padding: 0, activation: "relu" };
+const grid = { start: 1, channels: 1, height: 1, width: 3, channelsLast: false, low: 0, high: 1 };
+const encoder = {
+  kind: "grids",
+  inputs: 4,
+  outputs: 4,
+  stacks: [[conv, { kind: "residual", layers: [conv], activation: "relu" }]],
+};
+/** It has some of everything. */
+const recurrentSpec = {
+  inputs: 4,
+  normalizer: spec.normalizer,
+  grids: [grid],
+  ranges: "ranges",
+  shared: [encoder, { kind: "gru", inputs: 4, outputs: 1 }],
+  actor: [{ ...dense(1, 2, "relu"), norm: { weight: "weight" } }, dense(2, 3)],
+  head: { kind: "mixed", choices: [2], size: 1, normalizeActions: true },
+  critic: [{ kind: "lstm", inputs: 1, outputs: 1 }, dense(1, 1)],
 };
 const parameterCount = 2 * 15 + 8 + 4;
 const config = nativeConfig(
@@ -80,9 +99,14 @@ async function callTransformer(method, given) {
   }
 }
 
-let [model, trainer] = [];
+const hostConfig = { ...config, builtin: undefined, sequenceLength: 2 };
+let [model, trainer, recurrentModel, recurrentTrainer] = [];
 beforeEach(() => {
   [model, trainer] = [new native.Model(spec, 2), new native.Trainer(spec, config, 2)];
+  [recurrentModel, recurrentTrainer] = [
+    new native.Model(recurrentSpec, 2),
+    new native.Trainer(recurrentSpec, hostConfig, 2),
+  ];
 });
 
 /** Arguments that work, for each function. */
@@ -117,7 +141,8 @@ const trainerMethods = {
   initialize: [0],
   begin: [0, 0.1, 0.2, 0.01],
   act: [1, floats(8), bytes(4), floats(2)],
-  store: [floats(6), bytes(6), bytes(6), new Uint8Array(6), floats(24), floats(8)],
+  storeFinals: [1, bytes(2), floats(8)],
+  store: [floats(6), bytes(6), bytes(6), new Uint8Array(6), floats(8)],
   learn: [],
   commit: [],
   rollBack: [],
@@ -125,7 +150,19 @@ const trainerMethods = {
   stateNames: [],
   read: ["parameters"],
   write: ["parameters", floats(parameterCount)],
-  optimizeBatch: [floats(24), floats(6), floats(6), floats(6), floats(6), floats(6)],
+  optimizeBatch: [floats(24), floats(6), floats(6), floats(6), floats(6), floats(6), bytes(12)],
+};
+/** Those that take more for such a model. */
+const recurrentModelMethods = {
+  write: [floats(4 + 21 + 8 + 9 + 1 + 16 + 2), new Float64Array(3), floats(2)],
+  forward: [floats(8), floats(6), floats(2), floats(6)],
+  act: [floats(8), bytes(4), 1, 1, false, floats(4), floats(6)],
+};
+const recurrentTrainerMethods = {
+  act: [1, floats(8), bytes(4), floats(4), bytes(2)],
+  storeFinals: trainerMethods.storeFinals,
+  store: [...trainerMethods.store, bytes(2)],
+  optimizeBatch: [...trainerMethods.optimizeBatch.with(1, floats(12)), bytes(6), floats(18)],
 };
 const transformerMethods = {
   appendRows: ["model.embed_tokens.weight", "F32", rowsOf(5), "int4"],
@@ -173,6 +210,17 @@ const entryPoints = [
     name: `Trainer.${name}`,
     args,
     call: (given) => trainer[name](...given),
+  })),
+  { name: "a recurrent Model", args: [recurrentSpec, 1], call: (given) => new native.Model(...given).dispose() },
+  ...Object.entries(recurrentModelMethods).map(([name, args]) => ({
+    name: `a recurrent Model.${name}`,
+    args,
+    call: (given) => recurrentModel[name](...given),
+  })),
+  ...Object.entries(recurrentTrainerMethods).map(([name, args]) => ({
+    name: `a recurrent Trainer.${name}`,
+    args,
+    call: (given) => recurrentTrainer[name](...given),
   })),
   ...Object.entries(transformerMethods).map(([name, args]) => ({
     name: `Transformer.${name}`,
@@ -233,17 +281,33 @@ function wrongFor(valid, inObject = false) {
   }
   if (typeof valid === "object") {
     const read = Object.keys(valid).filter((key) => valid !== config || !unread.includes(key));
+    const wrongAt = (key) => wrongFor(valid[key], true).filter((value) => !alsoValid[key]?.(value));
     return fc.oneof(
       neverValid,
-      fc.constantFrom(...read).chain((key) => wrongFor(valid[key], true).map((value) => ({ ...valid, [key]: value }))),
+      fc.constantFrom(...read).chain((key) => wrongAt(key).map((value) => ({ ...valid, [key]: value }))),
     );
   }
   return fc.oneof(neverValid, fc.constantFrom(...[true, 0, "1", {}].filter((value) => typeof value !== typeof valid)));
 }
 
+const isString = (value) => typeof value === "string";
+const isEmptyList = (value) => Array.isArray(value) && value.length === 0;
+/** What a spec's fields may also be. */
+const alsoValid = {
+  normalizer: (value) => value === null,
+  ranges: isString,
+  weight: isString,
+  stacks: (value) => isEmptyList(value?.[0]),
+};
+
 /** Settings that JavaScript uses and the addon does not. */
 const unread = [
   "hidden",
+  "criticHidden",
+  "conv",
+  "layerNorm",
+  "recurrent",
+  "shareEncoder",
   "activation",
   "totalSteps",
   "learningRate",
@@ -300,6 +364,88 @@ describe.each(entryPoints)("$name", ({ args, call }) => {
     );
     await fc.assert(property, { seed: 4, numRuns: 200 });
   });
+});
+
+const encoding = (layers, changes = {}) => ({
+  shared: recurrentSpec.shared.with(0, { ...encoder, stacks: [layers], ...changes }),
+});
+const wide = dense(4096, 4096, "tanh");
+
+test.each([
+  ["a layer that does not fit the one before", { actor: [dense(2, 3)] }, /inputs must be an integer from 1 to 1/],
+  ["an actor that does not fit the head", { actor: [dense(1, 2)] }, /outputs must be an integer from 3 to 3/],
+  ["a critic with two outputs", { critic: [dense(1, 2)] }, /outputs must be an integer from 1 to 1/],
+  ["an activation on the outputs", { critic: [dense(1, 1, "tanh")] }, /activation must be one of none/],
+  ["a norm on the outputs", { critic: [{ ...dense(1, 1), norm: { weight: "w" } }] }, /norm must be left out/],
+  ["a cell for the outputs", { critic: [{ kind: "gru", inputs: 1, outputs: 1 }] }, /kind must be one of dense/],
+  ["nine hidden layers", { critic: [...Array(9).fill(dense(1, 1, "tanh")), dense(1, 1)] }, /at most 8 hidden/],
+  ["too many choices", { head: { kind: "categorical", choices: [60_000, 60_000] } }, /choices must be .* to 5536/],
+  [
+    "grids that overlap",
+    {
+      grids: [
+        { ...grid, width: 2 },
+        { ...grid, start: 2, width: 1 },
+      ],
+    },
+    /start must be/,
+  ],
+  ["a grid beyond the observation", { grids: [{ ...grid, height: 2 }] }, /width must be/],
+  ["bounds the wrong way round", { grids: [{ ...grid, low: 2 }] }, /high must be/],
+  ["a normalizer of nothing", { grids: [{ ...grid, start: 0, width: 4 }] }, /normalizer must be null/],
+  ["ranges without grids", { grids: [] }, /ranges must be left out/],
+  ["an encoder without grids", { grids: [], ranges: undefined }, /kind must be "grids" in just/],
+  ["grids without an encoder", { shared: recurrentSpec.shared.slice(1) }, /kind must be "grids" in just/],
+  ["a second encoder", { shared: [encoder, ...recurrentSpec.shared] }, /kind must be "grids" in just/],
+  ["a stack too many", encoding([], { stacks: [[], []] }), /stacks must be/],
+  ["an encoder's wrong outputs", encoding([{ ...conv, stride: 2 }]), /outputs must be 3, which its stacks/],
+  ["a kernel larger than the grid", encoding([{ ...conv, kernel: 2 }]), /kernel must be/],
+  ["the wrong channels", encoding([{ ...conv, inputChannels: 2 }]), /inputChannels must be/],
+  ["a huge layer", encoding([{ ...conv, channels: 4096, padding: 64 }]), /conv must be small enough/],
+  [
+    "a block that changes the shape",
+    encoding([{ kind: "residual", activation: "relu", layers: [{ ...conv, channels: 2 }] }]),
+    /end in the shape/,
+  ],
+  [
+    "too many parameters",
+    { critic: [dense(1, 4096, "tanh"), wide, ...Array(3).fill({ ...wide, kind: "lstm" }), dense(4096, 1)] },
+    /at most 268435456 parameters/,
+  ],
+])("a spec with %s is refused", async (_, changes, message) => {
+  await expectError(() => new native.Model({ ...recurrentSpec, ...changes }, 1), "INVALID_ARGUMENT", message);
+});
+
+test("a recurrent model takes any number of rows, each as if alone", () => {
+  const [rows, width] = [300, 16_000];
+  const cell = { kind: "gru", inputs: width, outputs: 1 };
+  const head = { kind: "gaussian", size: 1, normalizeActions: false };
+  const large = new native.Model(
+    { inputs: width, normalizer: null, shared: [cell], actor: [dense(1, 1)], head, critic: [dense(1, 1)] },
+    2,
+  );
+  large.initialize(1, 0);
+  const observations = floats(rows * width);
+  for (let row = 0; row < rows; row++) observations[row * width + row] = row;
+  const [actions, state, values] = [floats(rows), floats(rows).fill(0.5), floats(rows)];
+  large.forward(observations, undefined, values, state);
+  large.act(observations, undefined, 0, 0, true, actions, state);
+  for (const row of [1, 131, 261, 262, 299]) {
+    const [own, action, alone, value] = [
+      observations.subarray(row * width, (row + 1) * width),
+      floats(1),
+      Float32Array.of(0.5),
+      floats(1),
+    ];
+    large.forward(own, undefined, value, alone);
+    large.act(own, undefined, 0, 0, true, action, alone);
+    expect([actions[row], state[row], values[row]]).toEqual([action[0], alone[0], value[0]]);
+  }
+  // Each row has a draw of its own.
+  large.act(observations.fill(0), undefined, 0, 0, false, actions, state.fill(0));
+  expect(new Set(actions).size).toBe(rows);
+  large.forward(floats(0), undefined, floats(0), floats(0));
+  large.dispose();
 });
 
 test.each(["extend", "score"])("Transformer.%s survives any small numbers in its arrays", (method) => {
