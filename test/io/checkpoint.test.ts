@@ -69,8 +69,12 @@ test("whorl's own file of another kind is not disowned", async () => {
 });
 
 test("a newer format is called newer", async () => {
-  await writeCheckpoint(path, { ...ppoFormat, version: 3 }, await readCheckpoint(path, ppoFormat));
-  await expectError(() => PpoTrainer.load(path), "CHECKPOINT_TOO_NEW", /version 3.*Upgrade/);
+  await writeCheckpoint(path, { ...ppoFormat, version: ppoFormat.version + 1 }, await readCheckpoint(path, ppoFormat));
+  await expectError(
+    () => PpoTrainer.load(path),
+    "CHECKPOINT_TOO_NEW",
+    new RegExp(`version ${ppoFormat.version + 1}.*Upgrade`),
+  );
 });
 
 test.each([
