@@ -79,9 +79,6 @@ class Copies:
 
     def _masks(self, infos: list[Json]) -> list[bytes]:
         masks = []
-        if not any(infos):
-            self._masked[:] = bytes(len(infos))
-            return []
         for index, info in enumerate(infos):
             mask = info.get("action_mask")
             self._masked[index] = mask is not None
@@ -93,7 +90,7 @@ class Copies:
         """A count, that many pairs of a key's number and a value, and then any keys that are new, as JSON."""
         keys = self._info_keys
         pairs: list[Any] = []
-        for info in filter(None, infos):
+        for info in infos:
             for key, value in info.items():
                 if isinstance(value, NUMBERS) and (key in keys or len(keys) < MOST_INFO_KEYS):
                     pairs += keys.setdefault(key, len(keys)), value

@@ -144,16 +144,8 @@ class Observations:
             shape, lowest = part.shape or (), np.asarray(getattr(part, "start", 0))
             rows = [row[start:end].view(np.uint8 if is_bytes else np.float32).reshape(shape) for row in self.rows]
             self._parts.append(_Part(keys, shape, lowest if lowest.any() else None, is_bytes, rows))
-        is_lone_image = space.dtype in (np.uint8, np.bool_) and leaves[0][2]
-        # A lone image of bytes is copied with no conversion, which would take a tenth of a small game's step.
-        self._images = [row.view(space.dtype) for row in self._parts[0].rows] if is_lone_image else []
 
     def write(self, observation: object, copy: int) -> None:
-        if self._images and type(observation) is np.ndarray:
-            image = self._images[copy]
-            if observation.dtype is image.dtype and observation.shape == image.shape:
-                image[...] = observation
-                return
         for part in self._parts:
             value: Any = observation
             row = part.rows[copy]
