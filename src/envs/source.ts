@@ -6,8 +6,7 @@ import { type BuiltinId, builtinEnv, builtinIds } from "./builtin.js";
 import { type BatchedEnvFactory, type EnvFactory, type HostEnv, isHostEnv } from "./env.js";
 import type { EnvParams } from "./params.js";
 import type { Space } from "./spaces.js";
-import type { Stacked } from "./wrappers.js";
-import * as wrappers from "./wrappers.js";
+import { type Stacked, withFrameStack, withTimeLimit } from "./wrappers.js";
 
 export type { HostEnv };
 
@@ -39,7 +38,7 @@ export function timeLimit<O extends Space, A extends Space>(env: EnvFactory<O, A
 /** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
 export function timeLimit(env: EnvSource, steps: number): EnvFactory;
 export function timeLimit(env: EnvSource, steps: number): EnvFactory {
-  return wrappers.timeLimit(toHostEnv(checkEnvSource(env, "env")) as EnvFactory, steps);
+  return withTimeLimit(toHostEnv(checkEnvSource(env, "env")), steps);
 }
 
 /**
@@ -58,7 +57,7 @@ export function frameStack<O extends Space, A extends Space>(
 /** The same for an `env` whose spaces TypeScript does not know, such as one from `openEnv`. */
 export function frameStack(env: EnvSource, frames: number): HostEnv;
 export function frameStack(env: EnvSource, frames: number): HostEnv {
-  return wrappers.frameStack(toHostEnv(checkEnvSource(env, "env")) as EnvFactory, frames);
+  return withFrameStack(toHostEnv(checkEnvSource(env, "env")), frames);
 }
 
 export interface OpenedSource {

@@ -1,6 +1,6 @@
-// These are bundled into whorl/env, so they know no built-in id. source.ts has those that do.
+// The wrappers. whorl/env offers them as they are, and source.ts for built-in ids too.
 import { integer, isThenable, object } from "../core/checks.js";
-import { refuse, WhorlError } from "../core/errors.js";
+import { WhorlError } from "../core/errors.js";
 import { encoderOf, flag, flatArray, observationAt } from "./codec.js";
 import type {
   AnyResetResult,
@@ -13,7 +13,6 @@ import type {
   EnvFactory,
   HostEnv,
 } from "./env.js";
-import { isHostEnv } from "./env.js";
 import { type FramePart, framePartsOf, isByteArray, isNumberArray, pushFrame } from "./frames.js";
 import {
   type Box,
@@ -43,12 +42,6 @@ export type Stacked<S extends Space> = Repeated<S> & {
   /** How it was made, so that a policy can stack frames for itself. */
   readonly stack: FrameStack<S>;
 };
-
-function checkFactory(env: unknown): HostEnv {
-  if (isHostEnv(env)) return env;
-  const hint = typeof env === "string" ? ' (the wrappers of "whorl" take a built-in id too)' : "";
-  throw refuse("env", `a function that makes an environment, or a batchedEnv()${hint}`, env);
-}
 
 /** A synchronous environment stays synchronous. */
 function after<T, U>(result: Awaitable<T>, next: (value: T) => U): Awaitable<U> {
@@ -100,10 +93,7 @@ function passedOn(inner: Env | BatchedEnv, own: readonly OwnState[]) {
   };
 }
 
-/** Wraps an environment so that an episode that has not ended after `steps` steps stops there, as truncated. */
-export function timeLimit<O extends Space, A extends Space>(env: EnvFactory<O, A>, steps: number): EnvFactory<O, A>;
-export function timeLimit(env: HostEnv, steps: number): EnvFactory {
-  const source = checkFactory(env);
+export function withTimeLimit(source: HostEnv, steps: number): EnvFactory {
   integer(1)(steps, "steps");
   if (typeof source !== "function") {
     throw new WhorlError(
@@ -128,21 +118,7 @@ export function timeLimit(env: HostEnv, steps: number): EnvFactory {
   });
 }
 
-/**
- * Wraps an environment so that each observation holds the latest `frames` observations, the oldest first. This lets a
- * policy see motion. At the start of an episode, copies of its first observation fill the stack.
- */
-export function frameStack<O extends Space, A extends Space>(
-  env: EnvFactory<O, A>,
-  frames: number,
-): EnvFactory<Stacked<O>, A>;
-/** The same for a batched environment. */
-export function frameStack<O extends Space, A extends Space>(
-  env: BatchedEnvFactory<O, A>,
-  frames: number,
-): BatchedEnvFactory<Stacked<O>, A>;
-export function frameStack(env: HostEnv, frames: number): HostEnv {
-  const source = checkFactory(env);
+export function withFrameStack(source: HostEnv, frames: number): HostEnv {
   checkFrames(frames, "frames");
   if (typeof source === "function") return wrapping(source, (inner) => stackOne(inner, frames));
   return {
