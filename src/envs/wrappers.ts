@@ -6,7 +6,6 @@ import type {
   AnyResetResult,
   Awaitable,
   BatchedEnv,
-  BatchedEnvFactory,
   BatchedResetResult,
   BatchedStepResult,
   Env,
