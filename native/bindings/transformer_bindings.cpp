@@ -222,7 +222,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   Napi::Value beginGeneration(Call call) {
     // Each head of a token's keys has a row of the KV cache, which an int32 numbers.
     int mostTokens = limits::kTokens;
-    for (const LayerSpec& layer : idle().weights.architecture.layers)
+    for (const llm::LayerSpec& layer : idle().weights.architecture.layers)
       mostTokens = std::min(mostTokens, INT32_MAX / layer.kvHeads - kPageSlots);
     const GenerationLimits most{Argument(call[0], "slots").integer(1, mostTokens),
                                 Argument(call[1], "rows").integer(1, mostTokens),
@@ -248,7 +248,7 @@ class Transformer : public NativeObject<Transformer, TransformerState> {
   Napi::Value extend(Call call) {
     if (!idle().generation) throw missing("a generation that has begun");
     const GenerationLimits most = idle().generation->limits();
-    Batch batch = readBatch(call[0], idle().weights.architecture.vocab, most);
+    llm::Batch batch = readBatch(call[0], idle().weights.architecture.vocab, most);
     Draws draws = readDraws(call[1], batch, most);
     idle();  // reading the arguments may have run JavaScript
     return start<TokenScores>(

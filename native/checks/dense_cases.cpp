@@ -8,7 +8,7 @@ namespace {
 
 enum class Timed { both, forward, gradient };
 
-struct Shape {
+struct DenseShape {
   int rows;
   int inputs;  // zero for a normalisation alone, as of a grid's cells
   int outputs;
@@ -18,10 +18,10 @@ struct Shape {
 };
 
 // A dense layer in float64, on unpadded arrays. Its loss is the outputs' dot product with given gradients.
-struct Reference {
+struct DenseReference {
   enum Variable { inputs, weight, bias, normWeight, normBias, kVariables };
 
-  Reference(const Shape& given, Inputs& random) : shape(given), width(given.outputs), depth(given.inputs) {
+  DenseReference(const DenseShape& given, Inputs& random) : shape(given), width(given.outputs), depth(given.inputs) {
     const auto draw = [&](Variable variable, size_t count, float low, float high) {
       const auto values = random.uniform(count, low, high);
       variables[variable].assign(values.begin(), values.end());
@@ -106,15 +106,15 @@ struct Reference {
     return derivative;
   }
 
-  const Shape shape;
+  const DenseShape shape;
   const size_t width, depth;
   Doubles variables[kVariables], gradients[kVariables];
 };
 
 // A normalisation with no product before it.
-class Norm final : public Module {
+class NormAlone final : public Module {
  public:
-  Norm(ParameterSet& parameters, const Shape& shape)
+  NormAlone(ParameterSet& parameters, const DenseShape& shape)
       : parameters_(parameters),
         shape_(shape),
         weight_(parameters.addVector("weight", shape.outputs)),
@@ -139,30 +139,30 @@ class Norm final : public Module {
   }
 
   const ParameterSet& parameters_;
-  Shape shape_;
+  DenseShape shape_;
   int64_t weight_, bias_;
 };
 
 class DenseTrial : public Trial {
  public:
-  DenseTrial(Backend& backend, const Shape& shape)
+  DenseTrial(Backend& backend, const DenseShape& shape)
       : backend_(backend),
         shape_(shape),
         inputSize_(shape.inputs ? shape.inputs : shape.outputs),
         batch_{.sequences = shape.rows, .training = true},
         reference_(shape, random_),
         parameters_(backend),
-        inputs_(backend, padRows(reference_.variables[Reference::inputs], inputSize_)),
+        inputs_(backend, padRows(reference_.variables[DenseReference::inputs], inputSize_)),
         outputs_(poisoned(backend, static_cast<size_t>(shape.rows) * padded(shape.outputs))),
         outputGradients_(backend, outputs_.size()),
         inputGradients_(poisoned(backend, inputs_.size())) {
     const DenseSpec spec{
         .inputs = shape.inputs, .outputs = shape.outputs, .activation = shape.activation, .norm = shape.normalized};
     if (shape.inputs) module_ = std::make_unique<Dense>(parameters_, "layer", spec);
-    if (!shape.inputs) module_ = std::make_unique<Norm>(parameters_, shape);
+    if (!shape.inputs) module_ = std::make_unique<NormAlone>(parameters_, shape);
     workspace_ = poisoned(backend, module_->workspaceSize(batch_));
     std::vector<float> values;
-    for (int variable = Reference::weight; variable < Reference::kVariables; ++variable)
+    for (int variable = DenseReference::weight; variable < DenseReference::kVariables; ++variable)
       values.insert(values.end(), reference_.variables[variable].begin(), reference_.variables[variable].end());
     parameters_.values() = Buffer(backend, parameters_.fromDense(values));
     parameters_.allocateGradient();
@@ -179,11 +179,11 @@ class DenseTrial : public Trial {
 
   double check() override {
     auto byOutputs = random_.uniform(static_cast<size_t>(shape_.rows) * shape_.outputs, -1, 1);
-    for (int variable = 0; variable < Reference::kVariables; ++variable)
+    for (int variable = 0; variable < DenseReference::kVariables; ++variable)
       reference_.gradients[variable].assign(reference_.variables[variable].size(), 0);
     Doubles expected;
     for (size_t row = 0; row < static_cast<size_t>(shape_.rows); ++row) {
-      const Reference::Row values = reference_.forward(row);
+      const DenseReference::Row values = reference_.forward(row);
       expected.insert(expected.end(), values.outputs.begin(), values.outputs.end());
       float* const given = &byOutputs[row * shape_.outputs];
       // Rounding may put a sum on either side of ReLU's corner.
@@ -230,7 +230,7 @@ class DenseTrial : public Trial {
     for (const float doubled : byParameters) found.push_back(doubled / 2);
 
     auto next = found.begin();
-    for (int variable = 0; variable < Reference::kVariables; ++variable) {
+    for (int variable = 0; variable < DenseReference::kVariables; ++variable) {
       const Doubles gradient(next, next + reference_.gradients[variable].size());
       next += gradient.size();
       discrepancy.compare(gradient, reference_.gradients[variable], 1);
@@ -244,10 +244,10 @@ class DenseTrial : public Trial {
 
   Inputs random_;
   Backend& backend_;
-  Shape shape_;
+  DenseShape shape_;
   int inputSize_;
   Batch batch_;
-  Reference reference_;
+  DenseReference reference_;
   ParameterSet parameters_;
   std::unique_ptr<Module> module_;
   Buffer<float> inputs_, outputs_, outputGradients_, inputGradients_, workspace_;
@@ -256,7 +256,7 @@ class DenseTrial : public Trial {
 }  // namespace
 
 void addDenseCases(std::vector<Case>& cases) {
-  const auto add = [&](const Shape& shape) {
+  const auto add = [&](const DenseShape& shape) {
     const char* pass = shape.timed == Timed::gradient ? "gradient " : "";
     const std::string name =
         text(shape.inputs ? text("dense ", pass, shape.inputs, "-") : text("layer norm ", pass), shape.outputs,
@@ -267,20 +267,20 @@ void addDenseCases(std::vector<Case>& cases) {
         makeCase<DenseTrial>(name, shape.timed == Timed::both ? Use::selfTest : Use::benchmark, 2e-5, shape));
   };
   constexpr Activation relu = Activation::relu, tanh = Activation::tanh;
-  for (const Shape& shape : std::initializer_list<Shape>{{1, 1, 1},
-                                                         {1, 700, 150, tanh},
-                                                         {11, 37, 19, tanh, true},
-                                                         {23, 130, 70, relu},
-                                                         {5, 9, 600, relu, true},
-                                                         {203, 70, 113, {}, true},
-                                                         {64, 1024, 128, relu},
-                                                         {301, 530, 260, tanh},
-                                                         {1100, 5, 33, relu},
-                                                         {777, 100, 48},
-                                                         {3, 0, 1, {}, true},
-                                                         {45, 0, 16, relu, true},
-                                                         {1501, 0, 21, tanh, true},
-                                                         {18, 0, 1030, {}, true}})
+  for (const DenseShape& shape : std::initializer_list<DenseShape>{{1, 1, 1},
+                                                                   {1, 700, 150, tanh},
+                                                                   {11, 37, 19, tanh, true},
+                                                                   {23, 130, 70, relu},
+                                                                   {5, 9, 600, relu, true},
+                                                                   {203, 70, 113, {}, true},
+                                                                   {64, 1024, 128, relu},
+                                                                   {301, 530, 260, tanh},
+                                                                   {1100, 5, 33, relu},
+                                                                   {777, 100, 48},
+                                                                   {3, 0, 1, {}, true},
+                                                                   {45, 0, 16, relu, true},
+                                                                   {1501, 0, 21, tanh, true},
+                                                                   {18, 0, 1030, {}, true}})
     add(shape);
   for (const int rows : {1, 128}) add({rows, 1024, 128, relu, false, Timed::forward});
   add({128, 1024, 128, relu, false, Timed::gradient});

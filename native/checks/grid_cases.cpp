@@ -10,7 +10,7 @@ namespace {
 
 using Stack = std::vector<GridLayerSpec>;
 
-enum class Timed { forward, gradient };
+enum class GridTiming { forward, gradient };
 
 struct Encoding {
   std::vector<GridSpec> grids;
@@ -18,7 +18,7 @@ struct Encoding {
   int rows;
   int trailingFeatures = 0;  // any others lie before a grid
   bool bytes = true;
-  Timed timed = Timed::gradient;
+  GridTiming timed = GridTiming::gradient;
 
   int observationSize() const {
     return (grids.empty() ? 0 : grids.back().start + grids.back().size()) + trailingFeatures;
@@ -26,12 +26,12 @@ struct Encoding {
 };
 
 // One grid in float64, as PyTorch has it: [channel][y][x].
-struct Grid {
+struct GridShape {
   int channels, height, width;
   Doubles values = Doubles(static_cast<size_t>(channels) * height * width);
 
   int cells() const { return height * width; }
-  Grid zeros() const { return {channels, height, width}; }
+  GridShape zeros() const { return {channels, height, width}; }
 };
 
 // An encoder in float64, on parameters in PyTorch's order. Each layer leaves on a tape how to go back through it.
@@ -46,11 +46,11 @@ class ReferenceEncoder {
     next_ = 0;
     for (size_t index = 0; index < encoding_.grids.size(); ++index) {
       tape_.clear();
-      Grid grid = scaled(encoding_.grids[index], observation);
+      GridShape grid = scaled(encoding_.grids[index], observation);
       for (const GridLayerSpec& layer : encoding_.stacks[index]) {
         grid = std::visit([&](const auto& spec) { return through(spec, grid); }, layer);
       }
-      Grid byGrid = grid.zeros();
+      GridShape byGrid = grid.zeros();
       for (int cell = 0; cell < grid.cells(); ++cell) {
         for (int channel = 0; channel < grid.channels; ++channel) {
           if (outputGradients) byGrid.values[channel * grid.cells() + cell] = outputGradients[outputs.size()];
@@ -65,8 +65,8 @@ class ReferenceEncoder {
   Doubles parameters, gradient;
 
  private:
-  static Grid scaled(const GridSpec& spec, const float* observation) {
-    Grid grid{spec.channels, spec.height, spec.width};
+  static GridShape scaled(const GridSpec& spec, const float* observation) {
+    GridShape grid{spec.channels, spec.height, spec.width};
     for (int index = 0; index < spec.size(); ++index) {
       const int from = spec.channelsLast ? index % grid.cells() * spec.channels + index / grid.cells() : index;
       grid.values[index] = (double{observation[spec.start + from]} - spec.low) / (double{spec.high} - spec.low);
@@ -78,7 +78,7 @@ class ReferenceEncoder {
 
   // Calls visit(output, input, weight) for each product that is not with the padding.
   template <class Visit>
-  static void forEachProduct(const ConvSpec& spec, const Grid& from, const Grid& to, const Visit& visit) {
+  static void forEachProduct(const ConvSpec& spec, const GridShape& from, const GridShape& to, const Visit& visit) {
     const int taps = spec.kernel * spec.kernel;
     for (int weight = 0; weight < to.channels * from.channels * taps; ++weight) {
       const int channel = weight / taps / from.channels, input = weight / taps % from.channels;
@@ -92,17 +92,17 @@ class ReferenceEncoder {
     }
   }
 
-  Grid through(const ConvSpec& spec, const Grid& inputs) {
+  GridShape through(const ConvSpec& spec, const GridShape& inputs) {
     const size_t weights = take(spec.channels * inputs.channels * spec.kernel * spec.kernel),
                  bias = take(spec.channels);
-    Grid sums{spec.channels, spec.sideAfter(inputs.height), spec.sideAfter(inputs.width)};
+    GridShape sums{spec.channels, spec.sideAfter(inputs.height), spec.sideAfter(inputs.width)};
     for (size_t index = 0; index < sums.values.size(); ++index)
       sums.values[index] = parameters[bias + index / sums.cells()];
     forEachProduct(spec, inputs, sums, [&](int output, int input, int weight) {
       sums.values[output] += parameters[weights + weight] * inputs.values[input];
     });
-    tape_.push_back([=, this](const Grid& bySums) {
-      Grid byInputs = inputs.zeros();
+    tape_.push_back([=, this](const GridShape& bySums) {
+      GridShape byInputs = inputs.zeros();
       for (size_t index = 0; index < bySums.values.size(); ++index)
         gradient[bias + index / bySums.cells()] += bySums.values[index];
       forEachProduct(spec, inputs, bySums, [&](int output, int input, int weight) {
@@ -115,22 +115,22 @@ class ReferenceEncoder {
     return spec.activation ? activated(*spec.activation, sums) : sums;
   }
 
-  Grid through(const ResidualSpec& spec, const Grid& inputs) {
+  GridShape through(const ResidualSpec& spec, const GridShape& inputs) {
     const auto bySum = std::make_shared<Doubles>();
-    tape_.push_back([=](Grid byInputs) {
+    tape_.push_back([=](GridShape byInputs) {
       for (size_t index = 0; index < bySum->size(); ++index) byInputs.values[index] += (*bySum)[index];
       return byInputs;
     });
-    Grid branch = inputs;
+    GridShape branch = inputs;
     for (const ConvSpec& layer : spec.layers) branch = through(layer, branch);
     for (size_t index = 0; index < branch.values.size(); ++index) branch.values[index] += inputs.values[index];
-    tape_.push_back([=](const Grid& given) { return *bySum = given.values, given; });
+    tape_.push_back([=](const GridShape& given) { return *bySum = given.values, given; });
     return activated(spec.activation, branch);
   }
 
-  Grid activated(Activation activation, Grid grid) {
+  GridShape activated(Activation activation, GridShape grid) {
     for (double& value : grid.values) value = activate(activation, value);
-    tape_.push_back([=](Grid given) {
+    tape_.push_back([=](GridShape given) {
       for (size_t index = 0; index < grid.values.size(); ++index)
         given.values[index] *= activationDerivative(activation, grid.values[index]);
       return given;
@@ -138,7 +138,7 @@ class ReferenceEncoder {
     return grid;
   }
 
-  Grid normalized(Grid grid) {
+  GridShape normalized(GridShape grid) {
     const int channels = grid.channels, cells = grid.cells();
     const size_t weight = take(channels), bias = take(channels);
     Doubles standardized(grid.values.size()), scales(cells);
@@ -153,7 +153,7 @@ class ReferenceEncoder {
         grid.values[at] = standardized[at] * parameters[weight + at / cells] + parameters[bias + at / cells];
       }
     }
-    tape_.push_back([=, this](Grid given) {
+    tape_.push_back([=, this](GridShape given) {
       for (int cell = 0; cell < cells; ++cell) {
         double mean = 0, slope = 0;
         for (int at = cell; at < channels * cells; at += cells) {
@@ -173,7 +173,7 @@ class ReferenceEncoder {
 
   const Encoding& encoding_;
   size_t next_ = 0;  // parameter
-  std::vector<std::function<Grid(const Grid&)>> tape_;
+  std::vector<std::function<GridShape(const GridShape&)>> tape_;
 };
 
 // Grids within their bounds, and features that their scaling sometimes clips.
@@ -222,7 +222,7 @@ class EncoderTrial : public Trial {
       std::swap(order[index], order[inputs_.below(index)]);
     order_ = Buffer<int32_t>(backend, order);
     batch_ = {.sequences = encoding.rows,
-              .training = encoding.timed == Timed::gradient,
+              .training = encoding.timed == GridTiming::gradient,
               .observations = &store_,
               .order = order_.address()};
     workspace_ = poisoned(backend, encoder_.workspaceSize(batch_));
@@ -570,13 +570,13 @@ void addSelfTests(std::vector<Case>& cases) {
 
 void addBenchmarks(std::vector<Case>& cases) {
   const auto add = [&](const char* name, GridSpec grid, Stack stack, int actingRows, int trainingRows) {
-    const auto addPass = [&](const char* pass, int rows, Timed timed) {
+    const auto addPass = [&](const char* pass, int rows, GridTiming timed) {
       cases.push_back(makeCase<EncoderTrial>(text("conv ", pass, " ", name, ", batch ", rows), Use::benchmark, 2e-5,
                                              Encoding{{grid}, {stack}, rows, 0, true, timed}));
     };
-    addPass("forward", 1, Timed::forward);
-    addPass("forward", actingRows, Timed::forward);
-    addPass("gradient", trainingRows, Timed::gradient);
+    addPass("forward", 1, GridTiming::forward);
+    addPass("forward", actingRows, GridTiming::forward);
+    addPass("gradient", trainingRows, GridTiming::gradient);
   };
   const GridSpec board = planes(4, 10, 10), frames = planes(4, 84, 84);
   add("4x10x10-16", board, {ConvSpec{4, 16, 3, 1, 0, kRelu}}, 64, 128);
@@ -586,7 +586,7 @@ void addBenchmarks(std::vector<Case>& cases) {
   add("4x84x84-32-64-64", frames,
       {ConvSpec{4, 32, 8, 4, 0, kRelu}, ConvSpec{32, 64, 4, 2, 0, kRelu}, ConvSpec{64, 64, 3, 1, 0, kRelu}}, 8, 8);
   cases.push_back(makeCase<EncoderTrial>("gather 64 x 4x10x10", Use::benchmark, 1e-6,
-                                         Encoding{{board}, {{}}, 64, 0, true, Timed::forward}));
+                                         Encoding{{board}, {{}}, 64, 0, true, GridTiming::forward}));
   cases.push_back(makeCase<StoreTrial>("store 8 x 4x84x84", Use::benchmark, 0, Encoding{{frames}, {}, 8}));
   cases.push_back(makeCase<RangesTrial>("ranges 8192 x 4x10x10", Use::benchmark, 1e-6, Encoding{{board}, {}, 8192}));
 }

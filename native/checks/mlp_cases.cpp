@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kTolerance = 2e-5;
 
-struct Batch {
+struct MlpShape {
   ModelSpec spec;
   int rows;
   bool masked = false;
@@ -15,7 +15,7 @@ struct Batch {
 
 class ForwardTrial : public Trial {
  public:
-  ForwardTrial(Backend& backend, const Batch& batch)
+  ForwardTrial(Backend& backend, const MlpShape& batch)
       : backend_(backend),
         rows_(batch.rows),
         model_(backend, batch.spec),
@@ -92,7 +92,7 @@ constexpr float kCorrelation = 0.75f;
 
 class ActTrial : public Trial {
  public:
-  ActTrial(Backend& backend, const Batch& batch)
+  ActTrial(Backend& backend, const MlpShape& batch)
       : backend_(backend),
         rows_(batch.rows),
         model_(backend, batch.spec),
@@ -258,13 +258,14 @@ class SimulateTrial : public Trial {
 }  // namespace
 
 void addMlpCases(std::vector<Case>& cases) {
-  const auto addBatch = [&](const Batch& batch) {
+  const auto addBatch = [&](const MlpShape& batch) {
     const std::string shape = text(describe(batch.spec), ", batch ", batch.rows, batch.masked ? ", masked" : "");
     cases.push_back(makeCase<ForwardTrial>("forward " + shape, Use::selfTest, kTolerance, batch));
     cases.push_back(makeCase<ActTrial>("act " + shape, Use::selfTest, kTolerance, batch));
   };
   for (const ModelSpec& spec : awkwardModels()) {
-    for (const Batch& batch : {Batch{spec, 1}, Batch{spec, 11}, Batch{spec, 135}, Batch{spec, 200, true}})
+    for (const MlpShape& batch :
+         {MlpShape{spec, 1}, MlpShape{spec, 11}, MlpShape{spec, 135}, MlpShape{spec, 200, true}})
       addBatch(batch);
   }
   addBatch({tooWideForSharedMemory(), 70, true});
@@ -281,7 +282,7 @@ void addMlpCases(std::vector<Case>& cases) {
   addSimulation({EnvKind::pendulum, 3, 2, 460}, Use::selfTest);
   addSimulation({EnvKind::mountainCar, kMoreRowsThanBlocks, 1, 1}, Use::selfTest);
   for (const int rows : {1, 64, 4096}) {
-    const Batch batch{{.observationSize = 64, .hidden = {128, 64}, .choices = {4}}, rows};
+    const MlpShape batch{{.observationSize = 64, .hidden = {128, 64}, .choices = {4}}, rows};
     cases.push_back(makeCase<ForwardTrial>(text("forward 64-128-64, batch ", rows), Use::benchmark, kTolerance, batch));
   }
   addSimulation({EnvKind::cartPole, 64, 128}, Use::benchmark);

@@ -166,7 +166,7 @@ struct Update {
   int sequenceLength = 1;
 };
 
-constexpr UpdateSettings kSettings{.index = 0, .learningRate = 0, .clipRange = 0.2f, .entropyCoef = 0.05f};
+constexpr UpdateSettings kNetworkSettings{.index = 0, .learningRate = 0, .clipRange = 0.2f, .entropyCoef = 0.05f};
 
 // A whole model's way through one minibatch, with masks, skipped samples and episodes that start within sequences. The
 // reference states only the loss, and each tensor's gradient is checked by differences.
@@ -192,7 +192,7 @@ class NetworkTrial : public Trial {
   }
 
   void run() override {
-    ppo_.begin(kSettings);
+    ppo_.begin(kNetworkSettings);
     progress_ = ppo_.optimize().progress;
   }
 
@@ -282,7 +282,7 @@ class NetworkTrial : public Trial {
   }
 
   double lossOf(const LossTerms& terms) const {
-    return terms.policy - kSettings.entropyCoef * terms.entropy + ppo_.config().valueCoef * terms.value;
+    return terms.policy - kNetworkSettings.entropyCoef * terms.entropy + ppo_.config().valueCoef * terms.value;
   }
 
   double loss() {
@@ -290,7 +290,7 @@ class NetworkTrial : public Trial {
     play([&](int sample, const auto& outputs, const Doubles&) {
       if (skipped_[sample]) return;
       const auto [logProb, entropy] = likelihood(sample, outputs);
-      const double ratio = std::exp(logProb - logProbs_[sample]), clip = kSettings.clipRange;
+      const double ratio = std::exp(logProb - logProbs_[sample]), clip = kNetworkSettings.clipRange;
       const double advantage = advantages_[sample];
       mean.add({.policy = -std::min(advantage * ratio, advantage * std::clamp(ratio, 1 - clip, 1 + clip)),
                 .value = std::pow(outputs.value - returns_[sample], 2),

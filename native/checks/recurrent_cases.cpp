@@ -9,7 +9,7 @@ namespace {
 
 using CellKind = RecurrentSpec::Cell;
 
-struct Shape {
+struct CellShape {
   RecurrentSpec spec;
   int sequences;
   int steps;
@@ -21,11 +21,11 @@ struct Shape {
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 // PyTorch's equations in float64, on unpadded arrays. The loss is the outputs' dot product with given gradients.
-class Reference {
+class CellReference {
  public:
   enum Variable { weight, bias, stateWeight, stateBias, inputs, kVariables };
 
-  Reference(const Shape& shape, Inputs& random)
+  CellReference(const CellShape& shape, Inputs& random)
       : lstm(shape.spec.cell == CellKind::lstm),
         depth(shape.spec.inputs),
         size(shape.spec.outputs),
@@ -178,13 +178,13 @@ class Reference {
 
 class RecurrentTrial : public Trial {
  public:
-  RecurrentTrial(Backend& backend, const Shape& shape)
+  RecurrentTrial(Backend& backend, const CellShape& shape)
       : backend_(backend),
         shape_(shape),
         reference_(shape, random_),
         parameters_(backend),
         module_(parameters_, "cell", shape.spec, kOtherState),
-        inputs_(backend, padRows(reference_.variables[Reference::inputs], reference_.depth)),
+        inputs_(backend, padRows(reference_.variables[CellReference::inputs], reference_.depth)),
         outputGradients_(backend, padRows(reference_.byOutputs, reference_.size)),
         outputs_(poisoned(backend, outputGradients_.size())),
         inputGradients_(poisoned(backend, shape.inputGradients ? inputs_.size() : 0)),
@@ -200,7 +200,7 @@ class RecurrentTrial : public Trial {
                .starts = starts_.address()},
         workspace_(poisoned(backend, module_.workspaceSize(batch_))) {
     std::vector<float> values;
-    for (int each = 0; each < Reference::inputs; ++each)
+    for (int each = 0; each < CellReference::inputs; ++each)
       values.insert(values.end(), reference_.variables[each].begin(), reference_.variables[each].end());
     parameters_.values() = Buffer(backend, parameters_.fromDense(values));
     parameters_.allocateGradient();
@@ -285,8 +285,8 @@ class RecurrentTrial : public Trial {
 
   Inputs random_;
   Backend& backend_;
-  Shape shape_;
-  Reference reference_;
+  CellShape shape_;
+  CellReference reference_;
   ParameterSet parameters_;
   Recurrent module_;
   Buffer<float> inputs_, outputGradients_, outputs_, inputGradients_, state_, nextState_;
@@ -299,22 +299,22 @@ class RecurrentTrial : public Trial {
 
 void addRecurrentCases(std::vector<Case>& cases) {
   for (const CellKind cell : {CellKind::gru, CellKind::lstm}) {
-    const auto add = [&](Use use, const Shape& shape) {
+    const auto add = [&](Use use, const CellShape& shape) {
       const std::string name =
           text(cell == CellKind::lstm ? "lstm " : "gru ", shape.training ? "gradient " : "", shape.spec.inputs, "-",
                shape.spec.outputs, shape.training ? text(", ", shape.steps, " x ") : ", batch ", shape.sequences);
       cases.push_back(makeCase<RecurrentTrial>(name, use, 2e-5, shape));
     };
-    for (const Shape& shape : std::initializer_list<Shape>{{{cell, 1, 1}, 1, 1, 0},
-                                                           {{cell, 3, 5}, 1, 150, 0},
-                                                           {{cell, 19, 37}, 3, 29},
-                                                           {{cell, 7, 16}, 13, 12, 0.4f},
-                                                           {{cell, 4, 64}, 8, 20, 0.05f, true, false},
-                                                           {{cell, 70, 150}, 1, 5},
-                                                           {{cell, 33, 81}, 16, 5},
-                                                           {{cell, 2, 18}, 77, 3},
-                                                           {{cell, 530, 20}, 2, 4},
-                                                           {{cell, 5, 70}, 131, 1, 0.3f, false}})
+    for (const CellShape& shape : std::initializer_list<CellShape>{{{cell, 1, 1}, 1, 1, 0},
+                                                                   {{cell, 3, 5}, 1, 150, 0},
+                                                                   {{cell, 19, 37}, 3, 29},
+                                                                   {{cell, 7, 16}, 13, 12, 0.4f},
+                                                                   {{cell, 4, 64}, 8, 20, 0.05f, true, false},
+                                                                   {{cell, 70, 150}, 1, 5},
+                                                                   {{cell, 33, 81}, 16, 5},
+                                                                   {{cell, 2, 18}, 77, 3},
+                                                                   {{cell, 530, 20}, 2, 4},
+                                                                   {{cell, 5, 70}, 131, 1, 0.3f, false}})
       add(Use::selfTest, shape);
     for (const int rows : {1, 64}) add(Use::benchmark, {{cell, 4, 64}, rows, 1, 0.01f, false});
     add(Use::benchmark, {{cell, 4, 64}, 8, 128, 0.01f, true, false});

@@ -12,7 +12,7 @@ namespace whorl {
 // Where each index along one side of a tensor lies. Indices come in groups, such as panels or heads, and
 // may first come in blocks that are grouped separately, such as a cell's gates.
 struct Axis {
-  int size;
+  int size = 1;
   int64_t stride = 1;
   int groupSize = size;
   int64_t groupStride = 0;
