@@ -6,6 +6,8 @@ export type Check<T> = (value: unknown, name: string) => T;
 
 export type Checks<T> = { readonly [Key in keyof T]-?: Check<T[Key]> };
 
+// The mark lets a bundle such as whorl/infer leave out the checks that it never uses.
+/* @__NO_SIDE_EFFECTS__ */
 export function satisfying<T>(expected: string, holds: (value: unknown) => boolean): Check<T> {
   return (value, name) => {
     if (!holds(value)) throw refuse(name, expected, value);

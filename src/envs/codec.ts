@@ -137,13 +137,15 @@ export function encoderOf(space: Space, name: string): Encoder {
     encodePart(part, single ? [value] : flatArray(value, part.dimensions, name), 0, target, start, nameAt);
 }
 
+const keysOf = (spaces: object) => Object.keys(spaces).join(", ");
+
 /** Refuses anything but an object whose keys are all the dict's. */
 function keyed({ spaces }: Dict, value: unknown, name: string): Record<string, unknown> {
-  if (!isObject(value)) throw refuse(name, `an object with the keys ${Object.keys(spaces).join(", ")}`, value);
+  // A Map seems to have no keys, and as a mask would allow everything.
+  if (!isObject(value) || value instanceof Map) throw refuse(name, `an object with the keys ${keysOf(spaces)}`, value);
   for (const key in value) {
     if (Object.hasOwn(spaces, key)) continue;
-    const keys = Object.keys(spaces).join(", ");
-    throw new WhorlError("INVALID_ARGUMENT", `${name} must have only the keys ${keys}; got ${describe(key)}`);
+    throw new WhorlError("INVALID_ARGUMENT", `${name} must have only the keys ${keysOf(spaces)}; got ${describe(key)}`);
   }
   return value;
 }

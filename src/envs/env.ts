@@ -11,11 +11,10 @@ export type Awaitable<T> = T | PromiseLike<T>;
  * missing key allows everything, or flat in the order of the keys.
  */
 export type ActionMask<A extends Space = Discrete> =
-  A extends Dict<infer Parts>
-    ?
-        | ArrayLike<number | boolean>
-        | { readonly [Key in keyof Parts as Parts[Key] extends Box ? never : Key]?: ActionMask<Parts[Key]> }
-    : ArrayLike<number | boolean>;
+  | ArrayLike<number | boolean>
+  | (A extends Dict<infer Parts>
+      ? { readonly [Key in keyof Parts as Parts[Key] extends Box ? never : Key]?: ActionMask<Parts[Key]> }
+      : never);
 
 /** What an environment's `reset` returns. */
 export interface ResetResult<O extends Space = Space, Mask = ActionMask> {

@@ -122,7 +122,10 @@ export interface BoxOptions {
   shape?: readonly number[];
 }
 
-const bound = satisfying<number>("a number", (value) => typeof value === "number" && !Number.isNaN(value));
+const bound = /* @__PURE__ */ satisfying<number>(
+  "a number",
+  (value) => typeof value === "number" && !Number.isNaN(value),
+);
 
 const bounds: Check<number | number[]> = (value, name) => {
   const list = ArrayBuffer.isView(value) ? Array.from(value as Float64Array) : value;
@@ -245,7 +248,7 @@ function rebuildSpace(value: unknown, name: string, checkPart: Check<FlatSpace>,
   return checkPart(value, name);
 }
 
-export const checkFrames = integer(1, 1024);
+export const checkFrames = /* @__PURE__ */ integer(1, 1024);
 
 function repeated(space: Space, frames: number): Exclude<Space, Discrete> {
   if (space.kind === "dict") return dict(mapParts(space, (part) => repeated(part, frames)));

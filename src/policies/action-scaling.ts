@@ -27,11 +27,6 @@ export class ActionScaling {
       [this.centers[index], this.scales[index]] = centerAndScale(low, highs[index] as number);
   }
 
-  /** What a Gaussian's entropy gains in the environment's units. */
-  get logVolume(): number {
-    return this.scales.reduce((sum, scale) => sum + Math.log(scale), 0);
-  }
-
   /** In place, for any number of rows. */
   toEnvUnits(actions: Float32Array): void {
     const { centers, scales } = this;

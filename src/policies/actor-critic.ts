@@ -1,15 +1,17 @@
 import { isFloat32Array } from "node:util/types";
 import { addon } from "../core/addon/addon.js";
 import { cudaAddon } from "../core/addon/cuda.js";
-import { type ChosenDevice, checkDevice, chooseThreads, type Device } from "../core/addon/device.js";
+import { type ChosenDevice, checkDeviceName, chooseThreads, type Device } from "../core/addon/device.js";
 import type { NativeArray, NativeModel } from "../core/addon/types.js";
 import { checkOptions, satisfying } from "../core/checks.js";
 import { refuse } from "../core/errors.js";
 import { DeviceArray, type Floats, type Like, onGpu, onHost } from "../core/kernels/device-array.js";
 import { Codec } from "../envs/codec.js";
 import { checkSpace, type Space, widthOf } from "../envs/spaces.js";
+import { modelSpec } from "./build-spec.js";
 import type { ModelSpec } from "./model-spec.js";
-import { chooseDeviceFor, missingOnGpu, modelSpec, type NetworkOptions, networkChecks } from "./networks.js";
+import { chooseDeviceFor, missingOnGpu } from "./native-model.js";
+import { type NetworkOptions, networkChecks } from "./networks.js";
 
 export interface ActorCriticOptions extends Omit<NetworkOptions, "recurrent"> {
   /** Decides the networks' inputs. */
@@ -37,7 +39,7 @@ const checks = {
   ),
   observationSpace: checkSpace,
   actionSpace: checkSpace,
-  device: checkDevice,
+  device: checkDeviceName,
   threads: chooseThreads,
 };
 

@@ -63,7 +63,7 @@ export interface ConvLayer {
 }
 
 /** `activation(input + layers(input))`. */
-export interface ResidualBlock {
+interface ResidualBlock {
   kind: "residual";
   layers: ConvLayer[];
   activation: Activation;
@@ -123,7 +123,7 @@ export interface GaussianHead {
 }
 
 /** The actor's outputs are the logits of all the choices, and then the means of all the continuous numbers. */
-export interface MixedHead extends Omit<CategoricalHead, "kind">, Omit<GaussianHead, "kind"> {
+interface MixedHead extends Omit<CategoricalHead, "kind">, Omit<GaussianHead, "kind"> {
   kind: "mixed";
 }
 

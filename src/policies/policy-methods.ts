@@ -1,6 +1,6 @@
 // All of a policy but its arithmetic: arguments, episodes, masks and distributions. It is bundled into whorl/infer.
 import { boolean, refuseUnknown } from "../core/checks.js";
-import { refuse, WhorlError } from "../core/errors.js";
+import { refuse, unlessFailing, WhorlError } from "../core/errors.js";
 import { sum } from "../core/statistics.js";
 import { actionPartsOf, decoderOf, encoderOf, maskEncoderOf } from "../envs/codec.js";
 import { framePartsOf, pushFrame } from "../envs/frames.js";
@@ -76,13 +76,20 @@ export function policyMethods(
     if (states && !memory)
       throw new WhorlError("INVALID_ARGUMENT", "A recurrent policy acts only in an episode, from startEpisode()");
     states?.set(memory?.state ?? new Float32Array(stateWidth), row * stateWidth);
-    if (memory && frameParts) {
-      const frame = new Float32Array(widthOf(frameSpace));
-      const stack = rowOf(observations, row, inputs);
-      encodeFrame(observation, frame, 0);
-      stack.set(memory.frames ?? []);
-      pushFrame(frameParts, frame, stack, !memory.frames);
-    } else encode(observation, observations, row * inputs);
+    try {
+      if (memory && frameParts) {
+        const frame = new Float32Array(widthOf(frameSpace));
+        const stack = rowOf(observations, row, inputs);
+        encodeFrame(observation, frame, 0);
+        stack.set(memory.frames ?? []);
+        pushFrame(frameParts, frame, stack, !memory.frames);
+      } else encode(observation, observations, row * inputs);
+    } catch (error) {
+      // A stack in place of a frame, or the reverse, is an easy mistake that a length does not explain.
+      if (!unlessFailing(() => (memory ? encode : encodeFrame)(observation, observations, 0))) throw error;
+      const expected = memory ? "one frame, which the episode stacks" : "a stack of frames, without startEpisode()";
+      throw refuse("observation", expected, observation);
+    }
     encodeMask(mask, masks, row * logits);
     return batch;
   }

@@ -6,7 +6,7 @@ import type { Actor, VectorEnv } from "../envs/vector/vector-env.js";
 import type { Tensor } from "../io/safetensors.js";
 import type { ActionScaling } from "./action-scaling.js";
 import { type MlpSettings, type ModelSpec, parametersOf, stateSize } from "./model-spec.js";
-import { createModel } from "./networks.js";
+import { createModel } from "./native-model.js";
 import { policyMethods } from "./policy-methods.js";
 import type { PolicyMethods } from "./policy-types.js";
 

@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
+import { readPpoState } from "../../src/algorithms/ppo/checkpoint.js";
 import { PpoTrainer } from "../../src/index.js";
 import { builtPackage, interrupting, root, scratchFolder, startProcess } from "../support/helpers.js";
 
@@ -49,6 +50,15 @@ test("a recurrent network is trained over a preset, resumed, evaluated and expor
   expect(trainer.options).toMatchObject({ recurrent: { cell: "lstm", size: 6, sequenceLength: 8 }, layerNorm: true });
   expect(await json("eval run --episodes 3")).toEqual(result.evaluation);
   expect(JSON.stringify((await json("export run --out policy.onnx")).inputs)).toContain("state");
+
+  const options = { recurrent: { cell: "gru", sequenceLength: 5 }, numEnvs: 1 };
+  const module = `import { timeLimit } from "${builtPackage}";
+    export const env = timeLimit("CartPole-v1", 9);
+    export const options = ${JSON.stringify(options)};`;
+  writeFileSync(join(cwd, "next.mjs"), module);
+  const next = await json("train next.mjs --from run --steps 16 --set rolloutSteps=16 --eval-episodes 1");
+  const { settings } = await readPpoState(join(cwd, next.checkpoint));
+  expect(settings.recurrent).toEqual({ cell: "lstm", size: 6, sequenceLength: 5 });
 });
 
 test("resuming a finished run says that nothing was left", async () => {

@@ -2,8 +2,8 @@ import { describe, test } from "vitest";
 import { checkPpoOptions, nativeConfig } from "../../src/algorithms/ppo/options.js";
 import { addon } from "../../src/core/addon/addon.js";
 import { box, discrete } from "../../src/index.js";
+import { modelSpec } from "../../src/policies/build-spec.js";
 import { parametersOf } from "../../src/policies/model-spec.js";
-import { modelSpec } from "../../src/policies/networks.js";
 import { expectClose, loadFixture } from "../support/helpers.js";
 
 const tolerance = 1e-5;

@@ -5,8 +5,8 @@ import { pythonEnvironment } from "../../scripts/lib/python.js";
 import { nativeConfig, settingsFor } from "../../src/algorithms/ppo/options.js";
 import { addon } from "../../src/core/addon/addon.js";
 import { gridsOf } from "../../src/envs/spaces.js";
+import { featureCount, modelSpec } from "../../src/policies/build-spec.js";
 import { parameterCount, parametersOf, stateSize } from "../../src/policies/model-spec.js";
-import { featureCount, modelSpec } from "../../src/policies/networks.js";
 import { expectClose, root } from "../support/helpers.js";
 import { networks, nextRandom } from "../support/networks.js";
 

@@ -1,9 +1,10 @@
 import { describe, expect, test } from "vitest";
 import { flopsPerStep } from "../../src/algorithms/ppo/device.js";
 import { workloadFlopsPerStep, workloads } from "../../src/algorithms/ppo/workloads.js";
-import { box, dict, discrete, grid, PpoTrainer } from "../../src/index.js";
+import { ActorCritic, box, dict, discrete, grid, PpoTrainer } from "../../src/index.js";
+import { checkStoredSpec, modelSpec } from "../../src/policies/build-spec.js";
 import { mlpSpec, parameterCount, parametersOf } from "../../src/policies/model-spec.js";
-import { checkStoredSpec, chooseDeviceFor, modelSpec } from "../../src/policies/networks.js";
+import { chooseDeviceFor } from "../../src/policies/native-model.js";
 import { expectError } from "../support/helpers.js";
 import { board, mixed, networks, scene } from "../support/networks.js";
 
@@ -115,18 +116,16 @@ test.each([
 );
 
 test.each([
-  ["grid observations", specOf(board)],
-  ["recurrent cells", specOf(numbers, { recurrent: "lstm" })],
-  ["layerNorm", specOf(numbers, { layerNorm: true })],
-  ["mixed actions", modelSpec(spacesOf(numbers, mixed), {})],
-])('"cuda" refuses %s, and "auto" keeps them on the CPU', async (missing, spec) => {
+  ["grid observations", spacesOf(board), {}],
+  ["recurrent cells", spacesOf(numbers), { recurrent: "lstm" }],
+  ["layerNorm", spacesOf(numbers), { layerNorm: true }],
+  ["mixed actions", spacesOf(numbers, mixed), {}],
+])('"cuda" refuses %s even with no GPU, and "auto" keeps them on the CPU', async (missing, spaces, options) => {
   const reason = `the GPU has no kernels for ${missing}`;
-  expect(chooseDeviceFor(spec, "auto", undefined)).toEqual({ device: "cpu", reason });
-  await expectError(
-    () => chooseDeviceFor(spec, "cuda", undefined),
-    "INVALID_ARGUMENT",
-    new RegExp(`device .*${reason}`),
-  );
+  expect(chooseDeviceFor(modelSpec(spaces, options), "auto", undefined)).toEqual({ device: "cpu", reason });
+  const refused = (make) => expectError(make, "INVALID_ARGUMENT", new RegExp(`^device .*${reason}`));
+  await refused(() => new PpoTrainer({ env: scene(spaces), ...options, device: "cuda" }));
+  if (!options.recurrent) await refused(() => new ActorCritic({ ...spaces, ...options, device: "cuda" }));
 });
 
 test("the workloads' operations count shared layers once", () => {

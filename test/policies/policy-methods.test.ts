@@ -80,6 +80,7 @@ describe.each([
       expect(frames.map((frame) => answers(episode, frame))).toEqual(
         stackedFrames(setting, frames).map((each) => answers(policy, each)),
       );
+      await expectError(() => policy.act(frames[0]), "INVALID_ARGUMENT", /a stack of frames, without startEpisode/);
     },
   );
 
@@ -122,7 +123,10 @@ describe.each([
       [/startEpisode/, () => policy.value(stacked)],
       [/startEpisode/, () => policy.distribution(stacked)],
       [/startEpisode/, () => policy.actBatch([stacked])],
-      [/^observation.speed must be a flat array of length 2/, () => first.act(stacked)],
+      [/^observation must be one frame, which the episode stacks/, () => first.act(stacked)],
+      [/^observations\[1\] must be one frame/, () => batch({}, stacked)],
+      [/^observation.speed must be a flat array of length 2/, () => first.act({ ...next, speed: [1] })],
+      [/^actionMask must be an object with the keys/, () => first.act(next, { actionMask: new Map() })],
       [/^observation.held must be an integer/, () => first.act({ ...next, held: 3 })],
       [/^actionMask.doors must allow/, () => first.act(next, { actionMask: closed })],
       [/^actionMask.scale must be absent/, () => first.distribution(next, { actionMask: { scale: [1, 1] } })],

@@ -18,9 +18,12 @@ import {
   grid,
   gymEnv,
   multiDiscrete,
+  type Observation,
   openEnv,
+  type Policy,
   PpoTrainer,
   presets,
+  type Space,
   type StepResult,
   timeLimit,
   tokenEntropy,
@@ -239,3 +242,15 @@ inPage.startEpisode().distribution(1).side.probabilities satisfies Float32Array;
 inPage.startEpisode().distribution(1).amount.mean satisfies Float32Array;
 // @ts-expect-error A continuous part takes no mask.
 inPage.act(1, { actionMask: { amount: [true] } });
+
+export function withFlatMask<A extends Space>(
+  policy: Policy<Box, A>,
+  observation: Observation<Box>,
+  actionMask: ActionMask,
+) {
+  return policy.act(observation, { actionMask });
+}
+
+const lengthened = await PpoTrainer.load("path", { overrides: { recurrent: { sequenceLength: 8 } } });
+lengthened.options.recurrent?.size satisfies number | undefined;
+await PpoTrainer.from("path", { ...lengthened.options, env: mixed });

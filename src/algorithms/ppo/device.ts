@@ -6,7 +6,7 @@ import { formatCount } from "../../core/format.js";
 import { sum } from "../../core/statistics.js";
 import type { EnvSource } from "../../envs/source.js";
 import { type GridInput, type GridLayer, type Layer, type ModelSpec, sideAfter } from "../../policies/model-spec.js";
-import { chooseDeviceFor } from "../../policies/networks.js";
+import { chooseDeviceFor } from "../../policies/native-model.js";
 import { nativeConfig, type PlacementSettings, type Settings } from "./options.js";
 
 function stackFlops(layers: readonly GridLayer[], { height, width }: Pick<GridInput, "height" | "width">): number {

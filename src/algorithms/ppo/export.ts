@@ -6,8 +6,9 @@ import { sum } from "../../core/statistics.js";
 import { stateFromText } from "../../envs/saved-state.js";
 import { corrupt, readCheckpoint } from "../../io/checkpoint.js";
 import { checkFileLocation } from "../../io/locations.js";
+import { featureCount } from "../../policies/build-spec.js";
 import { type Exported, type ExportOptions, formatOf, policyFormat, writePolicy } from "../../policies/export.js";
-import { featureCount, namedTensors } from "../../policies/networks.js";
+import { namedTensors } from "../../policies/native-model.js";
 import type { TrainedPolicy } from "../../policies/policy.js";
 import { type PpoState, policyParameters, ppoFormat, ppoStateOf } from "./checkpoint.js";
 

@@ -55,6 +55,9 @@ export interface PpoMetrics extends UpdateMetrics {
   readonly info: Readonly<Record<string, number>>;
 }
 
+/** What a Gaussian's entropy gains in the environment's units. */
+const logVolume = (scaling?: ActionScaling) => sum(Array.from(scaling?.scales ?? [], Math.log));
+
 /** The metrics that come from the addon's report. */
 export function measuredIn(report: UpdateReport, scaling?: ActionScaling) {
   const { episodes, returnVariance } = report;
@@ -66,7 +69,7 @@ export function measuredIn(report: UpdateReport, scaling?: ActionScaling) {
     rewardStd: Math.sqrt(report.rewardVariance),
     policyLoss: report.policyLoss,
     valueLoss: report.valueLoss,
-    entropy: report.entropy + (scaling?.logVolume ?? 0),
+    entropy: report.entropy + logVolume(scaling),
     approxKl: report.approxKl,
     clipFraction: report.clipFraction,
     // An advantage is a return minus its value.
@@ -86,7 +89,7 @@ function collapsedEntropy(head: ActionHead): number {
 }
 
 export function ppoHealthChecks(head: ActionHead, scaling?: ActionScaling): HealthCheck<PpoMetrics>[] {
-  const leastEntropy = collapsedEntropy(head) + (scaling?.logVolume ?? 0);
+  const leastEntropy = collapsedEntropy(head) + logVolume(scaling);
   return [
     {
       patience: 10,

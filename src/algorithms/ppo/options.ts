@@ -1,4 +1,4 @@
-import { checkDevice, chooseThreads, type Device } from "../../core/addon/device.js";
+import { checkDeviceName, chooseThreads, type Device } from "../../core/addon/device.js";
 import { limits } from "../../core/addon/limits.js";
 import type { TrainerConfig } from "../../core/addon/types.js";
 import {
@@ -143,7 +143,7 @@ export interface PlacementSettings extends VectorizeSettings {
   threads: number;
 }
 
-export const placementChecks = { device: checkDevice, threads: chooseThreads, ...vectorizeChecks };
+export const placementChecks = { device: checkDeviceName, threads: chooseThreads, ...vectorizeChecks };
 
 /** A run is whole rollouts, so with many environments the usual one would overshoot a short run, in very few updates. */
 export function defaultRolloutSteps(grids: readonly GridInput[], { numEnvs, totalSteps, recurrent }: Settings): number {

@@ -11,8 +11,9 @@ import { gridsOf, requireSameSpaces, type Space, type Spaces } from "../../envs/
 import type { VectorEnv } from "../../envs/vector/vector-env.js";
 import { builtinVectorization, type Vectorization } from "../../envs/vector/vectorizer.js";
 import { ActionScaling } from "../../policies/action-scaling.js";
+import { featureCount, modelSpec } from "../../policies/build-spec.js";
 import type { DenseLayer, ModelSpec, RecurrentLayer } from "../../policies/model-spec.js";
-import { createModel, featureCount, modelSpec, namedTensors } from "../../policies/networks.js";
+import { createModel, namedTensors } from "../../policies/native-model.js";
 import { NativePolicy } from "../../policies/policy.js";
 import type { Algorithm, PrepareContext, Snapshot, StepContext, StepResult } from "../../training/algorithm.js";
 import { type Agent, Collector, debugVectorization, type Rollout } from "../../training/collector.js";

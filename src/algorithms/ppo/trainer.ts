@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ChosenDevice } from "../../core/addon/device.js";
-import { defined, filePath, refuseUnknown } from "../../core/checks.js";
+import { defined, filePath, isObject, refuseUnknown } from "../../core/checks.js";
 import { refuse, WhorlError } from "../../core/errors.js";
 import type { BuiltinActionSpace, BuiltinId } from "../../envs/builtin.js";
 import type { HostEnv } from "../../envs/source.js";
@@ -26,15 +26,20 @@ import {
 } from "./options.js";
 import { Ppo } from "./ppo.js";
 
+interface CellChanges {
+  /** Only its `sequenceLength` can change, and that may be given alone. Default: the checkpoint's. */
+  recurrent?: PpoHyperparameters["recurrent"] | Partial<RecurrentOptions>;
+}
+
 export interface LoadOptions<Source> {
   /** Needed when the checkpoint was trained on a user's own environment. Default: its built-in one. */
   env?: Source;
   /** Options to change. The networks cannot, but for `sequenceLength`, nor how their inputs and actions are scaled. Default: none. */
-  overrides?: Omit<PpoHyperparameters, Exclude<(typeof fixedSettings)[number], "recurrent">> & Placement;
+  overrides?: Omit<PpoHyperparameters, (typeof fixedSettings)[number]> & CellChanges & Placement;
 }
 
 /** Any option of a trainer. Those left out are the checkpoint's. */
-export type FromOptions<Source> = Partial<PpoOptions<Source>>;
+export type FromOptions<Source> = Partial<Omit<PpoOptions<Source>, "recurrent">> & CellChanges;
 
 const optionNames = Object.keys({ ...settingChecks, ...placementChecks });
 const fromAdvice = "To start a new run from these weights, use PpoTrainer.from (whorl train --from)";
@@ -150,7 +155,7 @@ export class PpoTrainer<O extends Space = Space, A extends Space = Space, Id ext
   }
 
   /** The options in force, with their defaults filled in. */
-  get options(): Required<PpoHyperparameters> {
+  get options(): Settings {
     return structuredClone(this.#ppo.settings);
   }
 
@@ -204,6 +209,8 @@ function changesTo(state: PpoState, given: object): object {
     throw refuse("env", "given, since this checkpoint was trained on a user's own environment", undefined);
   }
   const stored = { ...state.settings, criticHidden: state.settings.criticHidden ?? state.settings.hidden };
+  if (isObject(changes.recurrent) && stored.recurrent)
+    changes.recurrent = { ...stored.recurrent, ...defined(changes.recurrent) };
   for (const name of fixedSettings) {
     if (!(name in changes)) continue;
     const asked = settingChecks[name](changes[name], name);

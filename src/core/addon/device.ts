@@ -20,9 +20,11 @@ export const devices = ["auto", "cpu", "cuda"] as const;
 export const precisions = ["float32", "bfloat16"] as const;
 export const quantizations = ["int8", "int4"] as const;
 
+export const checkDeviceName: Check<Device> = withDefault("auto", oneOf(devices));
+
 /** Also refuses "cuda", with the cause, where it cannot be used. */
 export const checkDevice: Check<Device> = (value, name) => {
-  const request = withDefault("auto", oneOf(devices))(value, name);
+  const request = checkDeviceName(value, name);
   if (request === "cuda") cudaAddon(`${name} is "cuda"`);
   return request;
 };

@@ -17,7 +17,7 @@ import {
 import type { ReadTensor } from "./file.js";
 
 /** It advances its part of the model's state in place. Its result is written over by the next call. */
-export type Forward = (input: Float32Array, state: Float32Array) => Float32Array;
+type Forward = (input: Float32Array, state: Float32Array) => Float32Array;
 
 /** A grid's height, width and channels, which is the order of its numbers. */
 type Shape = [number, number, number];

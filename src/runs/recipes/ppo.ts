@@ -6,7 +6,7 @@ import { fixedSettings, placementChecks } from "../../algorithms/ppo/options.js"
 import { startingOptions } from "../../algorithms/ppo/presets.js";
 import { PpoTrainer } from "../../algorithms/ppo/trainer.js";
 import { limits } from "../../core/addon/limits.js";
-import { integer, withDefault } from "../../core/checks.js";
+import { integer, isObject, withDefault } from "../../core/checks.js";
 import { wholeOptions } from "../../core/dotted-names.js";
 import { WhorlError } from "../../core/errors.js";
 import { openSource } from "../../envs/open.js";
@@ -55,6 +55,9 @@ async function openTrainer({ env: source, from, options }: PpoRequest, context: 
   }
   const inherited = from === undefined ? undefined : (await readPpoState(from)).settings;
   const own = Object.fromEntries(Object.entries(starting).filter(([name]) => !inherited || !learned.includes(name)));
+  // Of a cell, this alone is not learned.
+  const sequenceLength = isObject(starting.recurrent) ? starting.recurrent.sequenceLength : undefined;
+  if (inherited?.recurrent && sequenceLength !== undefined) own.recurrent = { ...inherited.recurrent, sequenceLength };
   const asked = over({ ...inherited, ...own });
   const isRolloutSet = "rolloutSteps" in { ...(exported as object), ...asked };
   const all = { ...own, ...asked, ...(!isRolloutSet && fittedRollout({ ...inherited, ...own, ...asked })), env };

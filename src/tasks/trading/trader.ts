@@ -17,14 +17,10 @@ import {
 import { refuse, WhorlError } from "../../core/errors.js";
 import { blamingFile, readCheckpoint, writeCheckpoint } from "../../io/checkpoint.js";
 import type { Tensor } from "../../io/safetensors.js";
+import { checkStoredSpec, modelSpec } from "../../policies/build-spec.js";
 import { type ModelSpec, parameterCount } from "../../policies/model-spec.js";
-import {
-  checkStoredSpec,
-  createModel,
-  modelSpec,
-  type NetworkOptions,
-  networkChecks,
-} from "../../policies/networks.js";
+import { createModel } from "../../policies/native-model.js";
+import { type NetworkOptions, networkChecks } from "../../policies/networks.js";
 import { Lifetime } from "../../training/lifetime.js";
 import { type Backtest, backtestOf } from "./backtest.js";
 import { dataChecks, type MarketData, mostFeatures, readSeries } from "./bars.js";

@@ -6,7 +6,7 @@ import { trainedSpec } from "../../../src/algorithms/ppo/value-heads.js";
 import { heldMemory } from "../../../src/core/addon/diagnostics.js";
 import { batchedEnv, box, dict, discrete, grid, PpoTrainer } from "../../../src/index.js";
 import { readCheckpoint, writeCheckpoint } from "../../../src/io/checkpoint.js";
-import { namedTensors } from "../../../src/policies/networks.js";
+import { namedTensors } from "../../../src/policies/native-model.js";
 import { expectClose, expectError, metricsOf, scratchFolder, stateOf } from "../../support/helpers.js";
 import { board, mixed, networks, scene } from "../../support/networks.js";
 
@@ -174,6 +174,9 @@ describe("a checkpoint", () => {
     const { env, ...own } = rich;
     using same = await PpoTrainer.load(path, { env, overrides: { ...own, criticHidden: [9, 5], recurrent: "lstm" } });
     expect(same.options).toEqual(state.settings);
+
+    using longer = await PpoTrainer.load(path, { env, overrides: { recurrent: { sequenceLength: 8 } } });
+    expect(longer.options.recurrent).toEqual({ cell: "lstm", size: 7, sequenceLength: 8 });
 
     const changes = { recurrent: { cell: "lstm", sequenceLength: 9 }, numEnvs: 3, learningRate: 0 };
     using fresh = await PpoTrainer.from(path, { env, ...changes });

@@ -16,7 +16,7 @@ import {
 } from "../../../core/addon/diagnostics.js";
 import { debug } from "../../../core/debug.js";
 import { formatCount, formatNumber } from "../../../core/format.js";
-import { missingOnGpu } from "../../../policies/networks.js";
+import { missingOnGpu } from "../../../policies/native-model.js";
 import { timePlainJavaScript } from "./plain/timing.js";
 
 const seconds = { ceiling: 0.3, cacheCeiling: 0.05, kernel: 0.2, plain: 0.1, ppo: 0.8 };
