@@ -128,8 +128,7 @@ std::vector<LayerSpec> readLayers(std::span<const Argument> items, const ModelSp
     if (kind == "dense") {
       layers.emplace_back(DenseSpec{inputs, width, readOptionalActivation(layer), hasNorm(layer)});
     } else {
-      layers.emplace_back(
-          RecurrentSpec{kind == "gru" ? RecurrentSpec::Cell::gru : RecurrentSpec::Cell::lstm, inputs, width});
+      layers.emplace_back(RecurrentSpec{kind == "gru" ? Cell::gru : Cell::lstm, inputs, width});
     }
   }
   return layers;

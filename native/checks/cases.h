@@ -57,13 +57,16 @@ Case makeCase(const std::string& name, Use use, double tolerance, const Shape& s
   return {name, use, tolerance, [shape](Backend& backend) { return std::make_unique<Kind>(backend, shape); }};
 }
 
-void addMlpCases(std::vector<Case>& cases);
+// A GPU lacks some operations, and its transformers need cuBLAS, which may be missing.
+enum class Platform { gpuWithoutCublas, gpu, cpu };
+
+void addMlpCases(std::vector<Case>& cases, Platform platform);
 void addDenseCases(std::vector<Case>& cases);
 void addRecurrentCases(std::vector<Case>& cases);
 void addGridCases(std::vector<Case>& cases);
 void addNetworkCases(std::vector<Case>& cases);
 void addRolloutCases(std::vector<Case>& cases);
-void addUpdateCases(std::vector<Case>& cases);
+void addUpdateCases(std::vector<Case>& cases, Platform platform);
 void addTokenCases(std::vector<Case>& cases);
 void addGemmCases(std::vector<Case>& cases);
 void addQuantizedCases(std::vector<Case>& cases);
@@ -71,14 +74,11 @@ void addRowCases(std::vector<Case>& cases);
 void addAttentionCases(std::vector<Case>& cases);
 void addLogitCases(std::vector<Case>& cases);
 
-// A GPU lacks some operations, and its transformers need cuBLAS, which may be missing.
-enum class Platform { gpuWithoutCublas, gpu, cpu };
-
 inline std::vector<Case> allCases(Platform platform) {
   std::vector<Case> cases;
-  addMlpCases(cases);
+  addMlpCases(cases, platform);
   addRolloutCases(cases);
-  addUpdateCases(cases);
+  addUpdateCases(cases, platform);
   addTokenCases(cases);
   if (platform == Platform::cpu) {
     addDenseCases(cases);

@@ -155,7 +155,8 @@ struct Simulation {
   EnvKind kind;
   int envs;
   int steps;
-  int width = 64;  // of both hidden layers
+  int width = 64;         // of both hidden layers
+  bool stepwise = false;  // with an Act and a StepEnvs for each step, as a model that has modules plays
 };
 
 // Replays the backend's own actions through the physics on the host, so that rounding cannot build up.
@@ -167,21 +168,34 @@ class SimulateTrial : public Trial {
         model_(backend, specFor(shapeOf(kind_), simulation.width)),
         reference_(model_, inputs_),
         rollout_(backend, model_, simulation.steps, simulation.envs),
-        noise_(backend, static_cast<size_t>(simulation.envs) * reference_.spec.continuous) {
+        noise_(backend, static_cast<size_t>(simulation.envs) * reference_.spec.continuous),
+        starts_(backend, simulation.stepwise ? rollout_.samples + simulation.envs : 0) {
     auto states = freshStates(kind_, kResetKey, simulation.envs);
     for (EnvState& state : states) state.elapsed = shapeOf(kind_).timeLimit - 1 - inputs_.below(2 * simulation.steps);
     states_ = Buffer(backend, states);
+    oneThread = simulation.stepwise;
     flops = 2.0 * rollout_.samples * reference_.multiplyAdds[ReferenceModel::actor];
   }
 
   void run() override {
-    backend_.enqueue(
-        Simulate{.policy = model_.policy(),
-                 .exploration = {.key = kActionKey, .correlation = kCorrelation, .noise = noise_.address()},
-                 .kind = kind_,
-                 .resetKey = kResetKey,
-                 .states = states_.address(),
-                 .rollout = rollout_.view()});
+    const Simulate op{.policy = model_.policy(),
+                      .exploration = {.key = kActionKey, .correlation = kCorrelation, .noise = noise_.address()},
+                      .kind = kind_,
+                      .resetKey = kResetKey,
+                      .states = states_.address(),
+                      .rollout = rollout_.view()};
+    if (starts_.size() == 0) return backend_.enqueue(op);
+    rollout_.observations.write(0, observationsOf(kind_, states_.download()));
+    for (int step = 0, first = 0; step < rollout_.steps; ++step, first += rollout_.envs) {
+      backend_.enqueue(Act{.policy = op.policy,
+                           .exploration = op.exploration,
+                           .step = step,
+                           .rows = rollout_.envs,
+                           .observations = op.rollout.observations + first * rollout_.observationSize,
+                           .actions = op.rollout.actions + first,
+                           .logProbs = op.rollout.logProbs + first});
+      backend_.enqueue(StepEnvs{op, step, 0, rollout_.envs, starts_.address()});
+    }
   }
 
   double check() override {
@@ -206,6 +220,7 @@ class SimulateTrial : public Trial {
     const auto rewards = rollout_.rewards.download();
     const auto terminated = rollout_.terminated.download(), truncated = rollout_.truncated.download();
     const auto statesAfter = states_.download();
+    const auto starts = starts_.download();
 
     Discrepancy discrepancy;
     for (int env = 0; env < rollout_.envs; ++env) {
@@ -234,6 +249,7 @@ class SimulateTrial : public Trial {
         const bool outOfTime = ++state.elapsed == Env::timeLimit && !outcome.terminated;
         discrepancy.compare(rewards[sample], outcome.reward);
         discrepancy.require(terminated[sample] == outcome.terminated && truncated[sample] == outOfTime);
+        discrepancy.require(starts.empty() || starts[sample + rollout_.envs] == (outOfTime || outcome.terminated));
         if (outOfTime) compareObservation(finals, sample);
         if (outOfTime || outcome.terminated) beginEpisode<Env>(state, kResetKey, env);
       }
@@ -252,12 +268,13 @@ class SimulateTrial : public Trial {
   ReferenceModel reference_;
   Rollout rollout_;
   Buffer<float> noise_;
+  Buffer<uint8_t> starts_;
   Buffer<EnvState> states_;
 };
 
 }  // namespace
 
-void addMlpCases(std::vector<Case>& cases) {
+void addMlpCases(std::vector<Case>& cases, Platform platform) {
   const auto addBatch = [&](const MlpShape& batch) {
     const std::string shape = text(describe(batch.spec), ", batch ", batch.rows, batch.masked ? ", masked" : "");
     cases.push_back(makeCase<ForwardTrial>("forward " + shape, Use::selfTest, kTolerance, batch));
@@ -271,13 +288,14 @@ void addMlpCases(std::vector<Case>& cases) {
   addBatch({tooWideForSharedMemory(), 70, true});
   addBatch({smallestModel(), kMoreRowsThanBlocks});
   const auto addSimulation = [&](const Simulation& shape, Use use) {
-    const std::string name =
-        text("simulate ", kEnvIds[static_cast<int>(shape.kind)], " ", shape.steps, " x ", shape.envs);
+    const std::string name = text("simulate ", kEnvIds[static_cast<int>(shape.kind)], " ", shape.steps, " x ",
+                                  shape.envs, shape.stepwise ? ", stepwise" : "");
     cases.push_back(makeCase<SimulateTrial>(name, use, kTolerance, shape));
   };
   for (size_t index = 0; index < std::size(kEnvIds); ++index) {
     addSimulation({EnvKind(index), 1, 40}, Use::selfTest);
     addSimulation({EnvKind(index), 67, 13}, Use::selfTest);
+    if (platform == Platform::cpu) addSimulation({EnvKind(index), 5, 13, 7, true}, Use::selfTest);
   }
   addSimulation({EnvKind::pendulum, 3, 2, 460}, Use::selfTest);
   addSimulation({EnvKind::mountainCar, kMoreRowsThanBlocks, 1, 1}, Use::selfTest);
@@ -287,6 +305,7 @@ void addMlpCases(std::vector<Case>& cases) {
   }
   addSimulation({EnvKind::cartPole, 64, 128}, Use::benchmark);
   addSimulation({EnvKind::pendulum, 4, 1024}, Use::benchmark);
+  if (platform == Platform::cpu) addSimulation({EnvKind::cartPole, 16, 128, 64, true}, Use::benchmark);
 }
 
 }  // namespace whorl::checks

@@ -131,7 +131,7 @@ class ReferenceNetwork {
   }
 
   Doubles apply(const RecurrentSpec& cell, const Doubles& inputs) {
-    const bool lstm = cell.cell == RecurrentSpec::Cell::lstm;
+    const bool lstm = cell.cell == Cell::lstm;
     const int size = cell.outputs;
     double* const state = std::exchange(state_, state_ + (lstm ? 2 : 1) * size);
     const Doubles fresh = affine(inputs, (lstm ? 4 : 3) * size), kept = affine({state, state + size}, fresh.size());
@@ -339,7 +339,7 @@ class NetworkTrial : public Trial {
 
 void addNetworkCases(std::vector<Case>& cases) {
   using enum Activation;
-  using enum RecurrentSpec::Cell;
+  using enum Cell;
   const auto add = [&](const char* name, const Update& update) {
     cases.push_back(makeCase<NetworkTrial>(text("network of ", name, ", ", update.steps, " x ", update.envs),
                                            Use::selfTest, 2e-4, update));

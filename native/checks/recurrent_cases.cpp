@@ -7,9 +7,7 @@
 namespace whorl::checks {
 namespace {
 
-using CellKind = RecurrentSpec::Cell;
-
-struct CellShape {
+struct RecurrentShape {
   RecurrentSpec spec;
   int sequences;
   int steps;
@@ -25,8 +23,8 @@ class CellReference {
  public:
   enum Variable { weight, bias, stateWeight, stateBias, inputs, kVariables };
 
-  CellReference(const CellShape& shape, Inputs& random)
-      : lstm(shape.spec.cell == CellKind::lstm),
+  CellReference(const RecurrentShape& shape, Inputs& random)
+      : lstm(shape.spec.cell == Cell::lstm),
         depth(shape.spec.inputs),
         size(shape.spec.outputs),
         stateSize(lstm ? 2 * size : size),
@@ -178,7 +176,7 @@ class CellReference {
 
 class RecurrentTrial : public Trial {
  public:
-  RecurrentTrial(Backend& backend, const CellShape& shape)
+  RecurrentTrial(Backend& backend, const RecurrentShape& shape)
       : backend_(backend),
         shape_(shape),
         reference_(shape, random_),
@@ -285,7 +283,7 @@ class RecurrentTrial : public Trial {
 
   Inputs random_;
   Backend& backend_;
-  CellShape shape_;
+  RecurrentShape shape_;
   CellReference reference_;
   ParameterSet parameters_;
   Recurrent module_;
@@ -298,23 +296,23 @@ class RecurrentTrial : public Trial {
 }  // namespace
 
 void addRecurrentCases(std::vector<Case>& cases) {
-  for (const CellKind cell : {CellKind::gru, CellKind::lstm}) {
-    const auto add = [&](Use use, const CellShape& shape) {
+  for (const Cell cell : {Cell::gru, Cell::lstm}) {
+    const auto add = [&](Use use, const RecurrentShape& shape) {
       const std::string name =
-          text(cell == CellKind::lstm ? "lstm " : "gru ", shape.training ? "gradient " : "", shape.spec.inputs, "-",
+          text(cell == Cell::lstm ? "lstm " : "gru ", shape.training ? "gradient " : "", shape.spec.inputs, "-",
                shape.spec.outputs, shape.training ? text(", ", shape.steps, " x ") : ", batch ", shape.sequences);
       cases.push_back(makeCase<RecurrentTrial>(name, use, 2e-5, shape));
     };
-    for (const CellShape& shape : std::initializer_list<CellShape>{{{cell, 1, 1}, 1, 1, 0},
-                                                                   {{cell, 3, 5}, 1, 150, 0},
-                                                                   {{cell, 19, 37}, 3, 29},
-                                                                   {{cell, 7, 16}, 13, 12, 0.4f},
-                                                                   {{cell, 4, 64}, 8, 20, 0.05f, true, false},
-                                                                   {{cell, 70, 150}, 1, 5},
-                                                                   {{cell, 33, 81}, 16, 5},
-                                                                   {{cell, 2, 18}, 77, 3},
-                                                                   {{cell, 530, 20}, 2, 4},
-                                                                   {{cell, 5, 70}, 131, 1, 0.3f, false}})
+    for (const RecurrentShape& shape : std::initializer_list<RecurrentShape>{{{cell, 1, 1}, 1, 1, 0},
+                                                                             {{cell, 3, 5}, 1, 150, 0},
+                                                                             {{cell, 19, 37}, 3, 29},
+                                                                             {{cell, 7, 16}, 13, 12, 0.4f},
+                                                                             {{cell, 4, 64}, 8, 20, 0.05f, true, false},
+                                                                             {{cell, 70, 150}, 1, 5},
+                                                                             {{cell, 33, 81}, 16, 5},
+                                                                             {{cell, 2, 18}, 77, 3},
+                                                                             {{cell, 530, 20}, 2, 4},
+                                                                             {{cell, 5, 70}, 131, 1, 0.3f, false}})
       add(Use::selfTest, shape);
     for (const int rows : {1, 64}) add(Use::benchmark, {{cell, 4, 64}, rows, 1, 0.01f, false});
     add(Use::benchmark, {{cell, 4, 64}, 8, 128, 0.01f, true, false});

@@ -97,21 +97,7 @@ class GradientTrial : public Trial {
   }
 
   void run() override {
-    const PpoLoss loss{.head = model_.policy().head,
-                       .update = settings_.address(),
-                       .rows = rows_,
-                       .samples = orderBuffer_.address(),
-                       .scaling = scaling_.address(),
-                       .masks = masksBuffer_.address(),
-                       .actions = floats_[1].address(),
-                       .logProbs = floats_[2].address(),
-                       .values = floats_[3].address(),
-                       .advantages = floats_[4].address(),
-                       .returns = floats_[5].address(),
-                       .stepsLeft = floats_[6].address(),
-                       .valueCoef = kValueCoef,
-                       .valueClipRange = valueClipRange_ / kValueScale,
-                       .valueScale = valueScale_.address()};
+    const PpoLoss loss = this->loss();
     backend_.enqueue(MlpGradient<PpoLoss>{{model_.actorBackward(), model_.criticBackward()},
                                           rows_,
                                           floats_[0].address(),
@@ -121,7 +107,7 @@ class GradientTrial : public Trial {
   }
 
   double check() override {
-    run();
+    findGradient();
     const auto laidOut = model_.parameters().gradient().download();
     const auto gradient = model_.parameters().toDense(laidOut);
     const Doubles expected = backpropagate();
@@ -147,7 +133,27 @@ class GradientTrial : public Trial {
     return discrepancy.worst();
   }
 
- private:
+ protected:
+  virtual void findGradient() { run(); }
+
+  PpoLoss loss() const {
+    return {.head = model_.policy().head,
+            .update = settings_.address(),
+            .rows = rows_,
+            .samples = orderBuffer_.address(),
+            .scaling = scaling_.address(),
+            .masks = masksBuffer_.address(),
+            .actions = floats_[1].address(),
+            .logProbs = floats_[2].address(),
+            .values = floats_[3].address(),
+            .advantages = floats_[4].address(),
+            .returns = floats_[5].address(),
+            .stepsLeft = floats_[6].address(),
+            .valueCoef = kValueCoef,
+            .valueClipRange = valueClipRange_ / kValueScale,
+            .valueScale = valueScale_.address()};
+  }
+
   static constexpr AdvantageScaling kScaling{0.25f, 1.5f};
   static constexpr float kValueCoef = 0.4f, kValueScale = 4;
   static constexpr double kNudge = 1e-7;
@@ -227,7 +233,7 @@ class GradientTrial : public Trial {
     return mean;
   }
 
-  Doubles backpropagate() const {
+  Doubles backpropagate() {
     Doubles gradient(reference_.parameters.size());
     for (const int sample : order_) {
       const auto actor = reference_.forward(ReferenceModel::actor, observation(sample));
@@ -244,8 +250,9 @@ class GradientTrial : public Trial {
         }
         return result;
       };
-      reference_.backward(ReferenceModel::actor, actor, derivativesBy(policy), gradient);
-      reference_.backward(ReferenceModel::critic, critic, derivativesBy(value), gradient);
+      const Doubles byActor = reference_.backward(ReferenceModel::actor, actor, derivativesBy(policy), gradient);
+      const Doubles byCritic = reference_.backward(ReferenceModel::critic, critic, derivativesBy(value), gradient);
+      for (size_t input = 0; input < byActor.size(); ++input) byInputs_.push_back(byActor[input] + byCritic[input]);
       size_t index = reference_.logStdOffset;
       for (const double derivative : derivativesBy(logStd)) gradient[index++] += derivative;
     }
@@ -274,6 +281,7 @@ class GradientTrial : public Trial {
   ActorCritic model_;
   ReferenceModel reference_;
   std::vector<float> observations_, actions_, logProbs_, values_, advantages_, returns_, stepsLeft_;
+  Doubles byInputs_;  // of each row
   std::vector<uint8_t> masks_;
   std::vector<int32_t> order_;
   std::vector<Buffer<float>> floats_;
@@ -282,6 +290,131 @@ class GradientTrial : public Trial {
   Buffer<UpdateSettings> settings_;
   Buffer<AdvantageScaling> scaling_;
   Buffer<float> valueScale_;
+  Buffer<Progress> progress_;
+};
+
+// The same MLPs after a shared module, in two shards. The inputs must be whole panels, and unscaled.
+class TailTrial : public GradientTrial {
+ public:
+  TailTrial(Backend& backend, const Minibatch& minibatch)
+      : GradientTrial(backend, minibatch),
+        width_(minibatch.spec.observationSize),
+        secondGradient_(backend, model_.parameters().size()),
+        terms_(backend, 2) {
+    std::vector<int32_t> samples;
+    std::vector<float> inputs;
+    for (const int sample : order_) {
+      // A row to leave out must not be read.
+      if (minibatch.extras && samples.size() % 7 == 3)
+        samples.push_back(-1), inputs.resize(inputs.size() + width_, NAN);
+      samples.push_back(sample);
+      inputs.insert(inputs.end(), observation(sample), observation(sample) + width_);
+    }
+    samples_ = Buffer(backend, samples);
+    moduleOutputs_ = Buffer(backend, inputs);
+    for (Buffer<float>& each : inputGradients_) each = poisoned(backend, inputs.size());
+    oneThread = true;
+  }
+
+  void run() override {
+    const float* const total = model_.parameters().gradient().address();
+    for (const int shard : {0, 1}) {
+      const size_t first = samples_.size() * shard / 2, end = samples_.size() * (shard + 1) / 2;
+      PpoLoss own = loss();
+      own.samples = samples_.address() + first;
+      for (const int network : {PpoLoss::kActor, PpoLoss::kCritic}) {
+        MlpBackward pass = network == PpoLoss::kActor ? model_.actorBackward() : model_.criticBackward();
+        pass.mlp.layout.followsModule = true;
+        if (shard == 1) pass.gradient = secondGradient_.address() + (pass.gradient - total);
+        backend_.enqueue(PpoTail{pass, network, static_cast<int>(end - first),
+                                 moduleOutputs_.address() + first * width_,
+                                 inputGradients_[network].address() + first * width_, own, terms_.address() + shard});
+      }
+    }
+    backend_.enqueue(
+        AddGradients{moduleOutputs_.size(), 1, inputGradients_[1].address(), inputGradients_[0].address()});
+  }
+
+  double check() override {
+    const double error = GradientTrial::check();
+    Doubles expected;
+    auto next = byInputs_.begin();
+    for (const int sample : samples_.download()) {
+      for (size_t input = 0; input < width_; ++input) expected.push_back(sample < 0 ? 0 : *next++);
+    }
+    Discrepancy discrepancy;
+    discrepancy.compare(inputGradients_[0].download(), expected);
+    return std::max(error, discrepancy.worst());
+  }
+
+ private:
+  void findGradient() override {
+    Buffer<float>& total = model_.parameters().gradient();
+    total.clear();
+    run();
+    backend_.enqueue(SumShards{{total.size(), 1, secondGradient_.address(), total.address()},
+                               static_cast<int>(model_.firstCriticParameter()),
+                               2,
+                               terms_.address(),
+                               loss(),
+                               progress_.address()});
+  }
+
+  const size_t width_;
+  Buffer<int32_t> samples_;
+  Buffer<float> moduleOutputs_, secondGradient_, inputGradients_[PpoLoss::kNetworks];
+  Buffer<LossTerms> terms_;
+};
+
+struct Shards {
+  int count;
+  int size;
+};
+
+// In two waves.
+class ShardSumTrial : public Trial {
+ public:
+  ShardSumTrial(Backend& backend, const Shards& shards)
+      : backend_(backend),
+        shards_(shards),
+        gradients_(backend, Inputs().uniform(static_cast<size_t>(shards.count) * shards.size, -1, 1)),
+        progress_(backend, 1) {
+    bytes = sizeof(float) * (shards.count + 3.0) * shards.size;  // each wave reads and writes the total
+  }
+
+  void run() override {
+    const size_t size = shards_.size;
+    const int early = shards_.count / 2;
+    float* const total = gradients_.address();
+    PpoLoss loss{};
+    loss.rows = 1;
+    backend_.enqueue(AddGradients{size, early, total + size, total});
+    backend_.enqueue(SumShards{{size, shards_.count - 1 - early, total + (1 + early) * size, total},
+                               padded(shards_.size / 3),
+                               0,
+                               nullptr,
+                               loss,
+                               progress_.address()});
+  }
+
+  double check() override {
+    auto gradients = gradients_.download();
+    Doubles expected(shards_.size);
+    for (size_t index = 0; index < gradients.size(); ++index) expected[index % expected.size()] += gradients[index];
+    run();
+    gradients.resize(expected.size());
+    gradients_.download(gradients);
+    Discrepancy discrepancy;
+    discrepancy.compare(gradients, expected);
+    discrepancy.compare(progress_.get().norm,
+                        std::sqrt(std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0)));
+    return discrepancy.worst();
+  }
+
+ private:
+  Backend& backend_;
+  Shards shards_;
+  Buffer<float> gradients_;
   Buffer<Progress> progress_;
 };
 
@@ -359,17 +492,19 @@ class AdamTrial : public Trial {
 
 }  // namespace
 
-void addUpdateCases(std::vector<Case>& cases) {
+void addUpdateCases(std::vector<Case>& cases, Platform platform) {
   constexpr double kTolerance = 1e-5, kGradientTolerance = 2e-4;
   for (const Epoch& epoch :
        {Epoch{1, 1, false}, Epoch{65, 64, false}, Epoch{1025, 100, true}, Epoch{9000, 4097, false}}) {
     const std::string name = text("plan epoch of ", epoch.samples, ", minibatch ", epoch.minibatchSize);
     cases.push_back(makeCase<ShuffleTrial>(name, Use::selfTest, kTolerance, epoch));
   }
+  const auto nameOf = [](const Minibatch& minibatch) {
+    return text("gradient ", describe(minibatch.spec), ", batch ", minibatch.rows,
+                minibatch.extras ? ", masked and clipped" : "");
+  };
   const auto addGradient = [&](const Minibatch& minibatch, Use use) {
-    const std::string name = text("gradient ", describe(minibatch.spec), ", batch ", minibatch.rows,
-                                  minibatch.extras ? ", masked and clipped" : "");
-    cases.push_back(makeCase<GradientTrial>(name, use, kGradientTolerance, minibatch));
+    cases.push_back(makeCase<GradientTrial>(nameOf(minibatch), use, kGradientTolerance, minibatch));
   };
   for (ModelSpec spec : awkwardModels()) {
     addGradient({spec, 1, false}, Use::selfTest);
@@ -394,6 +529,25 @@ void addUpdateCases(std::vector<Case>& cases) {
   addGradient({{.observationSize = 3, .hidden = {64, 64}, .activation = Activation::relu, .continuous = 1}, 256, false},
               Use::benchmark);
   cases.push_back(makeCase<AdamTrial>("adam 9216", Use::benchmark, kTolerance, Step{9216, 0.5f}));
+  if (platform != Platform::cpu) return;
+
+  const auto addTail = [&](const Minibatch& minibatch, Use use) {
+    cases.push_back(makeCase<TailTrial>("tail " + nameOf(minibatch), use, kGradientTolerance, minibatch));
+  };
+  for (const auto& widths : {std::vector<int32_t>{}, {33, 9}}) {
+    const ModelSpec mixed{
+        .observationSize = 48, .hidden = widths, .choices = {3, 2}, .continuous = 2, .criticOutputs = 2};
+    for (const Minibatch& minibatch :
+         {Minibatch{mixed, 1, false}, Minibatch{mixed, 71, true}, Minibatch{mixed, 197, true}})
+      addTail(minibatch, Use::selfTest);
+  }
+  addTail({{.observationSize = 64, .hidden = {64}, .choices = {2}}, 256, false}, Use::benchmark);
+  const auto addSum = [&](const Shards& shards, Use use) {
+    cases.push_back(
+        makeCase<ShardSumTrial>(text("sum ", shards.count, " gradients of ", shards.size), use, kTolerance, shards));
+  };
+  for (const Shards& shards : {Shards{1, 32}, Shards{2, 48}, Shards{5, 70000}}) addSum(shards, Use::selfTest);
+  addSum({8, 131072}, Use::benchmark);
 }
 
 }  // namespace whorl::checks

@@ -20,11 +20,8 @@ Dense::Dense(ParameterSet& parameters, const std::string& name, const DenseSpec&
 }
 
 void Dense::initialize(std::span<float> values, Random& random) const {
-  const auto matrix = orthogonalMatrix(spec_.outputs, spec_.inputs, std::sqrt(2.0), random);
-  auto weight = matrix.begin();
-  for (int output = 0; output < spec_.outputs; ++output) {
-    for (int input = 0; input < spec_.inputs; ++input) values[weight_.at(output, input)] = *weight++;
-  }
+  fillOrthogonal(values, spec_.outputs, spec_.inputs, std::sqrt(2.0), random,
+                 [&](int output, int input) { return weight_.at(output, input); });
   if (spec_.norm) std::fill_n(values.begin() + normWeight_, spec_.outputs, 1.f);
 }
 

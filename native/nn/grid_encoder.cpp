@@ -100,11 +100,8 @@ void GridEncoder::initialize(std::span<float> values, Random& random) const {
         std::fill_n(&values[step.weights], step.shape.channels, static_cast<float>(step.gain));
       if (step.kind != Step::Kind::conv) continue;
       const Tensor layout = weightLayout(step.conv, step.weights);
-      const std::vector<float> matrix = orthogonalMatrix(layout.rows.size, layout.columns.size, step.gain, random);
-      auto weight = matrix.begin();
-      for (int row = 0; row < layout.rows.size; ++row) {
-        for (int column = 0; column < layout.columns.size; ++column) values[layout.at(row, column)] = *weight++;
-      }
+      fillOrthogonal(values, layout.rows.size, layout.columns.size, step.gain, random,
+                     [&](int row, int column) { return layout.at(row, column); });
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/mlp.h"
+#include "ops/recurrent.h"
 
 // The layers of src/policies/model-spec.ts, which explains them. The bindings have checked that their sizes agree.
 namespace whorl {
@@ -17,8 +18,6 @@ struct DenseSpec {
 };
 
 struct RecurrentSpec {
-  enum class Cell { gru, lstm };
-
   Cell cell;
   int inputs;
   int outputs;

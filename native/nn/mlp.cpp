@@ -37,11 +37,8 @@ Mlp::Mlp(ParameterSet& parameters, const std::string& name, int inputs, std::spa
 
 void Mlp::initialize(std::span<float> values, double outputGain, Random& random) const {
   const auto fill = [&](const auto& layer, double gain) {
-    const auto matrix = orthogonalMatrix(layer.outputs, layer.inputs, gain, random);
-    auto weight = matrix.begin();
-    for (int output = 0; output < layer.outputs; ++output) {
-      for (int input = 0; input < layer.inputs; ++input) values[first_ + layer.weight(output, input)] = *weight++;
-    }
+    fillOrthogonal(values, layer.outputs, layer.inputs, gain, random,
+                   [&](int output, int input) { return first_ + layer.weight(output, input); });
   };
   for (int index = 0; index < layout_.depth; ++index) fill(layout_.hidden[index], std::sqrt(2.0));
   fill(layout_.output, outputGain);

@@ -32,7 +32,7 @@ Tensor addBias(ParameterSet& parameters, const std::string& name, const CellShap
 
 Recurrent::Recurrent(ParameterSet& parameters, const std::string& name, const RecurrentSpec& spec, int stateOffset)
     : parameters_(parameters),
-      shape_{spec.cell == RecurrentSpec::Cell::lstm ? Cell::lstm : Cell::gru, spec.inputs, spec.outputs},
+      shape_{spec.cell, spec.inputs, spec.outputs},
       stateOffset_(stateOffset),
       weight_(addWeight(parameters, name + ".weight", shape_, spec.inputs)),
       bias_(addBias(parameters, name + ".bias", shape_)),
@@ -46,11 +46,8 @@ void Recurrent::initialize(std::span<float> values, Random& random) const {
     // A unit's sum varies as much as an input does, however few the inputs are.
     const double gain = std::sqrt(std::max(1.0, 1.0 * size / inputs));
     for (int gate = 0; gate < shape_.gates(); ++gate) {
-      const auto matrix = orthogonalMatrix(size, inputs, gain, random);
-      auto weight = matrix.begin();
-      for (int row = gate * size; row < (gate + 1) * size; ++row) {
-        for (int input = 0; input < inputs; ++input) values[tensor->at(row, input)] = *weight++;
-      }
+      fillOrthogonal(values, size, inputs, gain, random,
+                     [&](int unit, int input) { return tensor->at(gate * size + unit, input); });
     }
   }
   // Chrono initialisation (Tallec and Ollivier, 2018). The second gate of either cell keeps the state, and with a bias

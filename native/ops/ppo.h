@@ -107,25 +107,22 @@ struct PpoTail {
   LossTerms* sums;  // to add to
 };
 
-// Where two networks read the same outputs.
+// Adds the parts to the total, in order.
 struct AddGradients {
   static constexpr const char* kCpuOnly = "networks of modules";
 
   size_t count;  // a multiple of kPanelWidth
-  const float* added;
+  int parts = 1;
+  const float* added;  // [part][count]
   float* total;
 };
 
-// Adds up the gradients and the loss terms of a minibatch's shards, in order, and ends it as an MlpGradient does.
+// Adds the gradients of a minibatch's last shards and the loss terms of all, and ends it as an MlpGradient does.
 struct SumShards {
   static constexpr const char* kCpuOnly = "networks of modules";
-  static constexpr int kMostShards = 32;
 
-  int shards;
-  int size;
-  int firstCritic;      // parameter; those before count as the actor's
-  float* gradient;      // holds the first shard's
-  const float* others;  // [shard - 1][size]
+  AddGradients gradients;
+  int firstCritic;  // parameter; those before count as the actor's
   int tasks;
   const LossTerms* terms;  // of each task
   PpoLoss loss;

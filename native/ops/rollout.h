@@ -89,8 +89,8 @@ struct StepEnvs {
   Simulate simulation;
   int step;
   int firstEnv, endEnv;
-  uint8_t*
-      starts;  // of a rollout's steps and the one after, to flag the next observations that begin episodes; or null
+  // Flags the observations that begin episodes, unless null. It lies as the observations do.
+  uint8_t* starts;
 };
 
 struct RunningEpisode {

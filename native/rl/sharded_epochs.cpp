@@ -28,12 +28,13 @@ ShardedEpochs::ShardedEpochs(Backend& backend, ActorCritic& model, const Rollout
       perMinibatch_(std::clamp(minibatchSize / length_, 1, rollout.sequences())),
       perPiece_(sequencesPerPiece(model, length_)),
       tasksPerShard_(model.sharesLayers() ? 1 : 2),
+      perWave_(shardsPerWave()),
       order_(backend, static_cast<size_t>(perMinibatch_) * length_),
       samples_(backend, order_.size()),
       rowStarts_(backend, model.stateSize() ? order_.size() : 0),
       states_(backend, static_cast<size_t>(perMinibatch_) * model.stateSize()),
       scaling_(backend, 1),
-      gradients_(backend, (shardCount(perMinibatch_) - 1) * model.parameters().size()),
+      gradients_(backend, std::min(shardCount(perMinibatch_) - 1, perWave_) * model.parameters().size()),
       terms_(backend, tasksPerShard_ * shardCount(perMinibatch_)) {
   // So that a sequence too long for the memory is refused before any is played.
   const int sequences = std::min(perPiece_, divideUp(perMinibatch_, shardCount(perMinibatch_)));
@@ -43,15 +44,22 @@ ShardedEpochs::ShardedEpochs(Backend& backend, ActorCritic& model, const Rollout
 // A power of two, which most thread counts share evenly. It is never more for fewer sequences.
 int ShardedEpochs::shardCount(int sequences) const {
   // Each shard clears a whole gradient, which is then added to the others.
-  constexpr double kWorkPerParameter = 128, kGradientFloats = 1 << 24;
+  constexpr double kWorkPerParameter = 128, kGradientFloats = 1 << 25, kMostShards = 32;
   const double parameters = static_cast<double>(model_.parameters().size());
   const double work = model_.multiplyAdds() * length_ * sequences;
   const double worthwhile =
-      std::min({work / std::max(kWorkPerParameter * parameters, kLeastTaskWork), 1.0 * sequences / kSequencesTogether,
-                kGradientFloats / parameters, 1.0 * SumShards::kMostShards});
+      std::min({work / std::max(kWorkPerParameter * parameters, kLeastTaskWork),
+                1.0 * sequences / std::min(kSequencesTogether, perPiece_), kGradientFloats / parameters, kMostShards});
   // A second thread is worth more than any of that.
   const bool splits = tasksPerShard_ == 1 && sequences > 1 && work > std::max(16 * parameters, 2 * kLeastTaskWork);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(worthwhile, splits ? 2.0 : 1.0))));
+}
+
+// The threads meet after each wave, so it has work for all of them.
+int ShardedEpochs::shardsPerWave() const {
+  constexpr int64_t kWaveFloats = 1 << 22;
+  const auto affordable = static_cast<int>(std::max<int64_t>(kWaveFloats / model_.parameters().size(), 1));
+  return roundUp(affordable, divideUp(backend_.lanes(), tasksPerShard_));
 }
 
 template <class Visit>
@@ -130,46 +138,53 @@ Moments ShardedEpochs::arrange(std::span<const int32_t> sequences) {
   return advantages.moments();
 }
 
+void ShardedEpochs::runShard(int sequences, int shard, ActorCritic::Part part, PpoLoss loss, float* gradient,
+                             LossTerms* terms, const Lane& lane) const {
+  const size_t firstCritic = model_.firstCriticParameter(), stateSize = model_.stateSize();
+  const size_t begin = part == ActorCritic::Part::critic ? firstCritic : 0;
+  const size_t end = part == ActorCritic::Part::actor ? firstCritic : static_cast<size_t>(model_.parameters().size());
+  lane.backend.clear(gradient + begin, (end - begin) * sizeof(float));
+  forEachPiece(sequences, shard, [&](Piece piece) {
+    if (backend_.interrupted()) return;
+    const size_t row = static_cast<size_t>(piece.first) * length_;
+    loss.samples = samples_.address() + row;
+    const Batch batch{.steps = length_,
+                      .sequences = piece.sequences,
+                      .training = true,
+                      .observations = &rollout_.observations,
+                      .order = order_.address() + row,
+                      .stateSize = model_.stateSize(),
+                      .state = stateSize ? states_.address() + piece.first * stateSize : nullptr,
+                      .starts = stateSize ? rowStarts_.address() + row : nullptr};
+    model_.addGradient(batch, part, loss, gradient, terms, lane);
+  });
+}
+
 void ShardedEpochs::findGradient(std::span<const int32_t> sequences, const PpoLoss& loss, Progress* progress) {
   using enum ActorCritic::Part;
   const int count = static_cast<int>(sequences.size()), shards = shardCount(count);
-  const size_t size = model_.parameters().size(), firstCritic = model_.firstCriticParameter();
-  const size_t stateSize = model_.stateSize();
-  float* const total = model_.parameters().gradient().address();
+  const size_t size = model_.parameters().size(), stateSize = model_.stateSize();
   for (size_t index = 0; stateSize > 0 && index < sequences.size(); ++index) {
     backend_.copy(states_.address() + index * stateSize, rollout_.states.address() + sequences[index] * stateSize,
                   stateSize * sizeof(float));
   }
   model_.prepareBackward();
   terms_.clear();
-  // Each network's tasks come together, so that two threads keep one network each.
-  backend_.runTasks(tasksPerShard_ * shards, [&](int task, const Lane& lane) {
-    const int shard = task % shards;
-    const ActorCritic::Part part = tasksPerShard_ == 1 ? both : task < shards ? actor : critic;
-    float* const gradient = shard == 0 ? total : gradients_.address() + (shard - 1) * size;
-    const size_t begin = part == critic ? firstCritic : 0, end = part == actor ? firstCritic : size;
-    lane.backend.clear(gradient + begin, (end - begin) * sizeof(float));
-    forEachPiece(count, shard, [&](Piece piece) {
-      if (backend_.interrupted()) return;
-      const size_t row = static_cast<size_t>(piece.first) * length_;
-      PpoLoss own = loss;
-      own.samples = samples_.address() + row;
-      const Batch batch{.steps = length_,
-                        .sequences = piece.sequences,
-                        .training = true,
-                        .observations = &rollout_.observations,
-                        .order = order_.address() + row,
-                        .stateSize = model_.stateSize(),
-                        .state = stateSize ? states_.address() + piece.first * stateSize : nullptr,
-                        .starts = stateSize ? rowStarts_.address() + row : nullptr};
-      model_.addGradient(batch, part, own, gradient, terms_.address() + task, lane);
+  AddGradients sum{.count = size, .added = gradients_.address(), .total = model_.parameters().gradient().address()};
+  for (int first = 0; first < shards; first += perWave_) {
+    if (first > 0) backend_.enqueue(sum);
+    const int wave = std::min(perWave_, shards - first), firstAdded = std::max(first, 1);
+    // Each network's tasks come together, so that two threads keep one network each.
+    backend_.runTasks(tasksPerShard_ * wave, [&](int task, const Lane& lane) {
+      const int shard = first + task % wave, network = task / wave;
+      const ActorCritic::Part part = tasksPerShard_ == 1 ? both : network == 0 ? actor : critic;
+      float* const gradient = shard == 0 ? sum.total : gradients_.address() + (shard - firstAdded) * size;
+      runShard(count, shard, part, loss, gradient, terms_.address() + network * shards + shard, lane);
     });
-  });
-  backend_.enqueue(SumShards{.shards = shards,
-                             .size = static_cast<int>(size),
-                             .firstCritic = static_cast<int>(firstCritic),
-                             .gradient = total,
-                             .others = gradients_.address(),
+    sum.parts = first + wave - firstAdded;
+  }
+  backend_.enqueue(SumShards{.gradients = sum,
+                             .firstCritic = static_cast<int>(model_.firstCriticParameter()),
                              .tasks = tasksPerShard_ * shards,
                              .terms = terms_.address(),
                              .loss = loss,

@@ -13,7 +13,7 @@
 namespace whorl::tests {
 namespace {
 
-using enum RecurrentSpec::Cell;
+using enum Cell;
 
 const ModelSpec kApart{.observationSize = 3,
                        .hidden = {24},
@@ -76,6 +76,49 @@ const Register threads("modules: the thread count changes no bit", [] {
       for (const int count : {2, 5}) EXPECT(Run(spec, config, count).train(2) == weights);
     }
   }
+});
+
+// An image's network, with over two million parameters, most of which a row meets only once.
+ModelSpec imageSpec(bool shared, bool recurrent) {
+  ModelSpec spec{.observationSize = 4 * 32 * 32, .hidden = {}, .choices = {3}, .grids = {{0, 4, 32, 32}}};
+  const int width = shared ? 144 : 72;
+  std::vector<LayerSpec> layers{GridEncoderSpec{{{ConvSpec{4, 16, 13, 1, 6, Activation::relu}}}},
+                                DenseSpec{16 * 32 * 32, width, Activation::relu}};
+  if (recurrent) layers.emplace_back(RecurrentSpec{gru, width, 8});
+  if (shared) spec.shared = layers;
+  if (!shared) spec.actor = spec.critic = layers;
+  return spec;
+}
+
+const Register waves("modules: large gradients take memory for each thread, and add up alike in any waves", [] {
+  for (const bool shared : {true, false}) {
+    const PpoConfig config{.collector = {.envs = 96, .steps = 1}, .minibatchSize = 96, .epochs = 1};
+    std::vector<float> expected;
+    size_t leastBytes = 0;
+    for (const int threads : {1, shared ? 3 : 8}) {
+      Run run(imageSpec(shared, false), config, threads);
+      const Buffer<float>& gradient = run.ppo.model().parameters().gradient();
+      if (threads == 1) leastBytes = run.backend.allocatedBytes();
+      if (threads > 1) EXPECT(run.backend.allocatedBytes() == leastBytes + 2 * gradient.bytes());
+      checks::Inputs inputs;
+      run.rollout.observations.write(0, inputs.uniform(96 * run.rollout.observationSize, 0, 1));
+      run.ppo.estimates().advantages.upload(inputs.uniform(96, -1, 1));
+      run.ppo.begin({0, 0, 10});
+      EXPECT(run.ppo.optimize().progress.norm > 0);
+      if (threads == 1) expected = gradient.download();
+      EXPECT(gradient.download() == expected);
+    }
+  }
+});
+
+const Register longSequences("modules: a few long sequences of images have a shard each", [] {
+  const PpoConfig config{
+      .collector = {.envs = 4, .steps = 32, .sequenceLength = 32}, .minibatchSize = 128, .epochs = 1};
+  cpu::CpuBackend backend({&cpu::kernelsFor(""), 4});
+  Ppo ppo(backend, imageSpec(true, true), config);
+  // The footprint is that of one thread, which has room for one more shard's gradient.
+  const size_t gradient = ppo.model().parameters().gradient().bytes();
+  EXPECT(backend.allocatedBytes() == footprint(imageSpec(true, true), config) + 2 * gradient);
 });
 
 // With all their weights at zero, the two are the same policy.

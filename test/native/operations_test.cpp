@@ -64,7 +64,13 @@ const Register faults("checks: the cases notice faulty kernels", [] {
     sound.inputGradients(network, parameters, rows, memory, target);
     target[(rows - 1) * network.inputs] *= 1.1f;
   };
-  EXPECT(!failures(faulty, "network of two LSTMs").empty());
+  for (const char* family : {"network of two LSTMs", "tail gradient"}) EXPECT(!failures(faulty, family).empty());
+
+  faulty = sound;
+  faulty.sumGradients = [](const float* parts, size_t, int count, int begin, int end, float* total) {
+    return sound.sumGradients(parts, 0, count, begin, end, total);
+  };
+  EXPECT(!failures(faulty, "sum 5 gradients").empty());
 });
 
 const Register denseFaults("checks: the cases notice faulty kernels of a dense layer", [] {

@@ -10,13 +10,11 @@
 namespace whorl::tests {
 namespace {
 
-using CellKind = RecurrentSpec::Cell;
-
 // One sequence through a newly initialised cell. The last output alone has a gradient.
 struct Sequence {
   static constexpr int kInputs = 3, kSize = 40;
 
-  Sequence(CellKind cell, int steps)
+  Sequence(Cell cell, int steps)
       : module(parameters, "cell", {cell, kInputs, kSize}, 0),
         inputs(steps * padded(kInputs)),
         inputGradients(inputs.size()),
@@ -61,8 +59,8 @@ struct Sequence {
 };
 
 const bool registered = [] {
-  for (const CellKind cell : {CellKind::gru, CellKind::lstm}) {
-    const std::string name = cell == CellKind::gru ? "gru: " : "lstm: ";
+  for (const Cell cell : {Cell::gru, Cell::lstm}) {
+    const std::string name = cell == Cell::gru ? "gru: " : "lstm: ";
 
     Register(name + "a new cell still holds an input 50 steps later, and its padding is zero", [cell] {
       Sequence sequence(cell, 51);

@@ -246,15 +246,17 @@ void CpuBackend::enqueue(const PpoTail& op) {
 }
 
 void CpuBackend::enqueue(const AddGradients& op) {
-  constexpr size_t kStretch = 1 << 20;
-  for (size_t first = 0; first < op.count; first += kStretch) {
+  constexpr size_t kStretch = 1 << 14;
+  pool_.run(static_cast<int>(divideUp(op.count, kStretch)), [&](size_t stretch, int) {
+    const size_t first = stretch * kStretch;
     const auto count = static_cast<int>(std::min(kStretch, op.count - first));
-    kernels_.sumGradients(op.added + first, 0, 1, 0, count, op.total + first);
-  }
+    kernels_.sumGradients(op.added + first, op.count, op.parts, 0, count, op.total + first);
+  });
 }
 
 void CpuBackend::enqueue(const SumShards& op) {
-  const int sizes[] = {op.firstCritic, op.size - op.firstCritic};
+  const AddGradients& sum = op.gradients;
+  const int sizes[] = {op.firstCritic, static_cast<int>(sum.count) - op.firstCritic};
   const int slices[] = {sliceCount(sizes[0]), sliceCount(sizes[1])};
   CacheAligned<double> sliceSquares[PpoLoss::kNetworks * kMostSlices];
   pool_.run(slices[0] + slices[1], [&](int task, int) {
@@ -263,7 +265,7 @@ void CpuBackend::enqueue(const SumShards& op) {
       return network * sizes[0] + sliceStart(sizes[network], index, slices[network]);
     };
     sliceSquares[task].value =
-        kernels_.sumGradients(op.others, op.size, op.shards - 1, start(slice), start(slice + 1), op.gradient);
+        kernels_.sumGradients(sum.added, sum.count, sum.parts, start(slice), start(slice + 1), sum.total);
   });
   LossTerms sums;
   double squares[PpoLoss::kNetworks] = {};

@@ -72,16 +72,17 @@ export class Network {
   }
 
   /** Adds the last forward pass's gradient to the layers'. */
-  backward(outputGradient: Float32Array): void {
+  backward(outputGradient: Float32Array, toInputs = false): void {
     this.layers.reduceRight((gradient, { weights, weightGradient, biasGradient, inputs, inputGradient }, depth) => {
       const width = inputs.length;
       addScaled(biasGradient, 0, 1, gradient, 0, gradient.length);
       for (let unit = 0; unit < gradient.length; unit++)
         addScaled(weightGradient, unit * width, gradient[unit] ?? 0, inputs, 0, width);
-      if (depth === 0) return gradient;
+      if (depth === 0 && !toInputs) return gradient;
       inputGradient.fill(0);
       for (let unit = 0; unit < gradient.length; unit++)
         addScaled(inputGradient, 0, gradient[unit] ?? 0, weights, unit * width, width);
+      if (depth === 0) return inputGradient;
       const isTanh = this.layers[depth - 1]?.activation === "tanh";
       for (let index = 0; index < width; index++) {
         const input = inputs[index] ?? 0;

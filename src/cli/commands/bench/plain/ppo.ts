@@ -1,5 +1,5 @@
 import { type Activation, mlp } from "../../../../policies/model-spec.js";
-import { filled, Network } from "./networks.js";
+import { addScaled, dot, filled, Network } from "./networks.js";
 
 function networkOf(inputs: number, outputs: number, hidden = [64, 64], activation: Activation = "tanh"): Network {
   return new Network(mlp("plain", inputs, outputs, { hidden, activation }));
@@ -14,16 +14,25 @@ export function forwardRow(): () => void {
 }
 
 /** Both networks' passes for one sample. The loss, a few operations among some 50,000, is left out. */
-export function gradientRow(inputs: number, outputs: number, activation: Activation): () => void {
+export function gradientRow(inputs: number, outputs: number, activation: Activation, isTail = false): () => void {
   const passes = [outputs, 1].map((width) => ({
-    network: networkOf(inputs, width, [64, 64], activation),
+    network: networkOf(inputs, width, isTail ? [64] : [64, 64], activation),
     outputGradient: filled(width),
   }));
   return () => {
     for (const { network, outputGradient } of passes) {
       network.forward();
-      network.backward(outputGradient);
+      network.backward(outputGradient, isTail);
     }
+  };
+}
+
+/** Adds the others to the first, and finds its squared norm. */
+export function sumGradients(count: number, size: number): () => number {
+  const gradients = filled(count * size);
+  return () => {
+    for (let part = 1; part < count; part++) addScaled(gradients, 0, 1, gradients, part * size, size);
+    return dot(gradients, 0, gradients, 0, size);
   };
 }
 

@@ -4,7 +4,7 @@ import { cellStep } from "./cells.js";
 import { type Convolution, convRow, gridRow } from "./grids.js";
 import { attentionHead, entropyOf, projectRow, topOf } from "./language.js";
 import { denseRow, filled, layerNormRow } from "./networks.js";
-import { adam, cartPoleStep, forwardRow, gae, gradientRow, pendulumStep } from "./ppo.js";
+import { adam, cartPoleStep, forwardRow, gae, gradientRow, pendulumStep, sumGradients } from "./ppo.js";
 
 /** Work that repeats row by row is timed on one row, since the whole would take seconds. */
 type PlainWork = [prepare: () => () => unknown, repeats: number];
@@ -71,12 +71,15 @@ const plainWork: Record<string, PlainWork> = {
   "forward 64-128-64, batch 4096": [forwardRow, 4096],
   "simulate CartPole-v1 128 x 64": [cartPoleStep, 128 * 64],
   "simulate Pendulum-v1 1024 x 4": [pendulumStep, 1024 * 4],
+  "simulate CartPole-v1 128 x 16, stepwise": [cartPoleStep, 128 * 16],
   "gae 1024 x 4096": [() => gae(1024, 4096, 0.99, 0.95).run, 1],
   "gae 4194304 x 1": [() => gae(4_194_304, 1, 0.99, 0.95).run, 1],
   "gradient 4-64-64 tanh, 2 choices, batch 64": [cartPoleGradient, 64],
   "gradient 4-64-64 tanh, 2 choices, batch 512": [cartPoleGradient, 512],
   "gradient 4-64-64 tanh, 2 choices, batch 32768": [cartPoleGradient, 32_768],
   "gradient 3-64-64 relu, 1 continuous, batch 256": [() => gradientRow(3, 1, "relu"), 256],
+  "tail gradient 64-64 tanh, 2 choices, batch 256": [() => gradientRow(64, 2, "tanh", true), 256],
+  "sum 8 gradients of 131072": [() => sumGradients(8, 131_072), 1],
   "dense 1024-128 relu, batch 1": [() => denseRow(1024, 128).forward, 1],
   "dense 1024-128 relu, batch 128": [() => denseRow(1024, 128).forward, 128],
   "dense gradient 1024-128 relu, batch 128": [() => denseRow(1024, 128).backward, 128],
