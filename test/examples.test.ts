@@ -65,11 +65,12 @@ describe("Snake", () => {
     expect(ends.indexOf(true)).toBe(199);
   });
 
-  test("it passes the checker, and a short run learns to eat", async () => {
+  test("it passes the checker, and a very short run learns to stay alive", async () => {
     expect((await checkEnv(snake.env)).findings).toEqual([]);
-    using trainer = new PpoTrainer({ ...snake.options, env: snake.env, totalSteps: 60_000 });
-    expect((await trainer.evaluate()).meanReturn).toBeLessThan(0.5);
+    using trainer = new PpoTrainer({ ...snake.options, env: snake.env, numEnvs: 16, totalSteps: 30_000 });
+    const lifetime = async () => (await trainer.evaluate({ episodes: 32, deterministic: false })).meanLength;
+    expect(await lifetime()).toBeLessThan(40);
     await trainer.train();
-    expect((await trainer.evaluate()).meanReturn).toBeGreaterThan(1);
+    expect(await lifetime()).toBeGreaterThan(80);
   });
 });

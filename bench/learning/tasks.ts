@@ -27,48 +27,60 @@ function breakout() {
   });
 }
 
-const annealed = (from: number) => ({ from, to: 0 });
-const wide = { numEnvs: 16, rolloutSteps: 128, minibatchSize: 256, epochs: 4 };
+const falling = (from: number, to = 0) => ({ from, to });
 
-const golf = { options: { totalSteps: 1_000_000 }, evaluation: { episodes: 2000 } };
+const golf = {
+  options: { totalSteps: 1_000_000 },
+  tuned: { numEnvs: 16, rolloutSteps: 128, minibatchSize: 256, epochs: 4, learningRate: falling(2e-3) },
+  evaluation: { episodes: 2000 },
+};
 
+// The first three have as many steps as RL Zoo gives them.
 export const tasks: Task[] = [
   {
     name: "CartPole, no velocities",
     target: "500 in 60 s",
     open: () => hiding(cartPole, [1, 3]),
     options: { recurrent: "gru", totalSteps: 100_000 },
-    tuned: { ...wide, learningRate: annealed(2e-3) },
   },
   {
     name: "Pendulum, no velocity",
     target: "-218 in 60 s",
     open: () => hiding(pendulum, [2]),
-    options: { recurrent: "gru", totalSteps: 300_000 },
-    tuned: { ...wide, learningRate: annealed(2e-3), gamma: 0.95 },
+    options: { recurrent: "gru", totalSteps: 100_000 },
+    evaluation: { episodes: 1000 },
   },
   {
     name: "MountainCarContinuous, no velocity",
     target: "91.5 in 60 s",
     open: () => hiding(mountainCar, [1]),
     options: { recurrent: "gru", totalSteps: 300_000 },
-    tuned: { ...wide, learningRate: annealed(1e-3), gamma: 0.999, noiseCorrelation: 0.9 },
+    // Independent noise cancels out before the car has climbed anywhere.
+    tuned: { noiseCorrelation: 0.9 },
   },
   ...[10, 20, 30, 50].map(
     (length): Task => ({
       name: `T-maze ${length}`,
       target: "0.95",
       open: () => tMaze(length),
-      options: { recurrent: "gru", totalSteps: 500_000 },
-      tuned: { ...wide, learningRate: annealed(2e-3) },
+      options: { recurrent: "gru", totalSteps: 200_000 },
     }),
   ),
   {
     name: "MinAtar Breakout",
     target: "40 in 10M steps",
     open: breakout,
-    options: { totalSteps: 3_000_000 },
-    tuned: { numEnvs: 64, rolloutSteps: 128, minibatchSize: 512, epochs: 2, learningRate: annealed(2e-3) },
+    options: { totalSteps: 4_000_000 },
+    tuned: {
+      conv: [{ channels: 16, kernel: 3 }],
+      numEnvs: 64,
+      minibatchSize: 512,
+      learningRate: falling(4e-3),
+      gamma: 0.998,
+      gaeLambda: 0.95,
+      // With less, it settles on one line of play, which ends at about 23 bricks.
+      entropyCoef: falling(0.2, 0.02),
+    },
     // The game has only two openings, so the likeliest actions would play only two games.
     evaluation: { deterministic: false },
   },
@@ -79,18 +91,12 @@ export const tasks: Task[] = [
     options: { totalSteps: snake.options.totalSteps },
     tuned: snake.options,
   },
-  {
-    ...golf,
-    name: "Golf, a club and a power",
-    target: "above the next",
-    open: () => mixedGolf,
-    tuned: { ...wide, learningRate: annealed(2e-3) },
-  },
+  { ...golf, name: "Golf, a club and a power", target: "above the next", open: () => mixedGolf },
   {
     ...golf,
     name: "Golf, the power binned in ten",
     target: "",
     open: () => binnedGolf,
-    tuned: { ...wide, learningRate: annealed(2e-3) },
+    tuned: { ...golf.tuned, entropyCoef: falling(0.2) },
   },
 ];

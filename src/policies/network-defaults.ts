@@ -45,8 +45,9 @@ export function defaultConv(grid: Size): ConvOptions[] {
     while ((height - 2) * (width - 2) > mostCells && Math.min(height, width) >= 5) add(64, 3, 2, 1);
     if (layers.length === 2) add(64, 3, 1, 0);
   } else {
-    add(16, 3, 1, Math.min(height, width) >= 8 && height * width <= mostCells ? 0 : 1);
-    if (height * width < 64) add(32, 3, 1, 1);
+    // Two padded layers learn a board in far fewer steps than one without padding.
+    add(16, 3, 1, 1);
+    if (height * width <= mostCells) add(height * width < 64 ? 32 : 16, 3, 1, 1);
   }
   while (height * width > mostCells) add(32, 3, 2, 1);
   return layers;
@@ -61,18 +62,18 @@ interface Defaults {
 }
 
 export function defaultsFor(grids: readonly Size[], isRecurrent: boolean, numEnvs = 1): Defaults {
-  const rolloutSteps = Math.max(128, Math.floor(2048 / numEnvs));
+  const network = (hidden: number[], activation: Activation) => ({ hidden, activation, layerNorm: false });
+  const batches = (samples: number) => ({
+    rolloutSteps: Math.max(128, Math.floor(samples / numEnvs)),
+    minibatchSize: 256,
+  });
+  if (grids.some(isImage)) return { network: network([512], "relu"), ppo: { ...batches(2048), epochs: 4 } };
   if (grids.length > 0) {
-    return {
-      network: { hidden: grids.some(isImage) ? [512] : [128], activation: "relu", layerNorm: false },
-      ppo: { rolloutSteps, minibatchSize: 256, epochs: 4 },
-    };
+    // Convolutions are the main cost, so there are few passes, with large steps. A board shows the critic nearly all
+    // that matters, so advantages can lean on it.
+    const ppo = { ...batches(4096), epochs: 2, learningRate: 2e-3, gaeLambda: 0.8 };
+    return { network: network([128], "relu"), ppo };
   }
-  if (isRecurrent) {
-    return {
-      network: { hidden: [64], activation: "tanh", layerNorm: false },
-      ppo: { rolloutSteps, minibatchSize: 256 },
-    };
-  }
-  return { network: { hidden: [128, 64], activation: "tanh", layerNorm: false }, ppo: {} };
+  if (isRecurrent) return { network: network([64], "relu"), ppo: batches(2048) };
+  return { network: network([128, 64], "tanh"), ppo: {} };
 }

@@ -34,7 +34,7 @@ export interface NetworkOptions {
   hidden?: readonly number[];
   /** The critic's hidden layers. Default null: the same as `hidden`. */
   criticHidden?: readonly number[] | null;
-  /** Of the hidden layers and convolutions. Default "tanh", but "relu" with a grid. */
+  /** Of the hidden layers and convolutions. Default "tanh", but "relu" with a grid or a cell. */
   activation?: "tanh" | "relu";
   /** The convolutions for every grid in the observation; `[]` only flattens. Default null: chosen from each one's size. */
   conv?: readonly ConvOptions[] | null;

@@ -82,12 +82,13 @@ export function env({ evaluation = false } = {}) {
   });
 }
 
-/** `whorl train` reads these. */
+/** `whorl train` reads these. The network is the default for a board of this size. */
 export const options = {
-  totalSteps: 5_000_000,
-  numEnvs: 64,
-  rolloutSteps: 64,
-  minibatchSize: 256,
-  epochs: 2,
-  learningRate: { from: 1e-3, to: 0 },
+  totalSteps: 4_000_000,
+  numEnvs: 128,
+  rolloutSteps: 32,
+  epochs: 1,
+  learningRate: { from: 2e-3, to: 0 },
+  gaeLambda: 0.7,
+  entropyCoef: 0.03,
 };
