@@ -82,13 +82,16 @@ export function env({ evaluation = false } = {}) {
   });
 }
 
-/** `whorl train` reads these. The network is the default for a board of this size. */
+/** `whorl train` reads these. The convolutions are the default for a board of this size. */
 export const options = {
   totalSteps: 4_000_000,
+  hidden: [64],
   numEnvs: 128,
   rolloutSteps: 32,
   epochs: 1,
   learningRate: { from: 2e-3, to: 0 },
+  // A far-sighted snake takes the long way round, and so does not trap itself.
+  gamma: 0.995,
   gaeLambda: 0.7,
   entropyCoef: 0.03,
 };
