@@ -81,18 +81,28 @@ async function findZigSources() {
  */
 function compilationUnits() {
   /** @type {Record<string, string[]>} */
-  const { cpuBindings = [], ...lists } = JSON.parse(readFileSync(join(root, "native/sources.json"), "utf8"));
-  lists.bindings?.push(...cpuBindings);
+  const sources = JSON.parse(readFileSync(join(root, "native/sources.json"), "utf8"));
+  const { library = [], cpu = [], bindings = [], cpuBindings = [] } = sources;
   const isKernels = (/** @type {string} */ source) => basename(source).startsWith("isa_");
-  const joined = Object.entries(lists).map(([name, sources]) => {
-    const lines = sources
-      .filter((each) => !isKernels(each))
-      .map((each) => `#include "${each.replace("native/", "")}"\n`);
+  const isCheck = (/** @type {string} */ source) => source.startsWith("native/checks/");
+  const joined = (/** @type {string} */ name, /** @type {string[]} */ list, flags = addonFlags) => {
+    const lines = list.map((each) => `#include "${each.replace("native/", "")}"\n`);
     writeFileSync(join(root, folder, `${name}.cpp`), lines.join(""));
-    return `${folder}/${name}.cpp`;
-  });
+    return { source: `${folder}/${name}.cpp`, flags };
+  };
   return [
-    ...[...joined, ...Object.values(lists).flat().filter(isKernels)].map((source) => ({ source, flags: addonFlags })),
+    joined(
+      "library",
+      library.filter((each) => !isCheck(each)),
+    ),
+    joined(
+      "cpu",
+      cpu.filter((each) => !isKernels(each)),
+    ),
+    joined("bindings", [...bindings, ...cpuBindings]),
+    ...cpu.filter(isKernels).map((source) => ({ source, flags: addonFlags })),
+    // Built for size, since every install holds six copies. Linked last, so that inline functions keep their fast copies.
+    joined("checks", library.filter(isCheck), [...addonFlags, "-Xclang", "-Os"]),
     { source: "scripts/runtime/libcxx.cpp", flags: runtimeFlags },
     { source: "scripts/runtime/streams.cpp", flags: [...runtimeFlags, "-Xclang", "-O0"] },
     { source: "scripts/runtime/libcxxabi.cpp", flags: [...runtimeFlags, ...abiFlags] },
