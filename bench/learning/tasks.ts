@@ -70,7 +70,8 @@ export const tasks: Task[] = [
     name: "MinAtar Breakout",
     target: "40 in 10M steps",
     open: breakout,
-    options: { totalSteps: 4_000_000 },
+    // A run is whole rollouts, and this many stay within 10M.
+    options: { totalSteps: 9_990_000 },
     tuned: {
       conv: [{ channels: 16, kernel: 3 }],
       numEnvs: 64,
@@ -78,7 +79,7 @@ export const tasks: Task[] = [
       learningRate: falling(4e-3),
       gamma: 0.998,
       gaeLambda: 0.95,
-      // With less, it settles on one line of play, which ends at about 23 bricks.
+      // With less, or in a shorter run, it often settles on one line of play, which ends at about 23 bricks.
       entropyCoef: falling(0.2, 0.02),
     },
     // The game has only two openings, so the likeliest actions would play only two games.
