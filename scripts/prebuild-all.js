@@ -104,7 +104,7 @@ function compilationUnits() {
     // Built for size, since every install holds six copies. Linked last, so that inline functions keep their fast copies.
     joined("checks", library.filter(isCheck), [...addonFlags, "-Xclang", "-Os"]),
     { source: "scripts/runtime/libcxx.cpp", flags: runtimeFlags },
-    { source: "scripts/runtime/streams.cpp", flags: [...runtimeFlags, "-Xclang", "-O0"] },
+    { source: "scripts/runtime/streams.cpp", flags: [...runtimeFlags, "-Xclang", "-Os"] },
     { source: "scripts/runtime/libcxxabi.cpp", flags: [...runtimeFlags, ...abiFlags] },
   ];
 }

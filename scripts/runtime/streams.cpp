@@ -1,4 +1,4 @@
-// The streams and locales of libc++: see libcxx.cpp. They only word messages, and are left unoptimised.
+// The streams and locales of libc++: see libcxx.cpp. They only word messages, and are built for size.
 
 #include "libcxx/src/ios.cpp"
 #include "libcxx/src/ios.instantiations.cpp"
