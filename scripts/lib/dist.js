@@ -1,4 +1,4 @@
-import { chmodSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, posix } from "node:path";
 import { mergeModules } from "./merge-modules.js";
 import { root, runPackage } from "./run.js";
@@ -26,13 +26,28 @@ function askForNodeTypes({ types }) {
   writeFileSync(join(root, types), `/// <reference types="node" />\n${readFileSync(join(root, types), "utf8")}`);
 }
 
+/**
+ * No program can import a declaration that the entry points do not lead to, and those take a megabyte of an install.
+ * @param {EntryPoint[]} entryPoints
+ */
+function dropUnreachableDeclarations(entryPoints) {
+  const reached = new Set(entryPoints.map(({ types }) => join(root, types)));
+  for (const path of reached) {
+    for (const [, imported] of readFileSync(path, "utf8").matchAll(/(?:from |import ?\(?)"(\.[^"]+)\.js"/g))
+      reached.add(join(dirname(path), `${imported}.d.ts`));
+  }
+  for (const name of readdirSync(dist, { recursive: true, encoding: "utf8" }))
+    if (name.endsWith(".d.ts") && !reached.has(join(dist, name))) rmSync(join(dist, name));
+}
+
 function finishEntryPoints() {
   const { exports } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
-  for (const [name, entryPoint] of Object.entries(exports)) {
-    if (typeof entryPoint === "string") continue;
+  const entryPoints = Object.entries(exports).filter(([, entryPoint]) => typeof entryPoint !== "string");
+  for (const [name, entryPoint] of entryPoints) {
     writeRequireEntry(entryPoint);
     if (!forBrowsers.includes(name)) askForNodeTypes(entryPoint);
   }
+  dropUnreachableDeclarations(entryPoints.map(([, entryPoint]) => entryPoint));
 }
 
 /**
