@@ -111,12 +111,14 @@ export async function readRecord(place: string): Promise<RunRecord | undefined> 
   }
 }
 
+/** The record in a checkpoint's folder. A checkpoint may lie beside any file, or be all that can be read of a bucket. */
+export function recordBeside(checkpoint: string): Promise<RunRecord | undefined> {
+  return readRecord(checkpoint.slice(0, -basename(checkpoint).length) + runFiles.record).catch(() => undefined);
+}
+
 /** The parameters that were set for a checkpoint's training, if it lies in the folder of a run of this environment. */
 export async function paramsOfRun(checkpoint: string, env: string): Promise<EnvParams | undefined> {
-  // The checkpoint may lie beside any file, or be all that can be read of a bucket.
-  const record = await readRecord(checkpoint.slice(0, -basename(checkpoint).length) + runFiles.record).catch(
-    () => undefined,
-  );
+  const record = await recordBeside(checkpoint);
   const given = inputsOf({ env }, await digestsOf({ env }), dirname(checkpoint));
   return isSameInput(record?.inputs?.env, given.env) ? (wholeOptions(record?.options).env as EnvParams) : undefined;
 }
