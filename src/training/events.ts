@@ -1,5 +1,6 @@
 import type { AbortOptions } from "../core/abort.js";
 import type { Ownership } from "../io/ownership.js";
+import type { ChatMessage } from "../llm/types.js";
 import type { MemoryUsage } from "./diagnostics/memory.js";
 import type { Timing } from "./diagnostics/phase-timer.js";
 
@@ -70,6 +71,8 @@ export interface Table {
   readonly columns: readonly string[];
   /** Each has a cell for each column. */
   readonly rows: readonly (readonly (string | number | null)[])[];
+  /** The whole conversation behind each row. Absent unless the rows are rollouts or a text environment's episodes. */
+  readonly transcripts?: readonly (readonly ChatMessage[])[] | undefined;
 }
 
 /** A checkpoint that has just been written. A later one may replace the file. */

@@ -104,7 +104,7 @@ export async function judgeResponses(
   const calls: Call[] = [];
   const ask = (role: Role, leaves: Leaf[], name: string) => {
     const judge = judging[role] as Reward;
-    for (const group of splitIntoCalls(judge, leaves)) {
+    for (const group of splitIntoCalls(judge, [leaves])) {
       const call = callOf(role, judge, group, name, limits);
       calls.push(skipsFailures ? skippingFailure(call, group, limits) : call);
     }

@@ -3,20 +3,31 @@ import { at } from "../../core/arrays.js";
 import { type Checks, callable, checkOptions, isObject, satisfying } from "../../core/checks.js";
 import { describe, refuse, WhorlError } from "../../core/errors.js";
 import { fieldAt } from "../../core/json.js";
-import type { FinishReason, Prompt } from "../types.js";
+import type { ChatMessage, FinishReason, Prompt, Tool, ToolCall } from "../types.js";
 import type { ReplyInput } from "./reply.js";
 
 /** One completion to score. */
 export interface RewardInput<Row = Record<string, unknown>> {
-  /** What the completion follows. */
+  /** What the completion follows. After a rollout whose row has no `prompt`, the messages of the agent's first call. */
   prompt: Prompt;
   /**
    * The prompt as the model read it, after the chat template, which may have opened a `<think>` for the completion.
    * Absent where the caller is not a trainer or a search, and does not know it.
    */
   promptText?: string | undefined;
-  /** Its text, without special tokens, the stop token, or the stop string and what follows it. */
+  /**
+   * Its text, without special tokens, the stop token, or the stop string and what follows it. After a rollout, the
+   * completion is the model's last reply.
+   */
   completion: string;
+  /** The tools that it calls. Absent where the caller is not a trainer or a search. */
+  toolCalls?: readonly ToolCall[] | undefined;
+  /** What the model thought before it answered. Absent if it did not think. */
+  reasoning?: string | undefined;
+  /** The whole conversation, which ends with the completion. A rollout always has it. Absent where it is not known. */
+  transcript?: readonly ChatMessage[] | undefined;
+  /** The tools that the model was offered. Absent if there were none. */
+  tools?: readonly Tool[] | undefined;
   /** Its tokens. */
   completionIds: Int32Array;
   /** Why it ended. */
@@ -38,6 +49,12 @@ export interface RewardBatch<Row = Record<string, unknown>> {
   promptTexts?: string[] | undefined;
   /** Their texts, as in `RewardInput`. */
   completions: string[];
+  /** The tools that each calls. Absent where the caller does not know them all. */
+  toolCalls?: (readonly ToolCall[])[] | undefined;
+  /** What the model thought before each, which may be empty. Absent if it thought before none. */
+  reasonings?: string[] | undefined;
+  /** Each one's whole conversation. Absent where the caller does not know them all. */
+  transcripts?: (readonly ChatMessage[])[] | undefined;
   /** Their tokens. */
   completionIds: Int32Array[];
   /** Why each ended. */
@@ -66,8 +83,11 @@ type Scores = readonly Score[] | Float32Array | Float64Array;
 
 type BatchFunction<Row> = (batch: RewardBatch<Row>) => Scores | PromiseLike<Scores>;
 
+type GroupFunction<Row> = (group: RewardInput<Row>[], signal: AbortSignal) => PromiseLike<Scores>;
+
 // Registered, since a module of rewards may import another copy of whorl than the one that trains.
 const batchKey = Symbol.for("whorl.batched");
+const groupKey = Symbol.for("whorl.grouped");
 const rowCheckKey = Symbol.for("whorl.answersOf");
 
 /**
@@ -80,19 +100,30 @@ export function batched<Row = Record<string, unknown>>(scoreBatch: BatchFunction
   return Object.assign(alone, { [batchKey]: scoreBatch });
 }
 
-export const isBatched = (reward: object) => batchKey in reward;
+/** As `batched`, but each call covers one prompt's completions, which it can compare. */
+export function grouped<Row>(scoreGroup: GroupFunction<Row>): Reward<Row> {
+  const alone: Reward<Row> = async (input) => (await scoreGroup([input], input.signal))[0] as Score;
+  return Object.assign(alone, { [groupKey]: scoreGroup });
+}
 
-/** What each call of the reward covers: all the items if it is `batched`, and otherwise one. */
-export function splitIntoCalls<T>(reward: object, items: readonly T[]): (readonly T[])[] {
-  return items.length > 0 && isBatched(reward) ? [items] : items.map((item) => [item]);
+/** Whether a call of the reward returns a list of scores. */
+export const isBatched = (reward: object) => batchKey in reward || groupKey in reward;
+
+/** What each call of the reward covers: all the groups' items if it is `batched`, one group's if `grouped`, or one. */
+export function splitIntoCalls<T>(reward: object, groups: readonly (readonly T[])[]): (readonly T[])[] {
+  if (!isBatched(reward)) return groups.flat().map((item) => [item]);
+  return (groupKey in reward ? groups : [groups.flat()]).filter((items) => items.length > 0);
 }
 
 /** Makes one such call. It gets a copy of the token ids, which a trainer has yet to learn from. */
 export function callReward<Row>(reward: Reward<Row>, inputs: readonly Scorable<Row>[], signal: AbortSignal): unknown {
-  const scoreBatch = (reward as { [batchKey]?: BatchFunction<Row> })[batchKey];
+  const { [batchKey]: scoreBatch, [groupKey]: scoreGroup } = reward as {
+    [batchKey]?: BatchFunction<Row>;
+    [groupKey]?: GroupFunction<Row>;
+  };
   if (scoreBatch) return scoreBatch(batchOf(inputs, signal));
-  const input = at(inputs, 0);
-  return reward({ ...input, completionIds: input.completionIds.slice(), signal });
+  const copies = inputs.map((input) => ({ ...input, completionIds: input.completionIds.slice(), signal }));
+  return scoreGroup ? scoreGroup(copies, signal) : reward(at(copies, 0));
 }
 
 function batchOf<Row>(samples: readonly Scorable<Row>[], signal: AbortSignal): RewardBatch<Row> {
@@ -101,6 +132,11 @@ function batchOf<Row>(samples: readonly Scorable<Row>[], signal: AbortSignal): R
     prompts: samples.map(({ prompt }) => prompt),
     ...(promptTexts.length === samples.length && { promptTexts }),
     completions: samples.map(({ completion }) => completion),
+    ...(samples.every(({ toolCalls }) => toolCalls) && { toolCalls: samples.map(({ toolCalls = [] }) => toolCalls) }),
+    ...(samples.some(({ reasoning }) => reasoning) && { reasonings: samples.map(({ reasoning = "" }) => reasoning) }),
+    ...(samples.every(({ transcript }) => transcript) && {
+      transcripts: samples.map(({ transcript = [] }) => transcript),
+    }),
     completionIds: samples.map(({ completionIds }) => completionIds.slice()),
     finishReasons: samples.map(({ finishReason }) => finishReason),
     rows: samples.map(({ row }) => row),

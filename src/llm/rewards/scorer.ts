@@ -66,14 +66,20 @@ export class RewardScorer<Row> {
     for (const reward of this.#rewards) checkRowFor(reward, row);
   }
 
-  /** The scores, indexed [completion][function]. */
-  async score(inputs: readonly Scorable<Row>[], signal?: AbortSignal): Promise<Score[][]> {
-    const scored = inputs.map((input): Scored<Row> => ({ input, scores: this.names.map(() => null) }));
+  /** Of one prompt's completions. */
+  score(inputs: readonly Scorable<Row>[], signal?: AbortSignal): Promise<Score[][]> {
+    return this.scoreGroups([inputs], signal);
+  }
+
+  /** The scores of all the groups' completions in order, indexed [completion][function]. */
+  async scoreGroups(groups: readonly (readonly Scorable<Row>[])[], signal?: AbortSignal): Promise<Score[][]> {
+    const unscored = (input: Scorable<Row>): Scored<Row> => ({ input, scores: this.names.map(() => null) });
+    const scored = groups.map((inputs) => inputs.map(unscored));
     const calls = this.#rewards.flatMap((reward, column) =>
       splitIntoCalls(reward, scored).map((covered) => this.#call(column, covered)),
     );
     await runCalls(calls, this.#limits, signal);
-    return scored.map(({ scores }) => scores);
+    return scored.flat().map(({ scores }) => scores);
   }
 
   #call(column: number, covered: readonly Scored<Row>[]): Call {
