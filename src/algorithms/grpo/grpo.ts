@@ -38,7 +38,6 @@ import {
   type GrpoResources,
   type GrpoSettings,
   type PromptRow,
-  refuseBesideEnv,
   type SampleTableSettings,
 } from "./options.js";
 import {
@@ -51,7 +50,7 @@ import {
   sequenceOf,
 } from "./sampler.js";
 
-export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
+export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
   readonly stepsPerUpdate = 1;
   readonly healthChecks = grpoHealthChecks;
   readonly totalSteps: number | null;
@@ -84,7 +83,6 @@ export class Grpo<Row extends PromptRow> implements Algorithm<GrpoMetrics, GrpoE
       const { scoringConcurrency: concurrency, scoringTimeoutSeconds: timeoutSeconds } = resources;
       this.#scorer = new RewardScorer({ rewards, rewardWeights, concurrency, timeoutSeconds });
     } else {
-      refuseBesideEnv(resources, settings);
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
       this.#env = new EnvSampler(factory, settings, engine.facts);
     }

@@ -3,11 +3,13 @@ import {
   type Check,
   type Checks,
   checkOptions,
-  defined,
+  finite,
   integer,
   listOf,
+  nonEmpty,
   nullable,
   number,
+  object,
   oneOf,
   optional,
   satisfying,
@@ -31,7 +33,8 @@ import {
   type ValueOptions,
   valueChecks,
 } from "../search/options.js";
-import { algorithmsOwn, type LossOptions, type LossSettings, lossChecks, settleLoss } from "./loss-options.js";
+import { type LossOptions, type LossSettings, lossChecks, settleLoss } from "./loss-options.js";
+import type { Rollout } from "./rollout/types.js";
 
 /** The shape of a LoRA adapter: the small matrices that are trained beside a model's frozen weights. */
 export interface LoraOptions {
@@ -94,9 +97,24 @@ interface RunOptions {
    * sampling new prompts. Default 0.
    */
   resampleTies?: number;
-  /** How many steps at the start learn to imitate each row's `completion`, before any reward is used. Default 0. */
+  /** How many steps at the start learn to imitate demonstrations, before any reward is used. Default 0. */
   supervisedSteps?: number;
-  /** The length of the whole run. Schedules span it, and `train()` runs to it unless given `steps`. Default null. */
+  /**
+   * Whether every step is supervised. Giving it only makes sure of that. Default: whether there are no `rewards`, `env`
+   * or `rollout`.
+   */
+  supervisedOnly?: boolean;
+  /**
+   * How many rows a supervised step learns from. Default null: `promptsPerStep` x `numGenerations`. With
+   * `supervisedOnly` it is 8.
+   */
+  supervisedBatchSize?: number | null;
+  /** The learning rate of the `supervisedSteps`. A schedule spans them alone. Default null: `learningRate`. */
+  supervisedLearningRate?: number | Schedule | null;
+  /**
+   * The length of the whole run. Schedules span it, and `train()` runs to it unless given `steps`. Default null, and
+   * with `supervisedOnly` three passes over the rows.
+   */
   totalSteps?: number | null;
   /** Whether a prompt that is a string is a user's message for the chat template. Default: whether the model has one, unless the dataset's prompts have been through it already. */
   chat?: boolean;
@@ -105,6 +123,12 @@ interface RunOptions {
    * null.
    */
   systemPrompt?: string | null;
+  /** The tools that the model may call, for each row that has none of its own. Default null. */
+  tools?: readonly object[] | null;
+  /** The column that holds a row's own tools. Null: no column does. Default "tools". */
+  toolsColumn?: string | null;
+  /** Variables for the chat template, such as `{ enable_thinking: false }`. Default null. */
+  templateOptions?: Record<string, unknown> | null;
   /**
    * The most tokens that a prompt may have. Default null: whatever the model's limit leaves beside
    * `maxCompletionLength`.
@@ -113,12 +137,19 @@ interface RunOptions {
   /** Whether a prompt that is too long is an error, or is skipped. It is never cut. Default "error". */
   longPrompts?: "error" | "skip";
   /**
-   * The most tokens that a completion may have. With `env`, it counts all that follows an episode's first prompt.
-   * Default 256.
+   * The most tokens that a completion may have. With `env`, it counts all that follows an episode's first prompt, and
+   * with `rollout` all that the model writes in an episode. Default 256, and 1,024 with `rollout`.
    */
   maxCompletionLength?: number;
-  /** With `env`, the most tokens of one turn's reply. Default null: whatever the episode has left. */
+  /** With `env` or `rollout`, the most tokens of one turn's reply. Default null: whatever the episode has left. */
   maxReplyLength?: number | null;
+  /** With `rollout`, the most replies that an episode gets. Default 20. */
+  maxTurns?: number;
+  /**
+   * With `rollout`, the total of an episode that met a limit and then threw or would not stop. Default null: it is left
+   * out of its group.
+   */
+  unfinishedReward?: number | null;
   /** Divides the logits before sampling. A higher temperature gives more varied completions. Default 1. */
   temperature?: number;
   /** Draws among this many of the likeliest tokens. Default 0: all. */
@@ -127,7 +158,7 @@ interface RunOptions {
   topP?: number;
   /** A completion ends once its text holds any of these, as it does at the model's stop tokens. Default: none. */
   stopStrings?: readonly string[];
-  /** How far the optimizer, AdamW, moves the weights at each step. Default 1e-4. */
+  /** How far the optimizer, AdamW, moves the weights at each step. Default 1e-4, and 5e-4 with `supervisedOnly`. */
   learningRate?: number | Schedule;
   /** Over this many steps at the start, the learning rate rises to its full value. Default 0. */
   warmupSteps?: number;
@@ -158,8 +189,11 @@ export interface PromptRow {
   prompt: Prompt;
 }
 
-/** What a checkpoint cannot hold. A trainer needs `dataset` and `rewards`, or else `env`. */
-export interface GrpoResources<Row extends PromptRow> {
+/**
+ * What a checkpoint cannot hold. A trainer needs a `dataset` with `rewards` or a `rollout`, or else an `env`. Given only
+ * a `dataset`, it learns to imitate the rows.
+ */
+export interface GrpoResources<Row extends object> {
   /** The model whose adapter is trained. */
   model: LanguageModel;
   /** Servers that generate in place of the model, and get each new adapter. Default: none. */
@@ -169,8 +203,19 @@ export interface GrpoResources<Row extends PromptRow> {
    * none.
    */
   env?: TextEnvFactory;
+  /** Your agent, which is run once for each member of a group, and returns its reward. Default: none. */
+  rollout?: Rollout<Row>;
+  /** How many rollouts may be under way at once. Default 64. */
+  rolloutConcurrency?: number;
+  /** How long a rollout may take, not counting its waits for the model, before the step fails. Default 600. */
+  rolloutTimeoutSeconds?: number;
   /** The rows to train on. With `env`, they are only for `supervisedSteps`. Default: none. */
   dataset?: readonly Row[];
+  /**
+   * The rows that `supervisedSteps` imitate. Each is a transcript, `{ messages, tools }`, or has a `prompt` and a
+   * `completion`. Default: those of `dataset`.
+   */
+  demonstrations?: readonly object[];
   /** Rows that are never trained on, which `evaluate` scores. Default: none. */
   evalDataset?: readonly Row[];
   /** The functions that score completions, by the names that metrics give them. Default: none. */
@@ -189,7 +234,7 @@ export interface GrpoResources<Row extends PromptRow> {
 }
 
 /** The options of a GrpoTrainer. */
-export interface GrpoOptions<Row extends PromptRow = PromptRow & Record<string, unknown>>
+export interface GrpoOptions<Row extends object = PromptRow & Record<string, unknown>>
   extends GrpoHyperparameters,
     GrpoResources<Row> {
   /** The adapter to make. It must be left out if the model has one. Default: the model's, or as its members say. */
@@ -203,20 +248,22 @@ export const datasetResources = [
   "rewardWeights",
   "scoringConcurrency",
   "scoringTimeoutSeconds",
-] satisfies (keyof GrpoResources<PromptRow>)[];
+] satisfies (keyof GrpoResources<object>)[];
 
-export function refuseBesideEnv<Row extends PromptRow>(
-  resources: GrpoResources<Row>,
-  { supervisedSteps, tree }: GrpoSettings,
-): void {
-  const needless = "left out, since an env gives its own prompts and rewards";
-  for (const name of datasetResources) if (resources[name] !== undefined) throw refuse(name, needless, resources[name]);
-  if (resources.dataset !== undefined && supervisedSteps === 0)
-    throw refuse("dataset", `${needless}, unless it is for supervisedSteps`, resources.dataset);
-  if (tree) throw refuse("tree", "left out with an env, whose episodes cannot fork", tree);
-}
+export const resourceNames = [
+  "model",
+  "generator",
+  "env",
+  "rollout",
+  "rolloutConcurrency",
+  "rolloutTimeoutSeconds",
+  "dataset",
+  "demonstrations",
+  "sampleTable",
+  ...datasetResources,
+];
 
-export const resourceNames = ["model", "generator", "env", "dataset", "sampleTable", ...datasetResources];
+const checkLearningRate = scheduled(number(0, 100));
 
 const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "numGenerations">> = {
   seed: withDefault(0, integer(0)),
@@ -226,18 +273,26 @@ const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "
   numIterations: withDefault(1, integer(1, 1000)),
   resampleTies: withDefault(0, integer(0, 1000)),
   supervisedSteps: withDefault(0, integer(0)),
+  supervisedOnly: withDefault(false, boolean),
+  supervisedBatchSize: withDefault(null, nullable(integer(1, 2 ** 20))),
+  supervisedLearningRate: withDefault(null, nullable(checkLearningRate)),
   totalSteps: withDefault(null, nullable(integer(1))),
   chat: withDefault(false, boolean),
   systemPrompt: withDefault(null, nullable(text)),
+  tools: withDefault(null, nullable(listOf(object, 1000))),
+  toolsColumn: withDefault("tools", nullable(nonEmpty("a column's name"))),
+  templateOptions: withDefault(null, nullable(object)),
   maxPromptLength: withDefault(null, nullable(integer(1))),
   longPrompts: withDefault("error", oneOf(["error", "skip"])),
   maxCompletionLength: withDefault(256, integer(1, 2 ** 20)),
   maxReplyLength: withDefault(null, nullable(integer(1))),
+  maxTurns: withDefault(20, integer(1, 10_000)),
+  unfinishedReward: withDefault(null, nullable(finite)),
   temperature: withDefault(1, checkTemperature),
   topK: checkTopK,
   topP: checkTopP,
   stopStrings: checkStopStrings,
-  learningRate: withDefault(1e-4, scheduled(number(0, 100))),
+  learningRate: withDefault(1e-4, checkLearningRate),
   warmupSteps: withDefault(0, integer(0)),
   weightDecay: withDefault(0, number(0, 100)),
   maxGradNorm: withDefault(1, nullable(number(1e-12, 1e6))),
@@ -285,14 +340,9 @@ export function checkSettings(options: unknown): GrpoSettings {
   return settings;
 }
 
-/** A checkpoint's settings, changed. Another algorithm starts from its own defaults for the options that only it has, and so do trees. */
-export function overridden(stored: GrpoSettings, overrides: GrpoHyperparameters): GrpoHyperparameters {
-  const dropped = [
-    ...((overrides.algorithm ?? stored.algorithm) === stored.algorithm ? [] : algorithmsOwn),
-    ...(overrides.tree === undefined || !(overrides.tree || stored.tree) ? [] : ["numGenerations", "scaleRewards"]),
-  ];
-  const kept = Object.entries(stored).filter(([name]) => !dropped.includes(name));
-  return { ...Object.fromEntries(kept), ...defined(overrides) };
+/** What the chat template is given, where a row or an episode has no tools of its own. */
+export function chatOptionsOf({ tools, templateOptions }: Pick<GrpoSettings, "tools" | "templateOptions">) {
+  return { tools: tools ?? undefined, templateOptions: templateOptions ?? undefined };
 }
 
 const loraChecks = {

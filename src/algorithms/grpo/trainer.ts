@@ -3,7 +3,6 @@ import { describe, refuse, WhorlError } from "../../core/errors.js";
 import { blamingFile, readMetadata } from "../../io/checkpoint.js";
 import { linearsOf } from "../../llm/architecture.js";
 import { LanguageModel } from "../../llm/model.js";
-import { chatByDefault } from "../../llm/prompts.js";
 import type { SaveResult, TrainingSummary } from "../../training/events.js";
 import { TrainingLoop, type TrainOptions } from "../../training/loop.js";
 import { checkFit, type GrpoState, readGrpoState } from "./checkpoint.js";
@@ -12,18 +11,17 @@ import { Grpo } from "./grpo.js";
 import type { GrpoEvaluateOptions, GrpoEvaluation, GrpoMetrics } from "./metrics.js";
 import {
   checkLora,
-  checkSettings,
   type GrpoHyperparameters,
   type GrpoOptions,
   type GrpoResources,
   type GrpoSettings,
-  overridden,
   type PromptRow,
   resourceNames,
   settingNames,
 } from "./options.js";
+import { overridden, resolveSettings } from "./resolve-options.js";
 
-export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Row> {
+export interface GrpoLoadOptions<Row extends object> extends GrpoResources<Row> {
   /** Options to change. Default: none. */
   overrides?: GrpoHyperparameters;
 }
@@ -33,7 +31,7 @@ export interface GrpoLoadOptions<Row extends PromptRow> extends GrpoResources<Ro
  * Each step samples several completions of each prompt, scores them, and makes the better ones more likely. It trains a
  * LoRA adapter, and leaves the model's own weights as they are.
  */
-export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unknown>> {
+export class GrpoTrainer<Row extends object = PromptRow & Record<string, unknown>> {
   readonly #grpo: Grpo<Row>;
   readonly #loop: TrainingLoop<GrpoMetrics, GrpoEvaluation>;
 
@@ -44,12 +42,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   constructor(options: GrpoOptions<Row>, loaded?: { path: string; state: GrpoState }) {
     refuseUnknown(options, [...resourceNames, "lora", ...settingNames]);
     const engine = LanguageModel.engineOf(options.model);
-    const { chat = chatByDefault(options.dataset?.[0]?.prompt, engine.facts) } = options;
-    const given = Object.fromEntries(Object.entries(options).filter(([name]) => settingNames.includes(name)));
-    // Dividing by a group's deviation would hide what a risk costs, and so undo a scoring rule such as calibration's.
-    if (options.env !== undefined && options.algorithm !== "rloo" && options.scaleRewards === undefined)
-      given.scaleRewards = "none";
-    const settings = checkSettings({ ...given, chat });
+    const settings = resolveSettings(options, engine.facts);
     const { rank, alpha, targets } = checkLora(options.lora);
     this.#grpo = new Grpo(engine, settings, options);
     this.#loop = new TrainingLoop(this.#grpo);
@@ -76,7 +69,7 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
   }
 
   /** Opens a checkpoint, to go on training. Its adapter replaces the model's, unless this fails. */
-  static async load<Row extends PromptRow>(path: string, options: GrpoLoadOptions<Row>): Promise<GrpoTrainer<Row>> {
+  static async load<Row extends object>(path: string, options: GrpoLoadOptions<Row>): Promise<GrpoTrainer<Row>> {
     refuseUnknown(options, [...resourceNames, "overrides"]);
     const { overrides = {}, ...resources } = options;
     refuseUnknown(overrides, settingNames, "overrides");
@@ -103,12 +96,15 @@ export class GrpoTrainer<Row extends PromptRow = PromptRow & Record<string, unkn
     const { totalSteps = null } = overrides;
     if (totalSteps !== null && totalSteps !== state.settings.totalSteps && totalSteps < steps)
       throw refuse("totalSteps", `at least the ${steps} steps that ${path} has trained, which it counts`, totalSteps);
-    if (state.rewardWeights && resources.rewards) {
-      const kept = Object.entries(state.rewardWeights).filter(([name]) => Object.hasOwn(resources.rewards ?? {}, name));
-      resources.rewardWeights ??= Object.fromEntries(kept);
-    }
+    // A rollout's rewards are known only once it returns them.
+    const isGiven = (name: string) => resources.rollout !== undefined || Object.hasOwn(resources.rewards ?? {}, name);
+    if (state.rewardWeights && (resources.rewards || resources.rollout))
+      resources.rewardWeights ??= Object.fromEntries(
+        Object.entries(state.rewardWeights).filter(([name]) => isGiven(name)),
+      );
+    const settings = overridden({ settings: state.settings, steps }, overrides, resources);
     const stored = await readMetadata(path);
-    const trainer = new GrpoTrainer({ ...overridden(state.settings, overrides), ...resources }, { path, state });
+    const trainer = new GrpoTrainer({ ...settings, ...resources }, { path, state });
     trainer.#loop.resume(stored);
     return trainer;
   }
