@@ -6,7 +6,7 @@ import { refuse } from "../../core/errors.js";
 import { isChoiceAnswer, wholeChoice } from "./answers/choice.js";
 import { isMathAnswer, referenceMath } from "./answers/math.js";
 import { isTextAnswer } from "./answers/text.js";
-import { finalText, questionOf, type ReplyInput, startsInThought, wholeTurn } from "./reply.js";
+import { answerText, questionOf, type ReplyInput, wholeTurn } from "./reply.js";
 import { answersOf, type BuiltInReward, factoryOptions, refuseUncalled, textsOf, withRowCheck } from "./reward.js";
 
 /** Makes a reward that pays for a finished reply which `isRight` for one of the row's answers. */
@@ -17,9 +17,8 @@ function answerGrader<Answer>(
 ): BuiltInReward {
   const reward: BuiltInReward = (input) => {
     const answers = answersOf(input.row);
-    const reply = finalText(input);
-    // Thinking is something else in the reply, unless the prompt left no choice.
-    if (reply === undefined || (strict && reply !== input.completion && !startsInThought(input))) return 0;
+    const reply = answerText(input, strict);
+    if (reply === undefined) return 0;
     return Number(answers.some((answer) => isRight(reply, answer, input)));
   };
   return withRowCheck(reward, answersOf);

@@ -63,7 +63,7 @@ const thinkingTags = [
 ] as const;
 
 /** Whether the prompt left the model no choice but to think first. */
-export const startsInThought = (input: ReplyInput) =>
+const startsInThought = (input: ReplyInput) =>
   thinkingTags.some(([opening, closing]) => promptOpens(input, opening, closing));
 
 /** What follows the thinking. Undefined if the model never got there, or was cut off before it had finished. */
@@ -78,4 +78,10 @@ export function finalText(input: ReplyInput): string | undefined {
   }
   const text = completion.slice(start);
   return thinkingTags.some(([opening]) => text.includes(opening)) ? undefined : text;
+}
+
+/** As `finalText`. A strict grader takes thinking for something else in the reply, unless the prompt left no choice. */
+export function answerText(input: ReplyInput, strict: boolean): string | undefined {
+  const text = finalText(input);
+  return strict && text !== input.completion && !startsInThought(input) ? undefined : text;
 }

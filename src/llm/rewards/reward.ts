@@ -171,6 +171,17 @@ export const nonBlank = satisfying<string>(
   (value) => typeof value === "string" && value.trim() !== "",
 );
 
+/** What the row has in the column that a reward's `option` names. */
+export function columnOf(row: unknown, column: string, option = "column"): unknown {
+  const value = fieldAt(row, column);
+  if (value !== undefined) return value;
+  const present = Object.keys(isObject(row) ? row : {}).slice(0, 30).map(describe).join(", ") || "none";
+  throw new WhorlError(
+    "INVALID_DATA",
+    `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's ${option} option`,
+  );
+}
+
 /** The row's right answers. One that `read` cannot make out is an error, since no reply could ever earn it. */
 export function answersOf<T>(
   row: unknown,
@@ -178,15 +189,7 @@ export function answersOf<T>(
   expected: string,
   read: (text: string) => T | undefined,
 ): T[] {
-  const columns = isObject(row) ? row : {};
-  const value = fieldAt(row, column);
-  if (value === undefined) {
-    const present = Object.keys(columns).slice(0, 30).map(describe).join(", ") || "none";
-    throw new WhorlError(
-      "INVALID_DATA",
-      `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's column option`,
-    );
-  }
+  const value = columnOf(row, column);
   return (Array.isArray(value) && value.length > 0 ? value : [value]).map((entry: unknown) => {
     const isScalar = ["string", "boolean", "bigint"].includes(typeof entry) || Number.isFinite(entry);
     const answer = isScalar ? read(String(entry)) : undefined;

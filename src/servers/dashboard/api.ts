@@ -76,11 +76,21 @@ export interface TableEntry {
   start: number;
 }
 
+/** Of a transcript. What it lacks is empty. */
+export interface Message {
+  role: string;
+  /** The speaker's, or that of the tool whose result this is. */
+  name: string;
+  reasoning: string;
+  content: string;
+  calls: { name: string; arguments: string }[];
+}
+
 export interface TableDetail {
   loaded: number;
   tables: TableEntry[];
   /** The one that was asked for, or else the latest. */
-  shown: (TableEntry & { columns: string[]; rows: unknown[][] }) | null;
+  shown: (TableEntry & { columns: string[]; rows: unknown[][]; transcripts: Message[][] }) | null;
 }
 
 export interface TreeToken {

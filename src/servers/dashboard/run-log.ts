@@ -5,6 +5,7 @@ import type { Folder } from "./folder.js";
 import { Bucket, curvesOf, History } from "./history.js";
 import { type ByteRange, parseObject, ReadCursor, readBytes, readLines, sampleLines, textOf } from "./lines.js";
 import { RunSummary } from "./run-summary.js";
+import { messagesOf } from "./transcripts.js";
 
 /** A request waits for this much to be read, and no more. */
 const mostAwaitedBytes = 2 ** 22;
@@ -47,12 +48,14 @@ export class RunLog {
     const tables = summary.tables.slice();
     const entry = tables.find((table) => table.start === start) ?? tables.at(-1);
     if (!entry) return { loaded, tables, shown: null };
-    const { columns, rows } =
+    const { columns, rows, transcripts } =
       parseObject(textOf(await this.#folder.read(this.#id, (file) => readBytes(file, entry)))) ?? {};
+    const kept = Array.isArray(rows) ? [...rows.entries()].filter(([, row]) => Array.isArray(row)) : [];
     const shown = {
       ...entry,
       columns: Array.isArray(columns) ? columns.map((name) => (typeof name === "string" ? name : "")) : [],
-      rows: Array.isArray(rows) ? rows.filter(Array.isArray) : [],
+      rows: kept.map(([, row]) => row),
+      transcripts: Array.isArray(transcripts) ? kept.map(([index]) => messagesOf(transcripts[index])) : [],
     };
     return { loaded, tables, shown };
   }

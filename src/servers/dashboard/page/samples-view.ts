@@ -3,6 +3,7 @@ import { getCached } from "./client.js";
 import { h, redrawing } from "./dom.js";
 import { formatCount, formatNumber } from "./format.js";
 import type { ShownRun } from "./selection.js";
+import { textsOf, transcriptOf } from "./transcript.js";
 import { choose, setting } from "./url-state.js";
 import { emptyState, pager, runLabel, searchBox, signedTint, type View } from "./widgets.js";
 
@@ -28,7 +29,7 @@ function sorted(rows: unknown[][], column: number, descending: boolean): unknown
   );
 }
 
-function tableOf({ columns, rows }: NonNullable<TableDetail["shown"]>, filter: string) {
+function tableOf({ columns, rows, transcripts }: NonNullable<TableDetail["shown"]>, filter: string, key: string) {
   const order = chosenOrder();
   // The pager gives the step.
   const shown = [...columns.keys()].filter(
@@ -51,16 +52,22 @@ function tableOf({ columns, rows }: NonNullable<TableDetail["shown"]>, filter: s
     if (numeric[at]) return h("td.number", { dataset }, textOf(cell));
     return h(cell === above ? "td.dim" : "td", { dataset }, h("div.prose", {}, textOf(cell)));
   };
-  const passing = rows.filter((row) => row.some((cell) => textOf(cell).toLowerCase().includes(filter.toLowerCase())));
+  const places = new Map(rows.map((row, place) => [row, place]));
+  const transcriptRow = (row: unknown[]) => {
+    const place = places.get(row) as number;
+    const messages = transcripts[place] ?? [];
+    if (messages.length === 0) return [];
+    return h("tr.continued", {}, h("td", { colSpan: shown.length }, transcriptOf(messages, `${key}:${place}`)));
+  };
+  const passing = rows.filter((row, place) =>
+    [...row.map(textOf), ...textsOf(transcripts[place] ?? [])].some((text) => text.toLowerCase().includes(filter.toLowerCase())),
+  );
   const ordered =
     order.column !== undefined ? sorted(passing, columns.indexOf(order.column), order.descending) : passing;
-  const lines = ordered.slice(0, mostRows).map((row, line) =>
-    h(
-      "tr",
-      {},
-      shown.map((at) => cellOf(row[at], at, ordered[line - 1]?.[at])),
-    ),
-  );
+  const lines = ordered.slice(0, mostRows).flatMap((row, line) => {
+    const cells = shown.map((at) => cellOf(row[at], at, ordered[line - 1]?.[at]));
+    return [h("tr", {}, cells), transcriptRow(row)].flat();
+  });
   const rest =
     ordered.length > mostRows && h("p.note", {}, `The first ${mostRows} of ${formatCount(ordered.length)} rows`);
   const none = rows.length > 0 && ordered.length === 0 && h("p.note", {}, "No row has such text");
@@ -85,7 +92,7 @@ function runSamples(name: string) {
       const index = tables.findIndex((table) => table.start === shown.start);
       steps.show(index, tables.length, `${shown.name} at step ${formatCount(shown.steps)}`);
       drawLabel([run.colour, run.label], () => runLabel(run));
-      drawBody([shown, filter, chosenOrder()], () => tableOf(shown, filter));
+      drawBody([shown, filter, chosenOrder()], () => tableOf(shown, filter, key));
       return detail;
     },
   };

@@ -3,6 +3,8 @@ import { join, resolve } from "node:path";
 import { localPath } from "../../../core/checks.js";
 import { plainText } from "../../../core/format.js";
 import { rename } from "../../../io/disk.js";
+import type { Table } from "../../events.js";
+import { cellsOf } from "../tables.js";
 import { LogFile, originIn } from "../log-file.js";
 import type { Logger, Origin } from "../logger.js";
 import { evaluationScalars, trainingScalars } from "../scalars.js";
@@ -38,7 +40,7 @@ const wrapEach = (tag: string, cells: readonly Cell[]) =>
 
 const paragraphs = (texts: readonly string[]) => wrapEach("p", texts);
 
-function table(columns: readonly string[], rows: readonly (readonly Cell[])[]): string {
+function table({ columns, rows }: Pick<Table, "columns" | "rows">): string {
   const body = rows.map((row) => `<tr>${wrapEach("td", row)}</tr>`).join("");
   return `<table><thead><tr>${wrapEach("th", columns)}</tr></thead><tbody>${body}</tbody></table>`;
 }
@@ -110,7 +112,7 @@ export function tensorboardLogger(dir: string): Logger {
         restartEvent(at(steps + 1)),
         hyperparametersEvent(Date.now(), options),
         // The HParams tab keeps a run's first options, and a resumed run may have changed them.
-        textEvent(at(steps), "config", table(["option", "value"], options)),
+        textEvent(at(steps), "config", table({ columns: ["option", "value"], rows: options })),
       );
     },
     logTraining(metrics) {
@@ -119,7 +121,7 @@ export function tensorboardLogger(dir: string): Logger {
       return file.add(origin ? withOrigin(event, origin) : event);
     },
     logEvaluation: (evaluation) => file.add(scalarsEvent(at(evaluation.steps), evaluation, evaluationScalars)),
-    logTable: ({ name, steps, columns, rows }) => file.add(textEvent(at(steps), name, table(columns, rows))),
+    logTable: (logged) => file.add(textEvent(at(logged.steps), logged.name, table(cellsOf(logged)))),
     warn(message) {
       // TensorBoard keeps only a step's last text, so that repeats the earlier ones.
       const earlier = warnings.step === latestStep ? warnings.messages : [];

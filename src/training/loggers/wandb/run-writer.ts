@@ -15,6 +15,7 @@ import { basename, join } from "node:path";
 import { ioFailure } from "../../../core/errors.js";
 import { Mutex } from "../../../core/mutex.js";
 import type { SavedCheckpoint, Table, TrainingSummary } from "../../events.js";
+import { cellsOf } from "../tables.js";
 import type { Scalars } from "../scalars.js";
 import { type Items, itemsOf, plainJson } from "./json.js";
 import { type LocalRun, type RunFolder, statisticOf } from "./local-run.js";
@@ -202,7 +203,9 @@ export class RunWriter {
     this.writer.flushSoon();
   }
 
-  addTable({ name, steps, columns, rows }: Table): void {
+  addTable(table: Table): void {
+    const { name, steps } = table;
+    const { columns, rows } = cellsOf(table);
     this.writer.requireRoom();
     this.#encodeBatch();
     const bytes = Buffer.from(plainJson({ columns, data: rows }));
