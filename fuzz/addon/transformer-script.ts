@@ -62,12 +62,12 @@ function generation(random: Random, vocab: number) {
       pathLengths: Int32Array.from(paths, ({ length }) => length),
       paths: Int32Array.from(paths.flat()),
     };
-    const sampling = {
+    const settings = upTo(draws).map(() => ({
       temperature: random.pick([0, 0.7]),
       topK: random.pick([0, size()]),
       topP: random.pick([1, 0.5]),
-    };
-    return method("extend", batch, { rows: ints(draws, sum(spanRows)), seeds: ints(draws, 100), ...sampling });
+    }));
+    return method("extend", batch, { rows: ints(draws, sum(spanRows)), seeds: ints(draws, 100), settings });
   };
   const branches = upTo(2).map((branch) => [...prompt, prompt.length + branch]);
   return [

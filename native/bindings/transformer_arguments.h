@@ -94,11 +94,14 @@ inline llm::Batch readBatch(Napi::Value value, int vocab, const llm::GenerationL
 // A draw depends on its seed and its position alone.
 inline llm::Draws readDraws(Napi::Value value, const llm::Batch& batch, const llm::GenerationLimits& most) {
   const Argument given(value, "draws");
-  llm::Draws draws{.rows = given.field("rows").integers(most.draws, 0, batch.rows() - 1),
-                   .keys = {},
-                   .temperature = given.field("temperature").number(0, limits::kTemperature),
-                   .topK = given.field("topK").integer(0, INT32_MAX),
-                   .topP = given.field("topP").number(0, 1)};
+  llm::Draws draws{.rows = given.field("rows").integers(most.draws, 0, batch.rows() - 1), .keys = {}, .settings = {}};
+  const Argument settings = given.field("settings");
+  for (const Argument& each : settings.absent() ? std::vector(draws.rows.size(), given)
+                                                : settings.items(draws.rows.size(), draws.rows.size())) {
+    draws.settings.push_back({.temperature = each.field("temperature").number(0, limits::kTemperature),
+                              .topK = each.field("topK").integer(0, INT32_MAX),
+                              .topP = each.field("topP").number(0, 1)});
+  }
   if (const Argument excluded = given.field("excluded"); !excluded.absent()) {
     size_t room = limits::kTokens;
     for (const Argument& tokens : excluded.items(draws.rows.size(), draws.rows.size()))

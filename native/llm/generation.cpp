@@ -128,12 +128,25 @@ TokenScores Generation::extend(const Batch& batch, const Draws& draws) {
   const Sharing sharing = shareRows(draws.rows);
   upload(backend_, randomKeys_, picked(draws.keys, sharing.order));
   const ExclusionBuffers excluded(backend_, draws, sharing);
-  const bool greedy = draws.temperature == 0;
-  const auto sample = [&](const ScoreLogits& score, int first) {
-    backend_.enqueue(SampleLogits{score, greedy, draws.topK, draws.topP, randomKeys_ + first, excluded.from(first)});
+  const std::vector<SamplingSettings> settings = picked(draws.settings, sharing.order);
+  // One operation for each run of rows with the same settings.
+  const auto sample = [&](const ScoreLogits& tile, int first) {
+    for (int start = 0, end = 0; start < tile.rows; start = end) {
+      const SamplingSettings& run = settings[first + start];
+      while (end < tile.rows && settings[first + end] == run) ++end;
+      const bool greedy = run.temperature == 0;
+      const ScoreLogits score{.rows = end - start,
+                              .vocab = tile.vocab,
+                              .logits = {tile.logits[start], tile.logits.stride},
+                              .temperature = greedy ? 1 : run.temperature,
+                              .tokens = tile.tokens + start,
+                              .logprobs = tile.logprobs + start,
+                              .entropies = tile.entropies + start};
+      backend_.enqueue(
+          SampleLogits{score, greedy, run.topK, run.topP, randomKeys_ + first + start, excluded.from(first + start)});
+    }
   };
-  const TokenScores scores =
-      lmHead_.read(decoder_, picked(draws.rows, sharing.order), sharing.copied, greedy ? 1 : draws.temperature, sample);
+  const TokenScores scores = lmHead_.read(decoder_, picked(draws.rows, sharing.order), sharing.copied, 1, sample);
   return {picked(scores.tokens, sharing.places), picked(scores.logprobs, sharing.places),
           picked(scores.entropies, sharing.places), excluded.remaining(sharing)};
 }

@@ -13,12 +13,18 @@ struct GenerationLimits {
   bool operator==(const GenerationLimits&) const = default;
 };
 
-struct Draws {
-  std::vector<int32_t> rows;  // after which a token is drawn
-  std::vector<uint64_t> keys;
+struct SamplingSettings {
   double temperature;  // zero takes the likeliest token, and scores it at a temperature of 1
   int topK;
   double topP;
+
+  bool operator==(const SamplingSettings&) const = default;
+};
+
+struct Draws {
+  std::vector<int32_t> rows;  // after which a token is drawn
+  std::vector<uint64_t> keys;
+  std::vector<SamplingSettings> settings;
   std::vector<std::vector<int32_t>> excluded = {};  // the tokens that each draw may not take; or no lists at all
 };
 

@@ -53,7 +53,9 @@ export class Engine {
   warmCache: object | undefined;
   #last: Promise<unknown> = Promise.resolve();
   #holders = 0;
-  #queued = 0;
+  #keepWarm: NodeJS.Timeout | undefined;
+  /** The work that has the model, and then what waits for it. */
+  readonly #queue: object[] = [];
   #disposed = false;
 
   constructor(native: NativeTransformer, facts: ModelFacts) {
@@ -64,7 +66,12 @@ export class Engine {
 
   /** Whether nothing has the model, or waits for it. */
   get idle(): boolean {
-    return this.#queued === 0;
+    return this.#queue.length === 0;
+  }
+
+  /** The `holder` of the newest call to `exclusive` that has not ended. */
+  get lastInQueue(): object | undefined {
+    return this.#queue.at(-1);
   }
 
   get precision(): Precision {
@@ -106,18 +113,36 @@ export class Engine {
     try {
       return await work();
     } finally {
-      if (--this.#holders === 0 && !this.#disposed) {
-        this.warmCache = undefined;
-        this.native.releaseMemory();
-      }
+      this.#letMemoryGo();
     }
   }
 
+  /** Keeps the working memory for a while longer, in place of any earlier wait. It does not keep the process alive. */
+  keepMemoryFor(ms: number): void {
+    const isWaiting = this.#keepWarm !== undefined;
+    clearTimeout(this.#keepWarm);
+    if (!isWaiting) this.#holders++;
+    this.#keepWarm = setTimeout(() => {
+      this.#keepWarm = undefined;
+      this.#letMemoryGo();
+    }, ms).unref();
+  }
+
+  #letMemoryGo(): void {
+    if (--this.#holders > 0 || this.#disposed) return;
+    this.warmCache = undefined;
+    this.native.releaseMemory();
+  }
+
   /** Runs the work once all that was asked for earlier has ended. Nothing else uses the model meanwhile. */
-  exclusive<T>(signal: AbortSignal | undefined, work: (warmCache: unknown) => Promise<T> | T): Promise<T> {
+  exclusive<T>(
+    signal: AbortSignal | undefined,
+    work: (warmCache: unknown) => Promise<T> | T,
+    holder: object = {},
+  ): Promise<T> {
     const earlier = this.#last;
     const result = this.keepingMemory(async () => {
-      this.#queued++;
+      this.#queue.push(holder);
       try {
         await unlessAborted(earlier, signal);
         throwIfAborted(signal);
@@ -126,7 +151,7 @@ export class Engine {
         this.warmCache = undefined;
         return await work(warmCache);
       } finally {
-        this.#queued--;
+        this.#queue.splice(this.#queue.indexOf(holder), 1);
       }
     });
     // Work that gave up its place must not let the next overtake the earlier.
@@ -165,6 +190,7 @@ export class Engine {
 
   dispose(): void {
     this.#disposed = true;
+    clearTimeout(this.#keepWarm);
     this.native.dispose();
   }
 }

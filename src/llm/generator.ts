@@ -39,7 +39,11 @@ export interface Request {
   maxTokens: number;
   /** The first token is none of these. They are taken out after top-k and top-p. Only the native model can do this. */
   excluded?: Int32Array;
+  /** Hears of each token as it is drawn, and must not throw. Only the native model calls it. */
+  onToken?: OnToken | undefined;
 }
+
+export type OnToken = (tokenId: number, logprob: number) => void;
 
 export interface Sampling {
   /** Zero takes the likeliest token. */
@@ -70,6 +74,16 @@ export interface Plan {
   /** No more requests than this are under way at once. */
   requests: number;
   signal: AbortSignal | undefined;
+  /**
+   * Calls that name the same live batch run together, each with its own sampling and signal, and share a cache. Their
+   * `longest` and `requests` must be the same, and are only upper bounds: memory is taken as it is used.
+   */
+  batch?: LiveBatch;
+}
+
+export interface LiveBatch {
+  /** How long its cache outlasts its last request. */
+  readonly keepWarmMs: number;
 }
 
 export type Complete<Result = Generated> = (request: Request) => Promise<Result>;
@@ -80,7 +94,8 @@ export interface TokenGenerator<Result extends Generated = Generated> {
   /**
    * Requests that are under way together run together, and a prompt that continues an earlier request reuses its cache.
    * So does a later call with the very same plan, if the model did nothing in between.
-   * The first failure fails them all. The native model does nothing else meanwhile, so `work` must not wait for users' code.
+   * The first failure fails them all. The native model does nothing else meanwhile, but for the rest of a live batch, so
+   * `work` must not wait for users' code.
    */
   generating<T>(plan: Plan, work: (complete: Complete<Result>) => Promise<T>): Promise<T>;
   /** For servers that can take one: what is generated from now on comes from this adapter. */

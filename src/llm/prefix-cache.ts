@@ -10,6 +10,8 @@ const root = 0;
 export class PrefixCache {
   /** The slots that no sequence holds. */
   available: number;
+  /** Past this many, a slot that was never used is taken only if all others are held. Its memory is untouched till then. */
+  usualSlots: number;
   readonly #capacity: number;
   #everUsed = 0;
   readonly #token: Int32Array;
@@ -25,6 +27,7 @@ export class PrefixCache {
   constructor(capacity: number) {
     this.#capacity = capacity;
     this.available = capacity;
+    this.usualSlots = capacity;
     const perNode = () => new Int32Array(capacity + 1);
     [this.#token, this.#parent, this.#firstChild, this.#nextSibling] = [perNode(), perNode(), perNode(), perNode()];
     [this.#refCounts, this.#older, this.#newer] = [perNode(), perNode(), perNode()];
@@ -69,8 +72,8 @@ export class PrefixCache {
     return this.#filled[slot + 1] === 1;
   }
 
-  fill(slot: number): void {
-    this.#filled[slot + 1] = 1;
+  setFilled(slot: number, filled: boolean): void {
+    this.#filled[slot + 1] = Number(filled);
   }
 
   #childOf(parent: number, token: number): number {
@@ -80,7 +83,8 @@ export class PrefixCache {
   }
 
   #insert(parent: number, token: number): number {
-    const node = this.#everUsed < this.#capacity ? ++this.#everUsed : this.#evictOldest();
+    const evicts = this.#everUsed >= this.usualSlots && this.#newer[root] !== root;
+    const node = evicts || this.#everUsed === this.#capacity ? this.#evictOldest() : ++this.#everUsed;
     [this.#token[node], this.#parent[node], this.#filled[node]] = [token, parent, 0];
     this.#nextSibling[node] = at(this.#firstChild, parent);
     this.#firstChild[parent] = node;

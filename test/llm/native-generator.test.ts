@@ -187,24 +187,32 @@ describe("sampling", () => {
     expect(new Set(group.flatMap(({ tokenIds }) => [...tokenIds]))).toEqual(new Set(kept));
   });
 
-  test.each([5, 144, 145])("%i draws that share rows equal the same draws alone", async (count) => {
-    const { native } = LanguageModel.engineOf(await openModel());
-    native.beginGeneration(3, 3, 3, count, 0, 0);
-    const [tokens, paths, three] = [Int32Array.of(7, 8, 9), Int32Array.of(0, 1, 2), Int32Array.of(3)];
-    const batch = { tokens, paths, spanRows: three, pathLengths: three };
-    const draw = (rows, seeds) => {
-      const excluded = Array.from(seeds, (seed) => Int32Array.from({ length: seed % 50 }, (_, token) => token));
-      return native.extend(batch, { rows, seeds, temperature: 1, topK: 0, topP: 0.9, excluded }).result;
-    };
-    const seeds = Int32Array.from({ length: count }, (_, index) => index);
-    const rows = seeds.map((index) => [2, 2, 0, 2, 0, 1][index % 6]);
-    const together = await draw(rows, seeds);
-    for (const index of seeds) {
-      const alone = await draw(rows.slice(index, index + 1), Int32Array.of(index));
-      for (const key of ["tokens", "logprobs", "entropies", "remaining"])
-        expect(together[key][index]).toBe(alone[key][0]);
-    }
-  });
+  test.each([5, 144, 145])(
+    "%i draws that share rows, and differ in their settings, equal the same draws alone",
+    async (count) => {
+      const { native } = LanguageModel.engineOf(await openModel());
+      native.beginGeneration(3, 3, 3, count, 0, 0);
+      const [tokens, paths, three] = [Int32Array.of(7, 8, 9), Int32Array.of(0, 1, 2), Int32Array.of(3)];
+      const batch = { tokens, paths, spanRows: three, pathLengths: three };
+      const draw = (rows, seeds) => {
+        const excluded = Array.from(seeds, (seed) => Int32Array.from({ length: seed % 50 }, (_, token) => token));
+        const settings = Array.from(seeds, (seed) => ({
+          temperature: [1, 1, 0.5, 0][seed % 4],
+          topK: seed % 7 ? 0 : 60,
+          topP: 0.9,
+        }));
+        return native.extend(batch, { rows, seeds, settings, excluded }).result;
+      };
+      const seeds = Int32Array.from({ length: count }, (_, index) => index);
+      const rows = seeds.map((index) => [2, 2, 0, 2, 0, 1][index % 6]);
+      const together = await draw(rows, seeds);
+      for (const index of seeds) {
+        const alone = await draw(rows.slice(index, index + 1), Int32Array.of(index));
+        for (const key of ["tokens", "logprobs", "entropies", "remaining"])
+          expect(together[key][index]).toBe(alone[key][0]);
+      }
+    },
+  );
 
   test("logits of 2 and 0 at a temperature of 0.5 give -0.0181", async () => {
     const { logprobs } = await first(await openModel(await bigramFolder({ 0: 2, 1: 0 })), {

@@ -52,10 +52,10 @@ test("every sequence reads its own history, however small the cache and the step
   });
   fc.assert(
     fc.property(fc.array(request, { maxLength: 30, size: "max" }), fc.nat(30), fc.nat(20), (requests, spare, rows) => {
-      const scheduler = new Scheduler(17 + spare, stop);
+      const scheduler = new Scheduler(17 + spare);
       const [results, slots] = [[], new Map()];
       for (const [index, request] of requests.entries()) {
-        scheduler.add({ request, resolve: ({ tokenIds }) => results.push([index, [...tokenIds]]) });
+        scheduler.add({ request, stop, resolve: ({ tokenIds }) => results.push([index, [...tokenIds]]) });
       }
       runAll(scheduler, rows + 1, slots);
       expect(results.sort(([one], [other]) => one - other)).toEqual(
@@ -68,8 +68,8 @@ test("every sequence reads its own history, however small the cache and the step
 });
 
 test("a group reads its prompt once, and a later fork reads only the token that it draws after", () => {
-  const [scheduler, slots] = [new Scheduler(100, stop), new Map()];
-  const add = (prompt, seed) => scheduler.add({ request: { prompt, seed, maxTokens: 1 }, resolve() {} });
+  const [scheduler, slots] = [new Scheduler(100), new Map()];
+  const add = (prompt, seed) => scheduler.add({ request: { prompt, seed, maxTokens: 1 }, stop, resolve() {} });
   for (const seed of [0, 1, 2]) add([1, 2, 3, 1, 2], seed);
   expect(runAll(scheduler, 50, slots)).toBe(5);
   for (const seed of [0, 1]) add([1, 2, 3], seed);

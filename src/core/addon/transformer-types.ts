@@ -31,9 +31,8 @@ export interface Batch {
 export interface Draws {
   rows: Int32Array;
   seeds: Int32Array;
-  temperature: number;
-  topK: number;
-  topP: number;
+  /** For each draw. */
+  settings: { temperature: number; topK: number; topP: number }[];
   /** For each draw, the tokens that it may not take. */
   excluded?: Int32Array[] | undefined;
 }

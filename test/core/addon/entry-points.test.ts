@@ -180,7 +180,14 @@ const transformerMethods = {
       pathLengths: Int32Array.of(2, 2),
       paths: Int32Array.of(0, 1, 0, 2),
     },
-    { rows: Int32Array.of(1, 2), seeds: ints(2), temperature: 1, topK: 0, topP: 1 },
+    {
+      rows: Int32Array.of(1, 2),
+      seeds: ints(2),
+      settings: [
+        { temperature: 1, topK: 0, topP: 1 },
+        { temperature: 0, topK: 2, topP: 0.5 },
+      ],
+    },
   ],
   score: [tree, 1, true, "layerInputs"],
   backward: [floats(2)],

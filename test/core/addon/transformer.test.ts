@@ -46,7 +46,7 @@ async function resultsOf(layers: LayerSpec[], keep: "layerInputs" | "everything"
   native.beginGeneration(5, 5, 5, 5, 0, 0);
   const drawn = await native.extend(
     { tokens, spanRows: Int32Array.of(5), pathLengths: Int32Array.of(5), paths: rows },
-    { rows, seeds: rows, temperature: 1, topK: 0, topP: 1 },
+    { rows, seeds: rows, settings: Array(5).fill({ temperature: 1, topK: 0, topP: 1 }) },
   ).result;
   const tree = { tokens, parents: rows.map((row) => row - 1), targetRows: rows, targetTokens: drawn.tokens };
   const scored = await native.score(tree, 1, true, keep).result;
