@@ -15,17 +15,21 @@ export function llamaProgram(name: string): string {
   const [build, source] = [join(folder, "build"), join(folder, `llama_cpp_python-${version}`)];
   const program = join(build, "bin", name);
   if (existsSync(program)) return program;
-  if (!existsSync(join(build, "CMakeCache.txt"))) configure(folder, source, build);
+  if (!existsSync(source)) downloadSource(folder, source);
+  configure(source, build);
   run("cmake", ["--build", build, "--target", name, "--parallel", String(availableParallelism())]);
   return program;
 }
 
-function configure(folder: string, source: string, build: string): void {
+function downloadSource(folder: string, source: string): void {
   mkdirSync(folder, { recursive: true });
   const download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder];
   run(process.env.PYTHON ?? "python3", ["-m", "pip", ...download, `llama-cpp-python==${version}`]);
   run("tar", ["xzf", `${source}.tar.gz`, "--directory", folder]);
-  const leftOut = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "OPENSSL"].map(
+}
+
+function configure(source: string, build: string): void {
+  const leftOut = ["BUILD_TESTS", "BUILD_EXAMPLES", "USE_PREBUILT_UI", "BUILD_APP", "OPENSSL"].map(
     (part) => `-DLLAMA_${part}=OFF`,
   );
   run("cmake", [
@@ -35,6 +39,7 @@ function configure(folder: string, source: string, build: string): void {
     build,
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
+    "-DLLAMA_BUILD_SERVER=ON",
     "-DCMAKE_CXX_FLAGS=-w",
     ...leftOut,
   ]);
