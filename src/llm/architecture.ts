@@ -5,6 +5,16 @@ export const linearNames = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj",
 /** A linear layer of each transformer block, by its name in Hugging Face's models. */
 export type LinearName = (typeof linearNames)[number];
 
+/** What RoPE's frequencies were made from, for formats that store this in their place. */
+export interface RopeSettings {
+  theta: number;
+  /** Absent if it is not scaled. "other" is any scaling that a factor does not describe, such as YaRN with its own ramp. */
+  scaling?:
+    | { type: "linear"; factor: number }
+    | { type: "yarn"; factor: number; trainedPositions: number }
+    | { type: "other" };
+}
+
 /** All in which one layer may differ from the next. native/llm/architecture.h is the addon's side of it. */
 export interface LayerSpec {
   heads: number;
@@ -14,6 +24,7 @@ export interface LayerSpec {
   intermediate: number;
   /** RoPE's angle per position for each pair of a head, with any scaling applied: headSize / 2 of them, if it has RoPE. */
   ropeFrequencies: Float32Array | undefined;
+  ropeSettings?: RopeSettings;
   /** Multiplies RoPE's cosines and sines. Default 1. */
   ropeScale?: number;
   /** A token attends to this many tokens, itself included. Default: to all before it. */

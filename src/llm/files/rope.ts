@@ -2,10 +2,12 @@
 // positions multiply any difference.
 import { isDeepStrictEqual } from "node:util";
 import { boolean, number } from "../../core/checks.js";
+import type { RopeSettings } from "../architecture.js";
 import { type Fields, invalid } from "./folder.js";
 
 export interface Rope {
   ropeFrequencies: Float32Array;
+  ropeSettings: RopeSettings;
   ropeScale?: number;
   /** The length that YaRN stretches the model to. */
   positions?: number;
@@ -19,7 +21,8 @@ interface RopeContext {
 }
 
 /** `frequency` is given the positions that a pair takes to turn by one radian, before any scaling. */
-type Scaling = Omit<Rope, "ropeFrequencies"> & { frequency(period: number, pair: number): number };
+type Scaling = Pick<Rope, "ropeScale" | "positions"> &
+  Pick<RopeSettings, "scaling"> & { frequency(period: number, pair: number): number };
 
 const { fround } = Math;
 const positive = number(1e-6, 1e30);
@@ -30,7 +33,7 @@ const over = (numerator: number, element: number) => fround(fround(1 / element) 
 /** Slows every wave by `factor`. */
 function linear(rope: Fields): Scaling {
   const factor = fround(rope.required("factor", positive));
-  return { frequency: (period) => over(1, period) / factor };
+  return { scaling: { type: "linear", factor }, frequency: (period) => over(1, period) / factor };
 }
 
 /** Slows the long waves by `factor`, keeps the short ones, and blends those between. */
@@ -41,6 +44,7 @@ function llama3(rope: Fields): Scaling {
   const trainedPositions = rope.required("original_max_position_embeddings", positive);
   if (high <= low) throw invalid(rope.path, `high_freq_factor (${high}) must exceed low_freq_factor (${low})`);
   return {
+    scaling: { type: "other" },
     frequency(period) {
       const frequency = over(1, period);
       const wavelength = over(2 * Math.PI, frequency);
@@ -67,15 +71,17 @@ function yarn(rope: Fields, theta: number, { headSize, positions }: RopeContext)
   if (theta <= 1) throw invalid(rope.path, `YaRN needs a rope_theta above 1; got ${theta}`);
   const trainedPositions = rope.withDefault("original_max_position_embeddings", positions, positive);
   const factor = rope.isNull("factor") ? positions / trainedPositions : rope.required("factor", positive);
-  const pairThatTurns = (key: string, usualTurns: number) => {
-    const turns = rope.optional(key, number(0, 1e30)) || usualTurns;
-    return (headSize * Math.log(trainedPositions / (turns * 2 * Math.PI))) / (2 * Math.log(theta));
-  };
-  const [fast, slow] = [pairThatTurns("beta_fast", 32), pairThatTurns("beta_slow", 1)];
+  const fastTurns = rope.optional("beta_fast", number(0, 1e30)) || 32;
+  const slowTurns = rope.optional("beta_slow", number(0, 1e30)) || 1;
+  const pairThatTurns = (turns: number) =>
+    (headSize * Math.log(trainedPositions / (turns * 2 * Math.PI))) / (2 * Math.log(theta));
+  const [fast, slow] = [pairThatTurns(fastTurns), pairThatTurns(slowTurns)];
   const truncated = rope.withDefault("truncate", true, boolean);
   const low = Math.max(truncated ? Math.floor(fast) : fast, 0);
   const high = Math.min(truncated ? Math.ceil(slow) : slow, headSize - 1);
+  const hasUsualRamp = fastTurns === 32 && slowTurns === 1 && truncated;
   return {
+    scaling: hasUsualRamp ? { type: "yarn", factor, trainedPositions } : { type: "other" },
     ropeScale: yarnScale(rope, factor),
     positions: Math.floor(trainedPositions * factor),
     frequency(period, pair) {
@@ -101,13 +107,13 @@ function ropeOf(config: Fields, rope: Fields, thetaKey: string, context: RopeCon
     rope.allowOnly(name, ...Object.keys(scalings));
     return rope.optional(name, String) ?? [];
   });
-  const { frequency, ...others } = scalings[type as keyof typeof scalings](rope, theta, context);
+  const { frequency, scaling, ...others } = scalings[type as keyof typeof scalings](rope, theta, context);
   rope.allowOnly("partial_rotary_factor", 1);
   rope.refuseOthers();
   const ropeFrequencies = Float32Array.from({ length: headSize / 2 }, (_, pair) =>
     frequency(fround(fround(theta) ** fround((2 * pair) / headSize)), pair),
   );
-  return { ropeFrequencies, ...others };
+  return { ropeFrequencies, ropeSettings: { theta, ...(scaling && { scaling }) }, ...others };
 }
 
 /** From rope_theta and rope_scaling (transformers 4), or from `parameters` (transformers 5). */
@@ -117,7 +123,8 @@ export function readRope(config: Fields, context: RopeContext, parameters = conf
   const [first, second] = [parameters, config.nested("rope_scaling")].flatMap((rope) =>
     rope.isGiven ? ropeOf(config, rope, "rope_theta", context) : [],
   );
-  if (second && !isDeepStrictEqual(first, second))
+  const computed = (rope?: Rope) => ({ ...rope, ropeSettings: undefined });
+  if (second && !isDeepStrictEqual(computed(first), computed(second)))
     throw invalid(config.path, "rope_parameters and rope_scaling disagree");
   return first ?? ropeOf(config, parameters, "rope_theta", context);
 }

@@ -32,6 +32,7 @@ test("every size comes from its field", async () => {
     headSize: 12,
     intermediate: 72,
     ropeFrequencies: expect.objectContaining({ 0: 1, 3: expect.closeTo(1000 ** -0.5, 8) }),
+    ropeSettings: { theta: 1000 },
     qkNorm: true,
     biased: [],
   };
