@@ -1,6 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { Batcher } from "../../../src/llm/batcher.js";
 import { writeAdapter } from "../../../src/llm/files/peft.js";
 import { checkGenerator } from "../../../src/llm/generator.js";
 import { LanguageModel, VllmGenerator } from "../../../src/llm.js";
@@ -274,4 +275,27 @@ describe("adapters", () => {
     await expectError(() => push(2), "SERVER_FAILED", message);
     expect([readdirSync(adapterDir), servers[0].adapters.size]).toEqual([[], 0]);
   });
+});
+
+test("in a live batch each request has its own settings, and fails or is cancelled alone", async () => {
+  const { connect, servers } = await setUp();
+  const handle = await connect();
+  const batcher = new Batcher(checkGenerator(handle, "generator"));
+  const controller = new AbortController();
+  servers[0].intercept = ({ body }, response) => {
+    if (body.seed === 1) return respond(response, 400, "no");
+    if (body.seed === 2) return controller.abort() ?? true;
+  };
+  const heard = [];
+  const complete = (seed, options) =>
+    batcher.complete({ prompt: Int32Array.of(1), seed, maxTokens: 8 }, { sampling: greedy, ...options });
+  const [first, failed, cancelled, hot] = await Promise.allSettled([
+    complete(0, { onToken: (id) => heard.push(id) }),
+    complete(1),
+    complete(2, { signal: controller.signal }),
+    complete(3, { sampling: { ...greedy, temperature: 2 } }),
+  ]);
+  expect([failed.reason.code, cancelled.reason.code]).toEqual(["SERVER_FAILED", "ABORTED"]);
+  expect(heard).toEqual([...first.value.tokenIds]);
+  expect(hot.value.tokenIds).not.toEqual(first.value.tokenIds);
 });
