@@ -1,5 +1,6 @@
 // What a model writes, as the rewards and the calibration environment read it. No reply may be an error.
 import assert from "node:assert/strict";
+import { matchesJson } from "../../src/llm/rewards/json/matches-json.js";
 import { CalibrationEnv, exactMatch, hasTags, multipleChoice, numericAnswer, rewardLibrary } from "../../src/llm.js";
 import { mutateJson, parsed } from "../mutations/json.js";
 import { mutateText } from "../mutations/text.js";
@@ -57,6 +58,16 @@ const scoreProse = (completion: string) =>
   surface.reduce((sum, reward) => sum + reward({ completion, row: { answer: prose, reference: prose } }), 0);
 const tags = hasTags(["think", "answer"]);
 
+const person = { name: "Ada", born: 1815, tags: ["maths", { site: "https://example.com" }] };
+const personSchema = {
+  type: "object",
+  properties: { name: { type: "string", pattern: "^\\w" }, tags: { items: { $ref: "#/$defs/tag" } } },
+  additionalProperties: { type: "integer", multipleOf: 5 },
+  $defs: { tag: { anyOf: [{ type: "string" }, { properties: { site: { format: "url" } } }] } },
+};
+const fitsPerson = matchesJson({ schema: personSchema, ignoreOrder: true });
+const scoreJson = (completion: string) => fitsPerson({ completion, row: { answer: person } });
+
 const played = new CalibrationEnv();
 played.reset();
 played.step("<confidence>70</confidence><answer>4</answer>");
@@ -68,6 +79,12 @@ export const samples = [
   ...graded("numericAnswer", numericAnswer(), "\\{(x+1)^2, [1, \\infty), 2 - 3i\\}"),
   ...graded("multipleChoice", multipleChoice(), "(B)"),
   replySample("hasTags", "<think>a</think><answer>b</answer>", (completion) => tags({ completion })),
+  replySample("matchesJson", `See [1]:\n\`\`\`json\n${JSON.stringify(person)}\n\`\`\``, scoreJson),
+  sample("a reply of JSON", jsonBytes(person), mutateJson(), (input) => scoreJson(input.toString()) > 0),
+  sample("a row's JSON Schema", jsonBytes(personSchema), mutateJson(), (input) => {
+    const row = { schema: input.toString() };
+    return matchesJson({ schemaColumn: "schema", column: null })({ completion: JSON.stringify(person), row }) > 0;
+  }),
   replySample("the reward library", prose, scoreProse, -7, 11),
   ...quizzed("The Eiffel Tower", "text"),
   ...quizzed("B", "text", "Which?\n(A) one\n(B) two"),

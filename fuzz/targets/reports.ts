@@ -43,7 +43,18 @@ const metrics = await timeless(async () => {
   }
   const returns = { meanReturn: 1, stdReturn: Number.NaN, minReturn: 0, maxReturn: 2 };
   logger.logEvaluation({ steps: 24, episodes: 2, meanLength: 3, ...returns });
-  logger.logTable?.({ name: "samples", steps: 24, columns: ["text", "reward"], rows: [["a", 1]] });
+  const call = { id: "1", type: "function", function: { name: "add", arguments: "{}" } } as const;
+  const transcript = [
+    { role: "assistant", content: "", reasoning_content: "Hm.", tool_calls: [call] },
+    { role: "tool", content: "2", tool_call_id: "1" },
+  ];
+  logger.logTable?.({
+    name: "samples",
+    steps: 24,
+    columns: ["text", "reward"],
+    rows: [["a", 1]],
+    transcripts: [transcript],
+  });
   logger.warn?.("Mind this");
   await logger.finish({ outcome: "completed", steps: 24, updates: 3, seconds: 1, stepsPerSecond: 24 });
   return readFileSync("metrics.jsonl");

@@ -21,10 +21,15 @@ export function isConversation(prompt: Prompt): prompt is readonly ChatMessage[]
   return Array.isArray(prompt) && isObject(prompt[0]);
 }
 
+function messageText({ role, content, tool_calls = [] }: ChatMessage): string {
+  const calls = tool_calls.map(({ function: call }) => `\n(calls ${call.name} with ${call.arguments})`);
+  return `${role}: ${content}${calls.join("")}`;
+}
+
 /** What the model was asked. Token ids have text only if the caller gave it. */
 export function questionIn({ prompt, promptText = "" }: Pick<RewardInput, "prompt" | "promptText">): string {
   if (typeof prompt === "string") return prompt;
-  return isConversation(prompt) ? prompt.map(({ role, content }) => `${role}: ${content}`).join("\n\n") : promptText;
+  return isConversation(prompt) ? prompt.map(messageText).join("\n\n") : promptText;
 }
 
 export interface Question<Name extends string, T> {

@@ -4,6 +4,7 @@ import { dig } from "../../core/json.js";
 import { poolAtRoots } from "../../io/http/pool.js";
 import { checkModelName, type ServerOptions, serverChecks } from "../../io/http/pool-options.js";
 import { factoryOptions, type Reward, type RewardInput } from "../rewards/reward.js";
+import type { ChatMessage } from "../types.js";
 import { isConversation } from "./chat.js";
 
 export interface RewardModelOptions<Row = Record<string, unknown>> extends ServerOptions {
@@ -17,11 +18,15 @@ export interface RewardModelOptions<Row = Record<string, unknown>> extends Serve
   read?(reply: unknown): number;
 }
 
-function vllmRequest({ prompt, completion }: RewardInput<unknown>): object {
+const countReplies = (messages: readonly ChatMessage[]) => messages.filter(({ role }) => role === "assistant").length;
+
+function vllmRequest({ prompt, completion, transcript = [] }: RewardInput<unknown>): object {
   if (typeof prompt !== "string" && !isConversation(prompt))
     throw refuse("A prompt for rewardModel", "a string or chat messages, unless request is given", prompt);
   const before = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
-  const messages = [...before, { role: "assistant", content: completion }];
+  const oneTurn = [...before, { role: "assistant", content: completion }];
+  // The completion is only the last of a rollout's replies.
+  const messages = countReplies(transcript) > countReplies(oneTurn) ? transcript : oneTurn;
   return { messages, add_generation_prompt: false, use_activation: false };
 }
 

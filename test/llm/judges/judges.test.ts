@@ -266,3 +266,23 @@ describe("rewardModel", () => {
     await expectError(() => rewardModel({ urls: url })(input({ prompt: [1] })), "INVALID_ARGUMENT", /unless request/);
   });
 });
+
+test("the judges see a conversation's tool calls, and a reward model all of a rollout's turns", async () => {
+  const call = { id: "1", type: "function", function: { name: "times", arguments: '{"a":6}' } };
+  const transcript = [
+    { role: "user", content: "What is 6 x 7?" },
+    { role: "assistant", content: "", tool_calls: [call] },
+    { role: "tool", content: "42", tool_call_id: "1" },
+    { role: "assistant", content: "Forty-two." },
+  ];
+  const { options, asked } = await chatSaying(["VERDICT: correct"]);
+  await llmJudge(options)(input({ prompt: transcript.slice(0, 3) }));
+  expect(asked()).toContain('(calls times with {"a":6})\n\ntool: 42');
+  const { url, requests } = await serve(() => ({ data: [{ data: [1] }] }));
+  await rewardModel({ urls: url })(input({ transcript }));
+  await rewardModel({ urls: url })(
+    input({ completion: "<think>7s</think>42", transcript: [transcript[0], transcript[3]] }),
+  );
+  expect(requests[0].body.messages).toEqual(transcript);
+  expect(requests[1].body.messages[1].content).toBe("<think>7s</think>42");
+});

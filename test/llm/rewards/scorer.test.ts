@@ -175,3 +175,14 @@ test("options are checked", async () => {
   await expectError(() => scorerOf({ one }, { timeoutSeconds: Infinity }), "INVALID_ARGUMENT", /scoringTimeoutSeconds/);
   await expectError(() => scorerOf({ numericAnswer }).score(samplesOf(1)), "REWARD_FAILED", /call it: numericAnswer\(/);
 });
+
+test("a batched reward gets every group at once, with their calls, reasoning and transcripts", async () => {
+  const batches = [];
+  const scorer = scorerOf({ all: batched((batch) => (batches.push(batch) ? batch.rows.map(({ id }) => id) : [])) });
+  const transcript = [{ role: "user", content: "Hi" }];
+  const [first, second] = samplesOf(2, { toolCalls: [], transcript });
+  expect(await scorer.scoreGroups([[first], [{ ...second, reasoning: "Hm." }]])).toEqual([[0], [1]]);
+  expect(batches).toMatchObject([
+    { toolCalls: [[], []], reasonings: ["", "Hm."], transcripts: [transcript, transcript] },
+  ]);
+});
