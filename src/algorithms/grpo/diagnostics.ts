@@ -10,7 +10,7 @@ import type { HealthCheck } from "../../training/diagnostics/health-checks.js";
 import type { Table } from "../../training/events.js";
 import type { GrpoMetrics, PolicyStep } from "./metrics.js";
 import type { SampleTableSettings } from "./options.js";
-import type { Group, Sample } from "./sampler.js";
+import { type Group, type Sample, transcriptOf, writtenTokens } from "./sampler.js";
 
 export function debugSetUp({ adapter, facts, precision }: Engine, origin: string): void {
   const { rank, alpha, targets } = adapter as AdapterShape;
@@ -21,7 +21,7 @@ export function debugSetUp({ adapter, facts, precision }: Engine, origin: string
   debug("value", "info")?.("There is no value network: a completion is compared with the others of its prompt");
 }
 
-const describeLength = ({ tokenIds, finishReason }: Sample) => `${tokenIds.length} (${finishReason})`;
+const describeLength = (sample: Sample) => `${writtenTokens(sample)} (${sample.finishReason})`;
 
 export function debugStep(metrics: GrpoMetrics, groups: readonly Group[]): void {
   debugMetrics(metrics, {
@@ -69,8 +69,14 @@ const policyChecks: HealthCheck<PolicyStep>[] = [
   },
   {
     patience: 5,
-    detect: ({ truncatedFraction }) =>
-      truncatedFraction > 0.5 &&
+    detect: ({ limitedFraction = 0 }) =>
+      limitedFraction > 0.5 &&
+      `most rollouts have reached a limit (now ${Math.round(100 * limitedFraction)}%), so the rewards judge unfinished episodes. Unless the model is looping, raise maxTurns or maxCompletionLength`,
+  },
+  {
+    patience: 5,
+    detect: ({ truncatedFraction, limitedFraction = 0 }) =>
+      truncatedFraction - limitedFraction > 0.5 &&
       `most completions have been cut off (now ${Math.round(100 * truncatedFraction)}%), so the rewards judge unfinished text. Raise maxCompletionLength (or an environment's maxReplyLength), set stopStrings, or ask for shorter answers`,
   },
   {
@@ -101,12 +107,17 @@ function shorten(text: string, most: number): string {
   return `${characters.slice(0, head).join("")}…${characters.slice(head + 1 - most).join("")}`;
 }
 
-function referenceOf({ row = { prompt: "" } }: Sample, column: string | undefined): string | null {
+function referenceOf({ row = {} }: Sample, column: string | undefined): string | null {
   const candidates = (column === undefined ? usualReferences : [column]).map((name): unknown => Reflect.get(row, name));
   const shown = [candidates.find((value) => value !== undefined && value !== null)]
     .flat()
     .filter((value) => ["string", "number", "boolean", "bigint"].includes(typeof value));
   return shown.length === 0 ? null : shorten(shown.join(" | "), longest.reference);
+}
+
+function questionOf(sample: Sample, facts: TextFacts): string {
+  const { messages, promptLength } = transcriptOf(sample, facts);
+  return lastUserText(messages.slice(0, promptLength)) ?? facts.tokenizer.decode(sample.prompt);
 }
 
 /** The first of each group, then the second of each, so that the rows show as many prompts as they can. */
@@ -127,17 +138,19 @@ export function sampleTable(
   facts: TextFacts,
 ): Table {
   const rewardColumns = rewardNames.map((name) => (ownColumns.includes(name) ? `${name} (reward)` : name));
+  const samples = spread(groups, rows);
   return {
     name: "samples",
     steps,
     columns: [...ownColumns, ...rewardColumns, "total"],
-    rows: spread(groups, rows).map((sample) => [
+    rows: samples.map((sample) => [
       steps,
-      shorten(lastUserText(sample.row?.prompt) ?? facts.tokenizer.decode(sample.prompt), longest.question),
+      shorten(questionOf(sample, facts), longest.question),
       shorten(sample.text ?? facts.tokenizer.decode(sample.tokenIds), longest.response),
       referenceOf(sample, referenceColumn),
       ...sample.scores,
       sample.total,
     ]),
+    ...(samples.some(({ transcript }) => transcript) && { transcripts: samples.map((sample) => transcriptOf(sample, facts).messages) }),
   };
 }

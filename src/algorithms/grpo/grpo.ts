@@ -13,12 +13,14 @@ import type { Engine } from "../../llm/engine.js";
 import type { TokenGenerator } from "../../llm/generator.js";
 import type { AdapterShape, LoraAdapter } from "../../llm/lora.js";
 import { NativeGenerator } from "../../llm/native-generator.js";
-import { backpropagate, type Scores, scoreSequences } from "../../llm/passes.js";
-import { RewardScorer } from "../../llm/rewards/scorer.js";
+import { backpropagate, type Scores } from "../../llm/passes.js";
 import type { Algorithm, Snapshot, StepContext, StepResult } from "../../training/algorithm.js";
 import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import { requireForking } from "../search/grow.js";
-import { advantagesOf, comparedRewards, isTied, totalRewards, treeAdvantages } from "./advantages.js";
+import { advantagesOf, comparedRewards, isTied, treeAdvantages } from "./advantages.js";
+import { backpropagateSamples, scoreSamples } from "./branches.js";
+import { RolloutSampler } from "./rollout/sampler.js";
+import { Scoring } from "./scoring.js";
 import { type GrpoState, grpoFormat, type Progress, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
 import { collect, Datasets } from "./datasets.js";
@@ -26,9 +28,11 @@ import { debugStep, grpoHealthChecks, sampleTable } from "./diagnostics.js";
 import { EnvSampler } from "./env-sampler.js";
 import { PolicyLoss, type Trajectory } from "./loss.js";
 import {
+  checkSampleCount,
   evaluationMetrics,
   type GrpoEvaluation,
   type GrpoMetrics,
+  heldOutSamples,
   logprobGap,
   meanMetrics,
   samplingMetrics,
@@ -37,17 +41,16 @@ import {
   checkSampleTable,
   type GrpoResources,
   type GrpoSettings,
-  type PromptRow,
   type SampleTableSettings,
 } from "./options.js";
 import {
   checkServers,
   type Group,
-  rewardInputsOf,
   type Sample,
   type Sampler,
   samplingOf,
-  sequenceOf,
+  sequencesOf,
+  type WarnOnce,
 } from "./sampler.js";
 
 export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
@@ -60,12 +63,14 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   readonly #sampler: Sampler;
   /** A run has one of these two: an environment gives its own rewards. */
   readonly #env: EnvSampler | undefined;
-  readonly #scorer: RewardScorer<PromptRow> | undefined;
+  readonly #scorer: Scoring | undefined;
   readonly #native: TokenGenerator;
   /** Keeps its activations for the update. */
   readonly #recording: TokenGenerator;
   readonly #servers: TokenGenerator | undefined;
   readonly #sampleTable: SampleTableSettings | null;
+  /** By topic. Each waits here until the next step ends, and is then null. */
+  readonly #warnings = new Map<string, string | null>();
   #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
   /** Of the dataset that a loaded checkpoint was trained on. */
   #earlierDigest: string | null = null;
@@ -73,20 +78,23 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
 
   /** Only checks the resources. The model is left as it is. */
   constructor(engine: Engine, settings: GrpoSettings, resources: GrpoResources<Row>) {
-    const { env, dataset, rewards, rewardWeights, generator } = resources;
+    const { env, rollout, dataset, generator } = resources;
+    const forAnyRow = resources as GrpoResources<object>;
+    const warnOnce: WarnOnce = (topic, warning) => {
+      if (!this.#warnings.has(topic)) this.#warnings.set(topic, warning);
+    };
     this.engine = engine;
     this.settings = settings;
     this.totalSteps = settings.totalSteps;
     this.#datasets = new Datasets(engine, settings, resources, (row) => this.#scorer?.checkRow(row));
     if (env === undefined) {
-      checkRows(dataset, "dataset");
-      const { scoringConcurrency: concurrency, scoringTimeoutSeconds: timeoutSeconds } = resources;
-      this.#scorer = new RewardScorer({ rewards, rewardWeights, concurrency, timeoutSeconds });
+      if (rollout === undefined) checkRows(dataset, "dataset");
+      this.#scorer = new Scoring(forAnyRow, settings, engine.facts, warnOnce);
     } else {
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
-      this.#env = new EnvSampler(factory, settings, engine.facts);
+      this.#env = new EnvSampler(factory, settings, engine.facts, warnOnce);
     }
-    this.#sampler = this.#env ?? new DatasetSampler(this.#datasets, settings);
+    this.#sampler = rollout === undefined ? (this.#env ?? new DatasetSampler(this.#datasets, settings)) : new RolloutSampler(engine, this.#datasets, settings, forAnyRow, warnOnce);
     this.#sampleTable = checkSampleTable(resources.sampleTable, "sampleTable");
     this.#native = new NativeGenerator(engine);
     this.#recording = new NativeGenerator(engine, { recordedPlans: 1 + settings.resampleTies });
@@ -108,6 +116,10 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     const metrics = { steps, updates: steps, stepsPerSecond: 1 / seconds, tokens, learningRate, ...measured, timing };
     debugStep(metrics, groups);
     for (const warning of this.#datasets.takeWarnings()) warn(warning);
+    for (const [topic, warning] of this.#warnings) {
+      if (warning !== null) warn(warning);
+      this.#warnings.set(topic, null);
+    }
     const table = this.#sampleTable;
     if (!table || groups.length === 0) return { metrics };
     const isDue = steps % table.everySteps === 0 || steps === settings.supervisedSteps + 1;
@@ -116,7 +128,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
 
   async #policyStep(next: Progress, timer: PhaseTimer, signal: AbortSignal) {
     const { engine, settings } = this;
-    const servers = this.#servers;
+    const [servers, scorer] = [this.#servers, this.#scorer];
     const draw = () => {
       const place = next.prompts++;
       return { place, seed: deriveSeed(settings.seed, Stream.training, place) };
@@ -132,7 +144,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
       const groups = await this.#sampler.sampleGroups(wanted, draw, servers ?? this.#recording, signal, timer);
 
       // 2. Score them. A group whose rewards all tie teaches nothing, so it may give way to a new prompt's.
-      if (this.#scorer) await timer.during("rewards", () => this.#score(groups, signal));
+      if (scorer) await timer.during("rewards", () => scorer.score(groups, signal));
       for (const group of groups) {
         sampled.push(group);
         if (round >= settings.resampleTies || !isTied(comparedRewards(group, settings))) kept.push(group);
@@ -142,7 +154,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     timer.enter("learning");
 
     const samples = sampled.flatMap((group) => group.samples);
-    next.tokens += sum(samples.map(({ prompt, tokenIds }) => prompt.length + tokenIds.length));
+    next.tokens += sum(samples.flatMap(sequencesOf).map(({ tokens }) => tokens.length));
     return {
       phase: "policy" as const,
       groups: sampled,
@@ -162,8 +174,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     // 3. Estimate advantages: against the rest of the group, or for each segment of a tree.
     const leaves = tree && groups.flatMap((group) => treeAdvantages(group, tree));
     const samples = leaves?.map(({ sample }) => sample) ?? groups.flatMap((group) => group.samples);
-    const sequences = samples.map(sequenceOf);
-    const scoreWith = (adapted: boolean) => scoreSequences(engine, sequences, { ...pass, adapted });
+    const scoreWith = (adapted: boolean) => scoreSamples(engine, samples, { ...pass, adapted });
     // The KL penalty's reference is the model without its adapter.
     const references = settings.beta === 0 ? [] : await scoreWith(false);
     // Only the model's own generation gives entropies. A server's logprobs are never trained on.
@@ -196,13 +207,12 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
         return loss.add(index, logprobs, entropies);
       };
       // A completion without a gradient, as in a tied group, needs no pass if its scores are known.
-      const batch: number[] = [];
-      for (const index of sequences.keys()) {
+      const indices: number[] = [];
+      for (const index of samples.keys()) {
         if (current && !loss.contributes(index)) gradientOf(index, at(current, index));
-        else batch.push(index);
+        else indices.push(index);
       }
-      const batchSequences = batch.map((index) => at(sequences, index));
-      await backpropagate(engine, batchSequences, (nth, scores) => gradientOf(at(batch, nth), scores), pass);
+      await backpropagateSamples(engine, { samples, indices, current }, gradientOf, pass);
 
       // 5. Update the weights.
       const gradientNorm = await this.#optimizerStep(signal);
@@ -267,22 +277,11 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     });
   }
 
-  /** Fills in the samples' rewards, all in one batch. The model is free meanwhile, so a reward function may call it. */
-  async #score(groups: readonly Group[], signal: AbortSignal): Promise<void> {
-    if (!this.#scorer) return;
-    const inputs = groups.flatMap((group) => rewardInputsOf(group, this.engine.facts));
-    const scores = await this.#scorer.score(inputs, signal);
-    const totals = totalRewards(scores, this.#scorer.weights);
-    for (const [index, sample] of groups.flatMap(({ samples }) => samples).entries()) {
-      sample.scores = at(scores, index);
-      sample.total = at(totals, index);
-    }
-  }
-
   /** Always with the model itself, since servers hold the adapter of the step before. */
   async evaluate(options: object, signal: AbortSignal): Promise<GrpoEvaluation> {
     const { engine, settings } = this;
-    const { episodes, seed, deterministic } = checkOptions(options, {
+    const { episodes, seed, deterministic, samples: shown } = checkOptions(options, {
+ samples: optional(checkSampleCount),
       episodes: optional(integer(1, 2 ** 20)),
       seed: withDefault(settings.seed, integer(0)),
       deterministic: withDefault(true, boolean),
@@ -302,9 +301,9 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     };
     return engine.keepingMemory(async () => {
       const { groups, skipped } = await this.#sampler.sampleHeldOut(plan, counting, signal);
-      await this.#score(groups, signal);
+      await this.#scorer?.score(groups, signal);
       const samples = groups.flatMap((group) => group.samples);
-      return { steps: steps ?? this.steps, ...evaluationMetrics(samples, this.#rewardNames), skipped };
+      return { steps: steps ?? this.steps, ...evaluationMetrics(samples, this.#rewardNames), skipped, ...(shown !== undefined && { samples: heldOutSamples(samples.slice(0, shown), engine.facts) }) };
     });
   }
 

@@ -1,17 +1,19 @@
 // What a step and an evaluation measure.
 import { at } from "../../core/arrays.js";
-import { isObject } from "../../core/checks.js";
-import { refuse } from "../../core/errors.js";
+import { isObject, satisfying } from "../../core/checks.js";
+import { refuse, WhorlError } from "../../core/errors.js";
 import { type Statistics, statisticsOf, sum } from "../../core/statistics.js";
 import { addToTally, type InfoTally, meansOf } from "../../envs/vector/vector-env.js";
 import type { Engine } from "../../llm/engine.js";
-import type { TokenGenerator } from "../../llm/generator.js";
-import { type PassOptions, scoreSequences } from "../../llm/passes.js";
+import type { TextFacts, TokenGenerator } from "../../llm/generator.js";
+import type { PassOptions } from "../../llm/passes.js";
+import type { ChatMessage } from "../../llm/types.js";
+import { scoreSamples } from "./branches.js";
 import type { EvaluateOptions, Evaluation, UpdateMetrics } from "../../training/events.js";
 import { comparedRewards, isTied, type Totals } from "./advantages.js";
 import type { LossMetrics, Trajectory } from "./loss.js";
 import type { LossSettings } from "./loss-options.js";
-import { type Group, type Sample, sequenceOf, writtenTokens } from "./sampler.js";
+import { type Group, type Sample, transcriptOf, writtenTokens } from "./sampler.js";
 
 /** What a step's completions earned. Unscored ones are left out, and a figure that has too few is null. */
 interface RewardMetrics {
@@ -55,6 +57,18 @@ export interface GapMetrics {
   readonly logprobGapMax: number | null;
 }
 
+/** How a rollout's episodes went. */
+interface RolloutMetrics {
+  /** The mean number of replies in an episode. Absent without a `rollout`. */
+  readonly turnsMean?: number;
+  /** The mean number of token sequences in an episode: 1 if each call continues the last. Absent without a `rollout`. */
+  readonly branchesMean?: number;
+  /** The share of episodes in which a limit kept a call from the model. Absent without a `rollout`. */
+  readonly limitedFraction?: number;
+  /** The share of episodes that ended without a reward of their own, and got `unfinishedReward`. Absent without a `rollout`. */
+  readonly unfinishedFraction?: number;
+}
+
 interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy"> {
   /** The learning rate of this step, after any schedule and warm-up. */
   readonly learningRate: number;
@@ -64,7 +78,7 @@ interface StepMetrics extends UpdateMetrics, Pick<LossMetrics, "loss" | "entropy
   readonly tokens: number;
 }
 
-interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, GapMetrics {
+interface PolicyMetrics extends LossMetrics, RewardMetrics, CompletionMetrics, RolloutMetrics, GapMetrics {
   /** A step that sampled completions and learned from their rewards. */
   readonly phase: "policy";
   /** The tokens that the model wrote in this step. A tree's shared prefixes count once. */
@@ -87,10 +101,29 @@ export type GrpoMetrics =
 export interface GrpoEvaluateOptions extends Omit<EvaluateOptions, "maxEpisodeSteps"> {
   /** How many of `evalDataset`'s first rows to score, or episodes of `env` to play. Default: all rows, or 100 episodes. */
   episodes?: number;
+  /** How many of the first episodes to return as `samples`; Infinity for all. Default: none. */
+  samples?: number;
+}
+
+export const checkSampleCount = satisfying<number>(
+  "a whole number of at least 0, or Infinity",
+  (count) => count === Infinity || (Number.isInteger(count) && (count as number) >= 0),
+);
+
+/** What was said in one held-out episode. */
+export interface HeldOutSample {
+  /** The place of its row in `evalDataset`, or among an environment's episodes. */
+  readonly index: number;
+  /** The prompt and all that followed it. A plain prompt is a user's message. */
+  readonly messages: readonly ChatMessage[];
+  /** How many of the messages are the prompt. */
+  readonly promptLength: number;
+  /** Its total; null if it was not scored. */
+  readonly reward: number | null;
 }
 
 /** An episode is one held-out prompt, its return the weighted total of its rewards, and its length in tokens. */
-export interface GrpoEvaluation extends Evaluation {
+export interface GrpoEvaluation extends Evaluation, RolloutMetrics {
   /** Each reward function's mean, without its weight; null if it scored nothing. */
   readonly rewards: Readonly<Record<string, number | null>>;
   /** The mean of each number and boolean in an environment's `info`. */
@@ -99,6 +132,8 @@ export interface GrpoEvaluation extends Evaluation {
   readonly truncatedFraction: number;
   /** The prompts that are left out, since they are too long or cannot be read. */
   readonly skipped: number;
+  /** The first episodes. Absent unless the option `samples` asks for them. */
+  readonly samples?: readonly HeldOutSample[];
 }
 
 const shareOf = <T>(entries: readonly T[], holds: (entry: T) => boolean) =>
@@ -146,6 +181,17 @@ function infoMeans(infos: readonly unknown[]): Record<string, number> {
   return meansOf(totals);
 }
 
+function rolloutMetrics(samples: readonly Sample[]): RolloutMetrics {
+  const records = samples.flatMap(({ rollout }) => rollout ?? []);
+  if (records.length === 0) return {};
+  return {
+    turnsMean: sum(records.map(({ turns }) => turns)) / records.length,
+    branchesMean: samples.flatMap(({ branches = [] }) => branches).length / records.length,
+    limitedFraction: shareOf(records, ({ limited }) => limited),
+    unfinishedFraction: shareOf(records, ({ unfinished }) => unfinished !== undefined),
+  };
+}
+
 /** Of all that a step sampled. */
 export function samplingMetrics(groups: readonly Group[], rewardNames: readonly string[], settings: LossSettings) {
   const samples = groups.flatMap((group) => group.samples);
@@ -159,6 +205,7 @@ export function samplingMetrics(groups: readonly Group[], rewardNames: readonly 
     ...completionMetrics(
       samples.map((sample) => ({ length: writtenTokens(sample), truncated: sample.finishReason === "length" })),
     ),
+    ...rolloutMetrics(samples),
     generatedTokens: sum(generated),
     info: infoMeans(samples.flatMap(({ infos = [] }) => infos)),
   };
@@ -176,6 +223,9 @@ export function evaluationMetrics(
 ): Omit<GrpoEvaluation, "steps" | "skipped"> {
   const returns = samples.flatMap(({ total }) => (total === null ? [] : [total]));
   const { mean, min, max } = statisticsOf(returns);
+  const unfinished = samples.find(({ rollout }) => rollout?.unfinished)?.rollout?.unfinished;
+  if (mean === null && unfinished)
+    throw new WhorlError("REWARD_FAILED", `No held-out episode has a reward, so set unfinishedReward. ${unfinished}`);
   if (mean === null) throw refuse("The held-out rewards", "numbers for at least one prompt", null, "REWARD_FAILED");
   const meanScore = (index: number) => statisticsOf(samples.map(({ scores }) => scores[index] ?? null)).mean;
   return {
@@ -187,8 +237,13 @@ export function evaluationMetrics(
     meanLength: sum(samples.map(writtenTokens)) / samples.length,
     truncatedFraction: shareOf(samples, ({ finishReason }) => finishReason === "length"),
     rewards: Object.fromEntries(names.map((name, index) => [name, meanScore(index)])),
+    ...rolloutMetrics(samples),
     info: infoMeans(samples.flatMap(({ infos = [] }) => infos)),
   };
+}
+
+export function heldOutSamples(samples: readonly Sample[], facts: TextFacts): HeldOutSample[] {
+  return samples.map((sample, nth) => ({ index: sample.index ?? nth, ...transcriptOf(sample, facts), reward: sample.total }));
 }
 
 /** Scores each group's first sample as the server says that it did. Call it in `exclusive`, before the weights move. */
@@ -201,7 +256,7 @@ export async function logprobGap(
   if (!servers) return { logprobGapMean: null, logprobGapMax: null };
   const samples = groups.flatMap((group) => group.samples.slice(0, 1));
   const temperature = servers.info.logprobs === "beforeTemperature" ? 1 : pass.temperature;
-  const own = await scoreSequences(engine, samples.map(sequenceOf), { ...pass, temperature, adapted: true });
+  const own = await scoreSamples(engine, samples, { ...pass, temperature, adapted: true });
   const gaps = samples.flatMap(({ logprobs, mask }, index) =>
     Array.from(logprobs, (theirs, token) =>
       mask?.[token] === 0 || !Number.isFinite(theirs) ? null : Math.abs(theirs - at(at(own, index).logprobs, token)),

@@ -1,5 +1,5 @@
-// Where a step's groups of completions come from: a dataset's prompts, or an environment's episodes.
-import { at } from "../../core/arrays.js";
+// Where a step's groups of completions come from: a dataset's prompts, an environment, or the user's own agent.
+import { isObject } from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
 import type { Engine } from "../../llm/engine.js";
 import {
@@ -10,27 +10,62 @@ import {
   type TokenGenerator,
 } from "../../llm/generator.js";
 import type { Sequence } from "../../llm/passes.js";
-import { joinTokens } from "../../llm/prompts.js";
-import type { Scorable } from "../../llm/rewards/reward.js";
+import { checkMessages, joinTokens } from "../../llm/prompts.js";
+import type { ChatMessage, Reply, Tool } from "../../llm/types.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Node } from "../search/grow.js";
 import type { GrpoSettings, PromptRow } from "./options.js";
 
-/** A completion or a whole episode, and what it earned. */
+/**
+ * A completion or a whole episode, and what it earned. With `branches`, its tokens, their scores and its mask are those
+ * of each branch after its prompt, end to end.
+ */
 export interface Sample extends Generated {
   prompt: Int32Array;
-  /** A dataset's row, and the completion as the rewards read it. */
-  row?: PromptRow;
+  /** A rollout's token sequences. It has none if it made no call. */
+  branches?: readonly Sequence[];
+  /** A dataset's row, and the completion or the last reply as the rewards read it. */
+  row?: object;
   text?: string;
-  /** 0 on the environment's tokens. */
+  reply?: Omit<Reply, "text">;
+  tools?: readonly Tool[] | undefined;
+  /** Of an episode. */
+  transcript?: Transcript;
+  rollout?: RolloutRecord;
+  /** 0 on the tokens that the model did not write. */
   mask?: Uint8Array;
-  /** One for each reward function. A dataset's completion has none until it is scored. */
+  /** One for each reward's name. Only an environment's episode has them before it is scored. */
   scores: (number | null)[];
   /** Their weighted sum. */
   total: number | null;
   /** Of each of the environment's steps. */
   infos?: readonly unknown[];
+  /** Its place among the held-out rows or episodes. */
+  index?: number;
 }
+
+export interface Transcript {
+  messages: readonly ChatMessage[];
+  /** How many of them come before the model's first reply. */
+  promptLength: number;
+}
+
+/** How a rollout went. */
+export interface RolloutRecord {
+  turns: number;
+  /** Whether a limit kept one of its calls from the model. */
+  limited: boolean;
+  /** The messages of its first call. */
+  opening: readonly ChatMessage[];
+  /** Its last reply, if it had any. */
+  last: { promptText: string; tokenIds: Int32Array } | undefined;
+  /** It has one of these two: the rewards that it returned, by name, or why it returned none. */
+  returned?: ReadonlyMap<string, number | null>;
+  unfinished?: string;
+}
+
+/** Only the first warning of a topic is given. */
+export type WarnOnce = (topic: string, warning: string) => void;
 
 /** All that came of one prompt. */
 export interface Group {
@@ -76,22 +111,29 @@ export function writtenTokens({ tokenIds, mask }: Sample): number {
   return mask ? mask.reduce((count, own) => count + own, 0) : tokenIds.length;
 }
 
-export function sequenceOf({ prompt, tokenIds }: Sample): Sequence {
-  return { tokens: joinTokens(prompt, tokenIds), firstScored: prompt.length };
+export function sequencesOf({ prompt, tokenIds, branches }: Sample): readonly Sequence[] {
+  return branches ?? [{ tokens: joinTokens(prompt, tokenIds), firstScored: prompt.length }];
 }
 
-/** A dataset's completions, as reward functions read them. */
-export function rewardInputsOf({ samples }: Group, { tokenizer }: TextFacts): Scorable<PromptRow>[] {
-  const { row, prompt } = at(samples, 0) as Required<Sample>;
-  const promptText = tokenizer.decode(prompt, { special: true });
-  return samples.map(({ text, tokenIds, finishReason }) => ({
-    prompt: row.prompt,
-    promptText,
-    completion: text as string,
-    completionIds: tokenIds,
-    finishReason,
-    row,
-  }));
+/** Any sample as a conversation, in which a plain prompt is the user's message. */
+export function transcriptOf({ transcript, row, prompt, text = "", reply }: Sample, facts: TextFacts): Transcript {
+  if (transcript) return transcript;
+  const asked = (row as Partial<PromptRow>).prompt;
+  const messages =
+    Array.isArray(asked) && isObject(asked[0])
+      ? checkMessages(asked, "prompt")
+      : [{ role: "user", content: typeof asked === "string" ? asked : facts.tokenizer.decode(prompt) }];
+  const answer = messageOfReply(reply ?? { content: text, reasoning: "", toolCalls: [] });
+  return { messages: [...messages, answer], promptLength: messages.length };
+}
+
+export function messageOfReply({ content, reasoning, toolCalls }: Omit<Reply, "text">): ChatMessage {
+  return {
+    role: "assistant",
+    content,
+    ...(reasoning !== "" && { reasoning_content: reasoning }),
+    ...(toolCalls.length > 0 && { tool_calls: toolCalls }),
+  };
 }
 
 const probe = "Is 1,234.5 the same\n  to you, naïve 世界?";
