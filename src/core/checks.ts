@@ -79,7 +79,7 @@ export function refuseMisspelt(value: Record<string, unknown>, names: readonly s
 }
 
 /** " Did you mean ...?" when one of `names` is close to `given`; otherwise "". */
-function suggestion(given: string, names: readonly string[]): string {
+export function suggestion(given: string, names: readonly string[]): string {
   const wanted = simplify(given);
   const distanceTo = (name: string) => {
     const candidate = simplify(name);

@@ -2,8 +2,9 @@ import { isInt32Array } from "node:util/types";
 import { concatenate } from "../core/arrays.js";
 import { isObject } from "../core/checks.js";
 import { refuse, WhorlError } from "../core/errors.js";
+import { type ChatSettings, checkMessages } from "./chat/messages.js";
 import type { TextFacts } from "./generator.js";
-import type { ChatMessage, Prompt } from "./types.js";
+import type { CheckedPrompt, MessageInput, Prompt } from "./types.js";
 
 /** A copy, with every id in the model's vocabulary. */
 export function checkTokenIds(value: unknown, name: string, { architecture: { vocab } }: TextFacts): Int32Array {
@@ -14,13 +15,11 @@ export function checkTokenIds(value: unknown, name: string, { architecture: { vo
   });
 }
 
-function checkMessages(messages: unknown[], name: string): ChatMessage[] {
-  return Array.from(messages, (message, index) => {
-    if (isObject(message) && typeof message.role === "string" && typeof message.content === "string") {
-      return { ...message, role: message.role, content: message.content };
-    }
-    throw refuse(`${name}[${index}]`, "a message whose role and content are strings", message);
-  });
+const isConversation = (prompt: unknown): prompt is unknown[] => Array.isArray(prompt) && isObject(prompt[0]);
+
+/** Messages in their normal form, which is what users' code is given. Text and token ids come back as they are. */
+export function normalPrompt(prompt: Prompt, name: string): CheckedPrompt {
+  return isConversation(prompt) ? checkMessages(prompt, name) : (prompt as CheckedPrompt);
 }
 
 /** Strings go through a model's chat template, unless the first of them has been through it already. */
@@ -39,28 +38,43 @@ export function asModelSeesIt(
   if (systemPrompt === null) return messages;
   if (!isObject(first))
     throw refuse(name, "chat messages, or a string with chat set to true, since there is a systemPrompt", prompt);
-  if (first.role === "system") return messages;
-  return [{ role: "system", content: systemPrompt }, ...(messages as ChatMessage[])];
+  if (first.role === "system" || first.role === "developer") return messages;
+  return [{ role: "system", content: systemPrompt }, ...(messages as MessageInput[])];
 }
 
-function encodeChat(messages: ChatMessage[], name: string, { tokenizer }: TextFacts): Int32Array {
+/** Says which prompt the chat template refused. */
+export function naming<T>(name: string, render: () => T): T {
   try {
-    return tokenizer.encodeChat(messages);
+    return render();
   } catch (cause) {
     if (!(cause instanceof WhorlError) || cause.code !== "INVALID_ARGUMENT") throw cause;
     throw new WhorlError(cause.code, `${name}: ${cause.message}`, { cause });
   }
 }
 
-export function encodePrompt(prompt: unknown, name: string, facts: TextFacts): Int32Array {
+/** Token ids may go with `tools`, since they may have been made with them, and the reply's calls are still to be read. */
+export function encodePrompt(prompt: unknown, name: string, facts: TextFacts, settings: ChatSettings = {}): Int32Array {
   let ids = prompt;
-  if (typeof prompt === "string") ids = facts.tokenizer.encode(prompt);
-  else if (Array.isArray(prompt) && isObject(prompt[0])) ids = encodeChat(checkMessages(prompt, name), name, facts);
-  else if (!Array.isArray(prompt) && !isInt32Array(prompt))
+  if (isConversation(prompt)) {
+    const messages = checkMessages(prompt, name);
+    ids = naming(name, () => facts.tokenizer.encodeChat(messages, settings));
+  } else if (typeof prompt === "string") {
+    const unused = settings.tools ? "tools" : settings.templateOptions && "templateOptions";
+    if (unused) throw refuse(name, `chat messages, since only the chat template reads ${unused}`, prompt);
+    ids = facts.tokenizer.encode(prompt);
+  } else if (!Array.isArray(prompt) && !isInt32Array(prompt))
     throw refuse(name, "a string, chat messages or token ids", prompt);
   const checked = checkTokenIds(ids, name, facts);
   if (checked.length === 0) throw refuse(name, "at least one token long", prompt);
   return checked;
+}
+
+/** The text that the model reads, with its special tokens. */
+export function renderPrompt(prompt: unknown, name: string, facts: TextFacts, settings: ChatSettings = {}): string {
+  const { tokenizer } = facts;
+  if (!isConversation(prompt)) return tokenizer.decode(encodePrompt(prompt, name, facts, settings), { special: true });
+  const messages = checkMessages(prompt, name);
+  return naming(name, () => tokenizer.renderChat(messages, settings));
 }
 
 export function commonPrefix(one: Int32Array, other: Int32Array): number {

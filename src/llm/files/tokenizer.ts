@@ -5,11 +5,12 @@ import { Tokenizer as HuggingFaceTokenizer } from "@huggingface/tokenizers";
 import { isObject, satisfying } from "../../core/checks.js";
 import { describe, messageOf, unlessFailing, WhorlError } from "../../core/errors.js";
 import { asText } from "../../core/json.js";
+import type { ChatSettings } from "../chat/messages.js";
 import type { ChatMessage } from "../types.js";
-import { ChatTemplate } from "./chat-template.js";
+import { ChatTemplate, type Ending } from "./chat-template.js";
 import { exists, invalid, type Json, readJson, readOptionalJson, unsupported } from "./folder.js";
 
-interface TokenizerFiles {
+export interface TokenizerFiles {
   /** In the form of tokenizer.json. */
   definition: Json;
   config: Json;
@@ -65,7 +66,7 @@ function sentencePieceSteps(definition: Json, config: Json, modelType: unknown):
   };
 }
 
-const gpt2Words = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
+export const gpt2Words = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
 
 const splitAt = (pattern: string) => ({
   type: "Split",
@@ -103,7 +104,7 @@ async function readDefinition(folder: string): Promise<Json> {
   return readJson(path);
 }
 
-async function readTokenizerFiles(folder: string): Promise<TokenizerFiles> {
+export async function readTokenizerFiles(folder: string): Promise<TokenizerFiles> {
   const stored = await readDefinition(folder);
   const config = await readConfig(folder);
   const model = await readOptionalJson(join(folder, "config.json"));
@@ -139,13 +140,13 @@ export class Tokenizer {
   #generationPrompt: string | undefined;
   readonly #codec: Codec;
   readonly #template: ChatTemplate | undefined;
-  readonly #namedTokens: Record<string, string>;
+  readonly #addedTokens: ReadonlyMap<unknown, unknown>;
   readonly #specialIds: ReadonlySet<unknown>;
 
   private constructor({ definition, namedTokens, specialIds }: TokenizerFiles, template: ChatTemplate | undefined) {
     this.#codec = new HuggingFaceTokenizer(definition, {});
     this.#template = template;
-    this.#namedTokens = namedTokens;
+    this.#addedTokens = new Map((definition.added_tokens as Json[]).map(({ id, content }) => [id, content]));
     this.#specialIds = specialIds;
     this.hasChatTemplate = template !== undefined;
     // What frames an empty text frames every text.
@@ -158,7 +159,7 @@ export class Tokenizer {
 
   static async load(folder: string): Promise<Tokenizer> {
     const files = await readTokenizerFiles(folder);
-    const template = await ChatTemplate.find(folder, files.config);
+    const template = await ChatTemplate.find(folder, files.config, files.namedTokens);
     try {
       return new Tokenizer(files, template);
     } catch (problem) {
@@ -180,22 +181,34 @@ export class Tokenizer {
     return this.#encode(text, true);
   }
 
-  /** A conversation up to where the assistant speaks. The template alone places BOS, so it is never doubled. */
-  encodeChat(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): Int32Array {
-    return this.#encode(this.#render(messages, variables), false);
+  get chatTemplate(): ChatTemplate {
+    if (this.#template) return this.#template;
+    throw new WhorlError("INVALID_ARGUMENT", "This model has no chat template, so its prompts must be plain text");
+  }
+
+  /** A conversation up to where the assistant speaks, which by default is within its last message if that is its own. */
+  renderChat(messages: readonly ChatMessage[], settings: ChatSettings = {}, ending?: Ending): string {
+    const usual = messages.at(-1)?.role === "assistant" ? "continued" : "opening";
+    return this.chatTemplate.render(messages, settings, ending ?? usual);
+  }
+
+  /** The tokens of `renderChat`. The template alone places BOS, so it is never doubled. */
+  encodeChat(messages: readonly ChatMessage[], settings: ChatSettings = {}, ending?: Ending): Int32Array {
+    return this.#encode(this.renderChat(messages, settings, ending), false);
   }
 
   /**
-   * What the template puts between a reply that ended with `lastToken` and the assistant's next, around the user's text.
-   * The history is not rendered, since templates may rewrite it.
+   * What the template puts between a reply that ended with `lastToken` and the assistant's next, around the user's text
+   * or these messages, such as tools' results. The history is not rendered, since templates may rewrite it.
    */
-  encodeNextTurn(text: string, lastToken: number): Int32Array {
+  encodeNextTurn(next: string | readonly ChatMessage[], lastToken: number, settings: ChatSettings = {}): Int32Array {
     const reply = "whorl-reply";
-    const rendered = this.#render([
+    const messages = [
       { role: "user", content: "?" },
       { role: "assistant", content: reply },
-      { role: "user", content: text },
-    ]);
+      ...(typeof next === "string" ? [{ role: "user", content: next }] : next),
+    ];
+    const rendered = this.renderChat(messages, settings);
     if (!rendered.includes(reply))
       throw new WhorlError("UNSUPPORTED_MODEL", "This model's chat template drops the assistant's earlier turns");
     const ids = this.#encode(rendered.slice(rendered.indexOf(reply) + reply.length), false);
@@ -208,7 +221,7 @@ export class Tokenizer {
     if (this.#specialIds.has(this.#encode(text.slice(0, 100), false)[0])) return true;
     const content = "whorl-question";
     // A template's faults are reported with the prompt that meets them.
-    const afterContent = () => this.#render([{ role: "user", content }]).split(content)[1];
+    const afterContent = () => this.renderChat([{ role: "user", content }]).split(content)[1];
     this.#generationPrompt ??= unlessFailing(afterContent)?.trim() ?? "";
     return this.#generationPrompt !== "" && text.includes(this.#generationPrompt);
   }
@@ -218,18 +231,32 @@ export class Tokenizer {
     return this.#encode(text, false);
   }
 
-  /** Models often have more rows than the tokenizer has tokens; those ids give no text. */
-  decode(ids: ArrayLike<number>, { special = false }: { special?: boolean } = {}): string {
-    const shown = Array.from(ids).filter(
-      (id) => this.#codec.id_to_token(id) !== undefined && (special || !this.#specialIds.has(id)),
-    );
-    return shown.length === 0 ? "" : this.#codec.decode(shown, { clean_up_tokenization_spaces: false });
+  /** The tokens that a text has after another. Alone, SentencePiece would begin it with a space. */
+  encodeAfter(before: string, text: string): Int32Array {
+    const [start, whole] = [this.#encode(before, false), this.#encode(before + text, false)];
+    return start.every((id, index) => id === whole[index]) ? whole.subarray(start.length) : this.#encode(text, false);
   }
 
-  #render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): string {
-    if (!this.#template)
-      throw new WhorlError("INVALID_ARGUMENT", "This model has no chat template, so its prompts must be plain text");
-    return this.#template.render(messages, { ...this.#namedTokens, ...variables });
+  /** The text of a token that was added to the vocabulary whole, as the markers of turns are. */
+  addedToken(id: number): string | undefined {
+    return this.#addedTokens.get(id) as string | undefined;
+  }
+
+  /** Undefined unless this text is a special token. */
+  specialId(text: string): number | undefined {
+    const id = this.#codec.token_to_id(text);
+    return this.#specialIds.has(id) ? id : undefined;
+  }
+
+  /** Whether `decode` shows it by default. */
+  hasText(id: number): boolean {
+    return this.#codec.id_to_token(id) !== undefined && !this.#specialIds.has(id);
+  }
+
+  /** Models often have more rows than the tokenizer has tokens; those ids give no text. */
+  decode(ids: ArrayLike<number>, { special = false }: { special?: boolean } = {}): string {
+    const shown = Array.from(ids).filter((id) => this.hasText(id) || (special && this.#specialIds.has(id)));
+    return shown.length === 0 ? "" : this.#codec.decode(shown, { clean_up_tokenization_spaces: false });
   }
 
   #encode(text: string, addSpecialTokens: boolean): Int32Array {

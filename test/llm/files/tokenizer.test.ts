@@ -17,7 +17,7 @@ async function load(config: object = {}, files: Record<string, string> = {}) {
 }
 
 const chatText = (tokenizer: Tokenizer, variables?: Record<string, unknown>) =>
-  tokenizer.decode(tokenizer.encodeChat(hi, variables), { special: true });
+  tokenizer.decode(tokenizer.encodeChat(hi, { templateOptions: variables }), { special: true });
 
 test("a plain prompt and a chat each have exactly one BOS, and a continuation none", async () => {
   const tokenizer = await load();
