@@ -30,7 +30,11 @@ export async function scoreSamples(
  */
 export async function backpropagateSamples(
   engine: Engine,
-  { samples, indices, current }: { samples: readonly Sample[]; indices: number[]; current: readonly Scores[] | undefined },
+  {
+    samples,
+    indices,
+    current,
+  }: { samples: readonly Sample[]; indices: number[]; current: readonly Scores[] | undefined },
   gradientOf: LossGradient,
   options: PassOptions,
 ): Promise<void> {

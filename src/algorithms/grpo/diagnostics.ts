@@ -151,6 +151,8 @@ export function sampleTable(
       ...sample.scores,
       sample.total,
     ]),
-    ...(samples.some(({ transcript }) => transcript) && { transcripts: samples.map((sample) => transcriptOf(sample, facts).messages) }),
+    ...(samples.some(({ transcript }) => transcript) && {
+      transcripts: samples.map((sample) => transcriptOf(sample, facts).messages),
+    }),
   };
 }

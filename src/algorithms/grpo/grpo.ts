@@ -19,8 +19,6 @@ import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import { requireForking } from "../search/grow.js";
 import { advantagesOf, comparedRewards, isTied, treeAdvantages } from "./advantages.js";
 import { backpropagateSamples, scoreSamples } from "./branches.js";
-import { RolloutSampler } from "./rollout/sampler.js";
-import { Scoring } from "./scoring.js";
 import { type GrpoState, grpoFormat, type Progress, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
 import { collect, Datasets } from "./datasets.js";
@@ -37,12 +35,8 @@ import {
   meanMetrics,
   samplingMetrics,
 } from "./metrics.js";
-import {
-  checkSampleTable,
-  type GrpoResources,
-  type GrpoSettings,
-  type SampleTableSettings,
-} from "./options.js";
+import { checkSampleTable, type GrpoResources, type GrpoSettings, type SampleTableSettings } from "./options.js";
+import { RolloutSampler } from "./rollout/sampler.js";
 import {
   checkServers,
   type Group,
@@ -52,6 +46,7 @@ import {
   sequencesOf,
   type WarnOnce,
 } from "./sampler.js";
+import { Scoring } from "./scoring.js";
 
 export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
   readonly stepsPerUpdate = 1;
@@ -89,12 +84,15 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     this.#datasets = new Datasets(engine, settings, resources, (row) => this.#scorer?.checkRow(row));
     if (env === undefined) {
       if (rollout === undefined) checkRows(dataset, "dataset");
-      this.#scorer = new Scoring(forAnyRow, settings, engine.facts, warnOnce);
+      this.#scorer = new Scoring(forAnyRow, settings, engine.facts);
     } else {
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
       this.#env = new EnvSampler(factory, settings, engine.facts, warnOnce);
     }
-    this.#sampler = rollout === undefined ? (this.#env ?? new DatasetSampler(this.#datasets, settings)) : new RolloutSampler(engine, this.#datasets, settings, forAnyRow, warnOnce);
+    this.#sampler =
+      rollout === undefined
+        ? (this.#env ?? new DatasetSampler(this.#datasets, settings))
+        : new RolloutSampler(engine, this.#datasets, settings, forAnyRow, warnOnce);
     this.#sampleTable = checkSampleTable(resources.sampleTable, "sampleTable");
     this.#native = new NativeGenerator(engine);
     this.#recording = new NativeGenerator(engine, { recordedPlans: 1 + settings.resampleTies });
@@ -280,8 +278,13 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   /** Always with the model itself, since servers hold the adapter of the step before. */
   async evaluate(options: object, signal: AbortSignal): Promise<GrpoEvaluation> {
     const { engine, settings } = this;
-    const { episodes, seed, deterministic, samples: shown } = checkOptions(options, {
- samples: optional(checkSampleCount),
+    const {
+      episodes,
+      seed,
+      deterministic,
+      samples: shown,
+    } = checkOptions(options, {
+      samples: optional(checkSampleCount),
       episodes: optional(integer(1, 2 ** 20)),
       seed: withDefault(settings.seed, integer(0)),
       deterministic: withDefault(true, boolean),
@@ -303,7 +306,12 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
       const { groups, skipped } = await this.#sampler.sampleHeldOut(plan, counting, signal);
       await this.#scorer?.score(groups, signal);
       const samples = groups.flatMap((group) => group.samples);
-      return { steps: steps ?? this.steps, ...evaluationMetrics(samples, this.#rewardNames), skipped, ...(shown !== undefined && { samples: heldOutSamples(samples.slice(0, shown), engine.facts) }) };
+      return {
+        steps: steps ?? this.steps,
+        ...evaluationMetrics(samples, this.#rewardNames),
+        skipped,
+        ...(shown !== undefined && { samples: heldOutSamples(samples.slice(0, shown), engine.facts) }),
+      };
     });
   }
 

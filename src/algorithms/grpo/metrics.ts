@@ -8,9 +8,9 @@ import type { Engine } from "../../llm/engine.js";
 import type { TextFacts, TokenGenerator } from "../../llm/generator.js";
 import type { PassOptions } from "../../llm/passes.js";
 import type { ChatMessage } from "../../llm/types.js";
-import { scoreSamples } from "./branches.js";
 import type { EvaluateOptions, Evaluation, UpdateMetrics } from "../../training/events.js";
 import { comparedRewards, isTied, type Totals } from "./advantages.js";
+import { scoreSamples } from "./branches.js";
 import type { LossMetrics, Trajectory } from "./loss.js";
 import type { LossSettings } from "./loss-options.js";
 import { type Group, type Sample, transcriptOf, writtenTokens } from "./sampler.js";
@@ -243,7 +243,11 @@ export function evaluationMetrics(
 }
 
 export function heldOutSamples(samples: readonly Sample[], facts: TextFacts): HeldOutSample[] {
-  return samples.map((sample, nth) => ({ index: sample.index ?? nth, ...transcriptOf(sample, facts), reward: sample.total }));
+  return samples.map((sample, nth) => ({
+    index: sample.index ?? nth,
+    ...transcriptOf(sample, facts),
+    reward: sample.total,
+  }));
 }
 
 /** Scores each group's first sample as the server says that it did. Call it in `exclusive`, before the weights move. */

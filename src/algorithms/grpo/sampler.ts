@@ -10,7 +10,7 @@ import {
   type TokenGenerator,
 } from "../../llm/generator.js";
 import type { Sequence } from "../../llm/passes.js";
-import { checkMessages, joinTokens } from "../../llm/prompts.js";
+import { joinTokens } from "../../llm/prompts.js";
 import type { ChatMessage, Reply, Tool } from "../../llm/types.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Node } from "../search/grow.js";
@@ -121,7 +121,7 @@ export function transcriptOf({ transcript, row, prompt, text = "", reply }: Samp
   const asked = (row as Partial<PromptRow>).prompt;
   const messages =
     Array.isArray(asked) && isObject(asked[0])
-      ? checkMessages(asked, "prompt")
+      ? (asked as ChatMessage[])
       : [{ role: "user", content: typeof asked === "string" ? asked : facts.tokenizer.decode(prompt) }];
   const answer = messageOfReply(reply ?? { content: text, reasoning: "", toolCalls: [] });
   return { messages: [...messages, answer], promptLength: messages.length };

@@ -113,7 +113,10 @@ export async function runEpisode(assignment: Assignment, setUp: RunSetUp): Promi
       });
     case "longPrompt":
       if (setUp.settings.longPrompts === "skip") return undefined;
-      throw failure("INVALID_DATA", `began with a prompt that ${outcome.problem}. Set longPrompts to "skip" to leave such rows out`);
+      throw failure(
+        "INVALID_DATA",
+        `began with a prompt that ${outcome.problem}. Set longPrompts to "skip" to leave such rows out`,
+      );
     case "badCall": {
       const { status, cause = outcome.error } = outcome.error;
       if (status >= 500) throw failure("SERVER_FAILED", `made a call that failed: ${causeText(cause)}`, { cause });
@@ -130,7 +133,9 @@ function adviceOn({ turns }: Episode): string {
   if (turns > 0) return "\nIf a poor reply can cause this, catch it in the rollout and return a low reward";
   const { http_proxy, HTTP_PROXY, no_proxy, NO_PROXY } = process.env;
   const mayBeProxied = (http_proxy || HTTP_PROXY) && !(no_proxy || NO_PROXY)?.includes("127.0.0.1");
-  return mayBeProxied ? "\nNo call reached the endpoint. If the client follows HTTP_PROXY, add 127.0.0.1 to NO_PROXY" : "";
+  return mayBeProxied
+    ? "\nNo call reached the endpoint. If the client follows HTTP_PROXY, add 127.0.0.1 to NO_PROXY"
+    : "";
 }
 
 /** The rewards by name. A bare number is named "rollout". */
@@ -138,7 +143,10 @@ function checkResult(value: unknown, hasRewards: boolean, failure: Failure): Map
   const isNamed = isObject(value) && [Object.prototype, null].includes(Object.getPrototypeOf(value));
   const rewards = new Map(isNamed ? Object.entries(value) : value === undefined ? [] : [["rollout", value]]);
   if (rewards.size === 0 && !hasRewards)
-    throw failure("REWARD_FAILED", "returned no reward. It must return a number or named numbers, unless there are rewards");
+    throw failure(
+      "REWARD_FAILED",
+      "returned no reward. It must return a number or named numbers, unless there are rewards",
+    );
   for (const [name, reward] of rewards) {
     if (reward === null || Number.isFinite(reward)) continue;
     const problem = `returned ${describe(reward)}${isNamed ? ` as ${describe(name)}` : ""}`;

@@ -7,8 +7,8 @@ import { callable, integer, number, withDefault } from "../../../core/checks.js"
 import { WhorlError } from "../../../core/errors.js";
 import { deriveSeed } from "../../../core/seeds.js";
 import { chunksOf } from "../../../core/statistics.js";
-import type { Engine } from "../../../llm/engine.js";
 import { Batcher } from "../../../llm/batcher.js";
+import type { Engine } from "../../../llm/engine.js";
 import type { Sampling, TokenGenerator } from "../../../llm/generator.js";
 import type { PhaseTimer } from "../../../training/diagnostics/phase-timer.js";
 import type { Datasets } from "../datasets.js";
@@ -47,7 +47,13 @@ export class RolloutSampler implements Sampler {
     this.#warnOnce = warnOnce;
   }
 
-  async sampleGroups(count: number, draw: () => Draw, generator: TokenGenerator, signal: AbortSignal, timer: PhaseTimer) {
+  async sampleGroups(
+    count: number,
+    draw: () => Draw,
+    generator: TokenGenerator,
+    signal: AbortSignal,
+    timer: PhaseTimer,
+  ) {
     const { settings } = this.#agent;
     const rows = await this.#datasets.rows("dataset", signal);
     const assignments = Array.from({ length: count }, draw).flatMap(({ place, seed }) =>
@@ -58,7 +64,9 @@ export class RolloutSampler implements Sampler {
       })),
     );
     const sampling = samplingOf(settings, generator.facts.stopTokenIds);
-    const samples = await timer.during("environment", () => this.#playAll(assignments, generator, sampling, signal, timer));
+    const samples = await timer.during("environment", () =>
+      this.#playAll(assignments, generator, sampling, signal, timer),
+    );
     const groups = chunksOf(samples, settings.numGenerations).filter((group): group is Sample[] =>
       group.every(Boolean),
     );
@@ -86,8 +94,14 @@ export class RolloutSampler implements Sampler {
     outer: AbortSignal,
     timer?: PhaseTimer,
   ): Promise<(Sample | undefined)[]> {
-    const [{ serveOpenAi }, { runEpisode }] = await Promise.all([import("../../../llm/openai/server.js"), import("./run.js")]);
-    const batcher = new Batcher(generator, { longest: await this.#longestSequence(outer), requests: assignments.length });
+    const [{ serveOpenAi }, { runEpisode }] = await Promise.all([
+      import("../../../llm/openai/server.js"),
+      import("./run.js"),
+    ]);
+    const batcher = new Batcher(generator, {
+      longest: await this.#longestSequence(outer),
+      requests: assignments.length,
+    });
     const episodes = new Map<string, Episode>();
     const server = await serveOpenAi({ responderFor: (key) => episodes.get(key), maxRequests: 2 ** 16 });
     const controller = new AbortController();
@@ -108,7 +122,10 @@ export class RolloutSampler implements Sampler {
         const apiKey = `sk-${randomBytes(24).toString("hex")}`;
         episodes.set(apiKey, episode);
         opened.push(episode);
-        return { endpoint: { baseURL: server.url, apiKey, model: episode.model }, close: () => episodes.delete(apiKey) };
+        return {
+          endpoint: { baseURL: server.url, apiKey, model: episode.model },
+          close: () => episodes.delete(apiKey),
+        };
       },
     };
 
@@ -135,10 +152,16 @@ export class RolloutSampler implements Sampler {
   #warnOf(samples: readonly (Sample | undefined)[]): void {
     const unfinished = samples.find((sample) => sample?.rollout?.unfinished)?.rollout?.unfinished;
     if (unfinished && this.#agent.settings.unfinishedReward === null)
-      this.#warnOnce("unfinished", `${unfinished}\nSuch episodes are left unscored. To score them, set unfinishedReward`);
+      this.#warnOnce(
+        "unfinished",
+        `${unfinished}\nSuch episodes are left unscored. To score them, set unfinishedReward`,
+      );
     if (samples.includes(undefined)) this.#warnOnce("skipped", "Rows whose first prompts are too long are skipped");
     if (samples.every((sample) => sample?.rollout?.turns === 0))
-      this.#warnOnce("silent", "No rollout called the model. Give the agent's client endpoint.baseURL and endpoint.apiKey");
+      this.#warnOnce(
+        "silent",
+        "No rollout called the model. Give the agent's client endpoint.baseURL and endpoint.apiKey",
+      );
   }
 
   /** What the memory budget can generate and train on. */
