@@ -64,7 +64,9 @@ function cut(line: string, longest: number): string {
 /** The messages that all the attempts start with, and the rest of each, which has at least its last message. */
 export function splitAtCommonStart(attempts: readonly string[][], maxCharacters: number) {
   const first = at(attempts, 0);
-  const shared = first.findIndex((line, index) => attempts.some((other) => other[index] !== line || index === other.length - 1));
+  const shared = first.findIndex((line, index) =>
+    attempts.some((other) => other[index] !== line || index === other.length - 1),
+  );
   const parts = [first.slice(0, shared), ...attempts.map((lines) => lines.slice(shared))];
   const longest = longestThatFits(parts.flat(), maxCharacters);
   const [start = "", ...rests] = parts.map((lines) => lines.map((line) => cut(line, longest)).join("\n"));

@@ -6,7 +6,7 @@ import { asText, dig } from "../../core/json.js";
 import { type ServerClient, ServerFailure, ServerPool } from "../../io/http/pool.js";
 import { checkModelName, type ServerOptions, type ServerSettings, serverChecks } from "../../io/http/pool-options.js";
 import type { RewardInput } from "../rewards/reward.js";
-import type { ChatMessage, Prompt } from "../types.js";
+import type { ChatMessage, CheckedPrompt } from "../types.js";
 
 export interface ChatOptions extends ServerOptions {
   /** The name that the servers know the model by. */
@@ -17,7 +17,7 @@ export interface ChatOptions extends ServerOptions {
 
 export const chatChecks = { ...serverChecks, model: checkModelName, body: withDefault({}, object) };
 
-export function isConversation(prompt: Prompt): prompt is readonly ChatMessage[] {
+export function isConversation(prompt: CheckedPrompt): prompt is readonly ChatMessage[] {
   return Array.isArray(prompt) && isObject(prompt[0]);
 }
 

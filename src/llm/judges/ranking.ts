@@ -111,8 +111,15 @@ export function rankingJudge<Row = Record<string, unknown>>(options: RankingJudg
     if (distinct.length === 0) return group.map(() => 0);
 
     const { row, tools = [] } = at(group, 0);
-    const { start, rests } = splitAtCommonStart(distinct.map((text) => text.split("\n")), maxCharacters);
-    const context = { tools: tools.map((tool) => lineOf(tool.function)).join("\n"), start, reference: referenceOf(row) };
+    const { start, rests } = splitAtCommonStart(
+      distinct.map((text) => text.split("\n")),
+      maxCharacters,
+    );
+    const context = {
+      tools: tools.map((tool) => lineOf(tool.function)).join("\n"),
+      start,
+      reference: referenceOf(row),
+    };
     // Judges favour some places, such as the first. In turn, so that a failure leaves no request running.
     const verdicts = [await ask(context, rests, signal)];
     if (bothOrders && rests.length > 1) verdicts.push((await ask(context, rests.toReversed(), signal)).reverse());

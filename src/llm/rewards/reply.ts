@@ -1,6 +1,6 @@
 // Separates what a model has finished saying from its thinking. Every grader starts here.
 import { isObject } from "../../core/checks.js";
-import type { FinishReason, Prompt } from "../types.js";
+import type { CheckedPrompt, FinishReason } from "../types.js";
 
 /** A completion, with as much as the caller knows of how it came about. */
 export interface ReplyInput {
@@ -11,7 +11,7 @@ export interface ReplyInput {
   /** The prompt as the model read it. Default: `prompt`, as far as that is text. */
   promptText?: string | undefined;
   /** What the completion follows. Default: nothing. */
-  prompt?: Prompt | undefined;
+  prompt?: CheckedPrompt | undefined;
 }
 
 /** Without `promptText`, only a conversation that ends in the assistant's own words can leave a tag open. */
@@ -23,7 +23,7 @@ function textBefore({ promptText, prompt }: ReplyInput): string {
 }
 
 /** The prompt if it is text, or else its last message from the user. */
-export function lastUserText(prompt: Prompt | undefined): string | undefined {
+export function lastUserText(prompt: CheckedPrompt | undefined): string | undefined {
   if (typeof prompt === "string") return prompt;
   return Array.isArray(prompt) ? prompt.findLast((message) => message.role === "user")?.content : undefined;
 }

@@ -3,13 +3,13 @@ import { at } from "../../core/arrays.js";
 import { type Checks, callable, checkOptions, isObject, satisfying } from "../../core/checks.js";
 import { describe, refuse, WhorlError } from "../../core/errors.js";
 import { fieldAt } from "../../core/json.js";
-import type { ChatMessage, FinishReason, Prompt, Tool, ToolCall } from "../types.js";
+import type { ChatMessage, CheckedPrompt, FinishReason, Tool, ToolCall } from "../types.js";
 import type { ReplyInput } from "./reply.js";
 
 /** One completion to score. */
 export interface RewardInput<Row = Record<string, unknown>> {
-  /** What the completion follows. After a rollout whose row has no `prompt`, the messages of the agent's first call. */
-  prompt: Prompt;
+  /** What the completion follows. After a rollout, the messages of the agent's first call. */
+  prompt: CheckedPrompt;
   /**
    * The prompt as the model read it, after the chat template, which may have opened a `<think>` for the completion.
    * Absent where the caller is not a trainer or a search, and does not know it.
@@ -44,7 +44,7 @@ export type Scorable<Row = Record<string, unknown>> = Omit<RewardInput<Row>, "si
 /** All the completions to score. Each array has an entry for each of them. */
 export interface RewardBatch<Row = Record<string, unknown>> {
   /** What each completion follows. */
-  prompts: Prompt[];
+  prompts: CheckedPrompt[];
   /** The prompts as the model read them, as in `RewardInput`. Absent where the caller does not know them all. */
   promptTexts?: string[] | undefined;
   /** Their texts, as in `RewardInput`. */
@@ -175,7 +175,11 @@ export const nonBlank = satisfying<string>(
 export function columnOf(row: unknown, column: string, option = "column"): unknown {
   const value = fieldAt(row, column);
   if (value !== undefined) return value;
-  const present = Object.keys(isObject(row) ? row : {}).slice(0, 30).map(describe).join(", ") || "none";
+  const present =
+    Object.keys(isObject(row) ? row : {})
+      .slice(0, 30)
+      .map(describe)
+      .join(", ") || "none";
   throw new WhorlError(
     "INVALID_DATA",
     `The row has no column ${describe(column)}; it has ${present}. Name the right one with the reward's ${option} option`,

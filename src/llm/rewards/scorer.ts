@@ -3,7 +3,7 @@ import { at } from "../../core/arrays.js";
 import { callable, finite, integer, isObject, number, refuseUnknown, withDefault } from "../../core/checks.js";
 import { describe, type ErrorCode, refuse, WhorlError } from "../../core/errors.js";
 import { plainText } from "../../core/format.js";
-import type { Prompt } from "../types.js";
+import type { CheckedPrompt } from "../types.js";
 import { type Call, type CallLimits, causeText, runCalls } from "./calls.js";
 import {
   callReward,
@@ -116,7 +116,7 @@ export class RewardScorer<Row> {
 }
 
 /** A conversation is known by the user's last message, since its system message is usually every row's. */
-function promptName(prompt: Prompt): string {
+function promptName(prompt: CheckedPrompt): string {
   if (typeof prompt === "string") return `the prompt ${describe(prompt)}`;
   const messages = [...prompt].filter((entry) => typeof entry !== "number");
   const message = messages.findLast(({ role }) => role === "user") ?? messages.at(-1);

@@ -17,7 +17,9 @@ const fieldPath = (path: string, key: string) => (path === "" ? key : `${path}.$
 function plain(value: unknown, path: string, leniency: Leniency): Plain {
   if (Array.isArray(value)) return value.map((entry) => plain(entry, path, leniency));
   if (isObject(value)) {
-    const keys = Object.keys(value).filter((key) => value[key] !== null && !leniency.ignore.includes(fieldPath(path, key)));
+    const keys = Object.keys(value).filter(
+      (key) => value[key] !== null && !leniency.ignore.includes(fieldPath(path, key)),
+    );
     return new Map(keys.sort().map((key) => [key, plain(value[key], fieldPath(path, key), leniency)]));
   }
   if (typeof value !== "string") return value as Plain;

@@ -73,9 +73,13 @@ export function matchesJson(options: MatchesJsonOptions = {}): BuiltInReward {
   /** No reply could earn 1 for an answer that does not fit. One may lack the fields that are ignored. */
   function checkRow(row: unknown): void {
     const { misfitOf, reference } = read(row);
-    const misfit = reference && leniency.ignore.length === 0 && misfitOf?.(reference) && misfitOf(asJson(reference, false));
+    const misfit =
+      reference && leniency.ignore.length === 0 && misfitOf?.(reference) && misfitOf(asJson(reference, false));
     if (misfit)
-      throw new WhorlError("INVALID_DATA", plainText(`The row's ${describe(column)} does not fit the schema: ${misfit}`));
+      throw new WhorlError(
+        "INVALID_DATA",
+        plainText(`The row's ${describe(column)} does not fit the schema: ${misfit}`),
+      );
   }
 
   return withRowCheck<BuiltInReward>((input) => {

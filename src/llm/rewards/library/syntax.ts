@@ -1,7 +1,7 @@
 // The rewards that read a dependency parse.
 import { listOf, optional, withDefault } from "../../../core/checks.js";
 import { refuse } from "../../../core/errors.js";
-import type { Prompt } from "../../types.js";
+import type { CheckedPrompt } from "../../types.js";
 import { lastUserText } from "../reply.js";
 import { batched, factoryOptions, nonBlank, type Reward, textsOf } from "../reward.js";
 import { answersIn, band, entries, longestList, proseOf, type ReasoningOptions, reasoningChecks } from "./inputs.js";
@@ -111,7 +111,7 @@ function isCentral(word: Word, words: readonly Word[]): boolean {
   return current !== undefined && mainRoles.has(current.dep) && words[current.head]?.dep === "ROOT";
 }
 
-function questionIn(prompt: Prompt | undefined): string {
+function questionIn(prompt: CheckedPrompt | undefined): string {
   const question = lastUserText(prompt);
   if (question !== undefined) return question;
   const expected = "text or a chat with a user's message, unless the reward's column option names the question";
