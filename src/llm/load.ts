@@ -1,15 +1,15 @@
 // From a Hugging Face folder to an Engine: choose the device, and stream the weights into the addon.
-import { createHash } from "node:crypto";
 import { throwIfAborted } from "../core/abort.js";
 import { cublasProblem, cudaStatus } from "../core/addon/cuda.js";
 import { addonFor, chooseDevice, type Device, type DeviceChoice } from "../core/addon/device.js";
 import { availableCores, memoryLimit } from "../core/addon/machine.js";
 import type { NativeTransformer } from "../core/addon/transformer-types.js";
 import { WhorlError } from "../core/errors.js";
-import { type Architecture, embeddingName, lmHeadName, type TensorSpec, tensorSpecs } from "./architecture.js";
+import { type Architecture, embeddingName, lmHeadName, tensorSpecs } from "./architecture.js";
 import { Engine } from "./engine.js";
 import { readModelConfig } from "./files/config.js";
 import { dtypeBytes, toFloat32 } from "./files/dtypes.js";
+import { fingerprintOf } from "./files/fingerprint.js";
 import { readAdapter } from "./files/peft.js";
 import { readRows, readTensor, type StoredTensor } from "./files/tensor-file.js";
 import { Tokenizer } from "./files/tokenizer.js";
@@ -42,47 +42,30 @@ function placeModel(request: Device, weightBytes: number, quantized: boolean): D
   return { ...choice, memoryBytes };
 }
 
-/** Checkpoints store the fingerprint, so this order is fixed. */
-function inFingerprintOrder(one: TensorSpec, other: TensorSpec): number {
-  const kinds = ["matrix", "bias", "norm"];
-  return (one.layer ?? -1) - (other.layer ?? -1) || kinds.indexOf(one.kind) - kinds.indexOf(other.kind);
-}
-
-/**
- * Returns the fingerprint: a digest of the vectors and of each matrix's first row. It tells one model from another, and
- * from itself with an adapter merged in, in any precision that holds them. It leaves out an LM head that the config
- * declares tied.
- */
 async function loadWeights(
   native: NativeTransformer,
   tensors: ReadonlyMap<string, StoredTensor>,
   storages: ReadonlyMap<string, Storage>,
   architecture: Architecture,
-  { declaredTied, signal }: { declaredTied: boolean; signal: AbortSignal | undefined },
-): Promise<string> {
-  const digest = createHash("sha256");
+  signal: AbortSignal | undefined,
+): Promise<void> {
   const buffer = new Uint8Array(blockBytes);
-  for (const { name, kind } of tensorSpecs(architecture).sort(inFingerprintOrder)) {
+  for (const { name, kind } of tensorSpecs(architecture)) {
     const tensor = tensors.get(name) as StoredTensor;
     try {
       if (kind === "matrix") {
-        for await (const { first, rows, rowBytes } of readRows(tensor, buffer)) {
+        for await (const { rows } of readRows(tensor, buffer)) {
           throwIfAborted(signal);
-          if (first === 0 && !(declaredTied && name === lmHeadName))
-            digest.update(toFloat32(rows.subarray(0, rowBytes), tensor.dtype));
           native.appendRows(name, tensor.dtype, rows, storages.get(name) as Storage);
         }
       } else {
-        const values = toFloat32(await readTensor(tensor), tensor.dtype);
-        digest.update(values);
-        native.storeVector(name, values);
+        native.storeVector(name, toFloat32(await readTensor(tensor), tensor.dtype));
       }
     } catch (error) {
       if (!(error instanceof WhorlError) || error.code !== "NON_FINITE") throw error;
       throw new WhorlError("INVALID_MODEL", `${name} in ${tensor.file} holds a weight that is not finite`);
     }
   }
-  return digest.digest("hex");
 }
 
 function budgetOf(memoryBytes: number, weightBytes: number, { memoryBudgetMb, quantize, threads }: LoadSettings) {
@@ -137,6 +120,7 @@ export async function loadEngine(
 
   const native = new (addonFor(choice.device).Transformer)(architecture, threads);
   try {
+    await loadWeights(native, tensors, storages, architecture, signal);
     const stops = new Set([...stopTokenIds, tokenizer.eosTokenId ?? -1]);
     const engine = new Engine(native, {
       source,
@@ -144,10 +128,7 @@ export async function loadEngine(
       architecture,
       tokenizer,
       stopTokenIds: [...stops].filter((id) => id >= 0 && id < architecture.vocab),
-      fingerprint: await loadWeights(native, tensors, storages, architecture, {
-        declaredTied: declared.tiedEmbeddings,
-        signal,
-      }),
+      fingerprint: await fingerprintOf(tensors, declared),
       device: choice.device,
       quantize: quantize ?? null,
       precisionIsGiven: precision !== "auto",
