@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { AbortOptions } from "../core/abort.js";
 import { type ChosenDevice, checkDevice, chooseThreads, type Device, type DeviceChoice } from "../core/addon/device.js";
+import { at } from "../core/arrays.js";
 import {
   abortSignal,
   type Check,
@@ -17,18 +18,23 @@ import {
 } from "../core/checks.js";
 import { refuse, WhorlError } from "../core/errors.js";
 import { deriveSeed } from "../core/seeds.js";
+import { batcherOf } from "./batcher.js";
+import { type ChatSettings, chatOptionChecks } from "./chat/messages.js";
+import { parseReply, type ReplyContext, ReplyParser } from "./chat/reply.js";
 import { Engine } from "./engine.js";
 import { type MergeOptions, writeMergedModel } from "./files/merge.js";
 import { writeAdapter } from "./files/peft.js";
-import { completeAll, registerGenerator } from "./generator.js";
+import { completeAll, type Generated, registerGenerator, type TextFacts } from "./generator.js";
 import { type DownloadProgress, findModelFolder, revisionName } from "./hub/find-model.js";
 import { loadEngine } from "./load.js";
 import { NativeGenerator } from "./native-generator.js";
 import { scoreSequences } from "./passes.js";
 import { precisionChecks } from "./precision.js";
-import { checkTokenIds, encodePrompt } from "./prompts.js";
+import { checkTokenIds, encodePrompt, renderPrompt } from "./prompts.js";
+import type { Scored } from "./scheduler.js";
 import { checkStopStrings } from "./stopping.js";
-import type { FinishReason, Prompt, TokenIds } from "./types.js";
+import { streamTokens } from "./stream.js";
+import type { ChatOptions, FinishReason, Prompt, Reply, TokenIds } from "./types.js";
 
 export const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -57,7 +63,7 @@ export interface LoadModelOptions extends AbortOptions {
   onProgress?: (progress: DownloadProgress) => void;
 }
 
-export interface GenerateOptions extends AbortOptions {
+export interface GenerateOptions extends AbortOptions, ChatOptions {
   /** What to complete. */
   prompts: readonly Prompt[];
   /** Completions of each prompt. Default 1. */
@@ -78,18 +84,29 @@ export interface GenerateOptions extends AbortOptions {
   stopStrings?: readonly string[];
 }
 
+export interface StreamOptions extends Omit<GenerateOptions, "prompts" | "samples" | "seed"> {
+  /** What to complete. */
+  prompt: Prompt;
+  /** It gives the completion that `generate` makes first with the same seed. Default: a new one at each call. */
+  seed?: number;
+}
+
 /** What a model wrote after a prompt. */
-export interface Completion {
+export interface Completion extends Reply {
   /** With the stop token, or the token that completed a stop string. */
   tokenIds: Int32Array;
   /** Of each token, at the temperature and over the whole vocabulary, whatever `topK` and `topP` are. */
   logprobs: Float32Array;
   /** Of the same distributions, in nats. */
   entropies: Float32Array;
-  /** Without special tokens, the stop token, or the stop string and what follows it. */
-  text: string;
   /** Why it ended. */
   finishReason: FinishReason;
+}
+
+/** What is new in a stream. Its pieces' texts, contents, reasonings and calls join into those of the completion. */
+export interface CompletionPiece extends Reply {
+  /** The whole of it. Absent in all pieces but the last. */
+  completion?: Completion;
 }
 
 const loadChecks = {
@@ -110,7 +127,31 @@ export const checkTopP = withDefault(1, number(0, 1));
 
 const mostCompletions = 2 ** 20;
 
-/** A language model from Hugging Face, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made. */
+/** What `generate` and `stream` both take. */
+const completionChecks = (facts: TextFacts) => ({
+  maxTokens: withDefault(256, integer(1, 2 ** 20)),
+  temperature: withDefault(1, checkTemperatureOrZero),
+  topK: checkTopK,
+  topP: checkTopP,
+  seed: withDefault(randomInt(2 ** 47), integer(0)),
+  stopTokenIds: withDefault(facts.stopTokenIds, (ids, name) => [...checkTokenIds(ids, name, facts)]),
+  stopStrings: checkStopStrings,
+  ...chatOptionChecks,
+  signal: optional(abortSignal),
+});
+
+/** A prompt is checked as it is encoded, which takes the other options. */
+const unchecked: Check<unknown> = (value) => value;
+
+function encodeWithRoom(value: unknown, name: string, facts: TextFacts, settings: ChatSettings, maxTokens: number) {
+  const prompt = encodePrompt(value, name, facts, settings);
+  const { positions } = facts.architecture;
+  if (prompt.length + maxTokens <= positions) return prompt;
+  const problem = `${name} has ${prompt.length} tokens and maxTokens is ${maxTokens}`;
+  throw new WhorlError("INVALID_ARGUMENT", `${problem}, which together pass the model's limit of ${positions}`);
+}
+
+/** A language model from Hugging Face, and perhaps a LoRA adapter on it. Its calls run off the event loop, in the order they are made, and streams together. */
 export class LanguageModel {
   /** The device that was chosen. */
   readonly device: ChosenDevice;
@@ -151,10 +192,19 @@ export class LanguageModel {
     throw refuse("model", "a LanguageModel", model);
   }
 
-  /** The token ids that `generate` makes of a prompt. Chat messages end with the opening of the assistant's turn. */
-  encode(prompt: Prompt): Int32Array {
+  /**
+   * The token ids that `generate` makes of a prompt. Chat messages end with the opening of the assistant's turn, or
+   * within a last message of the assistant's.
+   */
+  encode(prompt: Prompt, options: ChatOptions = {}): Int32Array {
     this.#engine.requireAlive();
-    return encodePrompt(prompt, "prompt", this.#engine.facts);
+    return encodePrompt(prompt, "prompt", this.#engine.facts, checkOptions(options, chatOptionChecks));
+  }
+
+  /** The very text that the model reads for a prompt, with its special tokens. */
+  render(prompt: Prompt, options: ChatOptions = {}): string {
+    this.#engine.requireAlive();
+    return renderPrompt(prompt, "prompt", this.#engine.facts, checkOptions(options, chatOptionChecks));
   }
 
   /** Leaves special tokens out. */
@@ -181,33 +231,45 @@ export class LanguageModel {
   /** For each prompt, its completions. */
   async generate(options: GenerateOptions): Promise<Completion[][]> {
     const { facts } = this.#engine;
-    const { prompts, samples, maxTokens, seed, signal, ...sampling } = checkOptions(options, {
-      prompts: listOf((prompt, name) => encodePrompt(prompt, name, facts), mostCompletions),
+    const { prompts, samples, maxTokens, seed, tools, templateOptions, signal, ...sampling } = checkOptions(options, {
+      prompts: listOf(unchecked, mostCompletions),
       samples: withDefault(1, integer(1, mostCompletions)),
-      maxTokens: withDefault(256, integer(1, 2 ** 20)),
-      temperature: withDefault(1, checkTemperatureOrZero),
-      topK: checkTopK,
-      topP: checkTopP,
-      seed: withDefault(randomInt(2 ** 47), integer(0)),
-      stopTokenIds: withDefault(facts.stopTokenIds, (ids, name) => [...checkTokenIds(ids, name, facts)]),
-      stopStrings: checkStopStrings,
-      signal: optional(abortSignal),
+      ...completionChecks(facts),
     });
     integer(0, mostCompletions)(prompts.length * samples, "The number of prompts times samples");
-    const { positions } = facts.architecture;
-    const requests = prompts.flatMap((prompt, index) => {
-      if (prompt.length + maxTokens > positions) {
-        const problem = `prompts[${index}] has ${prompt.length} tokens and maxTokens is ${maxTokens}`;
-        throw new WhorlError("INVALID_ARGUMENT", `${problem}, which together pass the model's limit of ${positions}`);
-      }
+    const requests = prompts.flatMap((given, index) => {
+      const prompt = encodeWithRoom(given, `prompts[${index}]`, facts, { tools, templateOptions }, maxTokens);
       return Array.from({ length: samples }, (_, sample) => ({
         prompt,
         maxTokens,
         seed: deriveSeed(seed, index, sample),
       }));
     });
-    const completions = await completeAll(this.#generator, requests, sampling, signal);
+    const completions = (await completeAll(this.#generator, requests, sampling, signal)).map((generated, index) => ({
+      ...generated,
+      ...parseReply(generated.tokenIds, { ...at(requests, index), ...sampling, facts, tools }),
+    }));
     return prompts.map((_, index) => completions.slice(index * samples, (index + 1) * samples));
+  }
+
+  /**
+   * One completion, piece by piece as it is written. It begins when you first ask for a piece, runs together with the
+   * model's other streams, and stops when you leave the loop.
+   */
+  stream(options: StreamOptions): AsyncGenerator<CompletionPiece, void, undefined> {
+    const { facts } = this.#engine;
+    this.#engine.requireAlive();
+    const { prompt, maxTokens, seed, tools, templateOptions, signal, ...sampling } = checkOptions(options, {
+      prompt: unchecked,
+      ...completionChecks(facts),
+    });
+    const request = {
+      prompt: encodeWithRoom(prompt, "prompt", facts, { tools, templateOptions }, maxTokens),
+      maxTokens,
+      seed: deriveSeed(seed, 0, 0),
+    };
+    const tokens = streamTokens(batcherOf(this), request, { sampling, signal });
+    return piecesOf(tokens, { ...request, ...sampling, facts, tools });
   }
 
   /** Writes the adapter to a folder in PEFT's format. */
@@ -238,5 +300,17 @@ export class LanguageModel {
 
   [Symbol.dispose](): void {
     this.dispose();
+  }
+}
+
+async function* piecesOf(tokens: AsyncIterable<number | Generated>, context: ReplyContext) {
+  const parser = new ReplyParser(context);
+  for await (const next of tokens) {
+    if (typeof next === "number") {
+      const piece = parser.push(next);
+      if (piece.text || piece.content || piece.reasoning) yield piece;
+    } else {
+      yield { ...parser.end(), completion: { ...(next as Scored), ...parseReply(next.tokenIds, context) } };
+    }
   }
 }

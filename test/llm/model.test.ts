@@ -112,7 +112,7 @@ test("a bad argument is named", async () => {
     [generate({ prompts: ["a", 5] }), /prompts\[1\] must be a string, chat messages or token ids/],
     [generate({ prompts: [[]] }), /prompts\[0\] must be at least one token/],
     [generate({ prompts: [[1, 261]] }), /prompts\[0\]\[1\] must be a token id from 0 to 260/],
-    [generate({ prompts: [[{ role: "user" }]] }), /prompts\[0\]\[0\] must be a message/],
+    [generate({ prompts: [[{ role: "user" }]] }), /prompts\[0\]\[0\].content must be a string/],
     [generate({ maxTokens: 299 }), /prompts\[0\] has 2 tokens and maxTokens is 299.*300/],
     [generate({ prompts: ["a", "b"], samples: 2 ** 20 }), /prompts times samples/],
     ...Object.entries({

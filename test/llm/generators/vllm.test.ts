@@ -284,7 +284,9 @@ test("in a live batch each request has its own settings, and fails or is cancell
   const controller = new AbortController();
   servers[0].intercept = ({ body }, response) => {
     if (body.seed === 1) return respond(response, 400, "no");
-    if (body.seed === 2) return controller.abort() ?? true;
+    if (body.seed !== 2) return;
+    response.flushHeaders();
+    controller.abort();
   };
   const heard = [];
   const complete = (seed, options) =>
