@@ -13,6 +13,7 @@ import { languageComparisons } from "./language.js";
 import { measureResponsiveness } from "./responsiveness.js";
 import { describeRolloutMemory } from "./rollout-memory.js";
 import { searchComparisons } from "./search.js";
+import { servingComparisons } from "./serving.js";
 
 type WorkloadName = keyof typeof workloads;
 
@@ -136,6 +137,7 @@ const comparisons: Comparison[] = [
   forwardComparison(64, 2),
   forwardComparison(4096, 1),
   ...languageComparisons,
+  ...servingComparisons,
   ...searchComparisons,
 ];
 
