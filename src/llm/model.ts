@@ -12,7 +12,6 @@ import {
   listOf,
   localPath,
   number,
-  oneOf,
   optional,
   withDefault,
 } from "../core/checks.js";
@@ -22,9 +21,10 @@ import { batcherOf } from "./batcher.js";
 import { type ChatSettings, chatOptionChecks } from "./chat/messages.js";
 import { parseReply, type ReplyContext, ReplyParser } from "./chat/reply.js";
 import { Engine } from "./engine.js";
-import { type MergeOptions, writeMergedModel } from "./files/merge.js";
+import { type MergeOptions, mergeChecks, writeMergedModel } from "./files/merge.js";
 import { writeAdapter } from "./files/peft.js";
 import { completeAll, type Generated, registerGenerator, type TextFacts } from "./generator.js";
+import { type GgufOptions, ggufChecks, type SavedGguf } from "./gguf/options.js";
 import { type DownloadProgress, findModelFolder, revisionName } from "./hub/find-model.js";
 import { loadEngine } from "./load.js";
 import { NativeGenerator } from "./native-generator.js";
@@ -284,13 +284,19 @@ export class LanguageModel {
   /** Writes a whole Hugging Face model, with the adapter added into its weights, to a new folder. */
   async saveMerged(folder: string, options: MergeOptions = {}): Promise<void> {
     localPath(folder, "folder");
-    const checked = checkOptions<MergeOptions>(options, {
-      dtype: optional(oneOf(["float32", "float16", "bfloat16"] as const)),
-      signal: optional(abortSignal),
-    });
+    const checked = checkOptions(options, mergeChecks);
     const { facts } = this.#engine;
     const adapter = await this.#engine.readAdapter(checked.signal);
     await writeMergedModel(facts.folder, folder, adapter, facts.architecture, checked);
+  }
+
+  /** Writes one file for llama.cpp and Ollama: the weights with the adapter added in, the tokenizer and the chat template. */
+  async saveGguf(path: string, options: GgufOptions = {}): Promise<SavedGguf> {
+    localPath(path, "path");
+    const checked = checkOptions(options, ggufChecks);
+    const adapter = await this.#engine.readAdapter(checked.signal);
+    const { writeGguf } = await import("./gguf/save.js");
+    return writeGguf(path, this.#engine.facts, adapter, checked);
   }
 
   /** Frees the native memory; any later call is an error. */

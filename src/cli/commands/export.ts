@@ -1,31 +1,85 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { Option } from "commander";
+import { refuse } from "../../core/errors.js";
 import { formatCount } from "../../core/format.js";
+import { isFile } from "../../io/disk.js";
+import { isS3 } from "../../io/locations.js";
 import { readLocation } from "../../io/storage.js";
 import type { Exported } from "../../policies/export.js";
 import type { Port } from "../../policies/onnx-graph.js";
-import { WhorlCommand } from "../flags/common.js";
-import { printResult, warnIfWaiting } from "../output.js";
+import type { ModelExportRequest } from "../../runs/export-model.js";
+import { flagOf, WhorlCommand } from "../flags/common.js";
+import { downloadBar, printResult, warn, warnIfWaiting } from "../output.js";
+import { runThenClose } from "../signals.js";
 
-interface ExportFlags {
-  out?: string;
+interface ExportFlags extends ModelExportRequest {
   actionMask?: boolean;
   json?: boolean;
 }
 
 export function exportCommand(): WhorlCommand {
   return new WhorlCommand("export")
-    .description("Write a checkpoint's policy as ONNX, or as a small file for whorl/infer")
-    .argument("<checkpoint>", "a PPO checkpoint, or a run's folder, on disk or at an s3:// URL")
-    .option("--out <file>", "ends in .onnx, or in .safetensors for whorl/infer (default: .onnx beside the checkpoint)")
+    .description("Write a policy as ONNX or for whorl/infer, or a language model as GGUF or a Hugging Face folder")
+    .argument(
+      "<source>",
+      "a run's folder or a checkpoint, on disk or at an s3:// URL; or a model, an adapter or a hub id",
+    )
+    .option(
+      "--out <path>",
+      "a policy: .onnx or .safetensors; a language model: .gguf or a folder (default: .onnx or .gguf)",
+    )
     .option(
       "--action-mask",
       "give the ONNX model an input for the choices that are allowed (default: if it was trained with masks)",
     )
     .option("--no-action-mask", "leave that input out")
+    .addOption(
+      new Option(
+        "--dtype <name>",
+        "of a language model's weights (default: float16; float32 for a folder or an adapter)",
+      ).choices(["float16", "q8_0", "bfloat16", "float32"]),
+    )
+    .addOption(new Option("--adapter-only", "write only the adapter, as GGUF").conflicts("baseOnly"))
+    .option("--base-only", "write the model without the adapter, as GGUF")
+    .option("--model <folder or id>", "where the run's base model is now")
     .examples(
       "whorl export runs/CartPole-v1-1",
       "whorl export runs/CartPole-v1-1/best.safetensors --out site/policy.safetensors",
+      "whorl export runs/agent --dtype q8_0 --out agent.gguf",
     )
-    .action(exportCheckpoint);
+    .action(exportSource);
+}
+
+const modelFlags = ["dtype", "adapterOnly", "baseOnly", "model"] as const;
+
+async function exportSource(source: string, flags: ExportFlags): Promise<void> {
+  const { isGrpoRun } = await import("../../runs/kind.js");
+  const modelFlag = modelFlags.find((name) => flags[name] !== undefined);
+  // A hub id looks like a mistyped folder, so it is taken for one only beside a flag that says so.
+  const isModel = existsSync(source)
+    ? ["config.json", "adapter_config.json"].some((name) => isFile(join(source, name)))
+    : !isS3(source) && (modelFlag !== undefined || /\.gguf$/i.test(flags.out ?? ""));
+  if (isModel || (await isGrpoRun(source))) return exportLanguageModel(source, flags);
+  if (modelFlag) throw refuse(flagOf(modelFlag), `left out, since ${source} is not a language model`, flags[modelFlag]);
+  return exportCheckpoint(source, flags);
+}
+
+async function exportLanguageModel(source: string, { actionMask, json, ...request }: ExportFlags): Promise<void> {
+  if (actionMask !== undefined) throw refuse("--action-mask", "left out for a language model", actionMask);
+  const { exportModel } = await import("../../runs/export-model.js");
+  await runThenClose(undefined, async (signal) => {
+    const exported = await exportModel(source, request, { signal, onProgress: downloadBar() });
+    const { checkpoint, out, format, contents, dtype, bytes, warnings } = exported;
+    if (checkpoint) await warnIfWaiting(checkpoint);
+    for (const warning of warnings) warn(warning);
+    const what = { merged: "the tuned model", base: "the base model", adapter: "the adapter" }[contents];
+    const files = contents === "adapter" ? `<the file of --base-only> --lora ${out}` : out;
+    printResult(json, exported, [
+      `Wrote ${what} to ${out} (${dtype ? `${dtype}, ` : ""}${formatCount(bytes)} bytes)`,
+      format === "gguf" ? `Serve it: llama-server --jinja --model ${files}` : `Serve it: whorl serve model ${out}`,
+    ]);
+  });
 }
 
 function usage(exported: Exported): string[] {

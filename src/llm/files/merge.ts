@@ -3,31 +3,47 @@ import { randomBytes } from "node:crypto";
 import { mkdir, open, readdir, readFile, realpath, rm, rmdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { type AbortOptions, Pacer, throwIfAborted } from "../../core/abort.js";
-import { isObject } from "../../core/checks.js";
+import { abortSignal, type Checks, defined, isObject, oneOf, optional } from "../../core/checks.js";
 import { ioFailure, WhorlError } from "../../core/errors.js";
 import { isMissing, rename, writeAtomically } from "../../io/disk.js";
 import { encodeHeader } from "../../io/safetensors.js";
-import { type Architecture, linearPath, lmHeadName } from "../architecture.js";
-import type { LoraAdapter, LoraLayer } from "../lora.js";
-import { type Dtype, dtypeBytes, dtypesByName, fromFloat32, overflowsAt, toFloat32 } from "./dtypes.js";
-import { descriptionFiles, indexFile, type Json, processorFiles, readJson, weightsFile, writeJson } from "./folder.js";
+import { type Architecture, lmHeadName } from "../architecture.js";
+import type { LoraAdapter } from "../lora.js";
+import { type Dtype, dtypeBytes, dtypesByName } from "./dtypes.js";
+import {
+  descriptionFiles,
+  exists,
+  indexFile,
+  type Json,
+  processorFiles,
+  readJson,
+  readOptionalJson,
+  weightsFile,
+  writeJson,
+} from "./folder.js";
+import { mergedRows, narrow, type Update, updatesOf } from "./merged-rows.js";
 import { checkAdapter } from "./peft.js";
-import { readRows, type StoredTensor } from "./tensor-file.js";
+import { type PromptingOptions, promptingChecks, shippedTemplate } from "./shipped-template.js";
+import type { StoredTensor } from "./tensor-file.js";
+import { Tokenizer } from "./tokenizer.js";
 import { listVisionWeights, listWeights, type NamedTensor } from "./weights.js";
-
-/** Small enough to convert between two turns of the event loop. */
-const blockBytes = 2 ** 20;
 
 /** Other programs read these, and a licence travels with the weights. */
 const otherCompanions = /^(vocab\.json|merges\.txt|tokenizer\.model|added_tokens\.json|(LICEN[CS]E|NOTICE)(\.\w+)?)$/;
 
-export interface MergeOptions extends AbortOptions {
+export interface MergeOptions extends PromptingOptions, AbortOptions {
   /**
    * The type of the weights written. The smaller two halve the size, but round away much of a light training.
    * Default "float32", or the stored type if there is no adapter.
    */
   dtype?: keyof typeof dtypesByName;
 }
+
+export const mergeChecks: Checks<MergeOptions> = {
+  dtype: optional(oneOf(["float32", "float16", "bfloat16"] as const)),
+  ...promptingChecks,
+  signal: optional(abortSignal),
+};
 
 /** A tensor as it will be written. */
 interface MergedTensor {
@@ -39,54 +55,6 @@ interface MergedTensor {
   update: Update | undefined;
 }
 
-type Update = LoraLayer & { rank: number; scale: number };
-
-/** Sets `sums` to one row of b * a. */
-function multiplyRow({ a, b, rank }: Update, row: number, sums: Float64Array): void {
-  const inputs = sums.length;
-  sums.fill(0);
-  // Four terms to a pass over the sums. Terms beyond the rank have a factor of zero.
-  const factor = (inner: number) => (inner < rank ? (b[row * rank + inner] as number) : 0);
-  const start = (inner: number) => (inner < rank ? inner * inputs : 0);
-  for (let inner = 0; inner < rank; inner += 4) {
-    const [f0, f1, f2, f3] = [factor(inner), factor(inner + 1), factor(inner + 2), factor(inner + 3)];
-    const [s0, s1, s2, s3] = [start(inner), start(inner + 1), start(inner + 2), start(inner + 3)];
-    for (let input = 0; input < inputs; input++) {
-      const first = f0 * (a[s0 + input] as number) + f1 * (a[s1 + input] as number);
-      const second = f2 * (a[s2 + input] as number) + f3 * (a[s3 + input] as number);
-      sums[input] = (sums[input] as number) + first + second;
-    }
-  }
-}
-
-async function addUpdate(
-  values: Float32Array,
-  firstRow: number,
-  inputs: number,
-  update: Update,
-  pacer: Pacer,
-): Promise<void> {
-  const sums = new Float64Array(inputs);
-  for (let start = 0, row = firstRow; start < values.length; start += inputs, row++) {
-    multiplyRow(update, row, sums);
-    for (let input = 0; input < inputs; input++)
-      values[start + input] = (values[start + input] as number) + update.scale * (sums[input] as number);
-    if (pacer.due) await pacer.pause();
-  }
-}
-
-function narrow(values: Float32Array, { name, dtype }: MergedTensor): Uint8Array {
-  const limit = overflowsAt[dtype];
-  for (let index = 0; index < values.length; index++) {
-    if (!(Math.abs(values[index] as number) < limit))
-      throw new WhorlError(
-        "NON_FINITE",
-        `Merging gives ${name} the value ${values[index]}, which ${dtype} cannot hold`,
-      );
-  }
-  return fromFloat32(values, dtype);
-}
-
 async function writeShard(
   path: string,
   tensors: readonly MergedTensor[],
@@ -95,18 +63,11 @@ async function writeShard(
   // The widest elements first, so that every tensor is aligned.
   const ordered = tensors.toSorted((a, b) => dtypeBytes[b.dtype] - dtypeBytes[a.dtype]);
   const pacer = new Pacer(signal);
-  const scratch = new Uint8Array(blockBytes);
   const output = await open(path, "wx");
   try {
     await output.writeFile(encodeHeader({ format: "pt" }, ordered));
-    for (const tensor of ordered) {
-      const { source, update } = tensor;
-      for await (const { first, rows } of readRows(source, scratch)) {
-        throwIfAborted(signal);
-        const values = toFloat32(rows, source.dtype);
-        if (update) await addUpdate(values, first, tensor.shape[1] as number, update, pacer);
-        await output.writeFile(narrow(values, tensor));
-      }
+    for (const { name, dtype, source, update } of ordered) {
+      for await (const values of mergedRows(source, update, pacer)) await output.writeFile(narrow(values, name, dtype));
     }
     await output.sync();
   } finally {
@@ -120,12 +81,7 @@ async function writeWeights(
   adapter: LoraAdapter | undefined,
   { dtype: wanted, signal }: MergeOptions,
 ): Promise<void> {
-  const updates = new Map(
-    adapter?.layers.map((lora) => [
-      `${linearPath(lora)}.weight`,
-      { ...lora, rank: adapter.rank, scale: adapter.alpha / adapter.rank },
-    ]),
-  );
+  const updates = updatesOf(adapter);
   const tensors = [...weights].map(([name, source]): MergedTensor => {
     const dtype = wanted ? dtypesByName[wanted] : source.dtype;
     const bytes = (source.bytes / dtypeBytes[source.dtype]) * dtypeBytes[dtype];
@@ -172,6 +128,16 @@ async function copyCompanions(source: string, target: string): Promise<void> {
   }
 }
 
+/** In each place that holds one, since programs differ in where they look first. */
+async function replaceTemplate(folder: string, template: string): Promise<void> {
+  const ownFile = join(folder, "chat_template.jinja");
+  if (await exists(ownFile)) await writeAtomically(ownFile, Buffer.from(template));
+  for (const path of [join(folder, "tokenizer_config.json"), join(folder, "chat_template.json")]) {
+    const config = await readOptionalJson(path);
+    if (config?.chat_template) await writeJson(path, { ...config, chat_template: template });
+  }
+}
+
 async function requireVacant(folder: string): Promise<void> {
   const held = await readdir(folder).catch((cause) => {
     if (cause.code === "ENOENT") return [];
@@ -187,11 +153,13 @@ export async function writeMergedModel(
   targetFolder: string,
   adapter: LoraAdapter | undefined,
   architecture: Architecture,
-  { dtype = adapter && "float32", signal }: MergeOptions = {},
+  { dtype = adapter && "float32", signal, ...prompting }: MergeOptions = {},
 ): Promise<void> {
   throwIfAborted(signal);
   if (adapter) checkAdapter(adapter, architecture);
   await requireVacant(targetFolder);
+  const isCopy = !adapter && Object.keys(defined(prompting)).length === 0;
+  const template = isCopy ? undefined : shippedTemplate(await Tokenizer.load(sourceFolder), prompting);
   const weights = new Map([
     ...(await listWeights(sourceFolder, architecture)),
     ...(await listVisionWeights(sourceFolder, architecture)),
@@ -202,6 +170,7 @@ export async function writeMergedModel(
     await mkdir(staging, { recursive: true });
     await writeWeights(staging, weights, adapter, { dtype, signal });
     await copyCompanions(sourceFolder, staging);
+    if (template !== undefined) await replaceTemplate(staging, template);
     await describeWeights(staging, dtype, weights.has(lmHeadName));
     throwIfAborted(signal);
     // Windows cannot rename onto a folder. This also fails if the folder has been filled meanwhile.
