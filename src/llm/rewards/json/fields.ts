@@ -75,7 +75,10 @@ export function shareOfFields(reply: object, reference: object, leniency: Lenien
   let [right, all] = [0, 0];
   function compare([given, wanted]: Pair): void {
     const pairs = pairsOf(given, wanted, leniency.ignoreOrder);
-    if (pairs) return pairs.forEach(compare);
+    if (pairs) {
+      pairs.forEach(compare);
+      return;
+    }
     right += Number(given === wanted);
     all += Math.max(countFields(given), countFields(wanted));
   }
