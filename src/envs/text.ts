@@ -2,21 +2,41 @@
 
 import { isObject, object } from "../core/checks.js";
 import { describe, refuse, WhorlError } from "../core/errors.js";
+import { dig } from "../core/json.js";
 import { flag } from "./codec.js";
 import type { Awaitable, EnvContext } from "./env.js";
 import { stateFromText, stateToText } from "./saved-state.js";
 import { badResult, checkMethods, envFailure, makeDistinct, refuseOtherName } from "./validation.js";
 
+/** A call of a tool, in OpenAI's form. */
+export interface TextToolCall {
+  /** What the result's `tool_call_id` repeats. */
+  id: string;
+  /** The only kind. */
+  type: "function";
+  /** What to call. */
+  function: {
+    /** As the model wrote it, so perhaps that of no tool. */
+    name: string;
+    /** A JSON object, as text. It has not been checked against the tool's schema. */
+    arguments: string;
+  };
+}
+
 /** What a text environment shows. It may hold more, which the model does not read. */
 export interface TextObservation {
-  /** What the model reads next. The first may be a conversation; later ones follow the model's reply, and are strings. */
+  /** What the model reads next. In a chat, a string is the user's message, and messages may be the results of tools. */
   prompt:
     | string
     | readonly {
-        /** Such as "system", "user" or "assistant". */
+        /** Such as "system", "user", "assistant" or "tool". */
         role: string;
-        /** What was said. */
+        /** What was said, or a tool's result. */
         content: string;
+        /** The assistant's calls. Default: none. */
+        tool_calls?: readonly TextToolCall[];
+        /** Of the call that a tool's result answers. Default: the first call that has no result yet. */
+        tool_call_id?: string;
       }[];
 }
 
@@ -36,6 +56,8 @@ export interface TextResetOptions {
 export interface TextResetResult<O extends TextObservation = TextObservation> {
   /** The episode's first prompt. */
   observation: O;
+  /** What the model may call in this episode, in OpenAI's form. Default: the trainer's `tools`. */
+  tools?: readonly object[];
   /**
    * Whatever decided the episode beside the seed, as JSON. A trainer hands its first instance's to all the others, so
    * that a group follows one curriculum. Default: none.
@@ -65,6 +87,10 @@ export interface TextTurn {
   finishReason: "stop" | "length";
   /** All that the model read before the reply, with special tokens. Its template may have opened a `<think>`. */
   promptText: string;
+  /** The tools that the reply calls. Absent if the episode has no tools. */
+  toolCalls?: TextToolCall[];
+  /** The reply without its reasoning and its calls. Absent if the episode has no tools. */
+  content?: string;
 }
 
 /** An environment that a language model plays, for one turn or several. */
@@ -86,15 +112,20 @@ export interface TextEnv<O extends TextObservation = TextObservation> {
 /** A function that makes a new instance of a text environment at each call. */
 export type TextEnvFactory = (context: EnvContext) => TextEnv;
 
-function checkReset(result: unknown) {
-  const { observation, curriculum } = object(result, "the result");
+function promptOf(observation: unknown): TextObservation["prompt"] {
   const { prompt } = object(observation, "observation");
-  if (typeof prompt === "string" || (Array.isArray(prompt) && isObject(prompt[0]))) return { prompt, curriculum };
+  if (typeof prompt === "string" || (Array.isArray(prompt) && isObject(prompt[0]))) return prompt;
   throw refuse("observation.prompt", "a string or chat messages", prompt);
 }
 
+function checkReset(result: unknown) {
+  const { observation, curriculum, tools } = object(result, "the result");
+  const hasMisplacedTools = tools === undefined && dig(observation, "tools", 0, "type") === "function";
+  return { prompt: promptOf(observation), curriculum, tools, hasMisplacedTools };
+}
+
 /** `next` is undefined once the episode has ended. */
-function checkStep(result: unknown): { reward: number; next: string | undefined; info: unknown } {
+function checkStep(result: unknown): { reward: number; next: TextObservation["prompt"] | undefined; info: unknown } {
   const fields = object(result, "the result");
   for (const name of ["truncated", "info"]) refuseOtherName(fields, name);
   const { observation, reward, terminated, truncated = false } = fields;
@@ -103,9 +134,7 @@ function checkStep(result: unknown): { reward: number; next: string | undefined;
   if (typeof reward !== "number") throw refuse("reward", "a number", reward);
   if (!Number.isFinite(reward)) throw new WhorlError("NON_FINITE", `reward must be finite; got ${describe(reward)}`);
   if (flag(terminated, "terminated") + flag(truncated, "truncated") > 0) return { reward, next: undefined, info };
-  const { prompt } = object(observation, "observation");
-  if (typeof prompt !== "string") throw refuse("observation.prompt", "a string, while the episode goes on", prompt);
-  return { reward, next: prompt, info };
+  return { reward, next: promptOf(observation), info };
 }
 
 /** One instance of a user's text environment. Its results are checked, and its failures name it. */

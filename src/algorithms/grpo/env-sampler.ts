@@ -1,4 +1,4 @@
-// Plays text environments. An episode only ever appends token ids, so what is trained on is what the model read.
+// Groups of a text environment's episodes: its instances, their saved states, and the prompts that they begin with.
 import { isDeepStrictEqual } from "node:util";
 import { unlessAborted } from "../../core/abort.js";
 import { at } from "../../core/arrays.js";
@@ -8,25 +8,29 @@ import { chunksOf } from "../../core/statistics.js";
 import { type TextEnvFactory, TextInstance } from "../../envs/text.js";
 import { badResult } from "../../envs/validation.js";
 import { allFinished } from "../../envs/vector/vector-env.js";
-import type { Generated, Request, Sampling, TextFacts, TokenGenerator } from "../../llm/generator.js";
-import { asModelSeesIt, encodePrompt, joinTokens } from "../../llm/prompts.js";
-import { stopRule } from "../../llm/stopping.js";
-import type { FinishReason, Prompt } from "../../llm/types.js";
+import { checkMessages, checkTools } from "../../llm/chat/messages.js";
+import type { TextFacts, TokenGenerator } from "../../llm/generator.js";
+import { asModelSeesIt, encodePrompt } from "../../llm/prompts.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Progress } from "./checkpoint.js";
 import { promptLimit } from "./datasets.js";
-import type { GrpoSettings } from "./options.js";
-import { type Draw, type HeldOutPlan, type Sample, type Sampler, samplingOf } from "./sampler.js";
+import { type EpisodeStart, type Gather, playEpisodes } from "./env-episodes.js";
+import { chatOptionsOf, type GrpoSettings } from "./options.js";
+import { type Draw, type HeldOutPlan, type Sample, type Sampler, samplingOf, type WarnOnce } from "./sampler.js";
 
 const defaultEpisodes = 100;
 const mostEvaluatedTogether = 64;
 const mostSkipsInARow = 1000;
+
+type Reset = Awaited<ReturnType<TextInstance["reset"]>>;
+type Opening = Omit<EpisodeStart, "instance" | "seed">;
 
 /** Plays a text environment. A group is instances that start from one seed and the first instance's curriculum. */
 export class EnvSampler implements Sampler {
   readonly #factory: TextEnvFactory;
   readonly #settings: GrpoSettings;
   readonly #facts: TextFacts;
+  readonly #warnOnce: WarnOnce;
   readonly #instances: TextInstance[] = [];
   readonly #made = new WeakSet<object>();
   /** The calls into the instances that an abort or an error stopped waiting for. */
@@ -35,7 +39,8 @@ export class EnvSampler implements Sampler {
   /** The progress that the instances stand at. After a load or a failed step, it is not the run's. */
   #standsAt: Progress | undefined;
 
-  constructor(factory: TextEnvFactory, settings: GrpoSettings, facts: TextFacts) {
+  constructor(factory: TextEnvFactory, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
+    this.#warnOnce = warnOnce;
     this.#factory = factory;
     this.#settings = settings;
     this.#facts = facts;
@@ -78,12 +83,14 @@ export class EnvSampler implements Sampler {
 
     const episodeStarts = chunksOf([first, ...others], size).flatMap((starts, group) => {
       const [members, { seed }] = [instances.slice(group * size, (group + 1) * size), at(draws, group)];
-      const odd = starts.findIndex(({ prompt }) => !isDeepStrictEqual(prompt, at(starts, 0).prompt));
+      const odd = starts.findIndex(
+        ({ prompt, tools }) => !isDeepStrictEqual([prompt, tools], [at(starts, 0).prompt, at(starts, 0).tools]),
+      );
       if (odd >= 0) {
-        const problem = `${at(members, 0).name} and ${at(members, odd).name} began with different prompts from the seed ${seed}`;
+        const problem = `${at(members, 0).name} and ${at(members, odd).name} began with different ${isDeepStrictEqual(at(starts, odd).prompt, at(starts, 0).prompt) ? "tools" : "prompts"} from the seed ${seed}`;
         throw new WhorlError("INVALID_ENV", `The ${problem}. reset() must depend on its seed and curriculum alone`);
       }
-      const start = this.#encode(at(starts, 0).prompt, at(members, 0));
+      const start = this.#encode(at(starts, 0), at(members, 0));
       return start ? members.map((instance, member) => ({ ...start, instance, seed: deriveSeed(seed, member) })) : [];
     });
     const sampling = samplingOf(this.#settings, generator.facts.stopTokenIds);
@@ -103,9 +110,9 @@ export class EnvSampler implements Sampler {
         const starts = await gather(
           instances.slice(0, count).map((each, nth) => each.reset({ seed: seedOf(done + nth) })),
         );
-        const episodeStarts = starts.flatMap(({ prompt }, nth): EpisodeStart[] => {
-          const start = this.#encode(prompt, at(instances, nth));
-          return start ? [{ ...start, instance: at(instances, nth), seed: seedOf(done + nth) }] : [];
+        const episodeStarts = starts.flatMap((reset, nth): EpisodeStart[] => {
+          const start = this.#encode(reset, at(instances, nth));
+          return start ? [{ ...start, instance: at(instances, nth), seed: seedOf(done + nth), index: done + nth }] : [];
         });
         samples.push(...(await playEpisodes(episodeStarts, this.#settings, { generator, sampling, gather }, signal)));
       }
@@ -152,12 +159,23 @@ export class EnvSampler implements Sampler {
   }
 
   /** Undefined for a prompt that is too long, and skipped. */
-  #encode(text: Prompt, { name }: TextInstance): Pick<EpisodeStart, "prompt" | "isChat"> | undefined {
-    let start: Pick<EpisodeStart, "prompt" | "isChat">;
+  #encode({ prompt: text, tools, hasMisplacedTools }: Reset, { name }: TextInstance): Opening | undefined {
+    if (hasMisplacedTools)
+      this.#warnOnce("tools", "The model does not read observation.tools. Return { observation, tools } from reset()");
+    let start: Opening;
     try {
-      const chat = this.#settings.chat && !(typeof text === "string" && this.#facts.tokenizer.isTemplated(text));
-      const seen = asModelSeesIt(text, "observation.prompt", { ...this.#settings, chat });
-      start = { prompt: encodePrompt(seen, "observation.prompt", this.#facts), isChat: typeof seen !== "string" };
+      const isChat = this.#settings.chat && !(typeof text === "string" && this.#facts.tokenizer.isTemplated(text));
+      const seen = asModelSeesIt(text, "observation.prompt", { ...this.#settings, chat: isChat });
+      const chat = {
+        ...chatOptionsOf(this.#settings),
+        ...(tools !== undefined && { tools: checkTools(tools, "tools") }),
+      };
+      start = {
+        prompt: encodePrompt(seen, "observation.prompt", this.#facts, chat),
+        messages:
+          typeof seen === "string" ? [{ role: "user", content: seen }] : checkMessages(seen, "observation.prompt"),
+        chat: typeof seen === "string" ? undefined : chat,
+      };
     } catch (problem) {
       throw badResult(`reset() of ${name}`, problem);
     }
@@ -172,104 +190,4 @@ export class EnvSampler implements Sampler {
       `The prompt of ${name} is too long: it has ${start.prompt.length} tokens, and ${allows}. ${remedy}`,
     );
   }
-}
-
-/** An environment that has been reset. */
-interface EpisodeStart {
-  instance: TextInstance;
-  prompt: Int32Array;
-  /** Whether its later text becomes the user's turns. */
-  isChat: boolean;
-  seed: number;
-}
-
-/** Waits for calls into environments, which run together. */
-type Gather = <T>(calls: Promise<T>[]) => Promise<T[]>;
-
-class Episode {
-  readonly tokens: number[] = [];
-  readonly logprobs: number[] = [];
-  readonly entropies: number[] = [];
-  readonly mask: number[] = [];
-  readonly infos: unknown[] = [];
-  total = 0;
-  ending: FinishReason | undefined;
-
-  constructor(readonly start: EpisodeStart) {}
-
-  request({ maxCompletionLength, maxReplyLength }: GrpoSettings): Request {
-    return {
-      prompt: joinTokens(this.start.prompt, this.tokens),
-      seed: deriveSeed(this.start.seed, this.infos.length),
-      maxTokens: Math.min(maxReplyLength ?? Infinity, maxCompletionLength - this.tokens.length),
-    };
-  }
-
-  /** Without `scores`, the tokens are the environment's. */
-  append(tokenIds: Int32Array, scores?: Generated): void {
-    for (const [place, token] of tokenIds.entries()) {
-      this.tokens.push(token);
-      this.logprobs.push(scores?.logprobs[place] ?? 0);
-      this.entropies.push(scores?.entropies?.[place] ?? 0);
-      this.mask.push(scores ? 1 : 0);
-    }
-  }
-
-  toSample(hasEntropies: boolean): Sample {
-    return {
-      prompt: this.start.prompt,
-      tokenIds: Int32Array.from(this.tokens),
-      logprobs: Float32Array.from(this.logprobs),
-      entropies: hasEntropies ? Float32Array.from(this.entropies) : null,
-      mask: Uint8Array.from(this.mask),
-      finishReason: this.ending as FinishReason,
-      scores: [this.total],
-      total: this.total,
-      infos: this.infos,
-    };
-  }
-}
-
-/** All of them turn by turn. One that runs out of tokens ends with what it has earned. */
-async function playEpisodes(
-  episodeStarts: readonly EpisodeStart[],
-  settings: GrpoSettings,
-  { generator, sampling, gather }: { generator: TokenGenerator; sampling: Sampling; gather: Gather },
-  signal: AbortSignal,
-): Promise<Sample[]> {
-  const { tokenizer } = generator.facts;
-  const { textOf } = stopRule(sampling, tokenizer);
-  const episodes = episodeStarts.map((start) => new Episode(start));
-  const longest =
-    episodeStarts.reduce((most, { prompt }) => Math.max(most, prompt.length), 0) + settings.maxCompletionLength;
-  // With the same plan, each turn finds the cache of the one before.
-  const plan = { sampling, longest, requests: episodes.length, signal };
-
-  for (let playing = episodes; playing.length > 0; playing = playing.filter(({ ending }) => !ending)) {
-    const requests = playing.map((episode) => episode.request(settings));
-    const replies = await generator.generating(plan, (complete) => Promise.all(requests.map(complete)));
-    const results = await gather(
-      playing.map(({ start }, nth) => {
-        const { tokenIds, finishReason } = at(replies, nth);
-        const promptText = tokenizer.decode(at(requests, nth).prompt, { special: true });
-        return start.instance.step(textOf(tokenIds), { finishReason, promptText });
-      }),
-    );
-    for (const [nth, episode] of playing.entries()) {
-      const [reply, { reward, next, info }] = [at(replies, nth), at(results, nth)];
-      episode.append(reply.tokenIds, reply);
-      episode.total += reward;
-      episode.infos.push(info);
-      if (next === undefined) {
-        episode.ending = reply.finishReason;
-        continue;
-      }
-      const between = episode.start.isChat
-        ? tokenizer.encodeNextTurn(next, reply.tokenIds.at(-1) as number)
-        : tokenizer.encodeContinuation(next);
-      if (episode.tokens.length + between.length < settings.maxCompletionLength) episode.append(between);
-      else episode.ending = "length";
-    }
-  }
-  return episodes.map((episode) => episode.toSample(generator.info.entropies));
 }

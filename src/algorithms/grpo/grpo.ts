@@ -74,7 +74,6 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   /** Only checks the resources. The model is left as it is. */
   constructor(engine: Engine, settings: GrpoSettings, resources: GrpoResources<Row>) {
     const { env, rollout, dataset, generator } = resources;
-    const forAnyRow = resources as GrpoResources<object>;
     const warnOnce: WarnOnce = (topic, warning) => {
       if (!this.#warnings.has(topic)) this.#warnings.set(topic, warning);
     };
@@ -84,7 +83,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     this.#datasets = new Datasets(engine, settings, resources, (row) => this.#scorer?.checkRow(row));
     if (env === undefined) {
       if (rollout === undefined) checkRows(dataset, "dataset");
-      this.#scorer = new Scoring(forAnyRow, settings, engine.facts);
+      this.#scorer = new Scoring(resources, settings, engine.facts, warnOnce);
     } else {
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
       this.#env = new EnvSampler(factory, settings, engine.facts, warnOnce);
@@ -92,7 +91,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     this.#sampler =
       rollout === undefined
         ? (this.#env ?? new DatasetSampler(this.#datasets, settings))
-        : new RolloutSampler(engine, this.#datasets, settings, forAnyRow, warnOnce);
+        : new RolloutSampler(engine, this.#datasets, settings, resources, warnOnce);
     this.#sampleTable = checkSampleTable(resources.sampleTable, "sampleTable");
     this.#native = new NativeGenerator(engine);
     this.#recording = new NativeGenerator(engine, { recordedPlans: 1 + settings.resampleTies });

@@ -1,6 +1,8 @@
 // Where a step's groups of completions come from: a dataset's prompts, an environment, or the user's own agent.
 import { isObject } from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
+import { checkMessages } from "../../llm/chat/messages.js";
+import { replyMessage } from "../../llm/chat/reply.js";
 import type { Engine } from "../../llm/engine.js";
 import {
   checkGenerator,
@@ -41,7 +43,7 @@ export interface Sample extends Generated {
   /** Of each of the environment's steps. */
   infos?: readonly unknown[];
   /** Its place among the held-out rows or episodes. */
-  index?: number;
+  index?: number | undefined;
 }
 
 export interface Transcript {
@@ -121,19 +123,10 @@ export function transcriptOf({ transcript, row, prompt, text = "", reply }: Samp
   const asked = (row as Partial<PromptRow>).prompt;
   const messages =
     Array.isArray(asked) && isObject(asked[0])
-      ? (asked as ChatMessage[])
+      ? checkMessages(asked, "prompt")
       : [{ role: "user", content: typeof asked === "string" ? asked : facts.tokenizer.decode(prompt) }];
-  const answer = messageOfReply(reply ?? { content: text, reasoning: "", toolCalls: [] });
+  const answer = replyMessage(reply ?? { content: text, reasoning: "", toolCalls: [] });
   return { messages: [...messages, answer], promptLength: messages.length };
-}
-
-export function messageOfReply({ content, reasoning, toolCalls }: Omit<Reply, "text">): ChatMessage {
-  return {
-    role: "assistant",
-    content,
-    ...(reasoning !== "" && { reasoning_content: reasoning }),
-    ...(toolCalls.length > 0 && { tool_calls: toolCalls }),
-  };
 }
 
 const probe = "Is 1,234.5 the same\n  to you, naïve 世界?";

@@ -3,11 +3,14 @@ import { at } from "../../core/arrays.js";
 import { finite, recordOf } from "../../core/checks.js";
 import { describe, refuse, WhorlError } from "../../core/errors.js";
 import type { TextFacts } from "../../llm/generator.js";
+import { normalPrompt } from "../../llm/prompts.js";
 import type { Scorable, Score } from "../../llm/rewards/reward.js";
 import { RewardScorer } from "../../llm/rewards/scorer.js";
 import { totalRewards } from "./advantages.js";
 import type { GrpoResources, GrpoSettings, PromptRow } from "./options.js";
 import type { Group, Sample, WarnOnce } from "./sampler.js";
+
+type Given = { [Name in keyof GrpoResources<object>]?: unknown };
 
 /** Each is a column of the logs. */
 const mostReturnedNames = 256;
@@ -21,7 +24,7 @@ export class Scoring {
   readonly #unfinishedReward: number | null;
   readonly #warnOnce: WarnOnce;
 
-  constructor(resources: GrpoResources<object>, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
+  constructor(resources: Given, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
     const { rollout, rewards, rewardWeights = {} } = resources;
     const limits = { concurrency: resources.scoringConcurrency, timeoutSeconds: resources.scoringTimeoutSeconds };
     if (rollout === undefined) {
@@ -106,10 +109,10 @@ export class Scoring {
 
 /** A group's completions, or its episodes' last replies, as reward functions read them. */
 function rewardInputsOf(samples: readonly Sample[], { tokenizer }: TextFacts): Scorable<object>[] {
-  const { row, prompt, rollout } = at(samples, 0) as Sample & { row: Partial<PromptRow> };
+  const { row, prompt, rollout } = at(samples, 0) as Sample & { row: object };
   const sharedText = rollout ? "" : tokenizer.decode(prompt, { special: true });
   return samples.map(({ text, reply, tools, transcript, rollout, tokenIds, finishReason }) => ({
-    prompt: rollout ? rollout.opening : row.prompt,
+    prompt: rollout?.opening ?? normalPrompt((row as PromptRow).prompt, "prompt"),
     promptText: rollout?.last?.promptText ?? sharedText,
     completion: text as string,
     completionIds: rollout?.last?.tokenIds ?? tokenIds,

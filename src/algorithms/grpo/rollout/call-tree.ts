@@ -49,7 +49,11 @@ export class CallTree {
       const { exact, plain } = parent.spellings as Required<Call>["spellings"];
       const spelling = [exact, plain].find((each) => text.startsWith(each));
       if (spelling === undefined) continue;
-      const [before, rest] = [tokensOf(parent), tokenizer.encodeContinuation(text.slice(spelling.length))];
+      const before = tokensOf(parent);
+      const rest = tokenizer.encodeAfter(
+        tokenizer.decode(before.subarray(-1), { special: true }),
+        text.slice(spelling.length),
+      );
       if (spelling === exact) return { prompt: joinTokens(before, rest), text, parent };
       // No client sees special tokens, so a reply is unchanged if its turn ends just where its plain text does.
       if (stopTokenIds.includes(rest[0] as number))

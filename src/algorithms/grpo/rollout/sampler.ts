@@ -32,7 +32,12 @@ export class RolloutSampler implements Sampler {
     engine: Engine,
     datasets: Datasets,
     settings: GrpoSettings,
-    { rollout, rewards, rolloutConcurrency, rolloutTimeoutSeconds }: GrpoResources<object>,
+    {
+      rollout,
+      rewards,
+      rolloutConcurrency,
+      rolloutTimeoutSeconds,
+    }: { [Name in keyof GrpoResources<object>]?: unknown },
     warnOnce: WarnOnce,
   ) {
     this.#engine = engine;
