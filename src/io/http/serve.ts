@@ -52,6 +52,8 @@ export function requireProtection({ host, token, insecure }: Access, tokenVariab
   throw refuse("host", expected, host);
 }
 
+export const bearerToken = (authorization = "") => /^Bearer +(.*)$/i.exec(authorization)?.[1] ?? "";
+
 const digest = (text: string) => createHash("sha256").update(text).digest();
 
 // A page whose name is rebound to this machine sends that name. It cannot send an address, nor know the token.
@@ -66,7 +68,7 @@ function isOurName(header: string, { host, token, allowedHosts }: Access): boole
 
 /** Why a request is turned away, if it is. One that is `open` needs no token. */
 export function objection(
-  { host = "", origin, authorization = "" }: IncomingHttpHeaders,
+  { host = "", origin, authorization }: IncomingHttpHeaders,
   access: Access,
   open: boolean,
 ): { status: number; detail: string } | undefined {
@@ -78,8 +80,7 @@ export function objection(
     return { status: 403, detail: `This Origin is not ${allowed}` };
   }
   if (open || access.token === undefined) return undefined;
-  const [, given = ""] = /^Bearer +(.*)$/i.exec(authorization) ?? [];
-  if (timingSafeEqual(digest(given), digest(access.token))) return undefined;
+  if (timingSafeEqual(digest(bearerToken(authorization)), digest(access.token))) return undefined;
   return { status: 401, detail: "The server's token is needed, as Authorization: Bearer <token>" };
 }
 

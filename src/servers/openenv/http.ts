@@ -2,6 +2,7 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Json, ProtocolError } from "../../envs/openenv/protocol.js";
+import { HttpError, readBody, sendJson } from "../../io/http/requests.js";
 import { resetSchema } from "./adapters.js";
 import { answerRpc, rpcFailure, rpcSchema } from "./mcp.js";
 import type { ServedEnv } from "./served.js";
@@ -21,34 +22,6 @@ interface Route {
   /** Of the body. A route that has one is a POST, and any other a GET. */
   schema?: Schema;
   answer(call: Call): unknown;
-}
-
-class HttpError extends Error {
-  readonly status: number;
-
-  constructor(status: number, detail: string) {
-    super(detail);
-    this.status = status;
-  }
-}
-
-export function sendJson(response: ServerResponse, status: number, value: unknown): void {
-  const text = JSON.stringify(value);
-  response.writeHead(status, { "content-type": "application/json", "x-content-type-options": "nosniff" }).end(text);
-}
-
-// What comes after the limit is read and dropped, since a client that is cut off while writing never sees the 413.
-function readBody(request: IncomingMessage, mostBytes: number): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let size = 0;
-    request.on("data", (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= mostBytes) chunks.push(chunk);
-      else reject(new HttpError(413, `A request may have at most ${mostBytes} bytes`));
-    });
-    request.on("end", () => resolve(Buffer.concat(chunks))).on("error", reject);
-  });
 }
 
 function parseBody(bytes: Buffer): unknown {

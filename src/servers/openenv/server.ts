@@ -1,4 +1,4 @@
-import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
+import { createServer, type IncomingMessage, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { WebSocketServer } from "ws";
 import {
@@ -11,8 +11,9 @@ import {
   satisfying,
   withDefault,
 } from "../../core/checks.js";
-import { type Access, accessChecks, checkOrigin, listen, objection, requireProtection } from "../../io/http/serve.js";
-import { answerHttp, routesOf, sendJson } from "./http.js";
+import { admit, sendJson } from "../../io/http/requests.js";
+import { accessChecks, checkOrigin, listen, objection, requireProtection } from "../../io/http/serve.js";
+import { answerHttp, routesOf } from "./http.js";
 import { checkServable, prepare, type Servable } from "./served.js";
 import { Sessions } from "./sessions.js";
 import { serveSocket, socketRoutes } from "./websocket.js";
@@ -80,20 +81,6 @@ function refuseUpgrade(socket: Duplex, { status, detail }: { status: number; det
   socket.on("error", () => {}).end(`${head.join("\r\n")}\r\n\r\n${body}`, () => socket.destroy());
 }
 
-/** Answers what the guard turns away, and a page's preflight. Returns whether the request goes on to its route. */
-function admit(request: IncomingMessage, response: ServerResponse, access: Access): boolean {
-  const { method, headers } = request;
-  const preflight = method === "OPTIONS";
-  if (headers.origin !== undefined && access.allowedOrigins?.includes(headers.origin)) {
-    response.setHeader("access-control-allow-origin", headers.origin).setHeader("vary", "origin");
-    response.setHeader("access-control-allow-headers", "authorization, content-type");
-  }
-  const refusal = objection(headers, access, preflight || targetOf(request).path === "/health");
-  if (refusal) sendJson(response, refusal.status, { detail: refusal.detail });
-  else if (preflight) response.writeHead(204).end();
-  return !refusal && !preflight;
-}
-
 /** Serves a built-in id, "calibration", or a factory of numeric or text environments, over the OpenEnv protocol. */
 export async function serveEnv(env: Servable, options: ServeOptions = {}): Promise<EnvServer> {
   const source = checkServable(env, "env");
@@ -108,8 +95,10 @@ export async function serveEnv(env: Servable, options: ServeOptions = {}): Promi
   const socketOptions = { noServer: true, maxPayload: maxMessageBytes, autoPong: false, closeTimeout };
   const sockets = new WebSocketServer(socketOptions);
   const server = createServer({ keepAlive: true, keepAliveInitialDelay: 60_000 }, (request, response) => {
-    if (admit(request, response, settings))
-      void answerHttp(routes.get(targetOf(request).path), request, response, maxMessageBytes);
+    const { path } = targetOf(request);
+    const turnAway = (status: number, detail: string) => sendJson(response, status, { detail });
+    if (admit(request, response, { access: settings, open: path === "/health", turnAway }))
+      void answerHttp(routes.get(path), request, response, maxMessageBytes);
   });
   server.on("upgrade", (request, socket, head) => {
     const { path, query } = targetOf(request);
