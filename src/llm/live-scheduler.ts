@@ -7,8 +7,8 @@ const shortReply = 64;
 const mostReserved = 128;
 /** A request that arrives waits for the step under way. */
 const mostPrefillRows = 256;
-/** Each sequence that is writing gets one token a step, so prompts are then read in smaller chunks. */
-const mostPrefillRowsWhileDecoding = 64;
+/** A sequence that is decoding gets one token a step, so each prompt may then lengthen a step by only this much. */
+const prefillRowsWhileDecoding = 64;
 /** The cache keeps this many conversations as long as the longest so far. */
 export const fewestCached = 8;
 
@@ -61,7 +61,8 @@ export class LiveScheduler extends Scheduler {
     const decoding = sequences.filter((sequence) => unread(sequence) === 1);
     const prefilling = this.#byArrival(sequences.filter((sequence) => unread(sequence) > 1));
     if (this.#steps++ % 2 === 0) prefilling.sort((one, other) => unread(one) - unread(other));
-    const rows = decoding.length > 0 ? decoding.length + mostPrefillRowsWhileDecoding : mostPrefillRows;
+    const share = decoding.length > 0 ? prefilling.length * prefillRowsWhileDecoding : Infinity;
+    const rows = decoding.length + Math.min(share, mostPrefillRows);
     return super.fill([...decoding, ...prefilling], Math.min(mostRows, rows));
   }
 
