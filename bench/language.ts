@@ -87,7 +87,7 @@ async function generating(batch: number, counted: "whole" | "decoding", quantize
 }
 
 async function llamaCpp(batch: number, type: string, flashAttention: string): Promise<Contender> {
-  const [program, file] = [llamaProgram("llama-batched-bench"), ggufOf(randomModel(), "random-135m", type)];
+  const [program, file] = [llamaProgram("llama-batched-bench"), await ggufOf(randomModel(), "random-135m", type)];
   const sizes = {
     "-npp": promptTokens,
     "-ntg": newTokens,

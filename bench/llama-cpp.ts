@@ -2,7 +2,9 @@ import { existsSync, mkdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { pythonEnvironment } from "../scripts/lib/python.js";
-import { cacheFolder, root, run } from "../scripts/lib/run.js";
+import { cacheFolder, run } from "../scripts/lib/run.js";
+import { Tokenizer } from "../src/llm/files/tokenizer.js";
+import { writeGguf } from "../src/llm/gguf/save.js";
 
 const version = "0.3.38";
 
@@ -47,12 +49,15 @@ function configure(source: string, build: string): void {
 
 export const languagePython = () => join(pythonEnvironment("bench/peers/language-requirements.txt"), "python");
 
-/** A Llama folder as a GGUF file of this type, such as "bf16" or "q4_0". llama.cpp itself does any quantising. */
-export function ggufOf(folder: string, name: string, type: string): string {
+const dtypes = { f32: "float32", f16: "float16", bf16: "bfloat16" } as const;
+
+/** A model's folder as a GGUF file of this type, such as "bf16" or "q4_0". llama.cpp itself does any quantising. */
+export async function ggufOf(folder: string, name: string, type: string): Promise<string> {
   const file = join(cacheFolder, `${name}-${type}.gguf`);
   if (existsSync(file)) return file;
-  if (type.startsWith("q"))
-    run(llamaProgram("llama-quantize"), [ggufOf(folder, name, "bf16"), file, type], { stdio: "pipe" });
-  else run(languagePython(), [join(root, "bench/peers/make_gguf.py"), folder, type, file]);
+  const dtype = dtypes[type as keyof typeof dtypes];
+  if (dtype)
+    await writeGguf(file, { source: name, folder, tokenizer: await Tokenizer.load(folder) }, undefined, { dtype });
+  else run(llamaProgram("llama-quantize"), [await ggufOf(folder, name, "bf16"), file, type], { stdio: "pipe" });
   return file;
 }

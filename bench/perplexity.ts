@@ -25,9 +25,9 @@ async function ours(options: LoadModelOptions): Promise<{ perplexity: number; fo
   return { perplexity: Math.exp(-sum(logprobs) / logprobs.length), folder: LanguageModel.engineOf(model).facts.folder };
 }
 
-function theirs(folder: string, type: string): number {
+async function theirs(folder: string, type: string): Promise<number> {
   const sizes = ["-c", chunkTokens, "-b", chunkTokens, "--chunks", chunks, "-t", threads].map(String);
-  const args = ["-m", ggufOf(folder, "smollm2-135m", type), "-f", file, "--no-escape", ...sizes];
+  const args = ["-m", await ggufOf(folder, "smollm2-135m", type), "-f", file, "--no-escape", ...sizes];
   const { stderr } = spawnSync(llamaProgram("llama-perplexity"), args, { encoding: "utf8" });
   const found = /Final estimate: PPL = ([\d.]+)/.exec(stderr);
   if (!found) throw new Error(stderr);
@@ -43,6 +43,6 @@ for (const [options, type] of [
 ] as const) {
   console.error(`${type}...`);
   const { perplexity, folder } = await ours(options);
-  rows.push([Object.values(options).join(), perplexity.toFixed(4), type, theirs(folder, type).toFixed(4)]);
+  rows.push([Object.values(options).join(), perplexity.toFixed(4), type, (await theirs(folder, type)).toFixed(4)]);
 }
 console.log(table(rows).join("\n"));

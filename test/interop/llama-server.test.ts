@@ -1,8 +1,5 @@
 import { join } from "node:path";
-import { beforeAll, expect, test } from "vitest";
-import { condaPackage } from "../../scripts/lib/conda.js";
-import { pythonEnvironment } from "../../scripts/lib/python.js";
-import { run } from "../../scripts/lib/run.js";
+import { expect, test } from "vitest";
 import { checkGenerator } from "../../src/llm/generator.js";
 import {
   GrpoTrainer,
@@ -15,16 +12,10 @@ import {
 } from "../../src/llm.js";
 import { editJson, readJson } from "../llm/files/fixtures.js";
 import { bytesOf, idsOf, sample } from "../support/generators.js";
-import { expectClose, expectError, startProcess } from "../support/helpers.js";
+import { expectClose, expectError } from "../support/helpers.js";
 import { bigramFolder, openModel, recitingFolder, tinyFolder, toyTask } from "../support/language.js";
+import { startLlamaServer } from "../support/llama-server.js";
 import { tinyTokens } from "../support/tiny-model.js";
-
-let [llamaServer, python] = ["", ""];
-
-beforeAll(() => {
-  llamaServer = join(condaPackage("llama.cpp=9222=cpu*"), "llama-server");
-  python = join(pythonEnvironment("test/interop/llama-server-requirements.txt"), "python");
-});
 
 const context = 256;
 const randomFolder = (config = {}) => tinyFolder({ dtype: "F32", config });
@@ -33,17 +24,9 @@ const prompts = ["one", "two and", "three, four", "五"].map(bytesOf);
 /** Its own defaults would reshape the distribution, and so would these flags. */
 async function startServer(folder: string, ...flags: string[]) {
   const file = join(folder, "tiny.gguf");
-  run(python, ["test/interop/llama-server-gguf.py", folder, file]);
-  const usual = `--host 127.0.0.1 --port 0 --offline --threads 1 --parallel 2 --ctx-size ${2 * context} --flash-attn off
-    --cache-type-k f32 --cache-type-v f32 --repeat-penalty 1.5 --presence-penalty 1 --min-p 0.3`;
-  const { child, printed } = startProcess(llamaServer, ["--model", file, ...usual.split(/\s+/), ...flags]);
-  let log = "";
-  child.stderr.on("data", (text) => {
-    log += text;
-  });
-  const listening = /server is listening on (http:\S+)\n/;
-  await printed(listening);
-  return { url: listening.exec(log)[1], child, log: () => log };
+  await (await openModel(folder)).saveGguf(file, { dtype: "float32" });
+  const usual = `--parallel 2 --ctx-size ${2 * context} --repeat-penalty 1.5 --presence-penalty 1 --min-p 0.3`;
+  return startLlamaServer(file, ...usual.split(" "), ...flags);
 }
 
 async function setUp(folder: string) {

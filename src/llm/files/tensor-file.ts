@@ -87,7 +87,7 @@ export async function* readRows(tensor: StoredTensor, buffer: Uint8Array) {
   const step = Math.max(1, Math.floor(buffer.length / rowBytes)) * rowBytes;
   for (let done = 0; done < tensor.bytes; done += step) {
     const block = { ...tensor, offset: tensor.offset + done, bytes: Math.min(step, tensor.bytes - done) };
-    yield { first: done / rowBytes, rows: await readTensor(block, buffer), rowBytes };
+    yield { first: done / rowBytes, rows: await readTensor(block, buffer) };
   }
 }
 
