@@ -53,7 +53,7 @@ const dtypes = { f32: "float32", f16: "float16", bf16: "bfloat16" } as const;
 
 /** A model's folder as a GGUF file of this type, such as "bf16" or "q4_0". llama.cpp itself does any quantising. */
 export async function ggufOf(folder: string, name: string, type: string): Promise<string> {
-  const file = join(cacheFolder, `${name}-${type}.gguf`);
+  const file = join(cacheFolder, "gguf", `${name}-${type}.gguf`);
   if (existsSync(file)) return file;
   const dtype = dtypes[type as keyof typeof dtypes];
   if (dtype)
