@@ -81,7 +81,9 @@ export class Episode implements Responder {
     if (this.turns >= maxTurns) return this.#beyond(`maxTurns (${maxTurns})`);
     if (this.#written >= maxCompletionLength) return this.#beyond(`maxCompletionLength (${maxCompletionLength})`);
 
-    const context = this.#tree.withPrefill(this.#contextOf(asked), asked.prefill);
+    const given = this.#contextOf(asked);
+    const prefill = asked.prefill(given.prompt);
+    const context = this.#tree.withPrefill(given, prefill);
     const { prompt } = context;
     const messages = this.#messagesOf(asked, context);
     if (!this.#opening) this.#requireShort(prompt);
@@ -98,6 +100,7 @@ export class Episode implements Responder {
     let answered: Answered | undefined;
     return {
       prompt,
+      prefill,
       seed: call.seed,
       stopStrings,
       // A reply is finished even if the client leaves, and streamed once it is whole, so that timing decides nothing.
@@ -190,7 +193,8 @@ export class Episode implements Responder {
 
   #beyond(limit: string): Turn {
     this.limit ??= limit;
-    if (++this.#callsBeyond <= patience) return { prompt: new Int32Array(), seed: 0, generate: async () => emptyReply };
+    if (++this.#callsBeyond <= patience)
+      return { prompt: new Int32Array(), prefill: new Int32Array(), seed: 0, generate: async () => emptyReply };
     if (this.#callsBeyond > 2 * patience)
       this.#setUp.onEnd({ kind: "unfinished", why: `reached ${limit}, and did not stop calling the model` });
     throw new ApiError(400, "rollout_limit", `This episode has reached ${limit}`);
