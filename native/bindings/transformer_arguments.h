@@ -95,9 +95,7 @@ inline llm::Batch readBatch(Napi::Value value, int vocab, const llm::GenerationL
 inline llm::Draws readDraws(Napi::Value value, const llm::Batch& batch, const llm::GenerationLimits& most) {
   const Argument given(value, "draws");
   llm::Draws draws{.rows = given.field("rows").integers(most.draws, 0, batch.rows() - 1), .keys = {}, .settings = {}};
-  const Argument settings = given.field("settings");
-  for (const Argument& each : settings.absent() ? std::vector(draws.rows.size(), given)
-                                                : settings.items(draws.rows.size(), draws.rows.size())) {
+  for (const Argument& each : given.field("settings").items(draws.rows.size(), draws.rows.size())) {
     draws.settings.push_back({.temperature = each.field("temperature").number(0, limits::kTemperature),
                               .topK = each.field("topK").integer(0, INT32_MAX),
                               .topP = each.field("topP").number(0, 1)});

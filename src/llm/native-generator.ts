@@ -184,9 +184,11 @@ export class NativeGenerator implements TokenGenerator<Scored> {
       }
       const step = scheduler.plan(mostRows);
       this.#lastRows += step.batch.tokens.length;
-      const drawn = await awaitTask(this.#engine.native.extend(step.batch, drawsOf(step)), signal).catch((error) => {
+      const computing = awaitTask(this.#engine.native.extend(step.batch, drawsOf(step)), signal).catch((error) => {
         if (!signal.aborted) throw error;
       });
+      // While listeners are slower than the steps, Node would otherwise go from one result to the next, and read no socket.
+      const [drawn] = await Promise.all([computing, setImmediate()]);
       if (!drawn) scheduler.discard(step);
       // Whatever follows from a finished sequence is asked for before its place is given away.
       else if (scheduler.append(step, drawn)) await setImmediate();

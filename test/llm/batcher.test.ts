@@ -66,6 +66,23 @@ test("requests that come at any time, each with its own settings, get the bits t
   }
 });
 
+test("the event loop turns between steps, even if listeners take longer than they do", async () => {
+  const { complete } = await setUp();
+  const turnsSeen = new Set();
+  let [turns, ended] = [0, false];
+  const counting = (async () => {
+    for (; !ended; turns++) await setImmediate();
+  })();
+  const onToken = () => {
+    turnsSeen.add(turns);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+  };
+  await complete(requestOf("slow", 20), { onToken });
+  ended = true;
+  await counting;
+  expect(turnsSeen.size).toBe(20);
+});
+
 test("a request is cancelled alone, whether it runs, waits for the model, or has not begun", async () => {
   const { model, engine, complete, alone, begin, steps } = await setUp();
   const [running, waiting] = [new AbortController(), new AbortController()];
