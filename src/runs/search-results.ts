@@ -60,6 +60,7 @@ export async function beginningOf(path: string | undefined) {
   const time = dig(first, "inputs", "templateTime");
   return {
     version: first.version,
+    hasToolsColumn: typeof dig(first, "settings", "toolsColumn") === "string",
     templateTime: typeof time === "string" && !Number.isNaN(Date.parse(time)) ? time : null,
     precision: precisions.find((name) => name === dig(first, "inputs", "precision")),
     quantize: quantizations.find((name) => name === dig(first, "inputs", "quantize")),

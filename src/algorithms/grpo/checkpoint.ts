@@ -22,9 +22,10 @@ import type { MemoryBudget } from "../../llm/engine.js";
 import { checkTemplateTime } from "../../llm/files/tokenizer.js";
 import { type AdapterShape, parameterCount } from "../../llm/lora.js";
 import type { Precision, Quantization } from "../../llm/precision.js";
+import type { DatasetState } from "./datasets.js";
 import { checkSettings, type GrpoSettings } from "./options.js";
 
-export const grpoFormat = { name: "whorl-grpo", version: 3 };
+export const grpoFormat = { name: "whorl-grpo", version: 4 };
 
 /** Where a run stands between two steps. */
 export interface Progress {
@@ -37,12 +38,9 @@ export interface Progress {
 }
 
 /** All that a trainer needs to go on, as of a completed step, beside its model, data and rewards. */
-export interface GrpoState {
+export interface GrpoState extends DatasetState {
   /** `source` is only for people, and is never opened. */
   model: { source: string; fingerprint: string };
-  datasetDigest: string | null;
-  /** How many of a dataset's rows are tokenised at the start, which decides the digest and the order. Null: all. */
-  checkedRows: number | null;
   /** Null with an environment, and in version 1. */
   rewardWeights: Readonly<Record<string, number>> | null;
   /** Null in version 1. */
@@ -122,6 +120,7 @@ export async function readGrpoState(path: string): Promise<GrpoState> {
     checkOptions<Omit<GrpoState, "arrays">>(run, {
       model: fields({ source: text, fingerprint: text }),
       datasetDigest: nullable(text),
+      demonstrationsDigest: withDefault(null, nullable(text)),
       checkedRows: withDefault(null, nullable(integer(1))),
       rewardWeights: withDefault(null, nullable(weightsByName)),
       budget: withDefault(null, nullable(fields({ usualBytes: bytes, mostBytes: bytes }))),
@@ -129,7 +128,8 @@ export async function readGrpoState(path: string): Promise<GrpoState> {
       quantize: withDefault(null, nullable(oneOf(quantizations))),
       templateTime: withDefault(null, nullable(checkTemplateTime)),
       adapter: storedAdapter,
-      settings: checkSettings,
+      // Before version 4, no row gave the chat template tools.
+      settings: (settings, name) => checkSettings({ toolsColumn: null, ...object(settings, name) }),
       progress: fields<Progress>({
         steps: integer(0),
         prompts: integer(0),

@@ -1,17 +1,33 @@
 import { at } from "../../core/arrays.js";
 import { deriveSeed } from "../../core/seeds.js";
 import { chunksOf } from "../../core/statistics.js";
-import { completeAll, type Generated, type Sampling, type TokenGenerator } from "../../llm/generator.js";
+import { parseReply } from "../../llm/chat/reply.js";
+import {
+  completeAll,
+  type Generated,
+  type Sampling,
+  type TextFacts,
+  type TokenGenerator,
+} from "../../llm/generator.js";
 import { stopRule } from "../../llm/stopping.js";
 import { growForests, responseOf } from "../search/grow.js";
-import { collect, type Datasets, type Example } from "./datasets.js";
+import type { Datasets } from "./datasets.js";
+import type { Example } from "./examples.js";
 import type { GrpoSettings } from "./options.js";
+import { collect } from "./row-set.js";
 import { type Draw, type Group, type HeldOutPlan, type Sample, type Sampler, samplingOf } from "./sampler.js";
 
 type Seeded = Example & { seed: number };
 
-function unscored({ prompt, row }: Seeded, completion: Generated & { text: string }): Sample {
-  return { ...completion, prompt, row, scores: [], total: null };
+function unscored(
+  { prompt, row, index, asked, tools, seed }: Seeded,
+  member: number,
+  completion: Generated & { text: string },
+  facts: TextFacts,
+  sampling: Sampling,
+): Sample {
+  const reply = parseReply(completion.tokenIds, { ...sampling, facts, prompt, tools, seed: deriveSeed(seed, member) });
+  return { ...completion, prompt, row, index, asked, tools, reply, scores: [], total: null };
 }
 
 /** Completes a dataset's prompts, independently or as trees. */
@@ -26,7 +42,7 @@ export class DatasetSampler implements Sampler {
 
   async sampleGroups(count: number, draw: () => Draw, generator: TokenGenerator, signal: AbortSignal) {
     const { tree, numGenerations, maxCompletionLength } = this.#settings;
-    const prompts = await this.#datasets.open("dataset", signal);
+    const prompts = await this.#datasets.prompts("dataset", signal);
     const tryNext = () => {
       const { place, seed } = draw();
       const example = prompts.at(place);
@@ -42,15 +58,17 @@ export class DatasetSampler implements Sampler {
     return forests.map((nodes, index): Group => {
       const example = at(examples, index);
       const leaves = nodes.map((_, node) => responseOf(nodes, node));
-      const samples = leaves.map((leaf) => unscored(example, { ...leaf, text: textOf(leaf.tokenIds) }));
+      const samples = leaves.map((leaf, member) =>
+        unscored(example, member, { ...leaf, text: textOf(leaf.tokenIds) }, generator.facts, sampling),
+      );
       return { samples, forest: { nodes, seed: example.seed } };
     });
   }
 
   async sampleHeldOut({ episodes, seedOf, sampling }: HeldOutPlan, generator: TokenGenerator, signal: AbortSignal) {
-    const prompts = await this.#datasets.open("evalDataset", signal);
-    const { examples, skipped } = await prompts.first(episodes ?? Infinity, signal);
-    const seeded = examples.map((example, index) => ({ ...example, seed: seedOf(index) }));
+    const prompts = await this.#datasets.prompts("evalDataset", signal);
+    const { items, skipped } = await prompts.first(episodes ?? Infinity, signal);
+    const seeded = items.map((example, index) => ({ ...example, seed: seedOf(index) }));
     return { groups: await this.#complete(seeded, 1, generator, sampling, signal), skipped };
   }
 
@@ -67,7 +85,9 @@ export class DatasetSampler implements Sampler {
     );
     const completions = await completeAll(generator, requests, sampling, signal);
     return chunksOf(completions, groupSize).map((group, index) => ({
-      samples: group.map((completion) => unscored(at(examples, index), completion)),
+      samples: group.map((completion, member) =>
+        unscored(at(examples, index), member, completion, generator.facts, sampling),
+      ),
     }));
   }
 }

@@ -13,8 +13,8 @@ import type { TextFacts, TokenGenerator } from "../../llm/generator.js";
 import { asModelSeesIt, encodePrompt } from "../../llm/prompts.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Progress } from "./checkpoint.js";
-import { promptLimit } from "./datasets.js";
 import { type EpisodeStart, type Gather, playEpisodes } from "./env-episodes.js";
+import { promptLimit } from "./examples.js";
 import { chatOptionsOf, type GrpoSettings } from "./options.js";
 import { type Draw, type HeldOutPlan, type Sample, type Sampler, samplingOf, type WarnOnce } from "./sampler.js";
 

@@ -8,12 +8,11 @@ import { valueAt } from "../../core/schedule.js";
 import { deriveSeed, Stream } from "../../core/seeds.js";
 import { sum } from "../../core/statistics.js";
 import type { TextEnvFactory } from "../../envs/text.js";
-import { checkRows } from "../../llm/datasets/rows.js";
 import type { Engine } from "../../llm/engine.js";
 import type { TokenGenerator } from "../../llm/generator.js";
 import type { AdapterShape, LoraAdapter } from "../../llm/lora.js";
 import { NativeGenerator } from "../../llm/native-generator.js";
-import { backpropagate, type Scores } from "../../llm/passes.js";
+import type { Scores } from "../../llm/passes.js";
 import type { Algorithm, Snapshot, StepContext, StepResult } from "../../training/algorithm.js";
 import { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import { requireForking } from "../search/grow.js";
@@ -21,7 +20,7 @@ import { advantagesOf, comparedRewards, isTied, treeAdvantages } from "./advanta
 import { backpropagateSamples, scoreSamples } from "./branches.js";
 import { type GrpoState, grpoFormat, type Progress, toCheckpoint } from "./checkpoint.js";
 import { DatasetSampler } from "./dataset-sampler.js";
-import { collect, Datasets } from "./datasets.js";
+import { Datasets } from "./datasets.js";
 import { debugStep, grpoHealthChecks, sampleTable } from "./diagnostics.js";
 import { EnvSampler } from "./env-sampler.js";
 import { PolicyLoss, type Trajectory } from "./loss.js";
@@ -37,9 +36,11 @@ import {
 } from "./metrics.js";
 import { checkSampleTable, type GrpoResources, type GrpoSettings, type SampleTableSettings } from "./options.js";
 import { RolloutSampler } from "./rollout/sampler.js";
+import { collect } from "./row-set.js";
 import {
   checkServers,
   type Group,
+  type HeldOutPlan,
   type Sample,
   type Sampler,
   samplingOf,
@@ -47,6 +48,7 @@ import {
   type WarnOnce,
 } from "./sampler.js";
 import { Scoring } from "./scoring.js";
+import { addSupervisedGradient, heldOutLoss, heldOutReplies, isSupervisedAt } from "./supervised.js";
 
 export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
   readonly stepsPerUpdate = 1;
@@ -56,7 +58,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   readonly settings: GrpoSettings;
   readonly #datasets: Datasets;
   readonly #sampler: Sampler;
-  /** A run has one of these two: an environment gives its own rewards. */
+  /** A run that is not only supervised has one of these two: an environment gives its own rewards. */
   readonly #env: EnvSampler | undefined;
   readonly #scorer: Scoring | undefined;
   readonly #native: TokenGenerator;
@@ -67,13 +69,11 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   /** By topic. Each waits here until the next step ends, and is then null. */
   readonly #warnings = new Map<string, string | null>();
   #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
-  /** Of the dataset that a loaded checkpoint was trained on. */
-  #earlierDigest: string | null = null;
   #earlierPrecision: GrpoState["precision"] = null;
 
   /** Only checks the resources. The model is left as it is. */
   constructor(engine: Engine, settings: GrpoSettings, resources: GrpoResources<Row>) {
-    const { env, rollout, dataset, generator } = resources;
+    const { env, rollout, generator } = resources;
     const warnOnce: WarnOnce = (topic, warning) => {
       if (!this.#warnings.has(topic)) this.#warnings.set(topic, warning);
     };
@@ -82,8 +82,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     this.totalSteps = settings.totalSteps;
     this.#datasets = new Datasets(engine, settings, resources, (row) => this.#scorer?.checkRow(row));
     if (env === undefined) {
-      if (rollout === undefined) checkRows(dataset, "dataset");
-      this.#scorer = new Scoring(resources, settings, engine.facts, warnOnce);
+      if (!settings.supervisedOnly) this.#scorer = new Scoring(resources, settings, engine.facts, warnOnce);
     } else {
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
       this.#env = new EnvSampler(factory, settings, engine.facts, warnOnce);
@@ -104,7 +103,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     const timer = new PhaseTimer("learning");
     const learningRate = this.#learningRate();
     const next = { ...this.#progress, steps: this.steps + 1 };
-    const { groups, ...measured } = await (this.steps < settings.supervisedSteps
+    const { groups, ...measured } = await (isSupervisedAt(this.steps, settings)
       ? this.#supervisedStep(next, signal)
       : this.#policyStep(next, timer, signal));
 
@@ -232,30 +231,24 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
 
   /** Of the step to come, after the schedule and the warm-up. */
   #learningRate(): number {
-    const { learningRate, totalSteps, warmupSteps } = this.settings;
-    const scheduled = valueAt(learningRate, totalSteps === null ? 0 : this.steps / totalSteps);
+    const { learningRate, totalSteps, warmupSteps, supervisedLearningRate, supervisedSteps } = this.settings;
+    const scheduled =
+      supervisedLearningRate !== null && this.steps < supervisedSteps
+        ? valueAt(supervisedLearningRate, this.steps / supervisedSteps)
+        : valueAt(learningRate, totalSteps === null ? 0 : this.steps / totalSteps);
     return scheduled * Math.min(1, (this.steps + 1) / (warmupSteps + 1));
   }
 
-  /** Cross-entropy on the rows' own completions, of which it takes as many as a later step samples. */
   async #supervisedStep(next: Progress, signal: AbortSignal) {
-    const prompts = await this.#datasets.open("dataset", signal);
-    const count = this.settings.promptsPerStep * this.settings.numGenerations;
-    const sequences = await collect(count, () => prompts.demonstrationAt(next.prompts++), signal);
-    next.tokens += sum(sequences.map(({ tokens }) => tokens.length));
-
-    const scoredTokens = sum(sequences.map(({ tokens, firstScored }) => tokens.length - firstScored));
-    const means = { loss: 0, entropy: 0 };
-    const gradientOf = (_: number, { logprobs, entropies }: Scores) => {
-      means.loss -= sum([...logprobs]) / scoredTokens;
-      means.entropy += sum([...entropies]) / scoredTokens;
-      return logprobs.map(() => -1 / scoredTokens);
-    };
-    const gradientNorm = await this.#atomically(next, signal, async () => {
-      await backpropagate(this.engine, sequences, gradientOf, { temperature: 1, signal });
-      return this.#optimizerStep(signal);
+    const { supervisedBatchSize, promptsPerStep, numGenerations } = this.settings;
+    const demonstrations = await this.#datasets.demonstrations(signal);
+    const count = supervisedBatchSize ?? promptsPerStep * numGenerations;
+    const batch = await collect(count, () => demonstrations.at(next.prompts++), signal);
+    next.tokens += sum(batch.map(({ tokens }) => tokens));
+    return this.#atomically(next, signal, async () => {
+      const means = await addSupervisedGradient(this.engine, batch, signal);
+      return { phase: "supervised" as const, groups: [], ...means, gradientNorm: await this.#optimizerStep(signal) };
     });
-    return { phase: "supervised" as const, groups: [], ...means, gradientNorm };
   }
 
   /** Commits the new weights together with the progress, or neither. No other call on the model sees a step half done. */
@@ -291,6 +284,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     });
     const sampling = { ...samplingOf(settings, engine.facts.stopTokenIds), ...(deterministic && { temperature: 0 }) };
     const plan = { episodes, sampling, seedOf: (episode: number) => deriveSeed(seed, Stream.evaluation, episode) };
+    if (settings.supervisedOnly) return engine.keepingMemory(() => this.#evaluateSupervised(plan, shown, signal));
     // A step may end while this waits for the model, so the count is read when it has it.
     let steps: number | undefined;
     const counting: TokenGenerator = {
@@ -314,20 +308,29 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     });
   }
 
+  async #evaluateSupervised(
+    plan: HeldOutPlan,
+    shown: number | undefined,
+    signal: AbortSignal,
+  ): Promise<GrpoEvaluation> {
+    const { engine, settings } = this;
+    const rows = await this.#datasets.transcripts("evalDataset", signal);
+    const { items, skipped } = await rows.first(plan.episodes ?? Infinity, signal);
+    const measure = async () => ({ steps: this.steps, ...(await heldOutLoss(engine, items, signal)), skipped });
+    const measured = await engine.exclusive(signal, measure);
+    if (shown === undefined) return measured;
+    return { ...measured, samples: await heldOutReplies(items.slice(0, shown), plan, this.#native, settings, signal) };
+  }
+
   async prepare({ signal, warn }: StepContext): Promise<void> {
-    await this.#datasets.checkAll(this.steps < this.settings.supervisedSteps, signal);
+    await this.#datasets.checkAll(isSupervisedAt(this.steps, this.settings), signal);
     for (const warning of this.#datasets.takeWarnings()) warn(warning);
-    // An environment needs no dataset once its supervised steps are over.
-    const { digest } = this.#datasets;
-    if (this.#earlierDigest !== null && digest !== undefined && this.#earlierDigest !== digest) {
-      warn("The dataset's prompts are not those of the checkpoint, so this run will differ from an unbroken one");
-    }
     const { precision } = this.engine;
     if ((this.#earlierPrecision ?? precision) !== precision)
       warn(
         `The checkpoint was trained in ${this.#earlierPrecision}, so in ${precision} this run will differ from an unbroken one`,
       );
-    this.#earlierDigest = this.#earlierPrecision = null;
+    this.#earlierPrecision = null;
   }
 
   get steps(): number {
@@ -353,8 +356,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     engine.requireAlive();
     const checkpoint = toCheckpoint({
       model: { source: facts.source, fingerprint: facts.fingerprint },
-      datasetDigest: this.#earlierDigest ?? this.#datasets.digest ?? null,
-      checkedRows: this.#datasets.checkedRows,
+      ...this.#datasets.state,
       rewardWeights: this.#scorer?.weightsByName ?? null,
       budget: engine.budget,
       precision: engine.precision,
@@ -370,14 +372,13 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   }
 
   restore(state: GrpoState): void {
-    const { adapter, arrays, progress, datasetDigest, checkedRows, budget, templateTime } = state;
+    const { adapter, arrays, progress, budget, templateTime } = state;
     const { engine } = this;
     engine.setAdapter(adapter, arrays.get("parameters") as Float32Array);
     engine.native.setOptimizer(true);
     for (const name of engine.native.stateNames()) engine.native.write(name, arrays.get(name) as Float32Array);
     this.#progress = progress;
-    this.#earlierDigest = datasetDigest;
-    this.#datasets.checkedRows = checkedRows;
+    this.#datasets.restore(state);
     if (budget && !engine.facts.budgetIsGiven) engine.budget = budget;
     engine.setPrecision(engine.precisionToResume(state.precision));
     this.#earlierPrecision = state.precision;

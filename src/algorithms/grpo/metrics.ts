@@ -93,7 +93,7 @@ export type PolicyStep = StepMetrics & PolicyMetrics;
 export type GrpoMetrics =
   | PolicyStep
   | (StepMetrics & {
-      /** One of the first `supervisedSteps`, which sample nothing. */
+      /** A step that imitated demonstrations, and sampled nothing. */
       readonly phase: "supervised";
     });
 
@@ -132,6 +132,16 @@ export interface GrpoEvaluation extends Evaluation, RolloutMetrics {
   readonly truncatedFraction: number;
   /** The prompts that are left out, since they are too long or cannot be read. */
   readonly skipped: number;
+  /**
+   * The cross-entropy of the held-out rows' learned tokens, in nats a token; `meanReturn` is its negative. Absent without
+   * `supervisedOnly`.
+   */
+  readonly loss?: number;
+  /**
+   * The share of those tokens that the model finds likelier than all others together, and so would surely write.
+   * Absent without `supervisedOnly`.
+   */
+  readonly likelyFraction?: number;
   /** The first episodes. Absent unless the option `samples` asks for them. */
   readonly samples?: readonly HeldOutSample[];
 }

@@ -6,10 +6,8 @@ import {
   finite,
   integer,
   listOf,
-  nonEmpty,
   nullable,
   number,
-  object,
   oneOf,
   optional,
   satisfying,
@@ -20,11 +18,13 @@ import { describe, refuse } from "../../core/errors.js";
 import { type Schedule, scheduled } from "../../core/schedule.js";
 import type { TextEnvFactory } from "../../envs/text.js";
 import { type LinearName, linearNames } from "../../llm/architecture.js";
+import type { ChatSettings } from "../../llm/chat/messages.js";
+import { toolSettingChecks } from "../../llm/datasets/tools.js";
 import type { VllmGenerator } from "../../llm/generators/vllm.js";
 import { checkTemperature, checkTopK, checkTopP, type LanguageModel } from "../../llm/model.js";
 import type { Reward } from "../../llm/rewards/reward.js";
 import { checkStopStrings } from "../../llm/stopping.js";
-import type { Prompt } from "../../llm/types.js";
+import type { Prompt, Tool, ToolInput } from "../../llm/types.js";
 import {
   checkValueBackup,
   type GrowOptions,
@@ -124,7 +124,7 @@ interface RunOptions {
    */
   systemPrompt?: string | null;
   /** The tools that the model may call, for each row that has none of its own. Default null. */
-  tools?: readonly object[] | null;
+  tools?: readonly ToolInput[] | null;
   /** The column that holds a row's own tools. Null: no column does. Default "tools". */
   toolsColumn?: string | null;
   /** Variables for the chat template, such as `{ enable_thinking: false }`. Default null. */
@@ -177,7 +177,9 @@ interface RunOptions {
 /** The options that decide what is learned. Checkpoints store them. */
 export interface GrpoHyperparameters extends RunOptions, LossOptions {}
 
-type RunSettings = Omit<Required<RunOptions>, "tree"> & {
+type RunSettings = Omit<Required<RunOptions>, "tree" | "tools"> & {
+  /** Null if there are none, beside any that rows have. */
+  tools: readonly Tool[] | null;
   /** Null without tree search. */
   tree: TreeSettings | null;
 };
@@ -279,9 +281,7 @@ const runChecks: Checks<Omit<RunSettings, "numGenerations"> & Pick<RunOptions, "
   totalSteps: withDefault(null, nullable(integer(1))),
   chat: withDefault(false, boolean),
   systemPrompt: withDefault(null, nullable(text)),
-  tools: withDefault(null, nullable(listOf(object, 1000))),
-  toolsColumn: withDefault("tools", nullable(nonEmpty("a column's name"))),
-  templateOptions: withDefault(null, nullable(object)),
+  ...toolSettingChecks,
   maxPromptLength: withDefault(null, nullable(integer(1))),
   longPrompts: withDefault("error", oneOf(["error", "skip"])),
   maxCompletionLength: withDefault(256, integer(1, 2 ** 20)),
@@ -324,7 +324,7 @@ function withTreeDefaults(given: GrpoHyperparameters, tree: TreeSettings): GrpoH
 
 export function checkSettings(options: unknown): GrpoSettings {
   const checked = checkOptions<
-    Omit<GrpoSettings, "numGenerations" | keyof LossOptions> & Omit<GrpoHyperparameters, "tree">
+    Omit<GrpoSettings, "numGenerations" | keyof LossOptions> & Omit<GrpoHyperparameters, "tree" | "tools">
   >(options, settingChecks as never);
   const given = checked.tree ? withTreeDefaults(checked, checked.tree) : checked;
   const loss = settleLoss(given);
@@ -341,7 +341,10 @@ export function checkSettings(options: unknown): GrpoSettings {
 }
 
 /** What the chat template is given, where a row or an episode has no tools of its own. */
-export function chatOptionsOf({ tools, templateOptions }: Pick<GrpoSettings, "tools" | "templateOptions">) {
+export function chatOptionsOf({
+  tools,
+  templateOptions,
+}: Pick<GrpoSettings, "tools" | "templateOptions">): ChatSettings {
   return { tools: tools ?? undefined, templateOptions: templateOptions ?? undefined };
 }
 

@@ -31,6 +31,8 @@ const forSampling = [
   ...forRewards,
 ] satisfies Name[];
 
+export const rolloutDefaults = { maxCompletionLength: 1024 };
+
 const supervised = { batchSize: 8, learningRate: 5e-4, epochs: 3 };
 
 const hasRewards = ({ rewards, env, rollout }: Resources) => [rewards, env, rollout].some((one) => one !== undefined);
@@ -49,7 +51,7 @@ function defaultsFor(options: Options, facts: TextFacts): GrpoHyperparameters {
     chat,
     // Dividing by a group's deviation would hide what a risk costs, and so undo a scoring rule such as calibration's.
     ...((env !== undefined || rollout !== undefined) && algorithm !== "rloo" && { scaleRewards: "none" }),
-    ...(rollout !== undefined && { maxCompletionLength: 1024 }),
+    ...(rollout !== undefined && rolloutDefaults),
   };
 }
 

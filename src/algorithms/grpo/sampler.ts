@@ -13,10 +13,10 @@ import {
 } from "../../llm/generator.js";
 import type { Sequence } from "../../llm/passes.js";
 import { joinTokens } from "../../llm/prompts.js";
-import type { ChatMessage, Reply, Tool } from "../../llm/types.js";
+import type { ChatMessage, CheckedPrompt, Reply, Tool } from "../../llm/types.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Node } from "../search/grow.js";
-import type { GrpoSettings, PromptRow } from "./options.js";
+import type { GrpoSettings } from "./options.js";
 
 /**
  * A completion or a whole episode, and what it earned. With `branches`, its tokens, their scores and its mask are those
@@ -29,6 +29,8 @@ export interface Sample extends Generated {
   /** A dataset's row, and the completion or the last reply as the rewards read it. */
   row?: object;
   text?: string;
+  /** The row's prompt, in its normal form. */
+  asked?: CheckedPrompt;
   reply?: Omit<Reply, "text">;
   tools?: readonly Tool[] | undefined;
   /** Of an episode. */
@@ -118,9 +120,8 @@ export function sequencesOf({ prompt, tokenIds, branches }: Sample): readonly Se
 }
 
 /** Any sample as a conversation, in which a plain prompt is the user's message. */
-export function transcriptOf({ transcript, row, prompt, text = "", reply }: Sample, facts: TextFacts): Transcript {
+export function transcriptOf({ transcript, asked, prompt, text = "", reply }: Sample, facts: TextFacts): Transcript {
   if (transcript) return transcript;
-  const asked = (row as Partial<PromptRow>).prompt;
   const messages =
     Array.isArray(asked) && isObject(asked[0])
       ? checkMessages(asked, "prompt")

@@ -3,11 +3,10 @@ import { at } from "../../core/arrays.js";
 import { finite, recordOf } from "../../core/checks.js";
 import { describe, refuse, WhorlError } from "../../core/errors.js";
 import type { TextFacts } from "../../llm/generator.js";
-import { normalPrompt } from "../../llm/prompts.js";
 import type { Scorable, Score } from "../../llm/rewards/reward.js";
 import { RewardScorer } from "../../llm/rewards/scorer.js";
 import { totalRewards } from "./advantages.js";
-import type { GrpoResources, GrpoSettings, PromptRow } from "./options.js";
+import type { GrpoResources, GrpoSettings } from "./options.js";
 import type { Group, Sample, WarnOnce } from "./sampler.js";
 
 type Given = { [Name in keyof GrpoResources<object>]?: unknown };
@@ -109,10 +108,10 @@ export class Scoring {
 
 /** A group's completions, or its episodes' last replies, as reward functions read them. */
 function rewardInputsOf(samples: readonly Sample[], { tokenizer }: TextFacts): Scorable<object>[] {
-  const { row, prompt, rollout } = at(samples, 0) as Sample & { row: object };
+  const { row, asked, prompt, rollout } = at(samples, 0) as Required<Sample>;
   const sharedText = rollout ? "" : tokenizer.decode(prompt, { special: true });
   return samples.map(({ text, reply, tools, transcript, rollout, tokenIds, finishReason }) => ({
-    prompt: rollout?.opening ?? normalPrompt((row as PromptRow).prompt, "prompt"),
+    prompt: rollout ? rollout.opening : asked,
     promptText: rollout?.last?.promptText ?? sharedText,
     completion: text as string,
     completionIds: rollout?.last?.tokenIds ?? tokenIds,

@@ -15,12 +15,13 @@ import {
   text,
   withDefault,
 } from "../../core/checks.js";
+import { toolSettingChecks } from "../../llm/datasets/tools.js";
 import type { LlamaCppGenerator } from "../../llm/generators/llama-cpp.js";
 import type { VllmGenerator } from "../../llm/generators/vllm.js";
 import { checkTemperatureOrZero, checkTopK, type LanguageModel } from "../../llm/model.js";
 import type { Reward } from "../../llm/rewards/reward.js";
 import { checkStopStrings } from "../../llm/stopping.js";
-import type { Prompt, TokenIds } from "../../llm/types.js";
+import type { ChatOptions, Prompt, TokenIds, Tool } from "../../llm/types.js";
 
 const rankings = ["surprisal", "entropy", "random"] as const;
 const truncationPenalties = ["trace", "leaf", "none"] as const;
@@ -188,11 +189,13 @@ interface Prompted {
 }
 
 /** The options of `treeSearch`. */
-export interface TreeSearchOptions<Row = Record<string, unknown>> extends DecidingOptions, AbortOptions {
+export interface TreeSearchOptions<Row = Record<string, unknown>> extends DecidingOptions, ChatOptions, AbortOptions {
   /** What writes the responses. */
   generator: LanguageModel | VllmGenerator | LlamaCppGenerator;
   /** Prompts, or rows that have one each and whatever else the judges read. */
   prompts: readonly (Prompt | (Row & Prompted) | (Row & Prompted & Record<string, unknown>))[];
+  /** The column that holds a row's own tools, which win over `tools`. Null: no column does. Default "tools". */
+  toolsColumn?: string | null;
   /**
    * "large" samples at temperature 1.2 for up to 8,192 tokens, and "small" at 1 for up to 128. With a `LanguageModel`,
    * "small" also changes three defaults: `forksPerTree` to 4, `branchesPerFork` to 1 and `distinctBranches` to true.
@@ -220,6 +223,12 @@ export interface TreeSearchOptions<Row = Record<string, unknown>> extends Decidi
 export type SearchSettings = Required<Omit<DecidingOptions, "stopTokenIds">> & {
   /** The model's own, unless others were given. */
   stopTokenIds: readonly number[];
+  /** The row's own, or else the search's. Null if there were none. */
+  tools: readonly Tool[] | null;
+  /** Null if no column held a row's tools. */
+  toolsColumn: string | null;
+  /** Null if none were given. */
+  templateOptions: Readonly<Record<string, unknown>> | null;
 };
 
 /** The temperature, the length and the stop tokens have no default here: theirs depend on the preset and the model. */
@@ -235,6 +244,7 @@ export const settingChecks: Checks<SearchSettings> = {
   stopStrings: checkStopStrings,
   chat: withDefault(false, boolean),
   systemPrompt: withDefault(null, nullable(text)),
+  ...toolSettingChecks,
   scoring: withDefault("binary", oneOf(scorings)),
   rmScale: withDefault(0.5, finite),
   rmCenter: withDefault(-2.898, finite),

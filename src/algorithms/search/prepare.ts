@@ -14,11 +14,12 @@ import {
 import { messageOf, refuse, WhorlError } from "../../core/errors.js";
 import { deriveSeed } from "../../core/seeds.js";
 import { placeOfRow } from "../../llm/datasets/rows.js";
+import { promptOf } from "../../llm/datasets/transcripts.js";
 import { checkGenerator, type TokenGenerator } from "../../llm/generator.js";
-import { asModelSeesIt, chatByDefault, checkTokenIds, encodePrompt } from "../../llm/prompts.js";
+import { chatByDefault, checkTokenIds, encodePrompt } from "../../llm/prompts.js";
 import { checkRowFor } from "../../llm/rewards/reward.js";
 import { checkRewardConcurrency, checkRewardTimeout } from "../../llm/rewards/scorer.js";
-import type { Prompt } from "../../llm/types.js";
+import type { CheckedPrompt, Prompt, Tool } from "../../llm/types.js";
 import { type Root, requireForking } from "./grow.js";
 import { isChecked, type Judging } from "./judge.js";
 import {
@@ -36,6 +37,9 @@ export interface SearchRoot extends Root {
   /** For errors. */
   name: string;
   row: Record<string, unknown> & { prompt: Prompt };
+  /** The prompt as the judges read it. */
+  asked: CheckedPrompt;
+  tools: readonly Tool[] | undefined;
 }
 
 export interface Search {
@@ -100,7 +104,8 @@ export async function prepareSearch(options: unknown): Promise<Search> {
     if (pacer.due) await pacer.pause();
     const name = `prompts[${index}]`;
     const promptName = row === (given.prompts as unknown[])[index] ? `${name}.prompt` : name;
-    const prompt = encodePrompt(asModelSeesIt(row.prompt, promptName, settings), promptName, facts);
+    const { prompt: posed, asked, ...chatSettings } = promptOf(row, name, settings, promptName);
+    const prompt = encodePrompt(posed, promptName, facts, chatSettings);
     try {
       if (check && isChecked(judging, settings, row)) checkRowFor(check, row);
     } catch (cause) {
@@ -119,6 +124,8 @@ export async function prepareSearch(options: unknown): Promise<Search> {
     roots.push({
       name,
       row,
+      asked,
+      tools: chatSettings.tools,
       prompt,
       seed: deriveSeed(settings.seed, identity, repeat),
       maxCompletionLength: maxCompletionLength ?? Math.min(room, preset.maxCompletionLength),

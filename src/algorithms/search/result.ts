@@ -4,6 +4,7 @@ import {
   boolean,
   type Check,
   type Checks,
+  defined,
   finite,
   integer,
   isObject,
@@ -17,6 +18,7 @@ import {
 } from "../../core/checks.js";
 import { messageOf, refuse, WhorlError } from "../../core/errors.js";
 import { parseJson } from "../../core/json.js";
+import { checkMessages } from "../../llm/chat/messages.js";
 import type { GeneratorInfo } from "../../llm/generator.js";
 import type { ChatMessage, FinishReason } from "../../llm/types.js";
 import type { Verdict } from "./judge.js";
@@ -126,10 +128,24 @@ const checkNode = fields<SearchNode>({
   judgeError: nullable(text),
 });
 
+/** Without the fields that only a template knows, which may not be JSON. */
+export function storedMessage({
+  role,
+  content,
+  tool_calls,
+  tool_call_id,
+  reasoning_content,
+}: ChatMessage): ChatMessage {
+  return { role, content, ...defined({ tool_calls, tool_call_id, reasoning_content }) };
+}
+
 const checkPrompt: Check<SearchResult["prompt"]> = (value, name) => {
   if (!Array.isArray(value)) return text(value, name);
-  return (isObject(value[0]) ? list(fields<ChatMessage>({ role: text, content: text })) : list(count))(value, name);
+  return isObject(value[0]) ? checkMessages(value, name).map(storedMessage) : list(count)(value, name);
 };
+
+/** These were added within version 2. */
+const withoutTools = { tools: null, toolsColumn: null, templateOptions: null };
 
 const checkContents = fields<Omit<SearchResult, "format" | "version" | "truncatedFraction">>({
   generator: fields<GeneratorInfo>({
@@ -138,7 +154,7 @@ const checkContents = fields<Omit<SearchResult, "format" | "version" | "truncate
     logprobs: oneOf(["beforeTemperature", "afterTemperature", "afterSampling"]),
     entropies: boolean,
   }),
-  settings: fields(settingChecks),
+  settings: (settings, name) => fields(settingChecks)({ ...withoutTools, ...object(settings, name) }, name),
   prompt: checkPrompt,
   promptIds: list(count),
   nodes: list(checkNode),

@@ -3,14 +3,22 @@ import { Pacer } from "../../core/abort.js";
 import { isObject } from "../../core/checks.js";
 import { deriveSeed } from "../../core/seeds.js";
 import { chunksOf, sum } from "../../core/statistics.js";
+import { parseReply } from "../../llm/chat/reply.js";
 import type { Scorable } from "../../llm/rewards/reward.js";
 import { stopRule } from "../../llm/stopping.js";
-import type { ChatMessage, Prompt } from "../../llm/types.js";
+import type { ChatMessage, CheckedPrompt } from "../../llm/types.js";
 import { growForests, type Node, promptsInFlight, responseOf } from "./grow.js";
 import { isChecked, judgeResponses, type Verdict } from "./judge.js";
 import type { TreeSearchOptions } from "./options.js";
 import { prepareSearch, type Search, type SearchRoot } from "./prepare.js";
-import { passAtK, resultFormat, type SearchNode, type SearchResult, truncatedFraction } from "./result.js";
+import {
+  passAtK,
+  resultFormat,
+  type SearchNode,
+  type SearchResult,
+  storedMessage,
+  truncatedFraction,
+} from "./result.js";
 import { evaluateForest } from "./values.js";
 
 /**
@@ -61,7 +69,7 @@ export async function* runSearch(search: Search): AsyncGenerator<SearchResult> {
 
 async function readResponses(
   { generator, settings }: Search,
-  { row, prompt }: SearchRoot,
+  { row, asked, prompt, tools, seed }: SearchRoot,
   nodes: Node[],
   pacer: Pacer,
 ) {
@@ -71,12 +79,17 @@ async function readResponses(
   for (const id of nodes.keys()) {
     if (pacer.due) await pacer.pause();
     const { tokenIds: completionIds, finishReason } = responseOf(nodes, id);
+    const context = { ...settings, facts: generator.facts, prompt, tools, seed: deriveSeed(seed, id) };
+    const { toolCalls, reasoning } = parseReply(completionIds, context);
     responses.push({
-      prompt: row.prompt,
+      prompt: asked,
       promptText,
       completion: textOf(completionIds),
       completionIds,
       finishReason,
+      toolCalls,
+      ...(reasoning !== "" && { reasoning }),
+      ...(tools && { tools }),
       row,
     });
   }
@@ -84,13 +97,13 @@ async function readResponses(
 }
 
 /** The part of a result that says what was searched, and how. */
-export function headerOf({ generator, settings }: Search, { row, prompt, maxCompletionLength }: SearchRoot) {
+export function headerOf({ generator, settings }: Search, { asked, prompt, tools, maxCompletionLength }: SearchRoot) {
   const { kind, model, logprobs, entropies } = generator.info;
   return {
     ...resultFormat,
     generator: { kind, model, logprobs, entropies },
-    settings: structuredClone({ ...settings, maxCompletionLength }),
-    prompt: storedPrompt(row.prompt),
+    settings: structuredClone({ ...settings, tools: tools ?? null, maxCompletionLength }),
+    prompt: storedPrompt(asked),
     promptIds: Array.from(prompt),
   };
 }
@@ -108,9 +121,9 @@ function treesOf({ settings, judging }: Search, root: SearchRoot, nodes: SearchN
   };
 }
 
-function storedPrompt(prompt: Prompt): SearchResult["prompt"] {
+function storedPrompt(prompt: CheckedPrompt): SearchResult["prompt"] {
   if (typeof prompt === "string") return prompt;
-  if (isObject(prompt[0])) return (prompt as ChatMessage[]).map(({ role, content }) => ({ role, content }));
+  if (isObject(prompt[0])) return (prompt as ChatMessage[]).map(storedMessage);
   return Array.from(prompt as Int32Array);
 }
 

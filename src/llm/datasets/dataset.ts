@@ -23,7 +23,7 @@ import {
 } from "../../io/tables/spreadsheet.js";
 import { invalidData, listNames, missingColumn, type Row, type Table } from "../../io/tables/table.js";
 import type { ChatMessage } from "../types.js";
-import { chatOrText, isChat, splitChat, splitTranscript } from "./chat.js";
+import { asContext, chatOrText, isChat, splitChat, splitTranscript, systemColumn, transcriptColumn } from "./chat.js";
 import {
   answerLetters,
   areChosen,
@@ -37,6 +37,7 @@ import {
   withChoices,
 } from "./choices.js";
 import { type DatasetRow, namingAdvice, rowProblem, withPlace } from "./rows.js";
+import { withToolsNote } from "./tools.js";
 
 /** In any case of letters. A later pattern is tried only if no column matches an earlier one. */
 const names = {
@@ -51,7 +52,7 @@ const names = {
   answer: [/^answer$/, /^(reward_model\.)?ground_truth$/],
   answerToChoices: [/^(answer|correct)_?(key|idx|index|answer|option)$/, /^(correct|label|target|gold)$/],
   choices: [/^(choices|options)$/],
-  system: [/^system(_?(prompt|message|instruction))?$/],
+  system: [systemColumn],
   history: [/^history$/],
   tools: [/^(tools|functions)$/],
 };
@@ -101,6 +102,12 @@ function layoutOf(present: readonly string[], first: Row, fields: Record<string,
   const besidePrompt = present.filter((column) => column !== fields.prompt);
   const answer = fields.answer ?? only(names.answer, besidePrompt);
   const completion = fields.completion ?? only(names.completion, besidePrompt);
+  if (fields.prompt === undefined && fields.messages !== undefined && matching(present, names.prompt).length === 0)
+    return {
+      ...layoutOf(present, first, { ...fields, prompt: fields.messages }, path),
+      system: only(names.system),
+      tools: fields.tools ?? only(names.tools),
+    };
   // Around a column with a name of the user's own, nothing is known of the others.
   if (fields.prompt !== undefined && !isUsualPrompt(fields.prompt))
     return { parts: [fields.prompt], main: fields.prompt, choices: [], answer, completion };
@@ -165,14 +172,16 @@ function turnsBefore(row: Row, { system, history }: Layout, prompt: string | Cha
   return content === undefined || isSaid ? turns : [{ role: "system", content }, ...turns];
 }
 
-/** A row's prompt, with all of its parts and none of its answer, and its completion if it has one. */
+/** A row's prompt, with all of its parts and none of its answer, and what else it has of a completion, `messages` and tools. */
 function exchangeOf(row: Row, layout: Layout, choices: Choices | undefined): Row {
   const joined = joinParts(row, layout.parts, layout.main);
   const own = layout.completion === undefined ? undefined : chatOrText(fieldAt(row, layout.completion), "completion");
   if (!isChat(joined) && (typeof joined !== "string" || joined === "")) return { prompt: joined };
 
   const isTranscript = /^text$/i.test(layout.main) && own === undefined;
-  let { prompt, reply }: { prompt: string | ChatMessage[]; reply: string } = isChat(joined)
+  let { prompt, reply, turns }: { prompt: string | ChatMessage[]; reply: string; turns?: ChatMessage[] } = isChat(
+    joined,
+  )
     ? splitChat(joined)
     : isTranscript
       ? splitTranscript(joined)
@@ -187,22 +196,20 @@ function exchangeOf(row: Row, layout: Layout, choices: Choices | undefined): Row
     const later = own[0]?.role === "assistant" || own[0]?.role === "tool" ? [...asChat(prompt), ...own] : own;
     const split = splitChat(later);
     if (split.prompt.length > asChat(prompt).length) prompt = split.prompt;
-    reply = split.reply;
+    ({ reply, turns } = split);
   } else if (typeof own === "string" || typeof own === "number") reply = String(own) || reply;
   const before = turnsBefore(row, layout, prompt);
   if (before.length > 0) prompt = [...before, ...asChat(prompt)];
-  if (isChat(prompt) && layout.tools !== undefined) prompt = withTools(prompt, row[layout.tools]);
-  return { prompt, completion: reply || undefined };
-}
-
-/** A prompt is messages alone, so the system's turn describes the tools. */
-function withTools(chat: ChatMessage[], cell: unknown): ChatMessage[] {
-  const tools = tryParseJson(cell) ?? cell;
-  if (!Array.isArray(tools) || !isObject(tools[0])) return chat;
-  const content = `You can call these tools:\n${JSON.stringify(tools)}`;
-  const [first, ...others] = chat;
-  if (first?.role !== "system") return [{ role: "system", content }, ...chat];
-  return [{ ...first, content: `${first.content}\n\n${content}` }, ...others];
+  // A completion is text, so a reply that calls tools is kept as a transcript, in which it alone is learned.
+  const calls =
+    turns?.some(({ tool_calls }) => tool_calls?.length) &&
+    !Object.keys(row).some((column) => transcriptColumn.test(column));
+  const messages = calls ? [...asContext(asChat(prompt)), ...(turns ?? [])] : undefined;
+  const tools = layout.tools === undefined ? undefined : row[layout.tools];
+  const listed = tryParseJson(tools) ?? tools;
+  const hasTools = Array.isArray(listed) && isObject(listed[0]);
+  if (hasTools && isChat(prompt)) prompt = withToolsNote(prompt, listed);
+  return { prompt, completion: reply || undefined, messages, tools: hasTools ? tools : undefined };
 }
 
 function extended(prompt: string | ChatMessage[], extend: (asked: string) => string): string | ChatMessage[] {
@@ -261,8 +268,8 @@ export const tableChecks = {
 
 type Reading = TableOptions & { fields: Record<string, string> };
 
-/** The table's rows, checked, with `prompt`, `completion`, `answer` and the mapped columns beside the file's own. */
-async function mapColumns(table: Table, reading: Reading, pacer: Pacer): Promise<unknown[]> {
+/** The table's rows, its columns' names, and for each of the `fields` the column that it names. */
+function rowsOf(table: Table, fields: Reading["fields"]) {
   const { path } = table;
   if (table.rows.length === 0) throw invalidData(path, "has no rows");
   const rows = table.rows.map((row, index) => {
@@ -270,11 +277,30 @@ async function mapColumns(table: Table, reading: Reading, pacer: Pacer): Promise
     return row;
   });
   const present = columnsOf(rows);
-  const mapping = Object.entries(reading.fields).map(([ours, theirs]) => {
+  const mapping = Object.entries(fields).map(([ours, theirs]) => {
     const column = columnNamed(theirs, rows);
     if (column === undefined) throw invalidData(path, missingColumn(theirs, present));
     return [ours, column] as const;
   });
+  return { rows, present, mapping };
+}
+
+function cellAt(row: Row, column: string, place: string): unknown {
+  const cell = fieldAt(row, column);
+  if (cell === undefined) throw invalidData(place, missingColumn(column, Object.keys(row)));
+  return cell;
+}
+
+function withCopies(row: Row, mapping: (readonly [ours: string, theirs: string])[], place: string): Row {
+  const copies = mapping.map(([ours, theirs]) => [ours, cellAt(row, theirs, place)]);
+  // Copying every row would take as long as parsing it.
+  return withPlace(copies.length > 0 ? { ...row, ...Object.fromEntries(copies) } : row, place);
+}
+
+/** The table's rows, checked, with `prompt`, `completion`, `answer` and the mapped columns beside the file's own. */
+async function mapColumns(table: Table, reading: Reading, pacer: Pacer): Promise<unknown[]> {
+  const { path } = table;
+  const { rows, present, mapping } = rowsOf(table, reading.fields);
   const layout = layoutOf(present, rows[0] as Row, Object.fromEntries(mapping), path);
   const { main } = layout;
   const origin = main === "prompt" ? "" : ` (from the column ${describe(main)}; fields (--fields) can name another)`;
@@ -297,22 +323,19 @@ async function mapColumns(table: Table, reading: Reading, pacer: Pacer): Promise
 
   for (const [index, row] of rows.entries()) {
     const place = table.placeOf(index);
-    const cellAt = (column: string) => {
-      const cell = fieldAt(row, column);
-      if (cell === undefined) throw invalidData(place, missingColumn(column, Object.keys(row)));
-      return cell;
-    };
-    const asked = layout.parts.length > 1 ? fieldAt(row, main) : cellAt(main);
+    const asked = layout.parts.length > 1 ? fieldAt(row, main) : cellAt(row, main, place);
     if (isErrorValue(asked)) throw invalidData(place, errorValueProblem("prompt", asked));
-    const copies = mapping.map(([ours, theirs]) => [ours, cellAt(theirs)]);
-    const { prompt, completion } = table.at(index, () => exchangeOf(row, layout, posed[index]?.choices));
+    const whole = withCopies(row, mapping, place);
+    const { prompt, completion, messages, tools } = table.at(index, () =>
+      exchangeOf(row, layout, posed[index]?.choices),
+    );
     const answer = chosen[index] ?? posed[index]?.answer;
-    // Copying every row would take as long as parsing it.
-    const whole: Row = copies.length > 0 ? { ...row, ...Object.fromEntries(copies) } : row;
     whole.prompt = prompt;
     if (completion !== undefined) whole.completion = completion;
     if (answer !== undefined) whole.answer = answer;
-    rows[index] = withPlace(whole, place);
+    if (messages !== undefined) whole.messages ??= messages;
+    if (tools !== undefined) whole.tools ??= tools;
+    rows[index] = whole;
     const problem = rowProblem(whole);
     if (problem) throw invalidData(place, problem + origin);
     if (pacer.due) await pacer.pause();
@@ -343,4 +366,19 @@ export async function readDataset<Row = DatasetRow>(path: string, options: ReadD
   const reading = checkOptions(options, optionChecks);
   const pacer = new Pacer(reading.signal);
   return (await mapColumns(await readTable(path, reading, pacer), reading, pacer)) as Row[];
+}
+
+/** Reads a whole file of rows with any columns, as a `rollout` takes them. `Row` is your word for those: it is not checked. */
+export async function readRows<Row = Record<string, unknown>>(
+  path: string,
+  options: Omit<ReadDatasetOptions, "firstChoice"> = {},
+): Promise<Row[]> {
+  filePath(path, "path");
+  const { firstChoice: _, ...checks } = optionChecks;
+  const reading = checkOptions(options, checks);
+  const pacer = new Pacer(reading.signal);
+  const table = await readTable(path, reading, pacer);
+  const { rows, mapping } = rowsOf(table, reading.fields);
+  await settleNumbers(table, rows, undefined, reading.decimalMark, pacer);
+  return rows.map((row, index) => withCopies(row, mapping, table.placeOf(index))) as Row[];
 }

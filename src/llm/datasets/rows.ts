@@ -12,7 +12,9 @@ export type DatasetRow = Record<string, unknown> & {
 
 const isTokenId = (value: unknown) => typeof value === "number" && value >= 0 && (value | 0) === value;
 const isMessage = (value: unknown) =>
-  isObject(value) && typeof value.role === "string" && typeof value.content === "string";
+  isObject(value) &&
+  typeof value.role === "string" &&
+  (typeof value.content === "string" || Array.isArray(value.content) || Array.isArray(value.tool_calls));
 
 function promptProblem(prompt: unknown): string | undefined {
   if (typeof prompt === "string" && prompt !== "") return undefined;
@@ -22,7 +24,7 @@ function promptProblem(prompt: unknown): string | undefined {
   const [isSound, expected] =
     typeof prompt[0] === "number"
       ? [isTokenId, "a token id, which is an integer of at least 0"]
-      : [isMessage, "a chat message, whose role and content are strings"];
+      : [isMessage, "a chat message, with a role and content"];
   const index = prompt.findIndex((entry: unknown) => !isSound(entry));
   if (index >= 0) return `prompt[${index}] must be ${expected}; got ${describe(prompt[index])}`;
   if (prompt.at(-1).role !== "assistant") return undefined;
@@ -53,11 +55,11 @@ export function rowProblem(row: unknown): string | undefined {
   return "prompt" in row ? promptProblem(row.prompt) : missingColumn("prompt", Object.keys(row));
 }
 
-/** Returns the same array, once each of its rows is known to have a prompt. */
-export function checkRows<Row = DatasetRow>(rows: unknown, name: string): Row[] {
+/** Returns the same array, once each of its rows is known to be an object, and with `prompts` to have a prompt. */
+export function checkRows<Row = DatasetRow>(rows: unknown, name: string, { prompts = true } = {}): Row[] {
   if (!Array.isArray(rows) || rows.length === 0) throw refuse(name, "an array of one or more rows", rows);
   for (const [index, row] of rows.entries()) {
-    const problem = rowProblem(row);
+    const problem = (prompts || !isObject(row)) && rowProblem(row);
     if (problem) throw invalidData(`${name}[${index}]`, problem);
   }
   return rows;

@@ -133,6 +133,7 @@ async function prepare(request: SearchRequest, onProgress: RecipeContext["onDown
     ...(judges.rewardModel && { scoring: judges.check ? "mixed" : "rewardModel" }),
     // Every preset forked so when version 1 was written, and the same command must continue its file.
     ...(begun?.version === 1 && treeRlForking),
+    ...(begun?.hasToolsColumn === false && { toolsColumn: null }),
     ...settings,
     ...(request.preset !== undefined && { preset: request.preset }),
     ...(request.seed !== undefined && { seed: request.seed }),

@@ -15,6 +15,9 @@ export function scriptedFacts({ words = {}, positions = 100_000 } = {}) {
     stopTokenIds: [0],
     tokenizer: {
       hasChatTemplate: false,
+      specialId: () => undefined,
+      hasText: () => true,
+      addedToken: () => undefined,
       encode,
       encodeChat: (messages) => encode(messages.map(({ role, content }) => `<${role}>${content}`).join("")),
       decode: (ids) => Array.from(ids, (id) => words[id] ?? (id >= 1000 ? ` ${id - 1000}` : "x")).join(""),
