@@ -89,7 +89,7 @@ export class Episode implements Responder {
     if (!this.#opening) this.#requireShort(prompt);
     this.#opening ??= { messages, prompt };
     const room = batcher.longest - prompt.length;
-    if (room < 1) return this.#beyond(`the model's context (${batcher.longest} tokens)`);
+    if (room < 1) return this.#beyond(`${this.#contextLimit} (${batcher.longest} tokens)`);
 
     this.turns++;
     const call = this.#tree.add(context);
@@ -181,11 +181,15 @@ export class Episode implements Responder {
     return [...earlier.messages, earlier.answer, { role: "user", content: text.slice(said.length) }];
   }
 
+  get #contextLimit(): string {
+    return this.#setUp.batcher.longest < this.facts.architecture.positions ? "memoryBudgetMb" : "the model's context";
+  }
+
   #requireShort({ length }: Int32Array): void {
     const { settings, batcher, onEnd } = this.#setUp;
     const longest = Math.min(settings.maxPromptLength ?? Infinity, batcher.longest - 1);
     if (length <= longest) return;
-    const limit = longest === settings.maxPromptLength ? "maxPromptLength" : "the model's context";
+    const limit = longest === settings.maxPromptLength ? "maxPromptLength" : this.#contextLimit;
     const problem = `has ${length} tokens, and ${limit} allows ${longest}`;
     onEnd({ kind: "longPrompt", problem });
     throw new ApiError(400, "context_length_exceeded", `The prompt ${problem}`);

@@ -103,10 +103,7 @@ export class RolloutSampler implements Sampler {
       import("../../../llm/openai/server.js"),
       import("./run.js"),
     ]);
-    const batcher = new Batcher(generator, {
-      longest: await this.#longestSequence(outer),
-      requests: assignments.length,
-    });
+    const batcher = new Batcher(generator, { longest: await this.#longestSequence(outer) });
     const episodes = new Map<string, Episode>();
     const server = await serveOpenAi({ responderFor: (key) => episodes.get(key), maxRequests: 2 ** 16 });
     const controller = new AbortController();
