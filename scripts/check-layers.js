@@ -19,7 +19,7 @@ const layers = {
     ["algorithms/grpo"],
     ["tasks/trading", "tasks/calibration"],
     ["runs"],
-    ["servers/jobs", "servers/openenv", "servers/dashboard"],
+    ["servers/jobs", "servers/openenv", "servers/dashboard", "servers/model"],
     ["servers/sweep"],
     ["cli"],
     ["(entry points)"],
