@@ -4,7 +4,13 @@ import { join } from "node:path";
 import { encodeHeader } from "../../src/io/safetensors.js";
 import { type Dtype, dtypeBytes, fromFloat32 } from "../../src/llm/files/dtypes.js";
 
-export interface TinyModelOptions {
+export interface TinyTokenizerOptions {
+  chatTemplate?: string | { name: string; template: string }[];
+  /** More added tokens, from id 261 on, and whether each is special. */
+  addedTokens?: Record<string, boolean>;
+}
+
+export interface TinyModelOptions extends TinyTokenizerOptions {
   family?: keyof typeof familyFields;
   /** Gemma 3 as its larger sizes are published: beside a vision tower. `config` is then that of the text model. */
   multimodal?: boolean;
@@ -21,6 +27,14 @@ export const tinyTokens = { bos: 256, eos: 257, system: 258, user: 259, assistan
 export const tinyChatTemplate =
   "{{ bos_token }}{% for message in messages %}<|{{ message.role }}|>{{ message.content }}{{ eos_token }}{% endfor %}" +
   "{% if add_generation_prompt %}<|assistant|>{% endif %}";
+
+/** The tiny model's template, but it lists tools, and writes each call's name and arguments between these texts. */
+export function callingTemplate(before: string, between: string, after: string): string {
+  const [first, second, third] = [before, between, after].map((text) => `{{ ${JSON.stringify(text)} }}`);
+  const calls = `{% for call in message.tool_calls or [] %}${first}{{ call.function.name }}${second}{{ call.function.arguments | tojson }}${third}{% endfor %}`;
+  const listing = "{% if tools %}{{ tools | tojson }}{% endif %}";
+  return listing + tinyChatTemplate.replace("{{ message.content }}", () => `{{ message.content }}${calls}`);
+}
 
 const familyFields = {
   llama: { architectures: ["LlamaForCausalLM"], tie_word_embeddings: false },
@@ -47,10 +61,10 @@ const familyFields = {
   },
 };
 
-function configOf({ family = "llama", dtype = "BF16", config }: TinyModelOptions) {
+function configOf({ family = "llama", dtype = "BF16", config, addedTokens = {} }: TinyModelOptions) {
   return {
     model_type: family,
-    vocab_size: 261,
+    vocab_size: 261 + Object.keys(addedTokens).length,
     hidden_size: 40,
     intermediate_size: 72,
     num_hidden_layers: 2,
@@ -210,13 +224,24 @@ function byteVocabulary(): Record<string, number> {
   );
 }
 
-function writeTokenizer(folder: string): void {
+export function writeTinyTokenizer(
+  folder: string,
+  { chatTemplate = tinyChatTemplate, addedTokens = {} }: TinyTokenizerOptions,
+): void {
   const byteLevel = { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: true };
   const flags = { single_word: false, lstrip: false, rstrip: false, normalized: false, special: true };
   const framed = (id: string) => [{ SpecialToken: { id: "<|bos|>", type_id: 0 } }, { Sequence: { id, type_id: 0 } }];
   writeJson(folder, "tokenizer.json", {
     version: "1.0",
-    added_tokens: Object.entries(tinyTokens).map(([name, id]) => ({ id, content: `<|${name}|>`, ...flags })),
+    added_tokens: [
+      ...Object.entries(tinyTokens).map(([name, id]) => ({ id, content: `<|${name}|>`, ...flags })),
+      ...Object.entries(addedTokens).map(([content, special], index) => ({
+        id: 261 + index,
+        content,
+        ...flags,
+        special,
+      })),
+    ],
     normalizer: null,
     pre_tokenizer: byteLevel,
     post_processor: {
@@ -234,7 +259,7 @@ function writeTokenizer(folder: string): void {
     bos_token: "<|bos|>",
     eos_token: "<|eos|>",
     pad_token: "<|eos|>",
-    chat_template: tinyChatTemplate,
+    chat_template: chatTemplate,
   });
 }
 
@@ -248,5 +273,5 @@ export function writeTinyModel(folder: string, options: TinyModelOptions = {}): 
   writeJson(folder, "config.json", config);
   writeJson(folder, "generation_config.json", { bos_token_id: text.bos_token_id, eos_token_id: text.eos_token_id });
   writeWeights(folder, tensors, options);
-  writeTokenizer(folder);
+  writeTinyTokenizer(folder, options);
 }

@@ -104,12 +104,12 @@ const llama: CallFormat = {
   },
 };
 
-const mistralList: CallFormat = {
+const mistralList = (space: string): CallFormat => ({
   marker: "[TOOL_CALLS]",
   tokens: ["[TOOL_CALLS]"],
-  around: ['[TOOL_CALLS][{"name": "', '", "arguments":'],
-  read: (text, at) => readCalls(text, at + mistralList.marker.length, "{}"),
-};
+  around: [`[TOOL_CALLS]${space}[{"name": "`, '", "arguments":'],
+  read: (text, at) => readCalls(text, at + "[TOOL_CALLS]".length, "{}"),
+});
 
 /** Mistral's since 2025, some of which have the model write an id. */
 const mistralNamed = (afterName: string): CallFormat => ({
@@ -120,7 +120,12 @@ const mistralNamed = (afterName: string): CallFormat => ({
 });
 
 /** Those that a chat template may be found to write. */
-export const templateFormats = [hermes, llama, mistralList, mistralNamed("[ARGS]"), mistralNamed("[CALL_ID]")];
+export const templateFormats = [
+  hermes,
+  llama,
+  ...["", " "].map(mistralList),
+  ...["[ARGS]", "[CALL_ID]"].map(mistralNamed),
+];
 
 /** DeepSeek-R1's templates list no tools, so its models get the default format, but may answer in their own. */
 export const deepSeek: CallFormat = {

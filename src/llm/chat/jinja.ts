@@ -6,8 +6,11 @@ import { describe } from "../../core/errors.js";
 
 type Node = Record<string, unknown>;
 
-/** What the engine passes to a function. Only the outermost value is unwrapped. */
-type Value = string | number | boolean | null | undefined | { value: Value }[] | Map<string, { value: Value }>;
+/** A value in the engine. A function is given only each argument's `value`. */
+interface Wrapped {
+  type: string;
+  value: string | number | boolean | undefined | Wrapped[] | Map<string, Wrapped>;
+}
 
 const isPythonSpace = (character: string) =>
   /\p{White_Space}/u.test(character) || "\x1c\x1d\x1e\x1f".includes(character);
@@ -30,19 +33,24 @@ function escaped(character: string): string {
   return escapes[character] ?? `\\${letter}${code.toString(16).padStart(digits, "0")}`;
 }
 
+function quoted(text: string): string {
+  const quote = text.includes("'") && !text.includes('"') ? '"' : "'";
+  return quote + text.replace(/(?! )[\\\p{C}\p{Z}]/gu, escaped).replaceAll(quote, `\\${quote}`) + quote;
+}
+
 /** Python's repr, in which SmolLM3 lists its tools. The engine would write JSON. */
-function repr(value: Value): string {
-  if (Array.isArray(value)) return `[${value.map((item) => repr(item.value)).join(", ")}]`;
+function repr({ type, value }: Wrapped): string {
+  if (Array.isArray(value)) return `[${value.map(repr).join(", ")}]`;
   if (value instanceof Map)
-    return `{${Array.from(value, ([key, item]) => `${repr(key)}: ${repr(item.value)}`).join(", ")}}`;
+    return `{${Array.from(value, ([key, item]) => `${quoted(key)}: ${repr(item)}`).join(", ")}}`;
+  if (typeof value === "string") return quoted(value);
   if (typeof value === "boolean") return value ? "True" : "False";
-  if (typeof value !== "string") return value === null ? "None" : String(value ?? "");
-  const quote = value.includes("'") && !value.includes('"') ? '"' : "'";
-  return quote + value.replace(/(?! )[\\\p{C}\p{Z}]/gu, escaped).replaceAll(quote, `\\${quote}`) + quote;
+  if (type === "FloatValue" && Number.isInteger(value)) return `${value}.0`;
+  return type === "NullValue" ? "None" : String(value ?? "");
 }
 
 /** Python compares lists and dicts by what they hold, which Mistral's templates do to find the user's last message. */
-function equal(one: Value, other: Value): boolean {
+function equal(one: Wrapped["value"], other: Wrapped["value"]): boolean {
   if (Array.isArray(one) && Array.isArray(other))
     return one.length === other.length && one.every((item, index) => equal(item.value, other[index]?.value));
   if (one instanceof Map && other instanceof Map)
@@ -53,7 +61,7 @@ function equal(one: Value, other: Value): boolean {
 
 const helpers = {
   whorl_strip: strip,
-  whorl_string: (value: Value) => (typeof value === "string" ? value : repr(value)),
+  whorl_string: ([item]: [Wrapped]) => (typeof item.value === "string" ? item.value : repr(item)),
   whorl_equal: equal,
 };
 
@@ -73,7 +81,7 @@ function redirect(node: Node): void {
   const { type, filter, operand, operator, left, right, callee, args } = node;
   if (type === "FilterExpression" && isObject(filter)) {
     if (filter.value === "trim") call("whorl_strip", literal("strip"), operand);
-    if (filter.value === "string") call("whorl_string", operand);
+    if (filter.value === "string") call("whorl_string", { type: "ArrayLiteral", value: [operand] });
   } else if (type === "BinaryExpression" && isObject(operator) && operator.value === "==") {
     if (!isLiteral(left) && !isLiteral(right)) call("whorl_equal", left, right);
   } else if (type === "CallExpression" && isObject(callee) && !callee.computed && isObject(callee.property)) {

@@ -12,7 +12,7 @@ import {
   text,
 } from "../../core/checks.js";
 import { describe, messageOf, refuse, unlessFailing, WhorlError } from "../../core/errors.js";
-import { parseJson, tryParseJson } from "../../core/json.js";
+import { dig, parseJson, tryParseJson } from "../../core/json.js";
 import type { ChatMessage, Tool, ToolCall } from "../types.js";
 
 /** `ChatOptions`, checked. */
@@ -129,6 +129,10 @@ export function checkMessages(value: unknown, name: string, calls: readonly Tool
 
 /** Its keys keep their order, since templates print them. */
 function checkTool(value: unknown, name: string): Tool {
+  // A Zod schema would be written out as its internals, which tell the model nothing.
+  const schema = dig(value, "function", "parameters");
+  if (isObject(schema) && Object.getPrototypeOf(Object.getPrototypeOf(schema) ?? schema) !== null)
+    throw refuse(`${name}.function.parameters`, "a plain JSON Schema, such as z.toJSONSchema gives", schema);
   const tool = jsonObject(value, name);
   if (tool.type !== "function") throw refuse(`${name}.type`, '"function"', tool.type);
   const fields = object(tool.function, `${name}.function`);

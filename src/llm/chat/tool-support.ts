@@ -36,8 +36,6 @@ function exchange(...ids: string[]): object[] {
   ];
 }
 
-const unspaced = (text: string) => text.replace(/\s/g, "");
-
 export function findToolSupport(render: (variables: Record<string, unknown>) => string): ToolSupport {
   const shown = (messages: object[], variables: object = { tools: [tool] }) =>
     unlessFailing(() => render({ messages, ...variables })) ?? "";
@@ -47,9 +45,7 @@ export function findToolSupport(render: (variables: Record<string, unknown>) => 
   );
   const oneCall = shown(exchange("a1b2c3d4e"));
   const showsResults = oneCall.includes("whorl-result");
-  const format = templateFormats.find(({ around }) =>
-    unspaced(oneCall).includes(unspaced(around.join(tool.function.name))),
-  );
+  const format = templateFormats.find(({ around }) => oneCall.includes(around.join(tool.function.name)));
   if (variable === "tools" && format && showsResults && oneCall.includes('{"key": "whorl-argument"}')) {
     const parallelCalls = shown(exchange("a1b2c3d4e", "f5g6h7i8j")).split("whorl-argument").length > 2;
     return { format, prelude: "", parallelCalls, anyIds: shown(exchange("call_1")) !== "" };

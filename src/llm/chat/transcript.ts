@@ -34,14 +34,13 @@ function encodeTurn(message: ChatMessage, prompt: Int32Array, facts: TextFacts, 
   const asked = tokenizer.chatTemplate.render([question], settings, "opening");
   const opening = asked.replace(/<think>\s*(<\/think>\s*)?$/, "");
   const answered = tokenizer.chatTemplate.render([question, rest], settings, "closed");
-  // Some templates list the tools only beside the last message, so the texts are compared from the question on.
-  const afterQuestion = opening.slice(opening.lastIndexOf(question.content)).trimEnd();
-  const at = answered.startsWith(opening) ? opening.length : answered.indexOf(afterQuestion) + afterQuestion.length;
-  if (at < afterQuestion.length) {
+  if (!answered.startsWith(opening.trimEnd())) {
     const problem = "This model's chat template opens the assistant's earlier turns and its next in different ways";
     throw new WhorlError("UNSUPPORTED_MODEL", problem);
   }
-  const turn = answered.slice(at);
+  const turn = answered.startsWith(opening)
+    ? answered.slice(opening.length)
+    : answered.slice(opening.trimEnd().length).trimStart();
   const answer = turn.replace(emptyReasoning, "");
 
   let text = written === "" ? turn : written + answer;

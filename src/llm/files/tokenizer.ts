@@ -6,6 +6,7 @@ import { isObject, satisfying } from "../../core/checks.js";
 import { describe, messageOf, unlessFailing, WhorlError } from "../../core/errors.js";
 import { asText } from "../../core/json.js";
 import type { ChatSettings } from "../chat/messages.js";
+import { withTurnCache } from "../chat/turn-cache.js";
 import type { ChatMessage } from "../types.js";
 import { ChatTemplate, type Ending } from "./chat-template.js";
 import { exists, invalid, type Json, readJson, readOptionalJson, unsupported } from "./folder.js";
@@ -141,12 +142,15 @@ export class Tokenizer {
   readonly #codec: Codec;
   readonly #template: ChatTemplate | undefined;
   readonly #addedTokens: ReadonlyMap<unknown, unknown>;
+  readonly #encodeTurns: (text: string) => Int32Array;
   readonly #specialIds: ReadonlySet<unknown>;
 
   private constructor({ definition, namedTokens, specialIds }: TokenizerFiles, template: ChatTemplate | undefined) {
     this.#codec = new HuggingFaceTokenizer(definition, {});
     this.#template = template;
-    this.#addedTokens = new Map((definition.added_tokens as Json[]).map(({ id, content }) => [id, content]));
+    const added = definition.added_tokens as Json[];
+    this.#addedTokens = new Map(added.map(({ id, content }) => [id, content]));
+    this.#encodeTurns = withTurnCache(added, (text) => this.#encode(text, false));
     this.#specialIds = specialIds;
     this.hasChatTemplate = template !== undefined;
     // What frames an empty text frames every text.
@@ -194,7 +198,7 @@ export class Tokenizer {
 
   /** The tokens of `renderChat`. The template alone places BOS, so it is never doubled. */
   encodeChat(messages: readonly ChatMessage[], settings: ChatSettings = {}, ending?: Ending): Int32Array {
-    return this.#encode(this.renderChat(messages, settings, ending), false);
+    return this.#encodeTurns(this.renderChat(messages, settings, ending));
   }
 
   /**
@@ -212,8 +216,9 @@ export class Tokenizer {
     if (!rendered.includes(reply))
       throw new WhorlError("UNSUPPORTED_MODEL", "This model's chat template drops the assistant's earlier turns");
     const ids = this.#encode(rendered.slice(rendered.indexOf(reply) + reply.length), false);
-    // The reply may have closed its own turn.
-    return ids[0] === lastToken && this.#specialIds.has(lastToken) ? ids.subarray(1) : ids;
+    // The reply may have closed its own turn, which Llama does with another token when it waits for a result.
+    const awaitsResult = typeof next !== "string" && this.addedToken(lastToken) === "<|eom_id|>";
+    return (ids[0] === lastToken || awaitsResult) && this.#specialIds.has(ids[0]) ? ids.subarray(1) : ids;
   }
 
   /** Whether a text has been through the chat template: it begins with a special token, or hands the turn to the assistant. */
@@ -233,7 +238,7 @@ export class Tokenizer {
 
   /** The tokens that a text has after another. Alone, SentencePiece would begin it with a space. */
   encodeAfter(before: string, text: string): Int32Array {
-    const [start, whole] = [this.#encode(before, false), this.#encode(before + text, false)];
+    const [start, whole] = [this.#encodeTurns(before), this.#encodeTurns(before + text)];
     return start.every((id, index) => id === whole[index]) ? whole.subarray(start.length) : this.#encode(text, false);
   }
 
