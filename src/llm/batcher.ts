@@ -1,4 +1,3 @@
-import { whenAborted } from "../core/abort.js";
 import { at } from "../core/arrays.js";
 import { integer } from "../core/checks.js";
 import { WhorlError } from "../core/errors.js";
@@ -63,33 +62,29 @@ export class Batcher implements LiveBatch {
       const problem = `The prompt has ${request.prompt.length} tokens and maxTokens is ${request.maxTokens}`;
       throw new WhorlError("INVALID_ARGUMENT", `${problem}, which together pass the limit of ${longest}`);
     }
-    const cancelled = new AbortController();
-    const stopListening = whenAborted(signal, () => cancelled.abort(signal?.reason));
+    const failed = new AbortController();
+    const cancelled = signal ? AbortSignal.any([signal, failed.signal]) : failed.signal;
     let told = 0;
-    let failure: { error: unknown } | undefined;
     const tell: OnToken = (tokenId, logprob) => {
       told++;
       try {
-        if (!cancelled.signal.aborted) onToken?.(tokenId, logprob);
+        if (!cancelled.aborted) onToken?.(tokenId, logprob);
       } catch (error) {
-        failure = { error };
-        cancelled.abort();
+        failed.abort(error);
       }
     };
     // A microtask runs once the next step has begun, so the listener's work overlaps the model's.
     const tellSoon: OnToken = (tokenId, logprob) => queueMicrotask(() => tell(tokenId, logprob));
-    const plan = { sampling, longest, requests: this.#requests, signal: cancelled.signal, batch: this };
+    const plan = { sampling, longest, requests: this.#requests, signal: cancelled, batch: this };
     try {
       const result = await this.#generator.generating(plan, (complete) =>
         complete({ ...request, onToken: onToken && tellSoon }),
       );
       while (told < result.tokenIds.length) tell(at(result.tokenIds, told), at(result.logprobs, told));
-      if (failure) throw failure.error;
+      failed.signal.throwIfAborted();
       return result;
     } catch (error) {
-      throw failure ? failure.error : error;
-    } finally {
-      stopListening();
+      throw failed.signal.aborted ? failed.signal.reason : error;
     }
   }
 }

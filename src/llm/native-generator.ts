@@ -150,7 +150,7 @@ export class NativeGenerator implements TokenGenerator<Scored> {
     }
     const fitting = Math.floor(engine.bytesFor(fewestCached, longest, cached) / cached);
     let capacity = Math.min(fitting, requests * longest, mostSlots);
-    const usualSlots = plan.batch ? Math.min(capacity, Math.ceil(engine.budget.usualBytes / cached)) : capacity;
+    const usualSlots = plan.batch ? Math.min(capacity, Math.floor(engine.budget.usualBytes / cached) || 1) : capacity;
     // A pass over a recording works in no more memory than gradient checkpointing takes.
     const spare = engine.spareBytes(usualSlots * cached);
     const mostRecorded = Math.min(Math.floor(spare / (costs.recorded + costs.layerInputs)), mostSlots);

@@ -1,4 +1,4 @@
-import { throwIfAborted, whenAborted } from "../core/abort.js";
+import { throwIfAborted } from "../core/abort.js";
 import { at } from "../core/arrays.js";
 import type { Batcher, CompleteOptions } from "./batcher.js";
 import type { Generated, Request } from "./generator.js";
@@ -13,17 +13,16 @@ export async function* streamTokens(
   { sampling, signal }: Omit<CompleteOptions, "onToken">,
 ): AsyncGenerator<number | Generated, void, undefined> {
   const left = new AbortController();
-  const stopListening = whenAborted(signal, () => left.abort(signal?.reason));
+  const cancelled = signal ? AbortSignal.any([signal, left.signal]) : left.signal;
   const tokens: number[] = [];
   let [ended, wake] = [false, () => {}];
   const onToken = (tokenId: number) => {
     tokens.push(tokenId);
     wake();
   };
-  const result = batcher.complete(request, { sampling, signal: left.signal, onToken });
+  const result = batcher.complete(request, { sampling, signal: cancelled, onToken });
   const settled = Promise.allSettled([result]).then(() => {
     ended = true;
-    stopListening();
     wake();
   });
   try {

@@ -1,3 +1,4 @@
+import { getEventListeners } from "node:events";
 import { expect, test } from "vitest";
 import { LanguageModel } from "../../src/llm.js";
 import { bytesOf } from "../support/generators.js";
@@ -76,6 +77,17 @@ test("the loop's body may call the model, and no piece is lost meanwhile", async
     text += piece.text;
   }
   expect(text).toBe((await all(model.stream(options))).at(-1).completion.text);
+});
+
+test("one signal stops many streams, with no warning of too many listeners", async () => {
+  const model = await openModel();
+  const controller = new AbortController();
+  const streams = Array.from({ length: 12 }, () => model.stream({ ...endless, signal: controller.signal }));
+  await Promise.all(streams.map((stream) => stream.next()));
+  expect(getEventListeners(controller.signal, "abort")).toEqual([]);
+  controller.abort();
+  await Promise.all(streams.map((stream) => expectError(() => all(stream), "ABORTED")));
+  expect(LanguageModel.engineOf(model).idle).toBe(true);
 });
 
 test("an abort or a disposal ends the loop with its error", async () => {
