@@ -28,7 +28,7 @@ const specs: JobSpec[] = [
 ];
 writeFileSync("prices.csv", "");
 tinyModel("model");
-const catalog = { envs: {}, rewards: {}, models: {}, dataRoot: "." };
+const catalog = { envs: {}, rewards: {}, rollouts: {}, models: {}, dataRoot: "." };
 
 const stamp = { time: 1_700_000_000_000, attempt: 1 };
 const checkpoint = { location: "a.safetensors", steps: 8, bytes: 100, createdAt: stamp.time };

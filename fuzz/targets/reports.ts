@@ -6,6 +6,7 @@ import { dirname } from "node:path";
 import { benchFormat, readSavedRun } from "../../src/cli/commands/bench/saved-run.js";
 import { LanguageModel, parseSearchResult, type SearchResult, treeSearch } from "../../src/llm.js";
 import { readRecord } from "../../src/runs/record.js";
+import { readReplies } from "../../src/runs/replies.js";
 import { ResultFile } from "../../src/runs/search-results.js";
 import { Folder } from "../../src/servers/dashboard/folder.js";
 import { Routes } from "../../src/servers/dashboard/routes.js";
@@ -93,7 +94,7 @@ const record = {
 
 const runRecord = {
   format: "whorl-run",
-  version: 1,
+  version: 2,
   kind: "grpo",
   inputs: { data: { name: "a.csv", paths: ["/a.csv", "../a.csv"], digest: "c" } },
   flags: { evalEvery: 10, reading: { fields: { prompt: "text" } } },
@@ -101,7 +102,20 @@ const runRecord = {
   moduleOptions: { temperature: 1 },
   scoring: "b",
   before,
+  warmedUp: before,
   finished: true,
+};
+
+const call = { id: "a", type: "function", function: { name: "f", arguments: "{}" } };
+const messages = [
+  { role: "user", content: "a" },
+  { role: "assistant", content: "", tool_calls: [call] },
+];
+const replies = {
+  format: "whorl-replies",
+  version: 1,
+  steps: 0,
+  samples: [{ index: 0, messages, promptLength: 1, reward: 1 }],
 };
 
 const kernels = [{ name: "gae", seconds: 1e-6 }];
@@ -128,5 +142,6 @@ export const samples = [
     show(path, "backtest?"),
   ),
   fileSample("train/run.json", jsonBytes(runRecord), mutateJson(), readRecord),
+  fileSample("grpo/replies-before.json", jsonBytes(replies), mutateJson(), readReplies),
   fileSample("grpo/run.json", jsonBytes(record), mutateJson(), readRecord),
 ];

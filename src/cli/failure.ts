@@ -27,6 +27,7 @@ const libraryNames: Record<string, readonly string[]> = {
   "--redis": ["url"],
   "--redis-prefix": ["prefix"],
   "--rewards": ["catalog.rewards"],
+  "--rollout": ["catalog.rollouts"],
   "--steps": ["totalSteps"],
   "--tls-ca": ["tls.ca"],
   "--tls-cert": ["tls.cert"],

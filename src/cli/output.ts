@@ -75,6 +75,21 @@ export function table(rows: readonly (readonly string[])[]): string[] {
   return rows.map((row) => row.map(align).join("  ").trimEnd());
 }
 
+/** In quotes, on one line, and with its middle left out if it is long: a response's answer is usually at its end. */
+export function quoted(text: string, width: number): string {
+  const characters = Array.from(text, (character) => plainText(JSON.stringify(character).slice(1, -1)));
+  const fitting = (from: string[], room: number) => {
+    let used = 0;
+    return from.filter((character) => {
+      used += character.length;
+      return used <= room;
+    });
+  };
+  if (fitting(characters, width - 2).length === characters.length) return `"${characters.join("")}"`;
+  const half = (width - 5) / 2;
+  return `"${fitting(characters, half).join("")}"…"${fitting(characters.toReversed(), half).reverse().join("")}"`;
+}
+
 const formatSize = (bytes: number) =>
   bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${formatNumber(bytes / 1e6)} MB`;
 

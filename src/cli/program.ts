@@ -3,12 +3,13 @@ import type { Command } from "commander";
 import { plainText } from "../core/format.js";
 import { packageRoot, version } from "../core/installation.js";
 import { benchCommand } from "./commands/bench/command.js";
+import { chatCommand } from "./commands/chat/command.js";
 import { checkCommand } from "./commands/check.js";
 import { dashboardCommand } from "./commands/dashboard.js";
 import { doctorCommand } from "./commands/doctor.js";
-import { evalCommand } from "./commands/eval.js";
+import { evalCommand } from "./commands/eval/command.js";
 import { exportCommand } from "./commands/export.js";
-import { grpoCommand } from "./commands/grpo.js";
+import { grpoCommand } from "./commands/grpo/command.js";
 import { jobsCommand } from "./commands/jobs/command.js";
 import { profileCommand } from "./commands/profile.js";
 import { searchCommand } from "./commands/search/command.js";
@@ -24,8 +25,9 @@ import { WhorlCommand } from "./flags/common.js";
  * modules only when it runs.
  */
 const groups = {
-  "Small policies:": [trainCommand, evalCommand, exportCommand, checkCommand, profileCommand, tradeCommand],
-  "Language models:": [grpoCommand, searchCommand],
+  "Small policies:": [trainCommand, checkCommand, profileCommand, tradeCommand],
+  "Language models:": [grpoCommand, chatCommand, searchCommand],
+  "What you trained:": [evalCommand, exportCommand],
   "Runs and services:": [dashboardCommand, sweepCommand, serveCommand, jobsCommand, workerCommand],
   "This machine:": [doctorCommand, benchCommand],
 };

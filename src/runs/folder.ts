@@ -31,7 +31,7 @@ export function runName(source: string): string {
 }
 
 /** Where a run's logs go: its own folder, or for a run in a bucket one under runs/ that is always the same. */
-function localFolderOf(folder: string): string {
+export function localFolderOf(folder: string): string {
   if (!isS3(folder)) return folder;
   const url = folder.replace(/\/$/, "");
   const label = url.slice(url.lastIndexOf("/") + 1).replace(/[^\w.-]+/g, "-");

@@ -14,17 +14,17 @@ import { isGym, isRemote } from "../envs/open.js";
 import { serversIn } from "../envs/openenv/urls.js";
 import { isFile } from "../io/disk.js";
 
-/** By role: env, task, data, rewards or evalData. */
+/** By role: env, rollout, task, data, rewards, evalData or demonstrations. */
 export type ByRole<T> = Readonly<Record<string, T>>;
 
 // These names are here, apart from their code, so that a run without a language model loads none of it.
 export const defaultTask: TaskName = "largest";
-export const graderNames = ["exactMatch", "numericAnswer", "multipleChoice"] as const;
+export const graderNames = ["exactMatch", "numericAnswer", "multipleChoice", "matchesJson"] as const;
 
 /** Whether a grader's name is the path of a user's module. */
 export const isModule = (source: string) => /[./\\]/.test(source);
 
-const isCodeRole = (role: string) => role === "env" || role === "rewards";
+const isCodeRole = (role: string) => ["env", "rollout", "rewards"].includes(role);
 
 export function digestOf(...parts: unknown[]): string {
   const json = JSON.stringify(parts, (_, value) => (typeof value === "bigint" ? String(value) : value));
@@ -46,7 +46,7 @@ const readSource = (path: string) =>
 
 const imports = /\b(?:from|import|require)\s*(?:\(\s*)?["'`]([^"'`\n]+)["'`]/g;
 const reads =
-  /\bread(?:File|Dataset|Prices|Questions)\w*\(\s*(?:new URL\(\s*|[\w.]+\([\w.]+,\s*)?["'`]([^"'`\n]+)["'`]/g;
+  /\bread(?:File|Dataset|Rows|Prices|Questions)\w*\(\s*(?:new URL\(\s*|[\w.]+\([\w.]+,\s*)?["'`]([^"'`\n]+)["'`]/g;
 const writes = /\b(?:writeFile|appendFile|createWriteStream)/;
 const isCode = (path: string) => /\.[cm]?[jt]sx?$/.test(path);
 const isOwn = (path: string) => ["dist", "src"].some((folder) => path.startsWith(join(packageRoot, folder, sep)));
@@ -115,13 +115,16 @@ async function digestFiles(files: readonly string[]): Promise<string> {
 export const digestModule = async (path: string) => digestFiles(await filesOfModule(path));
 
 /** The fields by which a request names what it trains on. */
-type Sources = { [Field in "env" | "task" | "data" | "file" | "rewards" | "evalData"]?: string };
+type Sources = {
+  [Field in "env" | "rollout" | "task" | "data" | "file" | "rewards" | "evalData" | "demonstrations"]?: string;
+};
 
 /** As they were given. A request that names nothing to train on has the default task. */
-export function namesOf({ env, file, data = file, task, rewards, evalData }: Sources): ByRole<string> {
+export function namesOf(sources: Sources): ByRole<string> {
+  const { env, rollout, file, data = file, rewards, evalData, demonstrations } = sources;
   if (env !== undefined && isRemote(env)) serversIn(env, "env"); // refuses credentials, before the name is shown or stored
-  if ((data ?? env) === undefined) task ??= defaultTask;
-  return defined({ env, task, data, rewards, evalData }) as ByRole<string>;
+  const { task = (data ?? env ?? rollout) === undefined ? defaultTask : undefined } = sources;
+  return defined({ env, rollout, task, data, rewards, evalData, demonstrations }) as ByRole<string>;
 }
 
 /** The path of the file that a name stands for, if it stands for one. */

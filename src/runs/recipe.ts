@@ -28,7 +28,7 @@ export interface TradingRequest {
   options?: Options;
 }
 
-export interface GrpoRequest extends Omit<ProblemRequest, "tree" | "params"> {
+export interface GrpoRequest extends Omit<ProblemRequest, "tree" | "supervised" | "params"> {
   kind: "grpo";
   model?: string;
   /** The adapter that a new run starts from. */
@@ -64,6 +64,10 @@ export interface Session extends Pick<RecipeHooks, "saving" | "logging" | "confi
   best?: string;
   /** The score that the last is to be compared with: a stored one, none, or the one that `take` measures now. */
   baseline(take: () => Promise<Report>, isUntrained: boolean): Promise<Report | undefined>;
+  /** The score after a warm-up of so many steps: the one that `take` measures now, or without it a stored one. */
+  warmedUp(steps: number, take?: () => Promise<Report>): Promise<Report | undefined>;
+  /** Brings a file that an earlier start published to `products`. */
+  retrieve?(name: string): Promise<void>;
   warn(message: string): void;
 }
 
@@ -77,6 +81,10 @@ export interface Training<Result = unknown> extends AsyncDisposable {
   description?: string;
   /** A digest of all that a score depends on, beside the weights and the files. */
   scoring?: string;
+  /** The folder of the model that it tunes, if the request named one. */
+  modelFolder?: string;
+  /** Whether its command says the first and the last score itself, so that the console's logger must not. */
+  tellsOwnScores?: boolean;
   /** Of each periodic evaluation. */
   episodes?: number;
   /** Whether the trainer evaluates as it goes, without being asked to. */

@@ -34,6 +34,8 @@ export const flagChecks = {
   model: optional(text),
   evalData: optional(text),
   evalRows: optional(integer(1)),
+  demonstrations: optional(text),
+  judgeModel: optional(text),
   reading: optional(object),
 };
 
@@ -42,7 +44,7 @@ export const commands = { ppo: "whorl train", trading: "whorl trade", grpo: "who
 
 export interface RunRecord {
   kind: RunRequest["kind"];
-  /** Undefined in a folder from before these were recorded. */
+  /** With `model`, if that is a folder. Undefined in a folder from before these were recorded. */
   inputs?: ByRole<Input> | undefined;
   description?: string | undefined;
   flags: Options;
@@ -57,11 +59,13 @@ export interface RunRecord {
   /** As in `Training`. */
   scoring?: string | undefined;
   before?: Report | undefined;
+  /** The score between the supervised steps and GRPO. */
+  warmedUp?: Report | undefined;
   /** Whether it has ever been trained to its end. */
   finished: boolean;
 }
 
-const header = { format: "whorl-run", version: 1 };
+const header = { format: "whorl-run", version: 2 };
 const grpoFormat = "whorl-grpo-run";
 
 function checkEvaluation(value: unknown, name: string): Report {
@@ -95,6 +99,7 @@ function checkRecord({ format, version, ...fields }: Options): RunRecord {
     editedOptions: optional(object),
     scoring: optional(text),
     before,
+    warmedUp: before,
     finished: boolean,
   });
 }

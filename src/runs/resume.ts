@@ -58,7 +58,7 @@ export function requireSame(
   freshStart: string,
 ): void {
   if (!stored.inputs) return;
-  const roles = ["env", "task", "data", "rewards"].filter((role) => inputs[role] ?? stored.inputs?.[role]);
+  const roles = ["env", "rollout", "task", "data", "rewards"].filter((role) => inputs[role] ?? stored.inputs?.[role]);
   if (!roles.every((role) => isSameInput(stored.inputs?.[role], inputs[role]))) {
     const [earlier, given] = [stored.inputs, inputs].map((each) => roles.flatMap((role) => each[role] ?? []));
     const words = (list: Input[] = []) => list.map(({ name }) => name).join(" with ");

@@ -41,11 +41,15 @@ interface FolderRequest {
 
 type Command = Caller & Pick<RecipeContext, "nameOf" | "onDownload">;
 
-const diagrams = ["before", "after"].flatMap((when) => [`reliability-${when}.svg`, `reliability-${when}.json`]);
+const reports = ["before", "after"].flatMap((when) => [
+  `reliability-${when}.svg`,
+  `reliability-${when}.json`,
+  `replies-${when}.json`,
+]);
 /** What was chosen or measured by a score, and so cannot be compared once the scoring has changed. */
 const scored = [runFiles.best, "best-adapter/", "adapter/", "trader.safetensors", "equity.svg", "backtest.json"];
 /** All that a run leaves if it ends before its first checkpoint. */
-const logFiles = [runFiles.record, "metrics.jsonl", "tensorboard/", "wandb/", ...diagrams];
+const logFiles = [runFiles.record, "metrics.jsonl", "tensorboard/", "wandb/", ...reports];
 /** Whatever shows that a folder is taken. */
 export const runNames = [runFiles.checkpoint, "checkpoint.step-", ...scored, "sweep.json", ...logFiles];
 
@@ -76,7 +80,7 @@ type Trained<Made> = Made extends Training<infer Result> ? TrainingSummary & { e
 
 interface Hooks {
   listeners?: Listener[];
-  onBaseline?(before: Report): void;
+  onScore?(when: "before" | "warmedUp", score: Report): void;
 }
 
 /** Locks the folder, and makes or resumes the trainer. A refusal leaves the folder as it was, or makes none. */
@@ -86,8 +90,8 @@ export async function openRun<Request extends RunRequest, Made extends Training>
   command: Command,
 ): Promise<Run<Made>> {
   const { kind, out, resume } = given;
-  const { env, task, data } = namesOf(given);
-  const source = runName(env ?? task ?? data ?? "");
+  const { env, rollout, task, data } = namesOf(given);
+  const source = runName(env ?? rollout ?? task ?? data ?? "");
   checkLogNames(given.log);
   const place = out ?? (resume ? latestRunOf(source) : undefined);
   if (resume && place === undefined) throw nothingToResume(source);
@@ -120,7 +124,7 @@ export async function openRun<Request extends RunRequest, Made extends Training>
     };
     const checkpoint = stored && folder?.at(runFiles.checkpoint);
     training = await recipe.open(request, { ...command, checkpoint, isEdited: edits !== undefined, editedOptions });
-    const { description, params, scoring } = training;
+    const { description, params, scoring, modelFolder } = training;
     if (folder && stored?.description !== undefined && stored.description !== description)
       throw anotherRun(folder.place, stored.description, String(description), recipe.freshStart);
 
@@ -132,7 +136,7 @@ export async function openRun<Request extends RunRequest, Made extends Training>
     warnings.push(...describeOptionEdits(stored?.moduleOptions, moduleOptions, request.options));
     const record: RunRecord = {
       kind,
-      inputs: inputsOf(names, digests, folder.local),
+      inputs: inputsOf({ ...names, ...(modelFolder && { model: modelFolder }) }, digests, folder.local),
       description,
       flags: Object.fromEntries(Object.entries(request).filter(([name]) => name in flagChecks)),
       options: request.options ?? {},
@@ -141,6 +145,7 @@ export async function openRun<Request extends RunRequest, Made extends Training>
       editedOptions: edited,
       scoring,
       before: change === undefined ? stored?.before : undefined,
+      warmedUp: change === undefined ? stored?.warmedUp : undefined,
       finished: stored?.finished ?? false,
     };
     const config = defined({ ...configOf(names, digests), params, from: "from" in request ? request.from : undefined });
@@ -164,7 +169,7 @@ async function backUpStaleFiles(
     return backup ? [`The files that an earlier start left are in ${backup}`] : [];
   }
   if (change === undefined) return [];
-  const backup = await folder.moveToBackup([...scored, ...diagrams], [runFiles.checkpoint, runFiles.record]);
+  const backup = await folder.moveToBackup([...scored, ...reports], [runFiles.checkpoint, runFiles.record]);
   const steps = countOf(training.trainer.steps, "step");
   return [`${change}, so scores are taken again from here, at ${steps}. The run as it stood is in ${backup}`];
 }
@@ -208,7 +213,7 @@ export class Run<Made extends Training> implements AsyncDisposable {
     this.#state = state;
   }
 
-  async train(signal: AbortSignal, { listeners = [], onBaseline }: Hooks = {}): Promise<Trained<Made>> {
+  async train(signal: AbortSignal, { listeners = [], onScore }: Hooks = {}): Promise<Trained<Made>> {
     const { folder, training, logNames } = this;
     const { request, record, config, warnings, command } = this.#state;
     const { evalEvery, keepCheckpoints } = request;
@@ -224,13 +229,20 @@ export class Run<Made extends Training> implements AsyncDisposable {
       ...(!logNames.includes("console") && { onWarning: command.warn }),
     };
     const others = [bookkeeping];
+    // Among the others, it hears neither the baseline nor the conclusion.
+    const apart: LoggerName[] = training.tellsOwnScores && logNames.includes("console") ? ["console"] : [];
+    if (apart.length > 0) others.push(logTo(...createLoggers(folder.local, apart)));
+    const loggers = createLoggers(
+      folder.local,
+      logNames.filter((name) => !apart.includes(name)),
+    );
     if (evalEvery) others.push(evaluateEvery({ steps: evalEvery, episodes: training.episodes }));
     if (evalEvery || training.evaluatesItself) others.push(keepBest(best));
 
     const result = await training.run({
       signal,
       saving: autosave(checkpoint, { keepCheckpoints }),
-      logging: logTo(...createLoggers(folder.local, logNames)),
+      logging: logTo(...loggers),
       config,
       others: [...others, ...listeners],
       products: folder.local,
@@ -239,9 +251,16 @@ export class Run<Made extends Training> implements AsyncDisposable {
       async baseline(take) {
         record.before ??= await take();
         await saveRecord(folder, record);
-        onBaseline?.(record.before);
+        onScore?.("before", record.before);
         return record.before;
       },
+      async warmedUp(steps, take) {
+        if (take) await saveRecord(folder, Object.assign(record, { warmedUp: await take() }));
+        if (record.warmedUp?.steps !== steps) return undefined;
+        onScore?.("warmedUp", record.warmedUp);
+        return record.warmedUp;
+      },
+      retrieve: (name) => folder.download(name),
       warn: command.warn,
     });
     if (!record.finished) await saveRecord(folder, Object.assign(record, { finished: true }));

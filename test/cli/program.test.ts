@@ -24,7 +24,7 @@ async function loadedWith(entry: string): Promise<string[]> {
 
 test("declaring the commands loads no language model, server or recipe", async () => {
   const loaded = await loadedWith("cli/main.ts");
-  expect(loaded).toContain("cli/commands/grpo.ts");
+  expect(loaded).toContain("cli/commands/grpo/command.ts");
   const heavy = /^(llm|algorithms\/(grpo|search)|runs\/(recipes|problems)|servers(?!\/jobs\/types))\//;
   expect(loaded.filter((file) => heavy.test(file))).toEqual([]);
 });

@@ -61,3 +61,30 @@ export async function addressOf({ child }) {
   const [line] = await once(child.stdout, "data");
   return line.trim().split(" ").at(-1);
 }
+
+/** An agent of two calls, which earns 1 for each small letter in its replies. `more` is further source text. */
+export const agentModule = (more = "") => `
+  export async function rollout({ row, endpoint: { baseURL, apiKey, model }, signal }) {
+    const messages = [];
+    for (const content of ["Order " + row.id, "Go on"]) {
+      messages.push({ role: "user", content });
+      const headers = { authorization: "Bearer " + apiKey, "content-type": "application/json" };
+      const body = JSON.stringify({ model, messages });
+      const response = await fetch(baseURL + "/chat/completions", { method: "POST", headers, body, signal });
+      messages.push((await response.json()).choices[0].message);
+    }
+    return (messages[1].content + messages[3].content).replace(/[^a-z]/g, "").length;
+  }
+  export const options = { promptsPerStep: 1, numGenerations: 2, maxReplyLength: 3, learningRate: 0.02 };
+  ${more}`;
+
+export const jsonLines = (count, rowOf) =>
+  Array.from({ length: count }, (_, id) => `${JSON.stringify(rowOf(id))}\n`).join("");
+
+/** Each reply is "ok". */
+export const chatsJsonl = jsonLines(10, (id) => ({
+  messages: [
+    { role: "user", content: `Order ${id}` },
+    { role: "assistant", content: "ok" },
+  ],
+}));

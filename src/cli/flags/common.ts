@@ -84,6 +84,8 @@ export const adapterFlag = (meaning: string) =>
     existsSync(join(folder, "run.json")) ? join(folder, "adapter") : folder,
   );
 
+export const graderList = "exactMatch, numericAnswer, multipleChoice or matchesJson";
+
 export const urlFlag = (flag: string, meaning: string) =>
   new Option(`${flag} <url>`, `${meaning}; may be repeated`).argParser(collect);
 

@@ -51,6 +51,7 @@ export interface WorkerOptionFlags extends Omit<WorkerOptions, "catalog" | "scra
   dataRoot?: string;
   env?: Sources;
   rewards?: Sources;
+  rollout?: Sources;
   model?: Sources;
 }
 
@@ -67,6 +68,7 @@ export function withWorkerFlags<T extends Command>(command: T): T {
     .option("--data-root <folder>", "requests may name the data files and model folders under it")
     .option("--env <name=source>", "let requests name a module, gym:<id> or OpenEnv URLs; may be repeated", addSource)
     .option("--rewards <name=module>", "let requests name a module of rewards; may be repeated", addSource)
+    .option("--rollout <name=module>", "let requests name a module of an agent; may be repeated", addSource)
     .option("--model <name=source>", "let requests name a model's folder or hub id; may be repeated", addSource)
     .option("--concurrency <n>", "jobs that run at once (default: half the cores)", wholeNumber(1))
     .option("--threads <n>", "CPU threads of each job (default: the cores, shared out)", wholeNumber(1))
@@ -75,8 +77,8 @@ export function withWorkerFlags<T extends Command>(command: T): T {
 }
 
 export function workerOptionsOf(flags: WorkerOptionFlags): WorkerOptions {
-  const { env: envs, rewards, model: models, dataRoot } = flags;
+  const { env: envs, rewards, rollout: rollouts, model: models, dataRoot } = flags;
   const { storage, concurrency, threads, checkpointSeconds, keepCheckpoints } = flags;
-  const catalog = { envs, rewards, models, dataRoot };
+  const catalog = { envs, rewards, rollouts, models, dataRoot };
   return { catalog, storage, concurrency, threads, checkpointSeconds, keepCheckpoints };
 }

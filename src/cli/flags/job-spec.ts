@@ -6,7 +6,7 @@ import { wholeOptions } from "../../core/dotted-names.js";
 import { refuse, WhorlError } from "../../core/errors.js";
 import type { JobSpec } from "../../servers/jobs/kinds/table.js";
 import { priceFields } from "../../tasks/trading/prices/options.js";
-import { deviceFlag, fieldsFlag, flagOf, seedFlag, wholeNumber } from "./common.js";
+import { deviceFlag, fieldsFlag, flagOf, graderList, seedFlag, wholeNumber } from "./common.js";
 import { configFlag, setFlag } from "./config.js";
 import { fieldsMeaning, type PriceFlags, readingOf, withPriceFlags } from "./prices.js";
 import { evalEpisodesFlag, type RunFlags, requestedOptions } from "./run.js";
@@ -19,6 +19,9 @@ export interface SpecFlags extends Pick<RunFlags, "seed" | "steps" | "device" | 
   data?: string;
   evalData?: string;
   rewards?: string;
+  rollout?: string;
+  demonstrations?: string;
+  supervised?: boolean;
   tree?: boolean;
 }
 
@@ -37,10 +40,10 @@ export function withSpecFlags<T extends Command>(command: T): T {
     .option("--task <name>", "GRPO's built-in task: largest, sum, last-word or calibration (default: largest)")
     .option("--data <file>", "GRPO's prompts, under the data root")
     .option("--eval-data <file>", "GRPO's held-out prompts (default: a tenth of --data)")
-    .option(
-      "--rewards <name>",
-      "GRPO's rewards: a registered name, or exactMatch, numericAnswer or multipleChoice (default: as for grpo)",
-    )
+    .option("--rewards <name>", `GRPO's rewards: a registered name, or ${graderList} (default: as for grpo)`)
+    .option("--rollout <module>", "the agent that GRPO trains, by its registered name")
+    .option("--demonstrations <file>", "rows to imitate before GRPO begins, under the data root")
+    .option("--supervised", "only imitate the replies in --data, with no rewards")
     .option("--tree", "grow GRPO's completions by tree search; --set tree.numTrees=4 shapes it");
 }
 
@@ -65,18 +68,33 @@ function checkFields({ fields, prices }: SpecFlags): void {
 
 /** Trading with --prices, GRPO with --model, and otherwise PPO on `env`. */
 export async function specOf(env: string | undefined, flags: SpecFlags): Promise<JobSpec> {
-  const { prices: file, features, model, task, data, evalData, rewards, tree } = flags;
+  const {
+    prices: file,
+    features,
+    model,
+    task,
+    data,
+    evalData,
+    rewards,
+    rollout,
+    demonstrations,
+    supervised,
+    tree,
+  } = flags;
   const { seed, steps, device, config, set } = flags;
   checkFields(flags);
-  const options = await requestedOptions({ seed, steps, device, config, set }, { evalEpisodes: flags.evalEpisodes });
+  const options = await requestedOptions(
+    { seed, steps, device, config, set },
+    { evalEpisodes: flags.evalEpisodes, supervisedOnly: supervised },
+  );
   const reading = readingOf(flags);
-  const problem = defined({ task, data, evalData, rewards });
+  const problem = defined({ task, data, evalData, rewards, rollout, demonstrations });
   if (file === undefined) refuseStrays({ ...reading, ...defined({ features }) }, "--prices");
   if (model !== undefined) {
     const trees = tree && !wholeOptions(options).tree ? { tree: true } : {};
     return { kind: "grpo", model, ...problem, ...defined({ env }), options: { ...options, ...trees } };
   }
-  refuseStrays({ ...problem, ...defined({ tree }) }, "--model");
+  refuseStrays({ ...problem, ...defined({ supervised, tree }) }, "--model");
   if (file === undefined) {
     if (env === undefined) throw refuse("env", "given, unless there is --prices or --model", env);
     return { kind: "ppo", env, options };

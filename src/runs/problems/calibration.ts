@@ -94,10 +94,12 @@ export async function openCalibration({ data, reading, evalRows = 500 }: Calibra
     resources: { env },
     episodes: evalRows,
     warmUp: (model: LanguageModel) => warmUpRows(model, new CalibrationEnv({ ...shared, split: "training" })),
-    async evaluateAndReport(evaluate: () => Promise<GrpoEvaluation>, when: "before" | "after", folder: string) {
+    async evaluateAndReport(evaluate: () => Promise<GrpoEvaluation>, drawing?: { when: string; folder: string }) {
       heldOut = [];
       const evaluation = await evaluate();
       const calibration = calibrationMetrics(heldOut);
+      if (!drawing) return { ...evaluation, calibration };
+      const { when, folder } = drawing;
       const diagram = reliabilityDiagram(calibration, `Held-out questions, ${when} training`);
       await writeAtomically(join(folder, `reliability-${when}.svg`), Buffer.from(diagram));
       const figures = JSON.stringify({ ...reliabilityFormat, ...calibration });

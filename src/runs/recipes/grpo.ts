@@ -1,19 +1,23 @@
 // The recipe of `whorl grpo` and of a "grpo" job.
 import { join } from "node:path";
 import { readGrpoState } from "../../algorithms/grpo/checkpoint.js";
+import { checkSettings, type GrpoOptions } from "../../algorithms/grpo/options.js";
 import { GrpoTrainer } from "../../algorithms/grpo/trainer.js";
 import { object } from "../../core/checks.js";
 import { wholeOptions } from "../../core/dotted-names.js";
-import { refuse } from "../../core/errors.js";
+import { messageOf, refuse } from "../../core/errors.js";
+import { isFile } from "../../io/disk.js";
 import { isOutage } from "../../io/s3/errors.js";
 import { isStored } from "../../io/storage.js";
 import { writeAdapter } from "../../llm/files/peft.js";
 import { VllmGenerator } from "../../llm/generators/vllm.js";
 import { splitAdapter } from "../../llm/lora.js";
 import { defaultModel, LanguageModel, type LoadModelOptions } from "../../llm/model.js";
+import type { Evaluation, Listener } from "../../training/events.js";
 import { runName } from "../folder.js";
 import { digestOf } from "../inputs.js";
-import { openProblem, type Problem, type Report } from "../problems/problem.js";
+import { loadingOf, requireBaseModel } from "../open-model.js";
+import { type Drawing, openProblem, type Problem, type Report } from "../problems/problem.js";
 import {
   type GrpoRequest,
   type Options,
@@ -23,6 +27,7 @@ import {
   trainAndEvaluate,
   trainOptionsOf,
 } from "../recipe.js";
+import { compareReplies, exampleCount, mostReplies, readReplies, repliesFile, writeReplies } from "../replies.js";
 
 export const defaultGrpoSteps = 100;
 
@@ -37,16 +42,24 @@ export function partsOf(options: Options) {
     rewardWeights = {},
     scoringConcurrency,
     scoringTimeoutSeconds,
+    rolloutConcurrency,
+    rolloutTimeoutSeconds,
     sampleTable,
     env: params,
     ...settings
   } = options;
-  for (const name of ["model", "dataset", "evalDataset", "rewards", "generator"]) {
+  for (const name of ["model", "dataset", "evalDataset", "demonstrations", "rewards", "rollout", "generator"]) {
     if (name in settings) throw refuse(name, "given by its flag, and not as an option", settings[name]);
   }
   return {
     loading: { device, threads, memoryBudgetMb, precision, quantize } as LoadModelOptions,
-    calling: { scoringConcurrency, scoringTimeoutSeconds, sampleTable } as object,
+    calling: {
+      scoringConcurrency,
+      scoringTimeoutSeconds,
+      rolloutConcurrency,
+      rolloutTimeoutSeconds,
+      sampleTable,
+    } as object,
     weights: object(rewardWeights, "rewardWeights"),
     params,
     settings,
@@ -57,6 +70,20 @@ function connectServers({ vllm: urls, adapterDir, model = defaultModel }: GrpoRe
   if (!urls && adapterDir !== undefined) throw refuse("--vllm", "given with --adapter-dir", urls);
   const apiKey = process.env.WHORL_GENERATOR_API_KEY || undefined;
   return urls && VllmGenerator.connect({ urls, model, adapterDir, apiKey });
+}
+
+const noWarmUp = { supervisedBatchSize: undefined, supervisedLearningRate: undefined };
+
+/** Demonstrations get one pass, before the usual steps of GRPO or within half of those that are asked for. */
+function defaultSteps(settings: Omit<GrpoOptions, "model">, demonstrations: readonly object[] | undefined) {
+  if (settings.supervisedOnly) return {};
+  if (!demonstrations) return { totalSteps: defaultGrpoSteps };
+  const { lora: _, ...others } = settings;
+  const checked = checkSettings({ totalSteps: defaultGrpoSteps, ...others });
+  const batch = checked.supervisedBatchSize ?? checked.promptsPerStep * checked.numGenerations;
+  const most = Math.ceil((settings.totalSteps ?? Infinity) / 2);
+  const { supervisedSteps = Math.min(Math.ceil(demonstrations.length / batch), most) } = settings;
+  return { supervisedSteps, totalSteps: supervisedSteps + defaultGrpoSteps };
 }
 
 async function openTrainer(problem: Problem, request: GrpoRequest, context: RecipeContext) {
@@ -77,25 +104,46 @@ async function openTrainer(problem: Problem, request: GrpoRequest, context: Reci
 
   const generator = await connectServers(request);
   const adapter = state ? undefined : request.from;
-  if (state?.precision && (loading.precision ?? "auto") === "auto") loading.precision = state.precision;
-  loading.quantize ??= state?.quantize ?? undefined;
-  const model = await LanguageModel.load(request.model, { ...loading, adapter, signal, onProgress });
+  const asStored = state && loadingOf(state, loading);
+  const model = await LanguageModel.load(request.model, { ...loading, ...asStored, adapter, signal, onProgress });
   // Before the warm-up's rows are generated.
   const engine = LanguageModel.engineOf(model);
+  if (state && checkpoint) requireBaseModel({ checkpoint, state }, engine.facts.source, engine.facts);
   if (state) engine.setPrecision(engine.precisionToResume(state.precision));
   const resources = { ...problem.resources, ...calling, rewardWeights, model, generator };
   const { supervisedSteps = 0 } = state ? { ...state.settings, ...asked.settings } : settings;
   if (problem.warmUp && (state?.progress.steps ?? 0) < Number(supervisedSteps))
     resources.dataset = await problem.warmUp(model);
+  // A module's warm-up may be turned off, to see what it is worth.
+  const skipsWarmUp = (asked.settings.supervisedSteps ?? state?.settings.supervisedSteps) === 0;
+  if (skipsWarmUp && request.demonstrations === undefined) resources.demonstrations = undefined;
   if (checkpoint !== undefined) {
     // The checkpoint has its own settings and its adapter, and only what is asked for changes them.
     const { lora: _, ...overrides } = asked.settings;
-    const resuming = { ...resources, rewardWeights: resources.rewards && weights, overrides };
+    const resuming = { ...resources, rewardWeights: (resources.rewards ?? resources.rollout) && weights, overrides };
     return { resources, trainer: await GrpoTrainer.load(checkpoint, resuming) };
   }
-  const trainer = new GrpoTrainer({ totalSteps: defaultGrpoSteps, ...settings, ...resources });
+  const given = { ...settings, ...(skipsWarmUp && noWarmUp), ...asked.settings };
+  const trainer = new GrpoTrainer({ ...defaultSteps(given, resources.demonstrations), ...given, ...resources });
   await trainer.train({ steps: 0 }); // checks the rows, before there is a folder to leave behind
   return { resources, trainer };
+}
+
+/** Replies have files of their own, and would swell the logs. */
+const withoutSamples = (logging: Listener): Listener => ({
+  ...logging,
+  onEvaluation: ({ samples: _, ...scores }: Partial<Report> & Evaluation, run) => logging.onEvaluation?.(scores, run),
+});
+
+/** A run must not fail at its end for want of them. */
+async function earlierReplies({ products, retrieve, warn }: Session) {
+  const name = repliesFile("before");
+  try {
+    if (!isFile(join(products, name))) await retrieve?.(name);
+    return await readReplies(join(products, name));
+  } catch (error) {
+    return void warn(`The replies from before training are left out: ${messageOf(error)}`);
+  }
 }
 
 async function saveBestAdapter(model: LanguageModel, { best, products, publish }: Session): Promise<void> {
@@ -107,20 +155,51 @@ async function saveBestAdapter(model: LanguageModel, { best, products, publish }
   await publish?.("best-adapter");
 }
 
+/** A digest of all that a score depends on, beside the weights and the files. Stored runs depend on its value. */
+function scoringOf(
+  { resources, trainer }: Awaited<ReturnType<typeof openTrainer>>,
+  { episodes }: Problem,
+  judgeModel?: string,
+) {
+  const { seed, chat, systemPrompt, maxPromptLength, maxCompletionLength, maxReplyLength, stopStrings } =
+    trainer.options;
+  const { tools, templateOptions, maxTurns, unfinishedReward } = trainer.options;
+  const agent = resources.rollout && [seed, maxReplyLength, maxTurns, unfinishedReward];
+  return digestOf(
+    resources.evalDataset ?? [episodes, seed, maxReplyLength],
+    Object.keys(resources.rewards ?? {}),
+    resources.rewardWeights,
+    [chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings],
+    ...Object.entries({ tools, templateOptions, agent, judgeModel }).filter(([, value]) => value),
+  );
+}
+
 export async function openGrpo(request: GrpoRequest, context: RecipeContext) {
   const { params, settings } = partsOf(wholeOptions(request.options));
-  const problem = await openProblem({ ...request, params, tree: Boolean(settings.tree) }, context.nameOf);
-  const { resources, trainer } = await openTrainer(problem, request, context);
+  const [tree, supervised] = [Boolean(settings.tree), settings.supervisedOnly === true];
+  const problem = await openProblem({ ...request, params, tree, supervised }, context.nameOf);
+  const opened = await openTrainer(problem, request, context);
+  const { resources, trainer } = opened;
   const { model } = resources;
+  const { supervisedOnly, supervisedSteps, totalSteps } = trainer.options;
 
-  async function run(session: Session) {
+  /** The held-out score, and the replies behind it. */
+  async function score(options: { seed?: number; signal: AbortSignal }, drawing?: Drawing) {
+    // A loss needs no replies, so only those that are shown are generated.
+    const asked = { ...options, episodes: problem.episodes, samples: supervisedOnly ? exampleCount : mostReplies };
+    const evaluate = () => trainer.evaluate(asked);
+    const { samples = [], ...report } = await (problem.evaluateAndReport?.(evaluate, drawing) ?? evaluate());
+    return { report: report as Report, samples };
+  }
+
+  async function run(given: Session) {
+    const session = { ...given, logging: withoutSamples(given.logging) };
     const { signal, products } = session;
-    const score = async (when: "before" | "after"): Promise<Report> => {
-      const evaluate = () => trainer.evaluate({ episodes: problem.episodes, signal });
-      if (!problem.evaluateAndReport) return evaluate();
-      const report = await problem.evaluateAndReport(evaluate, when, products);
-      await session.publish?.(`reliability-${when}.svg`, `reliability-${when}.json`);
-      return report;
+    const scoreAndKeep = async (when: "before" | "after") => {
+      const { report, samples } = await score({ signal }, { when, folder: products });
+      await writeReplies(join(products, repliesFile(when)), report.steps, samples);
+      await session.publish?.(repliesFile(when), `reliability-${when}.svg`, `reliability-${when}.json`);
+      return { report, samples };
     };
     const conclude = async () => {
       await model.saveAdapter(join(products, "adapter"));
@@ -129,43 +208,53 @@ export async function openGrpo(request: GrpoRequest, context: RecipeContext) {
         if (!isOutage(error)) throw error;
         session.warn(`${error.message}. Add --resume later to make best-adapter`);
       });
-      return score("after");
+      const { report, samples } = await scoreAndKeep("after");
+      return { after: report, replies: compareReplies(await earlierReplies(session), samples) };
     };
 
-    // A warm-up teaches only a format, so the score before training is taken after it.
-    const [firstStep, { supervisedSteps, totalSteps }] = [trainer.steps, trainer.options];
-    const untrainedSteps = problem.warmUp ? Math.min(supervisedSteps, totalSteps ?? 0) : 0;
-    const warmUp = { steps: untrainedSteps - firstStep, ...trainOptionsOf(session) };
-    const warmUpSeconds = warmUp.steps > 0 ? (await trainer.train(warmUp)).seconds : 0;
-    const before = await session.baseline(() => score("before"), trainer.steps <= untrainedSteps);
-    const { evaluation: after, ...summary } = await trainAndEvaluate(trainer, session, conclude, before);
-    const seconds = warmUpSeconds + summary.seconds;
+    const firstStep = trainer.steps;
+    const warmUpSteps = Math.min(supervisedSteps, totalSteps ?? 0);
+    let seconds = 0;
+    const warmUp = async (score?: Report) => {
+      if (trainer.steps >= warmUpSteps) return;
+      const hooks = { baseline: score?.steps === trainer.steps ? score : undefined };
+      seconds += (await trainer.train({ steps: warmUpSteps - trainer.steps, ...trainOptionsOf(session, hooks) }))
+        .seconds;
+    };
+    // A problem's own warm-up teaches only a format, so the score before training is taken after it.
+    if (problem.warmUp) await warmUp();
+    const isUntrained = trainer.steps <= (problem.warmUp ? warmUpSteps : 0);
+    const before = await session.baseline(async () => (await scoreAndKeep("before")).report, isUntrained);
+    let warmedUp: Report | undefined;
+    if (!problem.warmUp && (before?.steps ?? 0) < warmUpSteps && warmUpSteps < (totalSteps ?? 0)) {
+      await warmUp(before);
+      const take = async () => (await score({ signal })).report;
+      warmedUp = await session.warmedUp(warmUpSteps, trainer.steps === warmUpSteps ? take : undefined);
+    }
+    const { evaluation, ...summary } = await trainAndEvaluate(trainer, session, conclude, warmedUp ?? before);
+    seconds += summary.seconds;
     return {
       ...summary,
       seconds,
       stepsPerSecond: (summary.steps - firstStep) / seconds,
-      evaluation: { before, after },
+      evaluation: { before, warmedUp, ...evaluation },
     };
   }
 
-  const { seed, chat, systemPrompt, maxPromptLength, maxCompletionLength, maxReplyLength, stopStrings } =
-    trainer.options;
-  return {
+  const { source, folder } = LanguageModel.engineOf(model).facts;
+  const training = {
     trainer,
     params: problem.params,
     placement: model,
     description: runName(problem.description),
-    // Stored runs depend on this value.
-    scoring: digestOf(
-      resources.evalDataset ?? [problem.episodes, seed, maxReplyLength],
-      Object.keys(resources.rewards ?? {}),
-      resources.rewardWeights,
-      [chat, systemPrompt, maxPromptLength, maxCompletionLength, stopStrings],
-    ),
+    scoring: scoringOf(opened, problem, request.judgeModel),
+    modelFolder: source === folder ? folder : undefined,
+    tellsOwnScores: true,
     episodes: problem.episodes,
     run,
     [Symbol.asyncDispose]: () => trainer[Symbol.asyncDispose]().finally(() => resources.generator?.close()),
   } satisfies Training;
+  return { ...training, score, playsEpisodes: (resources.env ?? resources.rollout) !== undefined && !problem.warmUp };
 }
 
 export const grpoRecipe = { open: openGrpo, freshStart: ", or start a new run from its adapter with --adapter" };

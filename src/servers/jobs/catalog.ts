@@ -17,6 +17,8 @@ export interface Catalog {
   readonly envs: Readonly<Record<string, string>>;
   /** By name: a module's path. */
   readonly rewards: Readonly<Record<string, string>>;
+  /** By name: the path of a module that exports an agent. */
+  readonly rollouts: Readonly<Record<string, string>>;
   /** By name: a folder or a hub id. */
   readonly models: Readonly<Record<string, string>>;
   /** The folder whose files requests may name. Null allows none. */
@@ -54,6 +56,7 @@ function checkFolder(value: unknown, name: string): string {
 const catalogChecks = {
   envs: sources(checkEnvSource),
   rewards: sources(checkModulePath),
+  rollouts: sources(checkModulePath),
   models: sources(checkModelSource),
   dataRoot: withDefault(null, nullable(checkFolder)),
 };
@@ -113,6 +116,7 @@ export async function resolveNames(spec: JobSpec, catalog: Catalog): Promise<Job
     if (type === "model") resolved[field] = await modelSource(value, catalog);
     if (type === "env") resolved[field] = registered(value, field, catalog.envs, builtinIds);
     if (type === "textEnv") resolved[field] = registered(value, field, catalog.envs, []);
+    if (type === "rollout") resolved[field] = registered(value, field, catalog.rollouts, []);
     if (type === "rewards") resolved[field] = registered(value, field, catalog.rewards, graderNames);
   }
   return { ...spec, ...resolved };

@@ -5,7 +5,8 @@ import type { Field } from "./kinds/kind.js";
 import { fieldsOf, type JobSpec, kindNames, kindOf } from "./kinds/table.js";
 
 const mostSpecBytes = 65_536;
-const deepestSpec = 8;
+/** A tool's JSON Schema begins 6 levels down, and each object within it takes 2 more. */
+const deepestSpec = 32;
 
 /** A copy of plain JSON data without its undefined fields, so that it is the same once it has been stored. */
 function plainCopy(value: unknown, name: string, budget: { values: number }, depth = 0): unknown {

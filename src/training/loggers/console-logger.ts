@@ -11,7 +11,7 @@ import {
   plainText,
   printLine,
 } from "../../core/format.js";
-import type { UpdateMetrics } from "../events.js";
+import type { Evaluation, UpdateMetrics } from "../events.js";
 import type { Logger } from "./logger.js";
 
 export interface ConsoleLoggerOptions {
@@ -36,6 +36,14 @@ function headlineOf(metrics: UpdateMetrics): Headline | undefined {
     return typeof episodeReturn === "number" ? { label: "return", value: episodeReturn } : undefined;
   if (typeof rewardMean === "number") return { label: "reward", value: rewardMean };
   return typeof loss === "number" ? { label: "loss", value: loss } : undefined;
+}
+
+/** A language model has rewards on prompts, or a loss, where a policy has returns over episodes. */
+function describeEvaluation(evaluation: Evaluation & { rewards?: object; loss?: number }): string {
+  const { rewards, loss, meanReturn, episodes } = evaluation;
+  if (loss !== undefined) return `loss ${formatNumber(loss)} on ${countOf(episodes, "held-out row")}`;
+  if (rewards) return `reward ${formatNumber(meanReturn)} on ${countOf(episodes, "held-out prompt")}`;
+  return formatEvaluation(evaluation);
 }
 
 /** A progress bar: redrawn in place on a terminal, and elsewhere printed at each tenth of the run. */
@@ -73,7 +81,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): Logger {
       if (quiet > (stream.isTTY ? redrawMs : longestSilenceMs) || Math.floor(10 * shareDone(metrics)) > drawn.tenth)
         draw(metrics);
     },
-    logEvaluation: (evaluation) => say(`At ${countOf(evaluation.steps, "step")}: ${formatEvaluation(evaluation)}`),
+    logEvaluation: (evaluation) => say(`At ${countOf(evaluation.steps, "step")}: ${describeEvaluation(evaluation)}`),
     warn: (message) => say(`Warning: ${plainText(message)}`),
     finish() {
       if (latest && drawn.metrics !== latest) draw(latest);

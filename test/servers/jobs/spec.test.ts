@@ -65,7 +65,7 @@ test.each([
   [ppo({ gamma: 2 }), /^options\.gamma must be a number from 0 to 1; got 2/],
   [ppo({ gamma: Number.NaN }), /^options\.gamma must be a finite number/],
   [ppo({ learningRate: () => 1 }), /^options\.learningRate must be .*got a function/],
-  [ppo({ hidden: [[[[[[[[[1]]]]]]]]] }), /nested at most 8 deep/],
+  [ppo({ hidden: JSON.parse(`${"[".repeat(31)}1${"]".repeat(31)}`) }), /nested at most 32 deep/],
   [ppo({ hidden: new Array(1e9) }), /^options\.hidden\[0\]/],
   [ppo({ activation: "x".repeat(70_000) }), /^spec must take at most 65536 bytes/],
   [ppo({ device: "tpu" }), /^options\.device must be one of/],

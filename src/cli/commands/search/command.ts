@@ -8,6 +8,7 @@ import type { SearchRequest } from "../../../runs/recipes/search.js";
 import {
   adapterFlag,
   deviceFlag,
+  graderList,
   precisionFlag,
   quantizeFlag,
   rowReadingOf,
@@ -44,7 +45,7 @@ export function searchCommand(): WhorlCommand {
     .addOption(urlFlag("--vllm", "a vLLM server to generate with").conflicts([...onlyHere, "llamaCpp"]))
     .addOption(urlFlag("--llama-cpp", "a llama.cpp server to generate with").conflicts([...onlyHere, "model"]))
     .option("--tokenizer <name>", "the folder or hub id of the servers' model (default: --model, with vLLM)")
-    .option("--check <name>", "a module that exports `check`, or exactMatch, numericAnswer or multipleChoice")
+    .option("--check <name>", `a module that exports \`check\`, or ${graderList}`)
     .addOption(urlFlag("--judge", "an OpenAI-compatible server that checks the responses").conflicts("check"))
     .option("--judge-model <name>", "the model that --judge asks")
     .addOption(urlFlag("--reward-model", "a server that scores the responses"))

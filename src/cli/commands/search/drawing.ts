@@ -2,8 +2,9 @@
 
 import type { SearchNode, SearchResult } from "../../../algorithms/search/result.js";
 import { cutSegments, type Span } from "../../../algorithms/search/segments.js";
-import { countOf, formatCount, formatNumber, plainText } from "../../../core/format.js";
+import { countOf, formatCount, formatNumber } from "../../../core/format.js";
 import type { Tokenizer } from "../../../llm/files/tokenizer.js";
+import { quoted } from "../../output.js";
 
 interface Canvas {
   tokenizer: Tokenizer;
@@ -13,21 +14,6 @@ interface Canvas {
 
 const colours = { dim: 2, red: 31, green: 32, yellow: 33 };
 const leastText = 24;
-
-/** In quotes, on one line, and with its middle left out if it is long: a response's answer is usually at its end. */
-function quoted(text: string, width: number): string {
-  const characters = Array.from(text, (character) => plainText(JSON.stringify(character).slice(1, -1)));
-  const fitting = (from: string[], room: number) => {
-    let used = 0;
-    return from.filter((character) => {
-      used += character.length;
-      return used <= room;
-    });
-  };
-  if (fitting(characters, width - 2).length === characters.length) return `"${characters.join("")}"`;
-  const half = (width - 5) / 2;
-  return `"${fitting(characters, half).join("")}"…"${fitting(characters.toReversed(), half).reverse().join("")}"`;
-}
 
 function markOf({ correct, score, judgeError, finishReason }: SearchNode): [string, keyof typeof colours] {
   const cut = finishReason === "length" ? " cut" : "";

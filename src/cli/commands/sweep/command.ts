@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from "commander";
-import { WhorlCommand, wholeNumber } from "../../flags/common.js";
+import { graderList, WhorlCommand, wholeNumber } from "../../flags/common.js";
 import { settingValue } from "../../flags/config.js";
 import { withClientFlags, withRedisFlags } from "../../flags/job-service.js";
 import { withSpecFlags } from "../../flags/job-spec.js";
@@ -43,7 +43,9 @@ const meanings: Record<string, string> = {
   "--prices": "trade on these bars, and rank by the validation return",
   "--model": "fine-tune this folder or hub id with GRPO",
   "--data": "GRPO's prompts",
-  "--rewards": "GRPO's rewards: a module, or exactMatch, numericAnswer or multipleChoice (default: as for grpo)",
+  "--rewards": `GRPO's rewards: a module, or ${graderList} (default: as for grpo)`,
+  "--rollout": "a module that exports the agent that GRPO trains",
+  "--demonstrations": "rows to imitate before GRPO begins",
   "--address": "train on this job service, and not here; its token goes in WHORL_JOBS_TOKEN",
 };
 

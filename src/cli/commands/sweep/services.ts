@@ -26,12 +26,13 @@ export interface ServiceFlags extends ClientFlags, RedisFlags {
   dataRoot?: string;
 }
 
-type Section = "envs" | "rewards" | "models";
+type Section = "envs" | "rewards" | "rollouts" | "models";
 
 const sections: Partial<Record<Field["type"], Section>> = {
   env: "envs",
   textEnv: "envs",
   rewards: "rewards",
+  rollout: "rollouts",
   model: "models",
 };
 
@@ -50,6 +51,7 @@ function catalogOf(spec: JobSpec, sourceOf: (name: string, section: Section, fie
 /** On the user's own machine, a name is its own source. */
 function ownSource(name: string, section: Section, field: string): string | undefined {
   if (section === "rewards" && !isModule(name)) return undefined; // a built-in grader
+  if (section === "rollouts" && !isFile(name)) throw refuse(field, "the path of a module that exists", name);
   if (isRemote(name)) serversIn(name, field); // the catalog's error would show the URL, as its name
   if (section === "models" || isGym(name) || isRemote(name) || existsSync(name)) return name;
   if (!isModule(name)) checkEnvSource(name, field); // suggests the nearest id
@@ -104,7 +106,7 @@ export async function cancelOthers(jobs: Jobs, wanted: ReadonlySet<string | null
 }
 
 /** Only the workers know what their names stand for. Here each stands for something of its kind, which is never opened. */
-const standIns = { envs: "gym:", rewards: ".", models: "." };
+const standIns = { envs: "gym:", rewards: ".", rollouts: ".", models: "." };
 
 export async function openElsewhere(spec: JobSpec, flags: ServiceFlags): Promise<Jobs> {
   const { redis, redisPrefix: prefix, dataRoot } = flags;

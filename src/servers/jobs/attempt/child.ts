@@ -111,6 +111,7 @@ async function runJob(task: Task, progress: ProgressSender, signal: AbortSignal)
       products,
       // An earlier attempt has reported it, unless there was none or its score no longer counts.
       baseline: async (take, isUntrained) => (isUntrained || isEdited ? take() : undefined),
+      warmedUp: async (_, take) => take?.(),
       warn: saving.onWarning,
     };
     try {

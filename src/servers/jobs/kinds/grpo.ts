@@ -13,13 +13,13 @@ import {
   resultOf,
 } from "./kind.js";
 
-/** GRPO on a built-in `task`, on `data` or on a text `env`. */
+/** GRPO on a built-in `task`, on `data`, on an agent's `rollout` or on a text `env`. */
 export interface GrpoJobSpec {
   /** Tells it from the other specs. */
   readonly kind: "grpo";
   /** A name that the operator registered, or a folder under the data root. */
   readonly model: string;
-  /** A built-in task. Default "largest", unless there is `data` or `env`. */
+  /** A built-in task. Default "largest", unless there is `data`, `rollout` or `env`. */
   readonly task?: string;
   /** A file of rows, relative to the data root. Default: none. */
   readonly data?: string;
@@ -32,7 +32,11 @@ export interface GrpoJobSpec {
   readonly rewards?: string;
   /** A name that the operator registered. Default: none. */
   readonly env?: string;
-  /** `GrpoTrainer`'s, with `tree` among them. Default: none. */
+  /** A name that the operator registered, of a module that exports an agent. Default: none. */
+  readonly rollout?: string;
+  /** A file of rows to imitate before GRPO begins, relative to the data root. Default: none. */
+  readonly demonstrations?: string;
+  /** `GrpoTrainer`'s, with `tree` and `supervisedOnly` among them. Default: none. */
   readonly options?: JobOptions;
 }
 
@@ -44,6 +48,8 @@ export const grpo: JobKind<GrpoJobSpec> = {
     evalData: { type: "file", optional: true },
     rewards: { type: "rewards", optional: true },
     env: { type: "textEnv", optional: true },
+    rollout: { type: "rollout", optional: true },
+    demonstrations: { type: "file", optional: true },
   },
   parameters: {
     ...commonParameters,
@@ -59,17 +65,23 @@ export const grpo: JobKind<GrpoJobSpec> = {
   metric: "eval/meanReturn",
   command: { name: "grpo" },
   isLarge: true,
-  source: ({ env, data, task, model }) => env ?? data ?? task ?? model,
-  describe: ({ model, task, data, env }) => [`GRPO of ${model}`, task ?? data ?? env].filter(Boolean).join(" on "),
+  source: ({ env, rollout, data, task, model }) => env ?? rollout ?? data ?? task ?? model,
+  describe: ({ model, task, data, env, rollout, options }) =>
+    [`${options?.supervisedOnly ? "Supervised tuning" : "GRPO"} of ${model}`, rollout ?? task ?? data ?? env]
+      .filter(Boolean)
+      .join(" on "),
   checkOptions: checkGrpoJob,
   async train(spec, { threads, opening, run }) {
     const { openGrpo } = await import("../../../runs/recipes/grpo.js");
-    const { after } = await run(await openGrpo({ ...spec, options: { ...spec.options, threads } }, opening));
+    const { after } = await run(
+      await openGrpo({ ...spec, options: { ...spec.options, threads } }, { ...opening, nameOf: fieldName }),
+    );
     return resultOf(after, { adapter: "adapter" });
   },
 };
 
-const fieldName: NameOf = (field) => (field === "tree" ? "options.tree" : field);
+const inOptions: Record<string, string> = { tree: "options.tree", supervised: "options.supervisedOnly" };
+const fieldName: NameOf = (field) => inOptions[field] ?? field;
 
 const rewardOptions = [
   "rewardWeights",
@@ -77,13 +89,17 @@ const rewardOptions = [
   "scoringTimeoutSeconds",
 ] satisfies typeof datasetResources;
 
+const rolloutOptions = ["rolloutConcurrency", "rolloutTimeoutSeconds"];
+
 let taskOptions: object | undefined;
 
 /** A module's own options are unknown here, so the trainer's defaults stand in for them. */
-async function defaultsOf({ task, data, env }: GrpoJobSpec): Promise<object> {
+async function defaultsOf({ task, data, env, rollout }: GrpoJobSpec): Promise<object> {
   const { calibrationOptions } = await import("../../../runs/problems/calibration.js");
   const { makeTask, taskNames } = await import("../../../algorithms/grpo/tasks.js");
+  const { rolloutDefaults } = await import("../../../algorithms/grpo/resolve-options.js");
   if (task === "calibration") return calibrationOptions;
+  if (rollout !== undefined) return rolloutDefaults;
   if ((data ?? env) !== undefined) return {};
   taskOptions ??= makeTask(taskNames[0] as "largest").options; // the tasks share them
   return taskOptions;
@@ -98,15 +114,16 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
   const { defaultGrpoSteps, partsOf } = await import("../../../runs/recipes/grpo.js");
   const { checkProblemRequest } = await import("../../../runs/problems/problem.js");
 
-  const { tree, env: params } = wholeOptions(spec.options);
-  checkProblemRequest({ ...spec, tree: Boolean(tree), params }, fieldName);
+  const { tree, supervisedOnly, env: params } = wholeOptions(spec.options);
+  checkProblemRequest({ ...spec, tree: Boolean(tree), supervised: supervisedOnly === true, params }, fieldName);
   const defaults = await defaultsOf(spec);
   const plays = spec.env !== undefined || spec.task === "calibration";
-  const mayBeModule = (spec.rewards ?? spec.env) !== undefined;
+  const mayBeModule = (spec.rewards ?? spec.env ?? spec.rollout) !== undefined;
   checkJobOptions(spec.options, { ...defaults, ...(mayBeModule && anySchedules) }, (given) => {
     refuseUnknown(given, [
       ...settingNames,
       ...rewardOptions,
+      ...rolloutOptions,
       "device",
       "env",
       "lora",
@@ -118,6 +135,11 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
       if (given[name]) throw refuse(name, "left out where an environment is played", given[name]);
     }
     optional(integer(1, jobLimits.scoringConcurrency))(given.scoringConcurrency, "scoringConcurrency");
+    for (const name of spec.rollout === undefined ? rolloutOptions : []) {
+      if (name in given) throw refuse(name, "left out, unless there is a rollout", given[name]);
+    }
+    optional(integer(1, jobLimits.rolloutConcurrency))(given.rolloutConcurrency, "rolloutConcurrency");
+    optional(checkRewardTimeout)(given.rolloutTimeoutSeconds, "rolloutTimeoutSeconds");
     optional(checkRewardTimeout)(given.scoringTimeoutSeconds, "scoringTimeoutSeconds");
     checkSampleTable(given.sampleTable, "sampleTable");
     const { weights, settings: asked } = partsOf(given);
@@ -126,6 +148,7 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
     const { lora, ...others } = asked;
     integer(1, jobLimits.loraRank)(checkLora(lora).rank, "lora.rank");
     const settings = checkSettings({ totalSteps: defaultGrpoSteps, ...defaults, ...others });
+    optional(integer(1, jobLimits.completions))(settings.supervisedBatchSize ?? undefined, "supervisedBatchSize");
     const name = "promptsPerStep x numGenerations";
     const completions = integer(2, jobLimits.completions)(settings.promptsPerStep * settings.numGenerations, name);
     integer(2, jobLimits.completionTokens)(completions * settings.maxCompletionLength, `${name} x maxCompletionLength`);

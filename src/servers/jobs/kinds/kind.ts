@@ -26,7 +26,7 @@ export interface JobResult {
 
 /** A field of a spec. Its type decides how it is checked, and where in the catalog a name is looked up. */
 export interface Field {
-  readonly type: "env" | "textEnv" | "model" | "rewards" | "file" | "text" | "object";
+  readonly type: "env" | "textEnv" | "model" | "rewards" | "rollout" | "file" | "text" | "object";
   readonly optional?: true;
 }
 
@@ -97,6 +97,7 @@ export const jobLimits = {
   completionTokens: 2 ** 22,
   loraRank: 256,
   scoringConcurrency: 256,
+  rolloutConcurrency: 256,
 } as const;
 
 /** Makes the errors of a trainer's checks name the spec's field: "options.gamma", and not "gamma". */
