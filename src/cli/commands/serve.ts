@@ -1,12 +1,26 @@
 import { existsSync } from "node:fs";
-import { parse } from "node:path";
-import { messageOf, refuse } from "../../core/errors.js";
+import { basename, parse, resolve } from "node:path";
+import { messageOf, refuse, WhorlError } from "../../core/errors.js";
 import { ambientToken, isGym } from "../../envs/open.js";
 import { checkParams, refuseParams } from "../../envs/params.js";
+import type { OpenModelOptions } from "../../runs/open-model.js";
 import type { ServeJobsOptions } from "../../servers/jobs/grpc/server.js";
 import type { Jobs } from "../../servers/jobs/types.js";
+import type { ServeModelOptions } from "../../servers/model/server.js";
 import type { ServeOptions } from "../../servers/openenv/server.js";
-import { collect, flagOf, portFlag, readFlagFile, seconds, WhorlCommand, wholeNumber } from "../flags/common.js";
+import {
+  collect,
+  deviceFlag,
+  flagOf,
+  portFlag,
+  precisionFlag,
+  quantizeFlag,
+  readFlagFile,
+  seconds,
+  threadsFlag,
+  WhorlCommand,
+  wholeNumber,
+} from "../flags/common.js";
 import { type ParamFlags, paramFlag, paramsOf } from "../flags/env.js";
 import {
   jobsToken,
@@ -17,10 +31,17 @@ import {
   withWorkerFlags,
   workerOptionsOf,
 } from "../flags/job-service.js";
-import { printResult, tell, warn } from "../output.js";
+import { downloadBar, printResult, tell, warn, warnIfWaiting } from "../output.js";
 import { serveUntilStopped } from "../signals.js";
 
-type ServeEnvFlags = ServeOptions & ParamFlags & { allowOrigin?: string[]; allowHost?: string[]; json?: boolean };
+interface HttpFlags {
+  allowOrigin?: string[];
+  allowHost?: string[];
+  json?: boolean;
+}
+
+type ServeModelFlags = Omit<ServeModelOptions, "model"> & OpenModelOptions & HttpFlags & { system?: string };
+type ServeEnvFlags = ServeOptions & ParamFlags & HttpFlags;
 
 interface ServeJobsFlags extends ServeJobsOptions, WorkerOptionFlags, RedisFlags {
   tlsCert?: string;
@@ -30,16 +51,44 @@ interface ServeJobsFlags extends ServeJobsOptions, WorkerOptionFlags, RedisFlags
   json?: boolean;
 }
 
-function envCommand(): WhorlCommand {
-  return new WhorlCommand("env")
-    .description("Serve an environment over the OpenEnv protocol, until interrupted")
-    .argument("<env>", "a built-in id, calibration, gym:<id>, or a module that exports a numeric or text `env`")
-    .addOption(paramFlag())
+function withAccessFlags(command: WhorlCommand, tokenVariable: string): WhorlCommand {
+  return command
     .addOption(portFlag(8000))
-    .option("--host <name>", "any but loopback needs a token in WHORL_ENV_TOKEN, or --insecure (default: 127.0.0.1)")
+    .option("--host <name>", `any but loopback needs a token in ${tokenVariable}, or --insecure (default: 127.0.0.1)`)
     .option("--insecure", "let anyone who can reach --host use the server")
     .option("--allow-origin <origin>", "a web page that may call the server; may be repeated", collect)
-    .option("--allow-host <name>", "a name that a server without a token may be called by; may be repeated", collect)
+    .option("--allow-host <name>", "a name that a server without a token may be called by; may be repeated", collect);
+}
+
+function modelCommand(): WhorlCommand {
+  const command = new WhorlCommand("model")
+    .description("Serve a language model over OpenAI's protocol, until interrupted")
+    .argument(
+      "[run]",
+      "a GRPO run's folder or checkpoint, an adapter's or a model's folder, or a hub id (default: SmolLM2-135M-Instruct)",
+    )
+    .option("--model <name>", "the base model's folder or hub id, if the run's own cannot be found")
+    .option("--base", "leave the adapter off, to serve the model as it was before training")
+    .option("--name <name>", "the model's name in replies (default: the hub id, or the folder's name)")
+    .option("--system <text>", "for a conversation that has no system message (default: the run's)")
+    .option("--max-tokens <n>", "the most tokens of a reply (default: as many as the context holds)", wholeNumber(1));
+  return withAccessFlags(command, "WHORL_MODEL_TOKEN")
+    .option("--max-requests <n>", "the most requests that run or wait (default: 1024)", wholeNumber(1))
+    .option("--max-body-bytes <n>", "the largest request (default: 4194304)", wholeNumber(1))
+    .addOption(deviceFlag())
+    .addOption(threadsFlag())
+    .addOption(precisionFlag())
+    .addOption(quantizeFlag())
+    .examples("whorl serve model runs/my-agent --port 8000", "whorl serve model HuggingFaceTB/SmolLM2-360M-Instruct")
+    .action(serveLanguageModel);
+}
+
+function envCommand(): WhorlCommand {
+  const command = new WhorlCommand("env")
+    .description("Serve an environment over the OpenEnv protocol, until interrupted")
+    .argument("<env>", "a built-in id, calibration, gym:<id>, or a module that exports a numeric or text `env`")
+    .addOption(paramFlag());
+  return withAccessFlags(command, "WHORL_ENV_TOKEN")
     .option("--max-sessions <n>", "the most sessions at once (default: 1024)", wholeNumber(1))
     .option(
       "--idle-seconds <n>",
@@ -73,10 +122,59 @@ function jobsCommand(): WhorlCommand {
 
 export function serveCommand(): WhorlCommand {
   return new WhorlCommand("serve")
-    .description("Serve an environment over OpenEnv, or training jobs over gRPC")
+    .description("Serve a language model, an environment, or training jobs")
+    .addCommand(modelCommand())
     .addCommand(envCommand())
     .addCommand(jobsCommand())
-    .examples("whorl serve env calibration --port 8000", "whorl serve jobs --dir jobs");
+    .examples(
+      "whorl serve model runs/my-agent",
+      "whorl serve env calibration --port 8000",
+      "whorl serve jobs --dir jobs",
+    );
+}
+
+const stackOf = (error: unknown) => (error instanceof Error && error.stack) || messageOf(error);
+
+async function serveLanguageModel(source: string | undefined, flags: ServeModelFlags): Promise<void> {
+  const { openModel } = await import("../../runs/open-model.js");
+  const { checkListening } = await import("../../llm/openai/server.js");
+  const { serveModel } = await import("../../servers/model/server.js");
+  const { json, name, system, maxTokens, model: where, base, device, threads, precision, quantize, ...rest } = flags;
+  const { allowOrigin: allowedOrigins, allowHost: allowedHosts, ...place } = rest;
+  // Before the model, which may take minutes to download.
+  const listening = checkListening({
+    ...place,
+    allowedOrigins,
+    allowedHosts,
+    token: process.env.WHORL_MODEL_TOKEN || undefined,
+  });
+  const { model, run } = await openModel(source, {
+    model: where,
+    base,
+    device,
+    threads,
+    precision,
+    quantize,
+    onProgress: downloadBar(),
+  });
+  if (run) await warnIfWaiting(run.checkpoint);
+  const trained = run?.state.settings;
+  const server = await serveModel({
+    ...listening,
+    model,
+    name: name ?? (run && !base ? basename(resolve(source ?? "")) : undefined),
+    systemPrompt: (system ?? trained?.systemPrompt) || undefined,
+    templateOptions: trained?.templateOptions ?? undefined,
+    stopStrings: trained?.stopStrings,
+    maxTokens,
+    onError: (error) => tell(`A request failed: ${error instanceof WhorlError ? error.message : stackOf(error)}`),
+  });
+  await serveUntilStopped(server, () =>
+    printResult(json, { model: server.name, url: server.url }, [
+      `Serving ${server.name} at ${server.url}`,
+      `Give that as the baseURL of an OpenAI client, with ${listening.token ? "WHORL_MODEL_TOKEN as its" : "any"} API key`,
+    ]),
+  );
 }
 
 async function serveEnvironment(source: string, flags: ServeEnvFlags): Promise<void> {
@@ -94,7 +192,7 @@ async function serveEnvironment(source: string, flags: ServeEnvFlags): Promise<v
     token: ambientToken(),
     allowedOrigins: allowOrigin,
     allowedHosts: allowHost,
-    onError: (error) => tell(`The environment failed: ${(error instanceof Error && error.stack) || messageOf(error)}`),
+    onError: (error) => tell(`The environment failed: ${stackOf(error)}`),
   });
   await serveUntilStopped(server, () =>
     printResult(json, { env: source, url: server.url }, [`Serving ${source} at ${server.url}`]),

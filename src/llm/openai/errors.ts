@@ -39,7 +39,8 @@ export const isRefusal = (error: unknown): error is WhorlError =>
 /** What the client is told. Only a refusal's own words are passed on, since other messages may hold this machine's paths. */
 export function asApiError(error: unknown): ApiError {
   if (error instanceof ApiError) return error;
-  if (error instanceof HttpError) return new ApiError(error.status, null, error.message);
+  if (error instanceof HttpError && error.status === 413)
+    return new ApiError(error.status, "request_too_large", error.message);
   if (isRefusal(error)) {
     const { message } = error;
     const param = /^[a-z_]+(?:\[\d+\]|\.\w+)*(?=:| (?:must|is|has|cannot) )/.exec(message)?.[0];

@@ -3,7 +3,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import { callable, checkOptions, integer, listOf, optional, withDefault } from "../../core/checks.js";
 import { describe } from "../../core/errors.js";
 import { admit, sendJson } from "../../io/http/requests.js";
-import { accessChecks, bearerToken, checkOrigin, listen } from "../../io/http/serve.js";
+import { accessChecks, bearerToken, checkOrigin, listen, requireProtection } from "../../io/http/serve.js";
 import { type Api, unixTime } from "./api.js";
 import { chatCompletions } from "./chat-completions.js";
 import { completions } from "./completions.js";
@@ -13,15 +13,23 @@ import { type Checked, withoutAbsentSampling } from "./fields.js";
 import type { Responder } from "./responder.js";
 import { responses } from "./responses.js";
 
-export const serverChecks = (defaultPort: number) => ({
-  ...accessChecks(defaultPort),
+export const listeningChecks = {
+  ...accessChecks(8000),
   allowedOrigins: withDefault<readonly string[]>([], listOf(checkOrigin, 1024)),
   maxRequests: withDefault(1024, integer(1, 2 ** 20)),
   maxBodyBytes: withDefault(2 ** 22, integer(1, 2 ** 28)),
   onError: optional(callable<(error: unknown) => void>()),
-});
+};
 
-export interface OpenAiServerOptions extends Partial<Checked<ReturnType<typeof serverChecks>>> {
+type ListeningOptions = Partial<Checked<typeof listeningChecks>>;
+
+export function checkListening(options: ListeningOptions) {
+  const settings = checkOptions(options, listeningChecks);
+  requireProtection(settings, "WHORL_MODEL_TOKEN");
+  return settings;
+}
+
+export interface OpenAiServerOptions extends ListeningOptions {
   /** Who answers a request with this bearer key. Undefined is a 401. */
   responderFor(apiKey: string): Responder | undefined;
 }
@@ -57,7 +65,7 @@ function describeModel(exchange: Exchange, path: string, model: object): void {
 
 /** Listens on a free port of the loopback address, unless it is told otherwise. */
 export async function serveOpenAi({ responderFor, ...options }: OpenAiServerOptions): Promise<OpenAiServer> {
-  const settings = checkOptions(options, serverChecks(0));
+  const settings = checkListening({ port: 0, ...options });
   const { host, port, maxRequests, maxBodyBytes, onError } = settings;
   const created = unixTime();
   const underWay = new Set<Exchange>();

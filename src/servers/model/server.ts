@@ -1,0 +1,88 @@
+import { basename, resolve } from "node:path";
+import { checkOptions, integer, nonEmpty, optional, text } from "../../core/checks.js";
+import { batcherOf } from "../../llm/batcher.js";
+import { checkTemplateOptions } from "../../llm/chat/messages.js";
+import type { ModelFacts } from "../../llm/engine.js";
+import { LanguageModel } from "../../llm/model.js";
+import { checkStopStrings } from "../../llm/stopping.js";
+
+export interface ServeModelOptions {
+  /** What to serve, with its adapter if it has one. The server does not dispose of it. */
+  model: LanguageModel;
+  /** The port to listen on; 0 takes any free one. Default 8000. */
+  port?: number;
+  /** The address to listen on. Any but a loopback address needs `token` or `insecure`. Default "127.0.0.1". */
+  host?: string;
+  /** The API key that clients must send. Default: any key will do. */
+  token?: string;
+  /** Lets anyone who can reach `host` use the server. Default false. */
+  insecure?: boolean;
+  /** The origins of web pages that may call the server. Default: none. */
+  allowedOrigins?: readonly string[];
+  /**
+   * The names that a server without a token may be called by, beside `host`, localhost and addresses. Default: none.
+   */
+  allowedHosts?: readonly string[];
+  /** The model's name in replies. A request may call it by any. Default: its hub id, or its folder's name. */
+  name?: string;
+  /** Goes before a conversation that has no system message. Default: none. */
+  systemPrompt?: string;
+  /** Variables of the chat template, under a request's own `chat_template_kwargs`. Default: none. */
+  templateOptions?: Readonly<Record<string, unknown>>;
+  /** They end every reply, as a request's own `stop` does. Default: none. */
+  stopStrings?: readonly string[];
+  /** The most tokens of a reply, whatever its request asks for. Default: as many as the model's context holds. */
+  maxTokens?: number;
+  /** The most requests that are running or waiting. One more gets a 429. Default 1,024. */
+  maxRequests?: number;
+  /** The largest request body. Default 4 MiB. */
+  maxBodyBytes?: number;
+  /** Called with each failure that is not a client's fault. The client is told only its code. Default: none. */
+  onError?: (error: unknown) => void;
+}
+
+/** A model's server that is listening. */
+export interface ModelServer extends AsyncDisposable {
+  /** The base URL for OpenAI's clients, such as "http://127.0.0.1:8000/v1". */
+  readonly url: string;
+  /** The model's name in replies. */
+  readonly name: string;
+  /** How many requests are running or waiting. */
+  readonly requests: number;
+  /** Stops listening, and ends the requests that are under way with an error. */
+  close(): Promise<void>;
+}
+
+/** Never a path, which would tell clients about this machine. */
+function nameOf({ source, folder }: ModelFacts): string {
+  return resolve(source) === resolve(folder) ? basename(resolve(folder)) : source;
+}
+
+/** Serves a model over OpenAI's protocol: chat completions, completions and responses. */
+export async function serveModel(options: ServeModelOptions): Promise<ModelServer> {
+  const { listeningChecks, serveOpenAi } = await import("../../llm/openai/server.js");
+  const { batchResponder } = await import("./responder.js");
+  const { model, name, systemPrompt, templateOptions, stopStrings, maxTokens, ...settings } = checkOptions(options, {
+    model: LanguageModel.engineOf,
+    ...listeningChecks,
+    name: optional(nonEmpty("a name")),
+    systemPrompt: optional(text),
+    templateOptions: checkTemplateOptions,
+    stopStrings: checkStopStrings,
+    maxTokens: optional(integer(1)),
+  });
+  model.requireAlive();
+  if (templateOptions) model.facts.tokenizer.chatTemplate.checkOptions(templateOptions, "templateOptions");
+  const defaults = { name: name ?? nameOf(model.facts), systemPrompt, templateOptions, stopStrings, maxTokens };
+  const responder = batchResponder(batcherOf(options.model), defaults);
+  const server = await serveOpenAi({ ...settings, responderFor: () => responder });
+  return {
+    url: server.url,
+    name: defaults.name,
+    get requests() {
+      return server.requests;
+    },
+    close: server.close,
+    [Symbol.asyncDispose]: server.close,
+  };
+}

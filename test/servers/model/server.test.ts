@@ -1,0 +1,106 @@
+import { expect, onTestFinished, test, vi } from "vitest";
+import { batcherOf } from "../../../src/llm/batcher.js";
+import { serveModel } from "../../../src/servers/model/server.js";
+import { ask, chat, eventsIn, messages, post, tools } from "../../llm/openai/support.js";
+import { expectError } from "../../support/helpers.js";
+import { bigramFolder, giveAdapter, openModel, recitingFolder } from "../../support/language.js";
+
+async function serve(model, options = {}) {
+  const server = await serveModel({ model, port: 0, ...options });
+  onTestFinished(server.close);
+  return server;
+}
+
+/** It says "a" until its context is full. */
+const tireless = async (positions: number) =>
+  openModel(await bigramFolder({ 97: 0 }, {}, { max_position_embeddings: positions }));
+
+test("with a seed, the replies and their logprobs are generate's, adapter and all", async () => {
+  const model = await openModel();
+  giveAdapter(model);
+  const { url } = await serve(model);
+  expect(url).toMatch(/^http:\/\/127\.0\.0\.1:\d+\/v1$/);
+  const sampling = { seed: 5, temperature: 0.8 };
+  const [wanted] = await model.generate({
+    prompts: [messages],
+    tools,
+    samples: 3,
+    maxTokens: 12,
+    topK: 20,
+    ...sampling,
+  });
+  const { choices, usage } = await chat(url, { tools, n: 3, max_tokens: 12, top_k: 20, logprobs: true, ...sampling });
+  expect(choices.map(({ message }) => message.content)).toEqual(wanted.map(({ content }) => content));
+  expect(choices[0].logprobs.content.map(({ logprob }) => logprob)).toEqual([...wanted[0].logprobs]);
+  expect(usage.prompt_tokens).toBe(model.encode(messages, { tools }).length);
+  const unseeded = async () => (await chat(url, { max_tokens: 30, temperature: 5 })).choices[0].message.content;
+  expect(await unseeded()).not.toBe(await unseeded());
+});
+
+test("a reply runs to the model's limit or the server's, and a prompt that fills the context is refused", async () => {
+  const model = await tireless(40);
+  const { url } = await serve(model);
+  for (const max_tokens of [undefined, 16_384]) {
+    const { choices, usage } = await chat(url, { max_tokens });
+    expect([choices[0].finish_reason, usage.total_tokens]).toEqual(["length", 40]);
+  }
+  expect((await chat((await serve(model, { maxTokens: 3 })).url, { max_tokens: 9 })).usage.completion_tokens).toBe(3);
+  expect((await ask(url, "completions", { prompt: "b".repeat(38) })).usage.completion_tokens).toBe(1);
+  for (const [length, unit] of [
+    [39, "40, which"],
+    [100_000, "characters"],
+  ] as const)
+    expect(await ask(url, "completions", { prompt: "b".repeat(length), stream: true })).toMatchObject({
+      http: 400,
+      error: { code: "context_length_exceeded", message: expect.stringMatching(`is 40 tokens.*${unit}`) },
+    });
+});
+
+test("a short request does not wait for a long one, whose work stops when its client leaves", async () => {
+  const model = await tireless(2 ** 17);
+  const complete = vi.spyOn(batcherOf(model), "complete");
+  const server = await serve(model);
+  const long = await post(server.url, "chat/completions", { messages, stream: true });
+  expect((await chat(server.url, { max_tokens: 2 })).choices[0].message.content).toBe("aa");
+  expect(complete.mock.settledResults[0].type).toBe("incomplete");
+  await long.body.cancel();
+  await expectError(() => complete.mock.results[0].value, "ABORTED");
+  expect(server.requests).toBe(0);
+});
+
+test("the server's system prompt and stop strings apply, and a request's own system message wins", async () => {
+  const model = await openModel(await recitingFolder([...Buffer.from("wxyz")]));
+  const complete = vi.spyOn(batcherOf(model), "complete");
+  const { url } = await serve(model, { systemPrompt: "Be brief", stopStrings: ["y"] });
+  const events = eventsIn(await (await post(url, "responses", { input: "Hi", stream: true })).text());
+  expect(events.at(-1).response).toMatchObject({ status: "completed", output: [{ content: [{ text: "wx" }] }] });
+  await ask(url, "responses", { input: "Hi", instructions: "Be kind" });
+  const prompted = (content: string) => model.encode([{ role: "system", content }, ...messages]);
+  expect(complete.mock.calls.map(([{ prompt }]) => prompt)).toEqual([prompted("Be brief"), prompted("Be kind")]);
+});
+
+test("the model is named without its path, answers to any name, and its disposal is a clear failure", async () => {
+  const model = await openModel();
+  const onError = vi.fn();
+  const { url } = await serve(model, { onError });
+  expect((await (await fetch(`${url}/models`)).json()).data[0].id).toBe("model");
+  const named = await serve(model, { name: "tuned" });
+  expect((await chat(named.url, { model: "gpt-4o", max_tokens: 1 })).model).toBe("tuned");
+  model.dispose();
+  expect(await chat(url)).toMatchObject({ http: 500, error: { code: "disposed" } });
+  expect(onError).toHaveBeenCalledOnce();
+  await expectError(() => serveModel({ model, port: 0 }), "DISPOSED");
+});
+
+test("bad options are refused before it listens", async () => {
+  const model = await openModel();
+  await expectError(() => serveModel({ model: "a/b" }), "INVALID_ARGUMENT", /^model must be a LanguageModel/);
+  await expectError(() => serveModel({ model, host: "0.0.0.0" }), "INVALID_ARGUMENT", /WHORL_MODEL_TOKEN/);
+  await expectError(
+    () => serveModel({ model, templateOptions: { mood: 1 } }),
+    "UNKNOWN_OPTION",
+    /templateOptions.mood/,
+  );
+  const port = Number(new URL((await serve(model)).url).port);
+  await expectError(() => serveModel({ model, port }), "SERVER_FAILED", /another port/);
+});
