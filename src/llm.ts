@@ -25,6 +25,7 @@ export { exactMatch, hasTags, matchesPattern, multipleChoice, numericAnswer } fr
 export * as rewardLibrary from "./llm/rewards/library/index.js";
 export { batched, type Reward, type RewardBatch, type RewardInput } from "./llm/rewards/reward.js";
 export type { ChatMessage, Prompt } from "./llm/types.js";
+export { type ModelServer, type ServeModelOptions, serveModel } from "./servers/model/server.js";
 export { CalibrationEnv } from "./tasks/calibration/env.js";
 export type { CalibrationEvaluation, CalibrationPolicy } from "./tasks/calibration/evaluate.js";
 export { readQuestions } from "./tasks/calibration/files/read.js";
