@@ -91,8 +91,8 @@ function redirect(node: Node): void {
   }
 }
 
-/** A JSON string or number. */
-export const jsonScalar = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/;
+/** A JSON string or number. The usual pattern for a string overflows the stack on millions of escapes. */
+export const jsonScalar = /"[\s\S]*?(?<!\\)(?:\\\\)*"|-?\d[\d.eE+-]*/;
 
 /** Marks what JavaScript's values cannot hold, on its way through a template. */
 const mark = randomUUID();

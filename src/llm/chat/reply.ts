@@ -27,7 +27,8 @@ export const think = { opening: "<think>", closing: "</think>" };
 
 /** Whether the prompt ends within reasoning, which its template or a continued message opened. */
 export function endsInReasoning(prompt: Int32Array, tokenizer: Tokenizer): boolean {
-  const turn = prompt.findLastIndex((id) => (tokenizer.addedToken(id) ?? think.opening) !== think.opening);
+  // The turn begins after the last marker. Gemma's newlines are added tokens too.
+  const turn = prompt.findLastIndex((id) => !["", think.opening].includes(tokenizer.addedToken(id)?.trim() ?? ""));
   const text = tokenizer.decode(prompt.subarray(turn + 1), { special: true });
   const at = text.lastIndexOf(think.opening);
   if (at < 0 || text.includes(think.closing, at)) return false;

@@ -44,9 +44,11 @@ export function findToolSupport(render: (variables: Record<string, unknown>) => 
     shown([question], { [name]: [tool] }).includes(tool.function.description),
   );
   const oneCall = shown(exchange("a1b2c3d4e"));
-  const showsResults = oneCall.includes("whorl-result");
+  // The prelude puts calls into the content, so their results follow a plain turn.
+  const showsResults = shown(exchange("a1b2c3d4e").with(1, { role: "assistant", content: "!" })).includes("whorl-result");
   const format = templateFormats.find(({ around }) => oneCall.includes(around.join(tool.function.name)));
-  if (variable === "tools" && format && showsResults && oneCall.includes('{"key": "whorl-argument"}')) {
+  const showsAll = ['{"key": "whorl-argument"}', "whorl-result"].every((text) => oneCall.includes(text));
+  if (variable === "tools" && format && showsAll) {
     const parallelCalls = shown(exchange("a1b2c3d4e", "f5g6h7i8j")).split("whorl-argument").length > 2;
     return { format, prelude: "", parallelCalls, anyIds: shown(exchange("call_1")) !== "" };
   }

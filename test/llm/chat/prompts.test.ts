@@ -52,6 +52,8 @@ test("a conversation with no tools or calls is the template's alone, unless it w
   expect(await render(tinyChatTemplate, messages)).toBe(
     "<|bos|><|user|>a<|eos|><|user|>b<|eos|><|tool|>c<|eos|><|assistant|>",
   );
+  const failsOnCalls = `{% if messages | selectattr("tool_calls") | list %}{{ raise_exception("No") }}{% endif %}`;
+  expect(await render(failsOnCalls + tinyChatTemplate, messages)).toContain("<|tool|>c");
   const dropping = tinyChatTemplate.replace("in messages", "in messages if message.role != 'tool'");
   expect(await render(dropping, messages)).toContain("<tool_response>\nc\n</tool_response>");
 });
@@ -69,6 +71,14 @@ test("a call that was parsed renders as it was written, whether or not a client 
     const next = encodePrompt([user("Hi"), sent, result(id, "warm")], "prompt", facts, { tools });
     expect([...next]).toEqual([...prompt, ...reply, ...between]);
   }
+});
+
+test("arguments print as in Python, however many escapes they have", async () => {
+  const shown = (json: string) => render(hermesTemplate, [user("?"), assistant("", call("1", "f", json)), exchange[2]]);
+  expect(await shown(String.raw`{"b":"\\","2":"1.0\"","1":[1.0,1E-5,12345678901234567890]}`)).toContain(
+    String.raw`{"b": "\\", "2": "1.0\"", "1": [1.0, 1e-05, 12345678901234567890]}`,
+  );
+  expect((await shown(JSON.stringify({ a: "\n".repeat(6e6) }))).length).toBeGreaterThan(12e6);
 });
 
 test("a result follows Llama's <|eom_id|> with no second end of the turn", async () => {
