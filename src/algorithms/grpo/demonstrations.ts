@@ -66,6 +66,7 @@ const saidIn = (message: ChatMessage) => [
   isLearned(message),
 ];
 
+const promptLengthOf = ({ turns }: Demonstration) => at(turns, 0).firstScored;
 const longestOf = ({ turns }: Demonstration) => turns.reduce((most, { tokens }) => Math.max(most, tokens.length), 0);
 
 export function demonstrationEncoder({ facts, settings }: Rules): RowEncoder<Demonstration> {
@@ -93,21 +94,17 @@ export function demonstrationEncoder({ facts, settings }: Rules): RowEncoder<Dem
       const { prompt, ...options } = promptOf(row as PromptRow, name, settings);
       return completed(named, encodePrompt(prompt, `${name}.prompt`, facts, options), facts);
     },
-    tokensOf: ({ turns }) =>
-      turns.map(({ tokens, firstScored }, nth) => (nth === 0 ? tokens : tokens.subarray(firstScored))),
+    tokensOf: ({ turns }) => turns.map(({ tokens }) => tokens),
     roomFor: longestOf,
-    excess(demonstration, advice = "") {
-      const [{ name }, { firstScored }, longest] = [
-        demonstration,
-        at(demonstration.turns, 0),
-        longestOf(demonstration),
-      ];
-      const error = (problem: string) =>
-        new WhorlError("INVALID_DATA", `${name} has ${problem}. ${advice}`.replace(/\. $/, ""));
-      if (longest > positions)
-        return error(`${longest} tokens with its completion, and the model's limit is ${positions}`);
-      if (firstScored <= (maxPromptLength ?? Infinity)) return undefined;
-      return error(`a prompt of ${firstScored} tokens, and maxPromptLength allows ${maxPromptLength}`);
+    fits: (demonstration) =>
+      longestOf(demonstration) <= positions && promptLengthOf(demonstration) <= (maxPromptLength ?? Infinity),
+    tooLong(demonstration, advice) {
+      const longest = longestOf(demonstration);
+      const problem =
+        longest > positions
+          ? `${longest} tokens with its completion, and the model's limit is ${positions}`
+          : `a prompt of ${promptLengthOf(demonstration)} tokens, and maxPromptLength allows ${maxPromptLength}`;
+      return new WhorlError("INVALID_DATA", `${demonstration.name} has ${problem}${advice ? `. ${advice}` : ""}`);
     },
   };
 }
@@ -130,8 +127,7 @@ export async function warmUpOn(
   };
   const demonstrate = (example: Example) => {
     const demonstration = isOneText(example) ? completed(example, example.prompt, facts) : encoder.encode(example);
-    const excess = encoder.excess(demonstration);
-    if (excess) throw excess;
+    if (!encoder.fits(demonstration)) throw encoder.tooLong(demonstration);
     rules.requireRoom(longestOf(demonstration));
     return demonstration;
   };

@@ -60,10 +60,13 @@ export function exampleEncoder({ facts, settings }: Rules): RowEncoder<Example> 
     },
     tokensOf: ({ prompt }) => [prompt],
     roomFor: ({ prompt }) => prompt.length + settings.maxCompletionLength,
-    excess({ asked, name, prompt }, advice = "") {
-      if (prompt.length <= longest) return undefined;
+    fits: ({ prompt }) => prompt.length <= longest,
+    tooLong({ asked, name, prompt }, advice) {
       const problem = `${name}.prompt has ${prompt.length} tokens, and ${allows}`;
-      return new WhorlError("INVALID_DATA", `${problem}. ${advice}It begins ${beginningOf(asked, name)}`);
+      return new WhorlError(
+        "INVALID_DATA",
+        `${problem}. ${advice ? `${advice} ` : ""}It begins ${beginningOf(asked, name)}`,
+      );
     },
   };
 }

@@ -113,6 +113,7 @@ export function resolveSettings(options: Options, facts: TextFacts): GrpoSetting
   const given = Object.fromEntries(Object.entries(options).filter(([name]) => settingNames.includes(name)));
   const settings = checkSettings({ ...defaultsFor(options, facts), ...defined(given) });
   refuseNeedless(options, settings);
+  if (settings.templateOptions) facts.tokenizer.chatTemplate.checkOptions(settings.templateOptions, "templateOptions");
   return settings;
 }
 

@@ -107,8 +107,9 @@ export interface RowEncoder<Item> {
   tokensOf(item: Item): Int32Array[];
   /** The length of the longest sequence that training on it takes. */
   roomFor(item: Item): number;
-  /** The error of an item that is too long. */
-  excess(item: Item, advice?: string): WhorlError | undefined;
+  fits(item: Item): boolean;
+  /** For an item that does not fit. */
+  tooLong(item: Item, advice?: string): WhorlError;
 }
 
 /**
@@ -152,9 +153,10 @@ export class TokenizedRows<Item> {
       const row = rows.get(index);
       if (checked.has(index)) {
         const item = encoder.encode(row);
-        const excess = encoder.excess(item, 'Set longPrompts to "skip" to leave such rows out. ');
-        if (excess && settings.longPrompts === "skip") continue;
-        if (excess) throw excess;
+        if (!encoder.fits(item)) {
+          if (settings.longPrompts === "skip") continue;
+          throw encoder.tooLong(item, 'Set longPrompts to "skip" to leave such rows out.');
+        }
         this.#items.set(index, item);
         mostTokens = Math.max(mostTokens, encoder.roomFor(item));
         for (const tokens of encoder.tokensOf(item)) digest.update(Int32Array.of(tokens.length)).update(tokens);
@@ -203,8 +205,7 @@ export class TokenizedRows<Item> {
       const [row, encoder] = [this.rows.get(index), this.#encoder];
       const usable = () => {
         const item = encoder.encode(row);
-        const excess = encoder.excess(item);
-        if (excess) throw excess;
+        if (!encoder.fits(item)) throw encoder.tooLong(item);
         this.#rules.requireRoom(encoder.roomFor(item));
         return item;
       };

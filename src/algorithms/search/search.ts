@@ -3,7 +3,7 @@ import { Pacer } from "../../core/abort.js";
 import { isObject } from "../../core/checks.js";
 import { deriveSeed } from "../../core/seeds.js";
 import { chunksOf, sum } from "../../core/statistics.js";
-import { parseReply } from "../../llm/chat/reply.js";
+import { parseReply, think } from "../../llm/chat/reply.js";
 import type { Scorable } from "../../llm/rewards/reward.js";
 import { stopRule } from "../../llm/stopping.js";
 import type { ChatMessage, CheckedPrompt } from "../../llm/types.js";
@@ -75,16 +75,21 @@ async function readResponses(
 ) {
   const { textOf } = stopRule(settings, generator.facts.tokenizer);
   const promptText = generator.facts.tokenizer.decode(prompt, { special: true });
+  const mayHaveParts = tools !== undefined || promptText.includes(think.opening);
+  const thinkId = generator.facts.tokenizer.specialId(think.opening) ?? -1;
   const responses: Scorable[] = [];
   for (const id of nodes.keys()) {
     if (pacer.due) await pacer.pause();
     const { tokenIds: completionIds, finishReason } = responseOf(nodes, id);
     const context = { ...settings, facts: generator.facts, prompt, tools, seed: deriveSeed(seed, id) };
-    const { toolCalls, reasoning } = parseReply(completionIds, context);
+    const completion = textOf(completionIds);
+    // Parsing decodes the response again, and most have nothing to take apart.
+    const hasParts = mayHaveParts || completion.includes(think.opening) || completionIds.includes(thinkId);
+    const { toolCalls, reasoning } = hasParts ? parseReply(completionIds, context) : { toolCalls: [], reasoning: "" };
     responses.push({
       prompt: asked,
       promptText,
-      completion: textOf(completionIds),
+      completion,
       completionIds,
       finishReason,
       toolCalls,

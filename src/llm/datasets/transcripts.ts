@@ -2,10 +2,12 @@
 import { isObject } from "../../core/checks.js";
 import { refuse, unlessFailing, WhorlError } from "../../core/errors.js";
 import { dig } from "../../core/json.js";
+import { invalidData } from "../../io/tables/table.js";
 import type { ChatSettings } from "../chat/messages.js";
 import { asModelSeesIt, normalPrompt } from "../prompts.js";
 import type { ChatMessage, CheckedPrompt, Prompt, Tool } from "../types.js";
 import { asContext, chatOrText, isChat, systemColumn, transcriptColumn } from "./chat.js";
+import { rowProblem } from "./rows.js";
 import { toolsOf, withoutToolsNote, withToolCalls } from "./tools.js";
 
 /** The settings of a trainer or a search that decide what the model reads of a row. */
@@ -101,6 +103,8 @@ export function transcriptOf(given: object, name: string, prompting: Prompting):
       const wanted = "messages in which the assistant speaks, or a prompt and a completion";
       throw new WhorlError("INVALID_DATA", `${name} has nothing to imitate. It must have ${wanted}`);
     }
+    const problem = rowProblem(row);
+    if (problem) throw invalidData(name, problem);
     const { prompt } = promptOf(row as { prompt: Prompt }, name, prompting);
     if (!isChat(prompt)) return undefined;
     context = asContext(chatOrText(prompt, chatName) as ChatMessage[]);
