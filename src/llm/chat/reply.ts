@@ -58,7 +58,7 @@ export class ReplyParser {
   readonly #waiting: { at: number; marker: string }[] = [];
   #textLength = 0;
 
-  #state: "start" | "reasoning" | "content" | "calls";
+  #state: "start" | "reasoning" | "content" | "calls" = "start";
   /** Not yet given out: white space, and then what may be a marker. */
   #space = "";
   #held = "";
@@ -77,7 +77,6 @@ export class ReplyParser {
       const id = tokenizer.specialId(marker);
       if (id !== undefined) this.#specialMarkers.set(id, marker);
     }
-    this.#state = "start";
     if (endsInReasoning(prompt, tokenizer)) this.#begin("reasoning", 0);
     if (prefill) this.#read(tokenizer.decode(prefill, { special: true }));
   }
@@ -125,23 +124,19 @@ export class ReplyParser {
     let from = 0;
     for (let next = this.#waiting[0]; next && next.at <= this.#textLength; next = this.#waiting[0]) {
       this.#read(text.slice(from, next.at - start));
-      this.#readSpecial(next.marker);
+      if (this.#isInPlace(next.marker)) this.#read(next.marker);
       from = next.at - start;
       this.#waiting.shift();
     }
     this.#read(text.slice(from));
   }
 
-  /** Out of its place, it is left out, as other special tokens are. */
-  #readSpecial(marker: string): void {
+  /** Out of its place, a special marker is left out, as other special tokens are. */
+  #isInPlace(marker: string): boolean {
     const state = this.#state;
-    const isInPlace =
-      state === "reasoning"
-        ? marker === think.closing
-        : marker === think.opening
-          ? state === "start" && this.#held === ""
-          : marker !== think.closing && (state === "calls" || this.#formats.some((each) => each.marker === marker));
-    if (isInPlace) this.#read(marker);
+    if (marker === think.opening) return state === "start" && this.#held === "";
+    if (marker === think.closing) return state === "reasoning";
+    return state === "calls" || (state !== "reasoning" && this.#formats.some((format) => format.marker === marker));
   }
 
   #read(text: string): void {
