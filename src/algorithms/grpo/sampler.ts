@@ -1,7 +1,6 @@
 // Where a step's groups of completions come from: a dataset's prompts, an environment, or the user's own agent.
 import { isObject } from "../../core/checks.js";
 import { WhorlError } from "../../core/errors.js";
-import { checkMessages } from "../../llm/chat/messages.js";
 import { replyMessage } from "../../llm/chat/reply.js";
 import type { Engine } from "../../llm/engine.js";
 import {
@@ -124,7 +123,7 @@ export function transcriptOf({ transcript, asked, prompt, text = "", reply }: Sa
   if (transcript) return transcript;
   const messages =
     Array.isArray(asked) && isObject(asked[0])
-      ? checkMessages(asked, "prompt")
+      ? (asked as ChatMessage[])
       : [{ role: "user", content: typeof asked === "string" ? asked : facts.tokenizer.decode(prompt) }];
   const answer = replyMessage(reply ?? { content: text, reasoning: "", toolCalls: [] });
   return { messages: [...messages, answer], promptLength: messages.length };

@@ -4,6 +4,7 @@ import { autosave } from "../../../src/index.js";
 import { GrpoTrainer, LanguageModel } from "../../../src/llm.js";
 import { expectError, metricsOf, scratchFolder } from "../../support/helpers.js";
 import { adapterOf, bigramFolder, openModel, quick, recitingFolder, warningsOf } from "../../support/language.js";
+import { callOf, choosingFolder, toolOf, user } from "../../support/rollouts.js";
 import { tinyTokens } from "../../support/tiny-model.js";
 
 const asciiShare = (text) => [...text].filter((letter) => letter < "\x80").length / Math.max(1, [...text].length);
@@ -293,4 +294,54 @@ test.each(["<|bos|>Go", "User: Go<|eos|><|assistant|>"])("%s is not put through 
   await (await trainerOf(env, { chat: undefined })).evaluate({ episodes: 1 });
   expect(read[0]).toContain(prompt);
   expect(read[0]).not.toContain("<|user|>");
+});
+
+describe("with tools", () => {
+  const tools = [toolOf("look")];
+  const looking = async () => openModel(await choosingFolder([`So${callOf("look")}`]));
+  const more = { chat: true, promptsPerStep: 1, numGenerations: 2, maxCompletionLength: 200 };
+  const answering =
+    (prompt, start = { tools }, turns = []) =>
+    ({ index }) => ({
+      reset: () => ({ observation: { prompt: "Hi" }, ...start }),
+      step: (_, turn) => ({ observation: { prompt }, reward: index, terminated: turns.push(turn) > 2 }),
+    });
+
+  test.each([
+    ["its own", { tools }, { tools: [toolOf("other")] }],
+    ["the trainer's", {}, { tools }],
+  ])("%s, an environment reads the calls, and the model their results", async (_, start, settings) => {
+    const [model, turns, tables] = [await looking(), [], []];
+    const result = { role: "tool", content: "Dark" };
+    const trainer = await trainerOf(answering([result], start, turns), { ...more, ...settings, model });
+    await trainer.train({ steps: 1, listeners: [{ onTable: (table) => tables.push(table) }] });
+    const { toolCalls, content } = turns[0];
+    expect([content, toolCalls]).toMatchObject(["So", [{ function: { name: "look", arguments: '{"at": 1}' } }]]);
+    expect(turns[0].promptText).toBe(model.render([user("Hi")], { tools }));
+    const [asked, called, answered] = tables[0].transcripts[0];
+    expect([asked, called.tool_calls, answered]).toEqual([
+      user("Hi"),
+      toolCalls,
+      { ...result, tool_call_id: toolCalls[0].id },
+    ]);
+    const afterCall = (text) => text.slice(text.lastIndexOf("</tool_call>"));
+    expect(afterCall(turns[2].promptText)).toBe(afterCall(model.render([asked, called, answered], { tools })));
+  });
+
+  test.each([
+    [[user("Hi"), { role: "assistant", content: "So" }], { tools }, true, /step\(\).*prompt\[1\]\.role must be/],
+    [[{ role: "tool", content: 5 }], { tools }, true, /step\(\).*prompt\[0\]\.content/],
+    [[user("On")], {}, false, /step\(\).*did not begin as a chat/],
+    ["On", { tools: [{ name: "look" }] }, true, /reset\(\).*tools\[0\]\.type/],
+  ])("the answer %j after %j is refused", async (prompt, start, chat, message) => {
+    const trainer = await trainerOf(answering(prompt, start), { ...more, chat, model: await looking() });
+    await expectError(() => trainer.train({ steps: 1 }), "INVALID_ENV", message);
+  });
+
+  test("in the observation, they are not read, and a warning says so", async () => {
+    const turns = [];
+    const trainer = await trainerOf(answering("On", { observation: { prompt: "Hi", tools } }, turns), more);
+    expect(await warningsOf(trainer, { steps: 2 })).toEqual([expect.stringMatching(/observation\.tools/)]);
+    expect(turns[0]).not.toHaveProperty("toolCalls");
+  });
 });

@@ -1,8 +1,10 @@
+import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { heldMemory } from "../../../src/core/addon/diagnostics.js";
 import { availableCores, memoryLimit } from "../../../src/core/addon/machine.js";
 import { LanguageModel } from "../../../src/llm.js";
 import { adapterOf, onNativeCall, openModel, tinyFolder, toyTask, toyTrainer } from "../../support/language.js";
+import { ask, scoreOf, user } from "../../support/rollouts.js";
 
 /** Whether each pass that was to be trained on found its activations recorded, and the addon's memory just after. */
 function watchPasses(model) {
@@ -67,6 +69,22 @@ test.each([
       rewards: undefined,
       maxCompletionLength: 12,
       maxReplyLength: 3,
+    }),
+    {},
+    always,
+  ],
+  [
+    "rollouts that branch and wait for tools",
+    () => ({
+      rewards: undefined,
+      maxCompletionLength: 12,
+      maxReplyLength: 3,
+      async rollout({ endpoint }) {
+        const first = await ask(endpoint, [user("go")]);
+        await setTimeout(5);
+        await ask(endpoint, [user("help")]);
+        return scoreOf((await ask(endpoint, [user("go"), first, user("on")])).content);
+      },
     }),
     {},
     always,

@@ -126,6 +126,10 @@ export class Episode implements Responder {
     if (error.code !== "rollout_limit") this.#setUp.onEnd({ kind: "badCall", error });
   }
 
+  get wasCutOff(): boolean {
+    return this.#answered.some(({ reply }) => reply.finishReason === "length");
+  }
+
   /** Resolves once no call waits for the model. */
   async settled(): Promise<void> {
     await Promise.allSettled(this.#generating);

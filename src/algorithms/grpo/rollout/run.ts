@@ -32,6 +32,9 @@ export interface RunSetUp extends Omit<EpisodeSetUp, "seed" | "onEnd"> {
 
 type Outcome = Ending | { kind: "returned"; value: unknown } | { kind: "threw"; error: unknown } | { kind: "timedOut" };
 
+/** What the helpers of OpenAI's clients, such as runTools, throw at any reply that was cut off. */
+const cutOffError = /the length limit was reached/;
+
 /** A group's members run side by side, so one that added to `row.messages` would add to the others'. */
 function copyOf<T>(value: T, copies = new Map<unknown, object>()): T {
   const isPlain = Array.isArray(value) || (isObject(value) && Object.getPrototypeOf(value) === Object.prototype);
@@ -105,6 +108,7 @@ export async function runEpisode(assignment: Assignment, setUp: RunSetUp): Promi
     case "threw": {
       const threw = `threw: ${causeText(outcome.error)}`;
       if (episode.limit) return finish({ unfinished: told(`reached ${episode.limit}, and then ${threw}`) });
+      if (episode.wasCutOff && cutOffError.test(threw)) return finish({ unfinished: told(threw) });
       throw failure("ENV_FAILED", threw + adviceOn(episode), { cause: outcome.error });
     }
     case "timedOut":

@@ -110,7 +110,7 @@ export class RolloutSampler implements Sampler {
     const { signal } = controller;
     setMaxListeners(0, signal);
     let waiting = 0;
-    const opened: Episode[] = [];
+    const lastCalls: Promise<void>[] = [];
     const setUp: RunSetUp = {
       ...this.#agent,
       batcher,
@@ -123,10 +123,12 @@ export class RolloutSampler implements Sampler {
       open(episode) {
         const apiKey = `sk-${randomBytes(24).toString("hex")}`;
         episodes.set(apiKey, episode);
-        opened.push(episode);
         return {
           endpoint: { baseURL: server.url, apiKey, model: episode.model },
-          close: () => episodes.delete(apiKey),
+          close() {
+            episodes.delete(apiKey);
+            lastCalls.push(episode.settled());
+          },
         };
       },
     };
@@ -140,12 +142,14 @@ export class RolloutSampler implements Sampler {
       }
     };
     const stopListening = whenAborted(outer, () => controller.abort(outer.reason));
+    const workers = Array.from({ length: Math.min(this.#concurrency, assignments.length) }, work);
     try {
-      await Promise.all(Array.from({ length: Math.min(this.#concurrency, assignments.length) }, work));
+      await Promise.all(workers);
     } finally {
       stopListening();
       controller.abort();
-      await Promise.all([server.close(), ...opened.map((episode) => episode.settled())]);
+      await Promise.allSettled(workers);
+      await Promise.all([server.close(), ...lastCalls]);
     }
     this.#warnOf(samples);
     return samples;
