@@ -22,11 +22,11 @@ export function exportCommand(): WhorlCommand {
   return new WhorlCommand("export")
     .description("Write a policy as ONNX or for whorl/infer, or a language model as GGUF or a Hugging Face folder")
     .argument(
-      "<source>",
+      "<checkpoint>",
       "a run's folder or a checkpoint, on disk or at an s3:// URL; or a model, an adapter or a hub id",
     )
     .option(
-      "--out <path>",
+      "--out <file>",
       "a policy: .onnx or .safetensors; a language model: .gguf or a folder (default: .onnx or .gguf)",
     )
     .option(
@@ -42,7 +42,7 @@ export function exportCommand(): WhorlCommand {
     )
     .addOption(new Option("--adapter-only", "write only the adapter, as GGUF").conflicts("baseOnly"))
     .option("--base-only", "write the model without the adapter, as GGUF")
-    .option("--model <folder or id>", "where the run's base model is now")
+    .option("--model <name>", "the folder or hub id of the model that was tuned (default: the run's)")
     .examples(
       "whorl export runs/CartPole-v1-1",
       "whorl export runs/CartPole-v1-1/best.safetensors --out site/policy.safetensors",
