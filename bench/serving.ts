@@ -1,6 +1,5 @@
 // Eight streaming clients of `whorl serve model`, beside `generate` and llama-server. The model is the real one, so that
 // every token has text to send. Each server has a process of its own, and the clients share its cores.
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
 import { join } from "node:path";
@@ -14,6 +13,7 @@ import type { Comparison } from "./comparison.js";
 import { bestOf, type Contender } from "./contenders.js";
 import { threads } from "./language-workload.js";
 import { ggufOf, llamaProgram } from "./llama-cpp.js";
+import { startServer } from "./servers.js";
 
 const maxTokens = 128;
 const topics = ["a lighthouse", "a glacier", "a bakery", "a comet", "a violin", "a desert", "a library", "a harbour"];
@@ -60,24 +60,11 @@ async function streamReply(origin: string, messages: object[]): Promise<number> 
   return Number(tokens);
 }
 
-/** Starts a server, which says `listening` with its origin once it is ready. */
-async function serving([program = "", ...args]: string[], listening: RegExp): Promise<Contender> {
-  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"] });
-  process.once("exit", () => child.kill());
-  const origin = await new Promise<string>((resolve, reject) => {
-    let printed = "";
-    for (const output of [child.stdout, child.stderr]) {
-      output.on("data", (chunk) => {
-        printed = printed.slice(-2000) + chunk;
-        const found = listening.exec(printed)?.[1];
-        if (found) resolve(found);
-      });
-    }
-    child.once("exit", () => reject(new Error(`${program} ended early: ${printed}`)));
-  });
+async function serving(command: string[], listening: RegExp): Promise<Contender> {
+  const { origin, close } = await startServer(command, listening);
   const writeAll = (round: number) =>
     Promise.all(conversations(round).map((messages) => streamReply(origin, messages)));
-  return timed(writeAll, () => child.kill());
+  return timed(writeAll, close);
 }
 
 function whorlServer(flags = ""): Promise<Contender> {
