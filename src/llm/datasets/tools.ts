@@ -1,7 +1,7 @@
 // A row's own tools, and the calls of them that older formats write as text.
 import { isObject, nonEmpty, nullable, withDefault } from "../../core/checks.js";
-import { WhorlError } from "../../core/errors.js";
-import { asText, fieldAt, tryParseJson } from "../../core/json.js";
+import { messageOf, WhorlError } from "../../core/errors.js";
+import { asText, dig, fieldAt, tryParseJson } from "../../core/json.js";
 import { checkTemplateOptions, checkTools } from "../chat/messages.js";
 import type { ChatMessage, Tool } from "../types.js";
 
@@ -13,14 +13,14 @@ const isTool = (value: unknown) =>
 /** Parquet gives every struct of a column the fields of all the others, as nulls. */
 function withoutNulls(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(withoutNulls);
-  if (!isObject(value)) return value;
+  if (!isObject(value) || Object.getPrototypeOf(value) !== Object.prototype) return value;
   const entries = Object.entries(value).filter(
     ([key, entry]) => entry !== null || key === "default" || key === "const",
   );
   return Object.fromEntries(entries.map(([key, entry]) => [key, withoutNulls(entry)]));
 }
 
-/** From OpenAI's two forms, ShareGPT's or Anthropic's. */
+/** From OpenAI's two forms, ShareGPT's, Anthropic's or Gemini's. */
 function inChatForm(tool: unknown): unknown {
   if (!isObject(tool) || "function" in tool) return tool;
   const { type: _, input_schema, cache_control: __, ...described } = tool;
@@ -30,13 +30,32 @@ function inChatForm(tool: unknown): unknown {
   };
 }
 
+/** Datasets add fields of their own to a tool, which are the template's to show. */
+function knownFieldsOf(tool: unknown): unknown {
+  if (!isObject(tool) || !isObject(tool.function)) return tool;
+  const { name, description, parameters } = tool.function;
+  return { ...tool, function: { name, description, parameters } };
+}
+
 /** Undefined if the cell is blank, or holds something else, which is then the rewards' to read. */
-export function toolsIn(cell: unknown, name: string): Tool[] | undefined {
-  const tools = tryParseJson(cell) ?? cell;
-  if (typeof tools === "string" && /^\s*\[\s*\{\s*["'](type|name|function)["']/.test(tools))
-    throw new WhorlError("INVALID_DATA", `${name} must be tools in JSON, or set toolsColumn to null`);
-  if (!Array.isArray(tools) || (tools.length > 0 && !isTool(tools[0]))) return undefined;
-  return checkTools(tools.map(withoutNulls).map(inChatForm), name) ?? [];
+function toolsIn(cell: unknown, name: string): Tool[] | undefined {
+  const flaw = (problem: string, options?: ErrorOptions) =>
+    new WhorlError("INVALID_DATA", `${problem}. If that column holds no tools, set toolsColumn to null`, options);
+  const parsed = tryParseJson(cell) ?? cell;
+  if (typeof parsed === "string" && /["'](function|parameters|input_schema|description)["']\s*:/.test(parsed))
+    throw flaw(`${name} is not valid JSON`);
+  const listed = [parsed]
+    .flat()
+    .map((entry) => tryParseJson(entry) ?? entry)
+    .flatMap((entry) => dig(entry, "functionDeclarations") ?? [entry]);
+  if (listed.length > 0 && !isTool(listed[0])) return undefined;
+  const tools = listed.map(withoutNulls).map(inChatForm);
+  try {
+    checkTools(tools.map(knownFieldsOf), name);
+  } catch (cause) {
+    throw flaw(messageOf(cause), { cause });
+  }
+  return tools as Tool[];
 }
 
 /** Of a trainer and a search, which store them as JSON. */

@@ -153,6 +153,13 @@ test("reasoning among a turn's parts is kept apart from its text", () => {
   expect(prompt[1]).toEqual({ ...answer, reasoning_content: "Winter" });
 });
 
+test("tools may be one alone, each as text, or Gemini's, and keep fields of their own", () => {
+  const toolsOf = (cell) => promptOf({ prompt: "q", tools: cell }, "row", prompting).tools;
+  for (const cell of [tools[0], [JSON.stringify(described)], [{ functionDeclarations: [described] }]])
+    expect(toolsOf(cell)).toEqual(tools);
+  expect(toolsOf([{ ...described, results: "text" }])[0].function).toEqual({ ...described, results: "text" });
+});
+
 test("an answer in JSON is no call, and a column of other things is no tools", () => {
   const json = { role: "assistant", content: '{"name": "Ada", "arguments": 2}' };
   expect(transcriptOf({ messages: [user, json], tools }, "row", prompting).prompt[1]).toEqual(json);
@@ -167,7 +174,9 @@ test.each([
   [{ messages: [user, { ...answer, weight: 0 }] }, /^row.messages has nothing to imitate/],
   [{ messages: [user, { ...answer, weight: 0.5 }] }, /^row.messages\[1\].weight must be 0 or 1/],
   [{ messages: [user, 7] }, /^row.messages\[1\] must be a chat message/],
-  [{ messages: [user, answer], tools: "[{'name': 'f'}]" }, /^row.tools must be tools in JSON/],
+  [{ messages: [user, answer], tools: "[{'name': 'f', 'parameters': {}}]" }, /^row.tools is not valid JSON/],
+  [{ messages: [user, answer], tools: `<p>${JSON.stringify(tools)}</p>` }, /^row.tools is not valid JSON/],
+  [{ messages: [user, answer], tools: [...tools, ...tools] }, /^row.tools has two tools named .* toolsColumn to null$/],
   [{ prompt: 7, completion: "a" }, /^row: the prompt must be/],
   [{ prompt: "q", completion: "" }, /^row.completion must be the text to learn/],
 ])("%j is refused", async (row, message) => {
