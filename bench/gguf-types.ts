@@ -8,12 +8,11 @@ import { filePath } from "../src/core/checks.js";
 import { sum } from "../src/core/statistics.js";
 import type { GgufOptions } from "../src/llm/gguf/options.js";
 import { openModel } from "../src/runs/open-model.js";
-import { threads } from "./language-workload.js";
 import { llamaProgram } from "./llama-cpp.js";
 import { startServer } from "./servers.js";
 
 const source = filePath(process.argv[2], "The run");
-const loading = { threads, device: "cpu", precision: "float32" } as const;
+const loading = { threads: 1, device: "cpu", precision: "float32" } as const;
 using tuned = (await openModel(source, loading)).model;
 using base = (await openModel(source, { ...loading, base: true })).model;
 const folder = mkdtempSync(join(tmpdir(), "whorl-gguf-"));
@@ -30,7 +29,7 @@ async function save(name: string, options: GgufOptions): Promise<string> {
 
 /** For each token that llama.cpp samples, its logprob there and in the tuned model, less that in the base model. */
 async function changes(files: string[]): Promise<{ theirs: number; ours: number }[]> {
-  const flags = `--host 127.0.0.1 --port 0 --offline --threads ${threads} --parallel 1 --ctx-size 512`.split(" ");
+  const flags = "--host 127.0.0.1 --port 0 --offline --threads 1 --parallel 1 --ctx-size 512".split(" ");
   const server = await startServer(
     [llamaProgram("llama-server"), ...flags, "--model", ...files],
     /listening on (http:\S+)\n/,

@@ -36,7 +36,7 @@ async function serve(source: string, vocab_size: number, tokenizerConfig = {}) {
   const { post } = await startLlamaServer(file, "--no-warmup");
   const tokenize = async (content: string) => (await post("/tokenize", { content, add_special: true })).tokens;
   /** The ids that a chat request would be given. */
-  const tokenizeChat = async (messages: object[]) => tokenize((await post("/apply-template", { messages })).prompt);
+  const tokenizeChat = async (messages: readonly object[], more = {}) => tokenize((await post("/apply-template", { messages, ...more })).prompt);
   return { model, warnings, post, tokenize, tokenizeChat };
 }
 
@@ -47,6 +47,14 @@ const chat = [
   { role: "assistant", content: texts[3] },
   { role: "user", content: texts[2] },
 ];
+const parameters = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
+const tools = [{ type: "function", function: { name: "weather", description: "The forecast.", parameters } }] as const;
+const call = { id: "abcdefghi", type: "function", function: { name: "weather", arguments: '{"city":"Bern"}' } } as const;
+const toolChat = [
+  { role: "user", content: "Is it cold?" },
+  { role: "assistant", content: "", tool_calls: [call] },
+  { role: "tool", tool_call_id: call.id, content: "3" },
+] as const;
 
 test.each([
   ["SmolLM2", () => findTokenizerFolder("HuggingFaceTB/SmolLM2-135M-Instruct"), 49_152],
@@ -67,7 +75,11 @@ test.each([
     const tokens = [...tokenizer.encodeContinuation(text)];
     expect((await post("/detokenize", { tokens })).content.trimStart()).toBe(model.decode(tokens).trimStart());
   }
-  if (tokenizer.hasChatTemplate) expect(await tokenizeChat(chat)).toEqual([...model.encode(chat)]);
+  if (!tokenizer.hasChatTemplate) return;
+  expect(await tokenizeChat(chat)).toEqual([...model.encode(chat)]);
+  const theirs = await tokenizeChat(toolChat, { tools });
+  expect(tokenizer.decode(theirs, { special: true })).toBe(model.render(toolChat, { tools }));
+  expect(theirs).toEqual([...model.encode(toolChat, { tools })]);
 });
 
 test("a tokenizer that puts a space only at the start, as Mistral 7B's does, gives chats the same ids", async () => {
