@@ -136,8 +136,17 @@ await GrpoTrainer.load("path", {
   rewards: { inline: ({ row }) => row.answer },
   overrides: { beta: 0.1 },
 });
-// @ts-expect-error A row needs a prompt.
-new GrpoTrainer({ model, dataset: [{ question: "1 + 1" }], rewards: { numeric: numericAnswer() } });
+new GrpoTrainer({
+  model,
+  dataset: [{ question: "1 + 1", answer: 2 }],
+  demonstrations: [{ messages: [{ role: "assistant", content: null }] }],
+  rollout: async ({ row }) => {
+    // @ts-expect-error A rollout's rows are the dataset's, and need no prompt.
+    row.prompt;
+    return { right: row.answer, short: -row.question.length };
+  },
+  rewards: { numeric: numericAnswer(), inline: ({ row }) => row.answer },
+});
 // @ts-expect-error There is no such loss.
 new GrpoTrainer({ model, dataset, rewards: { numeric: numericAnswer() }, lossType: "ppo" });
 

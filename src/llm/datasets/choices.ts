@@ -1,6 +1,6 @@
 // Multiple choice as files have it: where a row's choices are, and which of them its answer means.
 import { isObject, satisfying } from "../../core/checks.js";
-import { describe } from "../../core/errors.js";
+import { describe, unlessFailing } from "../../core/errors.js";
 import { tryParseJson } from "../../core/json.js";
 import { invalidData, type Table } from "../../io/tables/table.js";
 
@@ -21,8 +21,11 @@ export function listIn(cell: unknown): unknown {
   return tryParseJson(cell) ?? cell;
 }
 
+/** `String` throws on an object with a key named toString. */
+const textOf = (cell: unknown) => (unlessFailing(() => String(cell)) ?? "").trim();
+
 /** One choice's letter, or several. */
-const isLetters = (answer: unknown) => /^\(?([a-e]|[A-J](,? ?[A-J]){0,9})\)?$/.test(String(answer).trim());
+const isLetters = (answer: unknown) => /^\(?([a-e]|[A-J](,? ?[A-J]){0,9})\)?$/.test(textOf(answer));
 
 /** Columns that each hold one choice, in order: `A`, `B`, `C`, or `option_a`, `Choice 1` and so on. */
 export function choiceColumns(present: readonly string[], firstAnswer: unknown): string[] {
@@ -58,7 +61,7 @@ export function choicesIn(cell: unknown): Choices | undefined {
   else if (isObject(value) && Object.keys(value).every(({ length }) => length === 1))
     [texts, labels] = [Object.values(value), Object.keys(value)];
   if (!Array.isArray(texts) || texts.length < 2 || !texts.every(isScalar)) return undefined;
-  const strings = (list: unknown[]) => list.map((entry) => String(entry).trim());
+  const strings = (list: unknown[]) => list.map(textOf);
   return { texts: strings(texts), labels: Array.isArray(labels) ? strings(labels) : undefined };
 }
 
@@ -97,7 +100,7 @@ function indexOf({ texts, labels = letters }: Choices, answer: string, reading: 
 export function areChosen(rows: readonly Posed[]): boolean {
   const chosen = rows.filter(
     ({ choices, answer }) =>
-      isLetters(answer) || readings.some((reading) => choices && indexOf(choices, String(answer).trim(), reading) >= 0),
+      isLetters(answer) || readings.some((reading) => choices && indexOf(choices, textOf(answer), reading) >= 0),
   );
   return 2 * chosen.length >= rows.length;
 }

@@ -12,7 +12,7 @@ import {
   withDefault,
 } from "../../core/checks.js";
 import { describe, WhorlError } from "../../core/errors.js";
-import { fieldAt, tryParseJson } from "../../core/json.js";
+import { asText, fieldAt, tryParseJson } from "../../core/json.js";
 import { type Format, formats, readTable } from "../../io/tables/read-table.js";
 import {
   areMostlyNumbers,
@@ -226,7 +226,7 @@ function choicesOf(row: Row, layout: Layout): Choices | undefined {
   const choices = choicesIn(choicesCell(row, layout));
   if (choices && choices.texts.length > letters.length)
     throw new WhorlError("INVALID_DATA", `has more than ${letters.length} choices. ${notChoicesAdvice}`);
-  if (!choices && others.length === 0 && /^\[\s*'/.test(String(row[list])))
+  if (!choices && others.length === 0 && /^\[\s*'/.test(asText(row[list])))
     throw new WhorlError("INVALID_DATA", `${list} must be a list in JSON, or have | between its entries`);
   return choices;
 }

@@ -227,3 +227,8 @@ test("a rollout's rows may be its demonstrations, with no prompt", async () => {
   });
   expect((await metricsOf(trainer, { steps: 1 }))[0]).toMatchObject({ phase: "supervised", tokens: 8 * 16 });
 });
+
+test("rows that are scored by rewards alone still need a prompt", async () => {
+  const options = { model: await openModel(), ...toyTask, dataset: [{ question: "1 + 1" }] };
+  await expectError(() => new GrpoTrainer(options), "INVALID_DATA", /^dataset\[0\]: .*"prompt"/);
+});

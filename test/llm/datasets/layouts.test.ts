@@ -168,3 +168,9 @@ test("a question's answer may not be missing among numbers", async () => {
   const reading = () => readQuestions(fileOf("question,answer\nQ,5\nR,n/a"));
   await expectError(reading, "INVALID_DATA", /line 3: answer must be a number/);
 });
+
+test("an answer with a key named toString is kept", async () => {
+  const answer = { toString: 1 };
+  expect(await read([{ prompt: "Q", options: ["a", "b"], answer }, { prompt: "Q", options: ["a", "b"], answer }])).toHaveLength(2);
+  expect((await read([{ prompt: "Q", answer }]))[0].answer).toEqual(answer);
+});
