@@ -171,6 +171,11 @@ test("a question's answer may not be missing among numbers", async () => {
 
 test("an answer with a key named toString is kept", async () => {
   const answer = { toString: 1 };
-  expect(await read([{ prompt: "Q", options: ["a", "b"], answer }, { prompt: "Q", options: ["a", "b"], answer }])).toHaveLength(2);
+  expect(
+    await read([
+      { prompt: "Q", options: ["a", "b"], answer },
+      { prompt: "Q", options: ["a", "b"], answer },
+    ]),
+  ).toHaveLength(2);
   expect((await read([{ prompt: "Q", answer }]))[0].answer).toEqual(answer);
 });
