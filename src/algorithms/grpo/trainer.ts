@@ -29,7 +29,7 @@ export interface GrpoLoadOptions<Row extends object> extends GrpoResources<Row> 
 /**
  * Fine-tunes a language model from rewards, by group relative policy optimisation (GRPO; Shao et al., 2024) or RLOO.
  * Each step samples several completions of each prompt, scores them, and makes the better ones more likely. It trains a
- * LoRA adapter, and leaves the model's own weights as they are.
+ * LoRA adapter, and leaves the model's own weights as they are. Given only rows, it learns to imitate them.
  */
 export class GrpoTrainer<Row extends object = PromptRow & Record<string, unknown>> {
   readonly #grpo: Grpo<Row>;
@@ -68,7 +68,10 @@ export class GrpoTrainer<Row extends object = PromptRow & Record<string, unknown
     engine.owner = this.#grpo;
   }
 
-  /** Opens a checkpoint, to go on training. Its adapter replaces the model's, unless this fails. */
+  /**
+   * Opens a checkpoint, to go on training. Its adapter replaces the model's, unless this fails. A supervised run that is
+   * given `rewards`, an `env` or a `rollout` goes on with GRPO.
+   */
   static async load<Row extends object>(path: string, options: GrpoLoadOptions<Row>): Promise<GrpoTrainer<Row>> {
     refuseUnknown(options, [...resourceNames, "overrides"]);
     const { overrides = {}, ...resources } = options;
@@ -126,7 +129,7 @@ export class GrpoTrainer<Row extends object = PromptRow & Record<string, unknown
 
   /**
    * Measures the model without training it. It scores one completion of each row of `evalDataset`, or plays episodes of
-   * `env`. It never changes what training does next.
+   * `env`. With `supervisedOnly`, it gives those rows' loss. It never changes what training does next.
    */
   async evaluate(options: GrpoEvaluateOptions = {}): Promise<GrpoEvaluation> {
     this.#alive();

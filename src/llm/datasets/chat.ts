@@ -46,9 +46,8 @@ function resultOf(content: unknown, name: string): string {
 /** Anthropic and the AI SDK keep a turn's reasoning, calls and results among the parts of its content. */
 function messagesOfParts(message: Omit<ChatMessage, "content">, parts: unknown[], name: string): ChatMessage[] {
   const ofType = (type: RegExp) => parts.filter(isObject).filter((part) => type.test(asText(part.type)));
-  const [thoughts, calls, results] = [/^(thinking|reasoning)$/, /^tool(_use|-call)$/, /^tool[_-]result$/].map(
-    ofType,
-  ) as Parts;
+  const thoughts = ofType(/^(thinking|reasoning)$/);
+  const [calls, results] = [ofType(/^tool(_use|-call)$/), ofType(/^tool[_-]result$/)];
   const others = new Set<unknown>([...thoughts, ...calls, ...results]);
   const said = parts.filter((part) => !others.has(part));
   const turn: ChatMessage = { ...message, content: (message.role === "tool" ? resultOf : textOf)(said, name) };
@@ -74,8 +73,6 @@ function messagesOfParts(message: Omit<ChatMessage, "content">, parts: unknown[]
   }));
   return answers.length > 0 && said.length === 0 ? answers : [...answers, turn];
 }
-
-type Parts = [Record<string, unknown>[], Record<string, unknown>[], Record<string, unknown>[]];
 
 /** One message, unless the turn holds several tools' results. */
 function messagesOf(turn: unknown, name: string): ChatMessage[] {
