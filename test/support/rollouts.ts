@@ -1,4 +1,7 @@
 // Agents, and models for them, for the tests of rollouts.
+import { once } from "node:events";
+import { request } from "node:http";
+import { json } from "node:stream/consumers";
 import { expect, onTestFinished, vi } from "vitest";
 import { Batcher } from "../../src/llm/batcher.js";
 import { GrpoTrainer, LanguageModel } from "../../src/llm.js";
@@ -36,14 +39,14 @@ export const user = (content: string) => ({ role: "user", content });
 
 /** The least that a client can be. It throws what the server refuses. */
 export async function post({ baseURL, apiKey, model }, path: string, body: object) {
-  const response = await fetch(baseURL + path, {
+  const sent = request(baseURL + path, {
     method: "POST",
     headers: { authorization: `Bearer ${apiKey}`, "content-type": "application/json" },
-    body: JSON.stringify({ model, ...body }),
   });
-  const json = await response.json();
-  if (!response.ok) throw Object.assign(new Error(json.error.message), { status: response.status });
-  return json;
+  const [response] = await once(sent.end(JSON.stringify({ model, ...body })), "response");
+  const [answer, status] = [await json(response), response.statusCode];
+  if (status !== 200) throw Object.assign(new Error(answer.error.message), { status });
+  return answer;
 }
 
 export const ask = async (endpoint, messages, more = {}) =>

@@ -115,11 +115,6 @@ function referenceOf({ row = {} }: Sample, column: string | undefined): string |
   return shown.length === 0 ? null : shorten(shown.join(" | "), longest.reference);
 }
 
-function questionOf(sample: Sample, facts: TextFacts): string {
-  const { messages, promptLength } = transcriptOf(sample, facts);
-  return lastUserText(messages.slice(0, promptLength)) ?? facts.tokenizer.decode(sample.prompt);
-}
-
 /** The first of each group, then the second of each, so that the rows show as many prompts as they can. */
 function spread(groups: readonly Group[], count: number): Sample[] {
   return groups
@@ -145,7 +140,7 @@ export function sampleTable(
     columns: [...ownColumns, ...rewardColumns, "total"],
     rows: samples.map((sample) => [
       steps,
-      shorten(questionOf(sample, facts), longest.question),
+      shorten(lastUserText(sample.asked) ?? facts.tokenizer.decode(sample.prompt), longest.question),
       shorten(sample.text ?? facts.tokenizer.decode(sample.tokenIds), longest.response),
       referenceOf(sample, referenceColumn),
       ...sample.scores,

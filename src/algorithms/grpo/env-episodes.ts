@@ -36,7 +36,6 @@ class Episode {
   readonly #path: TokenPath;
   readonly #messages: ChatMessage[];
   readonly #infos: unknown[] = [];
-  #lastText = "";
   #total = 0;
 
   constructor(start: EpisodeStart, settings: GrpoSettings, facts: TextFacts) {
@@ -69,7 +68,6 @@ class Episode {
     const { reward, next, info } = await instance.step(reply.text, turn);
     this.#path.append(tokenIds, generated);
     this.#messages.push(replyMessage(reply));
-    this.#lastText = reply.text;
     this.#total += reward;
     this.#infos.push(info);
     if (next === undefined) {
@@ -91,7 +89,6 @@ class Episode {
       prompt,
       ...TokenPath.join([this.#path], hasEntropies),
       finishReason: this.ending as FinishReason,
-      text: this.#lastText,
       transcript: { messages: this.#messages, promptLength: messages.length },
       scores: [this.#total],
       total: this.#total,

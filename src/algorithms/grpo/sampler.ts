@@ -15,7 +15,7 @@ import { joinTokens } from "../../llm/prompts.js";
 import type { ChatMessage, CheckedPrompt, Reply, Tool } from "../../llm/types.js";
 import type { PhaseTimer } from "../../training/diagnostics/phase-timer.js";
 import type { Node } from "../search/grow.js";
-import type { GrpoSettings } from "./options.js";
+import type { GrpoResources, GrpoSettings } from "./options.js";
 
 /**
  * A completion or a whole episode, and what it earned. With `branches`, its tokens, their scores and its mask are those
@@ -28,7 +28,7 @@ export interface Sample extends Generated {
   /** A dataset's row, and the completion or the last reply as the rewards read it. */
   row?: object;
   text?: string;
-  /** The row's prompt, in its normal form. */
+  /** The row's prompt in its normal form, or the messages of a rollout's first call. */
   asked?: CheckedPrompt;
   reply?: Omit<Reply, "text">;
   tools?: readonly Tool[] | undefined;
@@ -58,14 +58,16 @@ export interface RolloutRecord {
   turns: number;
   /** Whether a limit kept one of its calls from the model. */
   limited: boolean;
-  /** The messages of its first call. */
-  opening: readonly ChatMessage[];
+  /** Whether its client gave up waiting for a reply. */
+  abandoned: boolean;
   /** Its last reply, if it had any. */
   last: { promptText: string; tokenIds: Int32Array } | undefined;
   /** It has one of these two: the rewards that it returned, by name, or why it returned none. */
   returned?: ReadonlyMap<string, number | null>;
   unfinished?: string;
 }
+
+export type UncheckedResources = { [Name in keyof GrpoResources<object>]?: unknown };
 
 /** Only the first warning of a topic is given. */
 export type WarnOnce = (topic: string, warning: string) => void;

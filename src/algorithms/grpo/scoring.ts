@@ -5,11 +5,10 @@ import { describe, refuse, WhorlError } from "../../core/errors.js";
 import type { TextFacts } from "../../llm/generator.js";
 import type { Scorable, Score } from "../../llm/rewards/reward.js";
 import { RewardScorer } from "../../llm/rewards/scorer.js";
+import type { CheckedPrompt } from "../../llm/types.js";
 import { totalRewards } from "./advantages.js";
-import type { GrpoResources, GrpoSettings } from "./options.js";
-import type { Group, Sample, WarnOnce } from "./sampler.js";
-
-type Given = { [Name in keyof GrpoResources<object>]?: unknown };
+import type { GrpoSettings } from "./options.js";
+import type { Group, Sample, UncheckedResources, WarnOnce } from "./sampler.js";
 
 /** Each is a column of the logs. */
 const mostReturnedNames = 256;
@@ -23,7 +22,7 @@ export class Scoring {
   readonly #unfinishedReward: number | null;
   readonly #warnOnce: WarnOnce;
 
-  constructor(resources: Given, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
+  constructor(resources: UncheckedResources, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
     const { rollout, rewards, rewardWeights = {} } = resources;
     const limits = { concurrency: resources.scoringConcurrency, timeoutSeconds: resources.scoringTimeoutSeconds };
     if (rollout === undefined) {
@@ -108,10 +107,10 @@ export class Scoring {
 
 /** A group's completions, or its episodes' last replies, as reward functions read them. */
 function rewardInputsOf(samples: readonly Sample[], { tokenizer }: TextFacts): Scorable<object>[] {
-  const { row, asked, prompt, rollout } = at(samples, 0) as Required<Sample>;
+  const { row, prompt, rollout } = at(samples, 0) as Required<Sample>;
   const sharedText = rollout ? "" : tokenizer.decode(prompt, { special: true });
-  return samples.map(({ text, reply, tools, transcript, rollout, tokenIds, finishReason }) => ({
-    prompt: rollout ? rollout.opening : asked,
+  return samples.map(({ asked, text, reply, tools, transcript, rollout, tokenIds, finishReason }) => ({
+    prompt: asked as CheckedPrompt,
     promptText: rollout?.last?.promptText ?? sharedText,
     completion: text as string,
     completionIds: rollout?.last?.tokenIds ?? tokenIds,

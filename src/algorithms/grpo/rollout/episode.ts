@@ -1,5 +1,4 @@
 // One rollout's endpoint: it answers the agent's calls within the episode's limits, and records them.
-import { messageOf } from "../../../core/errors.js";
 import type { Batcher } from "../../../llm/batcher.js";
 import type { Generated, Sampling, TextFacts } from "../../../llm/generator.js";
 import { ApiError, isRefusal } from "../../../llm/openai/errors.js";
@@ -28,6 +27,8 @@ const emptyReply: Generated = {
 
 export interface EpisodeSetUp {
   settings: GrpoSettings;
+  /** The model's own, even where servers generate, since a checkpoint restores its template's date. */
+  facts: TextFacts;
   sampling: Sampling;
   batcher: Batcher;
   seed: number;
@@ -48,7 +49,7 @@ interface Answered extends Exchange {
   call: Call;
   reply: Generated;
   text: string;
-  tools: Tool[] | undefined;
+  tools: readonly Tool[] | undefined;
 }
 
 export class Episode implements Responder {
@@ -67,10 +68,11 @@ export class Episode implements Responder {
   #opening: { messages: readonly ChatMessage[]; prompt: Int32Array } | undefined;
   #written = 0;
   #callsBeyond = 0;
+  #abandoned = false;
 
   constructor(setUp: EpisodeSetUp) {
     this.model = setUp.batcher.info.model;
-    this.facts = setUp.batcher.facts;
+    this.facts = setUp.facts;
     this.#setUp = setUp;
     this.#tree = new CallTree(this.facts, setUp.seed);
   }
@@ -104,11 +106,12 @@ export class Episode implements Responder {
       seed: call.seed,
       stopStrings,
       // A reply is finished even if the client leaves, and streamed once it is whole, so that timing decides nothing.
-      generate: () =>
+      generate: (client) =>
         this.#whileWaiting(async () => {
           const reply = await batcher.complete(request, { sampling, signal: this.#setUp.signal });
           const text = stopRule(sampling, this.facts.tokenizer).textOf(reply.tokenIds);
-          const tools = asked.chat.tools as Tool[] | undefined;
+          const { tools } = asked.chat;
+          this.#abandoned ||= client.signal.aborted;
           answered = { call, reply, text, tools, messages, answer: { role: "assistant", content: text } };
           this.#tree.answer(call, reply);
           this.#answered.push(answered);
@@ -123,7 +126,10 @@ export class Episode implements Responder {
 
   /** The agent may swallow the error, and what it returned then would say nothing of the model. */
   onError(error: ApiError): void {
-    if (error.code !== "rollout_limit") this.#setUp.onEnd({ kind: "badCall", error });
+    if (error.code === "rollout_limit") return;
+    // The model may have asked a tool for too much.
+    if (error.status === 413 && this.turns > 0) this.#refuseHistory(error);
+    else this.#setUp.onEnd({ kind: "badCall", error });
   }
 
   get wasCutOff(): boolean {
@@ -145,6 +151,7 @@ export class Episode implements Responder {
       ...TokenPath.join(paths, this.#setUp.batcher.info.entropies),
       branches: paths.map(({ tokens, prompt }) => ({ tokens, firstScored: prompt.length })),
       finishReason: this.limit === undefined ? (last?.reply.finishReason ?? "stop") : "length",
+      asked: messages,
       text: last?.text ?? "",
       reply: { content, reasoning, toolCalls },
       tools: last?.tools,
@@ -152,7 +159,7 @@ export class Episode implements Responder {
       rollout: {
         turns: this.#answered.length,
         limited: this.limit !== undefined,
-        opening: messages,
+        abandoned: this.#abandoned,
         last: last && { tokenIds: last.reply.tokenIds, promptText: last.call.text },
         ...result,
       },
@@ -170,10 +177,13 @@ export class Episode implements Responder {
       return this.#tree.contextOfText(text, () => encodePrompt(prompt, "messages", this.facts, options));
     } catch (problem) {
       // The model may be the cause: a client drops its empty reply, and a template then finds two user's turns in a row.
-      if (isRefusal(problem) && this.#answered.length > 0)
-        this.#setUp.onEnd({ kind: "unfinished", why: `sent a history that was refused: ${messageOf(problem)}` });
+      if (isRefusal(problem) && this.#answered.length > 0) this.#refuseHistory(problem);
       throw problem;
     }
+  }
+
+  #refuseHistory({ message }: Error): void {
+    this.#setUp.onEnd({ kind: "unfinished", why: `sent a history that was refused: ${message}` });
   }
 
   /** Plain text is told as the user's, after the calls that it continues. */
@@ -186,7 +196,8 @@ export class Episode implements Responder {
   }
 
   get #contextLimit(): string {
-    return this.#setUp.batcher.longest < this.facts.architecture.positions ? "memoryBudgetMb" : "the model's context";
+    const { longest, facts } = this.#setUp.batcher;
+    return longest < facts.architecture.positions ? "memoryBudgetMb" : "the model's context";
   }
 
   #requireShort({ length }: Int32Array): void {

@@ -12,8 +12,16 @@ import type { Engine } from "../../../llm/engine.js";
 import type { Sampling, TokenGenerator } from "../../../llm/generator.js";
 import type { PhaseTimer } from "../../../training/diagnostics/phase-timer.js";
 import type { Datasets } from "../datasets.js";
-import type { GrpoResources, GrpoSettings } from "../options.js";
-import { type Draw, type HeldOutPlan, type Sample, type Sampler, samplingOf, type WarnOnce } from "../sampler.js";
+import type { GrpoSettings } from "../options.js";
+import {
+  type Draw,
+  type HeldOutPlan,
+  type Sample,
+  type Sampler,
+  samplingOf,
+  type UncheckedResources,
+  type WarnOnce,
+} from "../sampler.js";
 import type { Episode } from "./episode.js";
 import type { Assignment, RunSetUp } from "./run.js";
 import type { Rollout } from "./types.js";
@@ -32,12 +40,7 @@ export class RolloutSampler implements Sampler {
     engine: Engine,
     datasets: Datasets,
     settings: GrpoSettings,
-    {
-      rollout,
-      rewards,
-      rolloutConcurrency,
-      rolloutTimeoutSeconds,
-    }: { [Name in keyof GrpoResources<object>]?: unknown },
+    { rollout, rewards, rolloutConcurrency, rolloutTimeoutSeconds }: UncheckedResources,
     warnOnce: WarnOnce,
   ) {
     this.#engine = engine;
@@ -113,6 +116,7 @@ export class RolloutSampler implements Sampler {
     const lastCalls: Promise<void>[] = [];
     const setUp: RunSetUp = {
       ...this.#agent,
+      facts: this.#engine.facts,
       batcher,
       sampling,
       signal,
@@ -161,6 +165,11 @@ export class RolloutSampler implements Sampler {
       this.#warnOnce(
         "unfinished",
         `${unfinished}\nSuch episodes are left unscored. To score them, set unfinishedReward`,
+      );
+    if (samples.some((sample) => sample?.rollout?.abandoned))
+      this.#warnOnce(
+        "abandoned",
+        "A rollout stopped waiting for a reply, so its reward may depend on the machine's speed. Replies are slow in training: raise the agent's time-outs, or lower rolloutConcurrency",
       );
     if (samples.includes(undefined)) this.#warnOnce("skipped", "Rows whose first prompts are too long are skipped");
     if (samples.every((sample) => sample?.rollout?.turns === 0))

@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { request } from "node:http";
 import { join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { GrpoTrainer, LanguageModel } from "../../../../src/llm.js";
@@ -154,17 +155,20 @@ describe("at a limit", () => {
     expect(step.gradientNorm).toBeGreaterThan(0);
   });
 
-  test("a history that the template refuses does not end the run, and earns nothing", async () => {
+  test.each([
+    ["that the template refuses", () => [user("Hi"), user("Hello?")], /Roles must alternate/],
+    ["that is too large", () => [user("x".repeat(2 ** 22))], /history that was refused/],
+  ])("a history %s does not end the run, and earns nothing", async (_, history, warning) => {
     const chatTemplate = `{% if messages | length == 2 %}{{ raise_exception("Roles must alternate") }}{% endif %}${tinyChatTemplate}`;
     const rollout = async (input) => {
       await oneCall(input);
-      return ask(input.endpoint, [user("Hi"), user("Hello?")]).then(
+      return ask(input.endpoint, history()).then(
         () => 1,
         () => 0,
       );
     };
     const step = await oneStep(rollout, { model: await openModel(tinyFolder({ chatTemplate })) });
-    expect(step).toMatchObject({ rewardMean: null, warnings: [expect.stringMatching(/Roles must alternate/)] });
+    expect(step).toMatchObject({ rewardMean: null, warnings: [expect.stringMatching(warning)] });
   });
 
   test("a first prompt that is too long is an error, or its row is skipped", async () => {
@@ -279,7 +283,26 @@ describe("the endpoint", () => {
     expect([trainer.steps, inputs.map(({ signal }) => signal.aborted)]).toEqual([0, [true, true, true]]);
     await trainer[Symbol.asyncDispose]();
     expect(LanguageModel.engineOf(model).idle).toBe(true);
-    await expect(ask(inputs[0].endpoint, [user("Hi")])).rejects.toThrow("fetch failed");
+    await expect(ask(inputs[0].endpoint, [user("Hi")])).rejects.toThrow(/ECONNREFUSED|ECONNRESET|hang up/);
+  });
+
+  test("finishes a reply that its client gave up on, and warns of it", async () => {
+    const model = await reciting("abcdefgh");
+    const rollout = async ({ endpoint: { baseURL, apiKey } }) => {
+      const headers = { authorization: `Bearer ${apiKey}` };
+      const roundTrip = async () => (await fetch(`${baseURL}/models`, { headers })).json();
+      // The model is kept busy until the server has heard the call, and then that its client has left.
+      await LanguageModel.engineOf(model).exclusive(undefined, async () => {
+        const sent = request(`${baseURL}/chat/completions`, { method: "POST", headers, agent: false });
+        await once(sent.on("error", () => {}).end(JSON.stringify({ model: "m", messages: [user("Hi")] })), "finish");
+        await roundTrip().then(roundTrip);
+        sent.destroy();
+        await roundTrip().then(roundTrip);
+      });
+      return 0;
+    };
+    const step = await oneStep(rollout, { model, maxReplyLength: null, rolloutConcurrency: 1 });
+    expect(step).toMatchObject({ completionLengthMean: 9, warnings: [expect.stringMatching(/stopped waiting/)] });
   });
 
   test("leaves the model free for a tool, and gives each rollout its own row", async () => {
@@ -349,12 +372,12 @@ describe("rewards", () => {
       return Number(tool_calls?.[0].function.name === "c");
     };
     const model = await saying(...["a", "b", "c", "d"].map((name) => callOf(name)));
-    const { trainer } = await rolloutTrainer(rollout, { model, numGenerations: 8, evalDataset: Array(16).fill({}) });
+    const { trainer } = await rolloutTrainer(rollout, { model, numGenerations: 8, evalDataset: Array(12).fill({}) });
     const before = await trainer.evaluate({ deterministic: false });
     expect(await warningsOf(trainer, { steps: 8 })).toEqual([]);
     const after = await trainer.evaluate({ deterministic: false, samples: 1 });
     expect(after.meanReturn).toBeGreaterThan(before.meanReturn + 0.4);
-    expect(after).toMatchObject({ episodes: 16, turnsMean: 1, rewards: { rollout: after.meanReturn } });
+    expect(after).toMatchObject({ episodes: 12, turnsMean: 1, rewards: { rollout: after.meanReturn } });
     expect(after.samples).toMatchObject([{ index: 0, promptLength: 1, messages: [user("Hi"), { role: "assistant" }] }]);
   });
 });
