@@ -131,10 +131,23 @@ test("a GRPO run is resumed on a fresh machine, with its score from before, and 
   expect(resumed).toMatchObject({ steps: 4, adapter: `${s3.folder}/adapter`, waiting: [] });
   expect(resumed.evaluations.before).toEqual(begun.evaluations.before);
   const adapter = ["adapter/adapter_config.json", "adapter/adapter_model.safetensors"];
-  const others = ["best.safetensors", "checkpoint.safetensors", "run.json"];
+  const others = [
+    "best.safetensors",
+    "checkpoint.safetensors",
+    "replies-after.json",
+    "replies-before.json",
+    "run.json",
+  ];
   expect(await s3.names()).toEqual([...adapter, ...adapter.map((name) => `best-${name}`), ...others]);
   const made = readFileSync(join(fresh.cwd, resumed.logs, adapter[1]));
   expect((await s3.get(`${s3.folder}/${adapter[1]}`)).equals(made)).toBe(true);
+
+  const { replies, evaluations } = resumed;
+  expect(replies.improved + replies.worsened + replies.unchanged).toBe(4);
+  expect(await machine().json(`eval ${s3.folder}`)).toMatchObject({ ...evaluations.after, replies });
+  const chat = machine().start(`chat ${s3.folder}/ --set maxTokens=4 --json`);
+  chat.child.stdin.end(replies.examples[0].prompt[0].content);
+  expect(JSON.parse((await chat.ended).stdout).messages.slice(1)).toEqual(replies.examples[0].after.messages);
 });
 
 test("a run holds its place in the bucket against other working folders, until it is killed", async () => {

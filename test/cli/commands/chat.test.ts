@@ -1,8 +1,9 @@
+import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { Conversation } from "../../../src/cli/commands/chat/conversation.js";
 import { GrpoTrainer, LanguageModel } from "../../../src/llm.js";
-import { project } from "../../runs/support.js";
-import { expectError, scratchFolder } from "../../support/helpers.js";
+import { cli, project } from "../../runs/support.js";
+import { expectError, scratchFolder, startProcess } from "../../support/helpers.js";
 import { writeTinyModel } from "../../support/tiny-model.js";
 
 function chatIn({ start }, line: string, input: string) {
@@ -34,7 +35,12 @@ test("each piped line is a turn of one conversation, and commands change it", as
 
 test("a checkpoint is prompted as it was trained, and the line after its call is the result", async () => {
   const here = project();
-  writeTinyModel(here.at("tiny"), { config: { max_position_embeddings: 2048 } });
+  writeTinyModel(here.at("tiny"), { config: { max_position_embeddings: 2048, vocab_size: 262 } });
+  // As one token, a call is learned in a few steps.
+  const tokenizer = JSON.parse(here.read("tiny/tokenizer.json"));
+  const content = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>';
+  tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], id: 261, content, special: false });
+  here.write("tiny/tokenizer.json", JSON.stringify(tokenizer));
   using model = await LanguageModel.load(here.at("tiny"), { threads: 1 });
   const tools = [{ type: "function", function: { name: "f" } }] as const;
   const messages = [
@@ -43,14 +49,36 @@ test("a checkpoint is prompted as it was trained, and the line after its call is
     { role: "tool", content: "7" },
     { role: "assistant", content: "ok" },
   ];
-  const settings = { tools, systemPrompt: "Be brief", learningRate: 0.02, supervisedBatchSize: 1, lora: { rank: 32 } };
+  const settings = { tools, systemPrompt: "Be brief", learningRate: 0.02, supervisedBatchSize: 1 };
   await using trainer = new GrpoTrainer({ model, dataset: [{ messages }], ...settings });
-  await trainer.train({ steps: 150 });
+  await trainer.train({ steps: 40 });
   await trainer.save(here.at("tuned.safetensors"));
 
-  const { stdout, stderr } = await chatIn(here, "tuned.safetensors --show-prompt", "Go\n7\n");
+  const { stdout, stderr } = await chatIn(here, "tuned.safetensors --show-prompt --set maxTokens=9", "Go\n7\n");
   expect(stdout).toBe("(calls) f {}\nok\n");
   expect(stderr).toContain(model.render([{ role: "system", content: "Be brief" }, ...messages.slice(0, 3)], { tools }));
+});
+
+test("at a terminal, Ctrl-C stops only the reply, a mistake only its message, and pasted lines are one message", async () => {
+  const { at, cwd } = project({ "terminal.cjs": "process.stdin.isTTY = process.stderr.isTTY = true;" });
+  // It has no token to stop at.
+  writeTinyModel(at("tiny"), { config: { max_position_embeddings: 100_000 } });
+  for (const file of ["config", "generation_config", "tokenizer_config"].map((name) => at(`tiny/${name}.json`)))
+    writeFileSync(
+      file,
+      JSON.stringify({ ...JSON.parse(readFileSync(file, "utf8")), eos_token_id: null, eos_token: null }),
+    );
+  const words = "chat tiny --threads 1 --set maxTokens=90000 --json".split(" ");
+  const { child, ended, printed } = startProcess(process.execPath, ["-r", at("terminal.cjs"), cli, ...words], { cwd });
+  child.stdin.write("/nonsense\r");
+  await printed("There is no command");
+  child.stdin.write("one\rtwo\r");
+  await printed(/two\r\n./s);
+  child.kill("SIGINT");
+  await printed("(Stopped)");
+  child.stdin.write("\u0004");
+  const { status, stdout } = await ended;
+  expect([status, JSON.parse(stdout).messages]).toMatchObject([0, [{ content: "one\ntwo" }, { role: "assistant" }]]);
 });
 
 test("Ctrl-C ends a piped chat that waits for its next line", async () => {

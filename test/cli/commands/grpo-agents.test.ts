@@ -60,7 +60,9 @@ test("a judge scores an agent that returns nothing, and a module's warm-up can b
   onTestFinished(() => void judge.close().closeAllConnections());
   const url = `http://127.0.0.1:${(judge.address() as AddressInfo).port}/v1`;
   const more = `export const dataset = [{ id: 1 }, { id: 2 }], demonstrations = [{ prompt: "a", completion: "b" }];
-    Object.assign(options, { supervisedSteps: 5, supervisedBatchSize: 1 });`;
+    Object.assign(options, { supervisedSteps: 5, supervisedBatchSize: 1 });
+    // A judge gives 0 to a reply that is cut off, and this model soon writes a broken character.
+    Object.assign(options, { maxReplyLength: 50, stopStrings: ["\\ufffd"] });`;
   const { json, refused } = project({ ...files, "agent.mjs": agentModule(more).replace("return (", "void (") });
 
   const line = "grpo --model tiny --threads 1 --rollout agent.mjs";

@@ -171,6 +171,14 @@ test("reads lists and ranges", () => {
   expect(() => parse("--random", "a=0,1")).toThrow(/logUniform:low,high/);
 });
 
+posix("a sweep of an agent registers its module, and gives the command that trains it", () => {
+  const rollout = join(root, "test/support/interrupt.mjs");
+  const job = { kind: "grpo", model: "org/model", rollout } as const;
+  expect(localNames(job).catalog).toMatchObject({ rollouts: { [rollout]: rollout } });
+  expect(() => localNames({ ...job, rollout: "absent" })).toThrow(/^rollout must be the path of a module that exists/);
+  expect(trainingCommand({ ...job, rollout: "agent.ts" })).toBe("whorl grpo --model org/model --rollout agent.ts");
+});
+
 posix("a GRPO sweep's paths are registered here, and its command is a service's there", () => {
   const { cwd } = project();
   const [data, evalData, rewards] = [join(cwd, "bandit.mjs"), join(root, "package.json"), join(cwd, "bandit.mjs")];

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { agentModule, chatsJsonl, jsonLines, project } from "../../runs/support.js";
 import { loneJob } from "../../support/attempts.js";
 import { root, scratchFolder, startProcess } from "../../support/helpers.js";
 import { writeTinyModel } from "../../support/tiny-model.js";
@@ -67,6 +68,32 @@ test.each([{}, { tree: { numTrees: 2, forksPerTree: 1, distinctBranches: true } 
     expect(weights(result.files.adapter).equals(weights(join(dataRoot, plain.adapter)))).toBe(true);
   },
 );
+
+test.each([
+  [
+    "--rollout agent.mjs --data orders.jsonl --demonstrations chats.jsonl",
+    { rollout: "agent", data: "orders.jsonl", demonstrations: "chats.jsonl" },
+    {},
+    [0, 2, 3],
+  ],
+  ["--data chats.jsonl", { data: "chats.jsonl" }, { supervisedOnly: true, maxCompletionLength: 2 }, [0, 3]],
+])("a job gives what whorl grpo %s does", async (flags, fields, own, steps) => {
+  const orders = jsonLines(9, (id) => ({ id }));
+  const { cwd, at } = project({
+    "rows.csv": "",
+    "agent.mjs": agentModule(),
+    "orders.jsonl": orders,
+    "chats.jsonl": chatsJsonl,
+  });
+  const options = { totalSteps: 3, ...own };
+  const catalog = { dataRoot: cwd, rollouts: { agent: at("agent.mjs") } };
+  const job = loneJob({ kind: "grpo", model: "tiny", ...fields, options }, { catalog });
+  const { result } = await job.attempt().outcome;
+  const plain = await command(cwd, `grpo --model tiny ${flags}`, options);
+  expect([result.score, job.eventsOf("evaluation").map((event) => event.steps)]).toEqual([plain.after, steps]);
+  const weights = (folder: string) => readFileSync(join(folder, "adapter_model.safetensors"));
+  expect(weights(result.files.adapter).equals(weights(at(plain.adapter)))).toBe(true);
+});
 
 test("a calibration job aims past its warm-up, and stores its diagram", async () => {
   const dataRoot = scratchFolder();

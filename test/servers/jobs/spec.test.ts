@@ -23,10 +23,17 @@ beforeEach(() => {
   for (const link of ["data/outside.csv", "data/leaky/tokenizer.json"])
     symlinkSync(join(home, "data-private/config.json"), join(home, link));
   const own = join(home, "own.mjs");
-  catalog = { envs: { own }, rewards: { own }, models: { smol: "some/hub-id" }, dataRoot: join(home, "root") };
+  catalog = {
+    envs: { own },
+    rewards: { own },
+    rollouts: { own },
+    models: { smol: "some/hub-id" },
+    dataRoot: join(home, "root"),
+  };
 });
 
 const ppo = (options, env = "CartPole-v1") => ({ kind: "ppo", env, options });
+const find = { name: "find", parameters: { properties: { kinds: { items: { enum: ["a", "b"] } } } } };
 const trading = (fields) => ({ kind: "trading", file: "rows.csv", ...fields });
 const grpo = (fields) => ({ kind: "grpo", model: "smol", ...fields });
 
@@ -42,6 +49,8 @@ test.each([
   grpo({ task: "sum", rewards: "numericAnswer", options: { tree: true, lora: { rank: 4 } } }),
   grpo({ model: "tiny", data: "rows.csv", evalData: "rows.csv", rewards: "own", options: { rewardWeights: { a: 2 } } }),
   grpo({ env: "own" }),
+  grpo({ rollout: "own", data: "rows.csv", demonstrations: "rows.csv", options: { rolloutConcurrency: 4 } }),
+  grpo({ data: "rows.csv", options: { supervisedOnly: true, tools: [{ type: "function", function: find }] } }),
   grpo({ task: "calibration", data: "rows.csv" }),
 ])("accepts %j as it is, and opens nothing", async (spec) => {
   expect(await checkJobSpec(spec, catalog)).toEqual(spec);
@@ -91,7 +100,16 @@ test.each([
   [grpo({ evalData: "rows.csv" }), /^data must be given with evalData/],
   [grpo({ env: "own", rewards: "own" }), /^rewards must be left out beside env/],
   [grpo({ env: "CartPole-v1" }), /^env must be one of own/],
-  [grpo({ rewards: "code.mjs" }), /^rewards must be one of exactMatch, numericAnswer, multipleChoice, own/],
+  [
+    grpo({ rewards: "code.mjs" }),
+    /^rewards must be one of exactMatch, numericAnswer, multipleChoice, matchesJson, own/,
+  ],
+  [grpo({ rollout: "code.mjs" }), /^rollout must be one of own/],
+  [grpo({ rollout: "own", demonstrations: "outside.csv" }), /^demonstrations must be the relative path/],
+  [grpo({ rollout: "own", options: { rolloutConcurrency: 999 } }), /^options\.rolloutConcurrency must be an integer/],
+  [grpo({ options: { rolloutConcurrency: 4 } }), /^options\.rolloutConcurrency must be left out/],
+  [grpo({ options: { supervisedOnly: true } }), /^data must be given with options\.supervisedOnly/],
+  [grpo({ data: "rows.csv", options: { supervisedBatchSize: 9999 } }), /^options\.supervisedBatchSize/],
   [grpo({ env: "own", options: { tree: true } }), /^options\.tree must be left out/],
   [grpo({ options: { tree: { numTrees: 0 } } }), /^options\.tree\.numTrees/],
   [grpo({ options: { tree: { numTrees: 4000 } } }), /^options: The number of a prompt's leaves/],

@@ -29,7 +29,7 @@ export function typedMessages(): ReadMessage {
       });
       const lines: string[] = [];
       let timer: NodeJS.Timeout | undefined;
-      let message: string | undefined;
+      let isDiscarded = false;
       terminal.on("history", (entries) => {
         history = entries;
       });
@@ -38,21 +38,18 @@ export function typedMessages(): ReadMessage {
         terminal.setPrompt("");
         clearTimeout(timer);
         timer = setTimeout(() => {
-          if (continues(line) || terminal.line !== "") return;
-          message = joined(lines);
-          terminal.close();
+          if (!continues(line) && terminal.line === "") terminal.close();
         }, pasteMs);
       });
       terminal.on("SIGINT", () => {
         if (terminal.line === "" && lines.length === 0) reject(abortError(undefined));
-        message = "";
-        process.stderr.write("\n");
+        isDiscarded = true;
         terminal.close();
       });
       terminal.on("close", () => {
         clearTimeout(timer);
-        if (message === undefined) process.stderr.write("\n");
-        resolve(message);
+        if (isDiscarded || lines.length === 0) process.stderr.write("\n");
+        resolve(isDiscarded ? "" : lines.length > 0 ? joined(lines) : undefined);
       });
       terminal.prompt();
     });

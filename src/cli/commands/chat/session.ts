@@ -3,7 +3,7 @@ import type { GrpoSettings } from "../../../algorithms/grpo/options.js";
 import { throwIfAborted } from "../../../core/abort.js";
 import { boolean, checkOptions, integer, nullable, text, withDefault } from "../../../core/checks.js";
 import { wholeOptions } from "../../../core/dotted-names.js";
-import { refuse, WhorlError } from "../../../core/errors.js";
+import { describe, refuse, WhorlError } from "../../../core/errors.js";
 import { countOf, formatCount, plainText } from "../../../core/format.js";
 import { deriveSeed } from "../../../core/seeds.js";
 import { chatOptionChecks } from "../../../llm/chat/messages.js";
@@ -90,7 +90,7 @@ class ChatSession {
   async answer(message: string, signal: AbortSignal): Promise<void> {
     const { conversation } = this;
     if (message.trim() === "") return;
-    const [, command, argument = ""] = (!this.#flags.oneMessage && /^\/([a-z?]+)(?:\s+(.*))?$/s.exec(message)) || [];
+    const [, command, argument = ""] = (!this.#flags.oneMessage && /^\/([a-z]+)(?:\s+(.*))?$/s.exec(message)) || [];
     if (command !== undefined) return this.#obey(command, argument.trim());
     conversation.add(this.#flags.oneMessage ? message : message.replace(/^\/\//, "/"));
     if (conversation.pendingCall) return;
@@ -115,8 +115,10 @@ class ChatSession {
       clear: () => conversation.clear(),
       help: () => tell(help),
     };
-    const names = Object.keys(commands);
-    if (!names.includes(command)) throw refuse("A command", `one of /${names.join(", /")} or /exit`, `/${command}`);
+    if (!Object.hasOwn(commands, command)) {
+      const advice = "/help lists them, and a message that begins with / needs a second /";
+      throw new WhorlError("INVALID_ARGUMENT", `There is no command ${describe(`/${command}`)}: ${advice}`);
+    }
     if (argument !== "" && command !== "system") throw refuse(`/${command}`, "alone on its line", argument);
     commands[command]?.();
   }

@@ -26,7 +26,16 @@ function optionsOf(layout) {
 
 test("any spec, valid or not, arrives as it was sent", () => {
   const [name, kind] = [fc.string({ minLength: 1, unit: "grapheme" }), fc.constant];
-  const grpo = { model: name, task: name, data: name, evalData: name, rewards: name, env: name };
+  const grpo = {
+    model: name,
+    task: name,
+    data: name,
+    evalData: name,
+    rewards: name,
+    env: name,
+    rollout: name,
+    demonstrations: name,
+  };
   const specs = fc.oneof(
     fc.record({ kind: kind("ppo"), env: name, options: optionsOf(kinds.ppo.parameters) }),
     fc.record({ kind: kind("trading"), file: name, reading: optionsOf({}), options: optionsOf(kinds.ppo.parameters) }),
