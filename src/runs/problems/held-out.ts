@@ -20,3 +20,20 @@ export function holdOut<Row extends object>(rows: Row[], source: string, flag: s
     evalDataset: rows.filter((_, index) => isHeld(index)),
   };
 }
+
+function questionsOf(row: object): unknown[] {
+  const prompt: unknown = Reflect.get(row, "prompt");
+  if (typeof prompt === "string") return [prompt];
+  return Array.isArray(prompt) ? prompt.filter((turn) => turn?.role === "user").map(({ content }) => content) : [];
+}
+
+/** Without those that begin by asking what a held-out row does, which would teach its answer. */
+export function withoutHeldOut<Row extends object>(demonstrations: Row[], heldOut: readonly object[] = []): Row[] {
+  const asked = heldOut.map(questionsOf).filter(({ length }) => length > 0);
+  const keys = new Set(asked.map((questions) => JSON.stringify(questions)));
+  const lengths = [...new Set(asked.map(({ length }) => length))];
+  return demonstrations.filter((row) => {
+    const questions = questionsOf(row);
+    return !lengths.some((length) => keys.has(JSON.stringify(questions.slice(0, length))));
+  });
+}

@@ -7,7 +7,8 @@ import type { GrpoResources, PromptRow } from "../../algorithms/grpo/options.js"
 import type { Rollout } from "../../algorithms/grpo/rollout/types.js";
 import { makeTask, type TaskName, taskNames } from "../../algorithms/grpo/tasks.js";
 import { callable, isObject, object, oneOf, optional, satisfying } from "../../core/checks.js";
-import { describe, refuse } from "../../core/errors.js";
+import { describe, refuse, WhorlError } from "../../core/errors.js";
+import { countOf } from "../../core/format.js";
 import type { EnvContext } from "../../envs/env.js";
 import { ambientToken, isRemote } from "../../envs/open.js";
 import { remoteTextEnv } from "../../envs/openenv/client.js";
@@ -20,7 +21,7 @@ import type { CalibrationMetrics } from "../../tasks/calibration/metrics.js";
 import { defaultTask } from "../inputs.js";
 import { openCalibration } from "./calibration.js";
 import { type Grading, graderOf, gradingOf, openJudge, openModule, openRewards } from "./graders.js";
-import { holdOut } from "./held-out.js";
+import { holdOut, withoutHeldOut } from "./held-out.js";
 
 export type RowReading = Pick<ReadDatasetOptions, "fields" | "decimalMark" | "firstChoice">;
 
@@ -68,6 +69,9 @@ export interface Problem {
   resources: Resources;
   /** How many are held out, at most. */
   episodes: number;
+  /** All the held-out rows, even those beyond `episodes`, so that scoring fewer changes nothing in training. */
+  heldOut?: readonly object[];
+  warning?: string;
   /** Rows for a warm-up that teaches only a format. The score before training is then taken after it. */
   warmUp?(model: LanguageModel): Promise<PromptRow[]>;
   /** Adds to the first and the last evaluation, and draws it in a folder. */
@@ -229,8 +233,9 @@ async function openRows(request: ProblemRequest, episodes: number, nameOf: NameO
     if (resources.rewards?.judge) throw refuse(nameOf("judge"), 'left out, since a reward is named "judge"', judge);
     resources.rewards = { ...resources.rewards, judge: openJudge(judge, judgeModel as string) };
   }
-  const evalDataset = resources.evalDataset.slice(0, episodes);
-  return { source, description, options, moduleOptions, episodes, resources: { ...resources, evalDataset } };
+  const heldOut = resources.evalDataset;
+  resources.evalDataset = heldOut.slice(0, episodes);
+  return { source, description, options, moduleOptions, episodes, heldOut, resources };
 }
 
 export async function openProblem(request: ProblemRequest, nameOf: NameOf): Promise<Problem> {
@@ -241,7 +246,16 @@ export async function openProblem(request: ProblemRequest, nameOf: NameOf): Prom
     ? openRows(request, episodes, nameOf)
     : openTextEnv(env, checkParams(params, "env"), episodes, nameOf));
   if (demonstrations === undefined) return problem;
-  problem.resources.demonstrations = await readDataset(demonstrations);
+  const rows = await readDataset(demonstrations);
+  const kept = withoutHeldOut(rows, problem.heldOut);
+  if (kept.length === 0)
+    throw new WhorlError(
+      "INVALID_DATA",
+      `Every row of ${demonstrations} has a held-out prompt, so none can be imitated`,
+    );
+  if (kept.length < rows.length)
+    problem.warning = `The warm-up leaves out ${countOf(rows.length - kept.length, "row")} of ${demonstrations}, whose prompts are held out`;
+  problem.resources.demonstrations = kept;
   // An environment's own rows are its demonstrations.
   if (env !== undefined) problem.resources.dataset = undefined;
   return problem;

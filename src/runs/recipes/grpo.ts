@@ -72,7 +72,12 @@ function connectServers({ vllm: urls, adapterDir, model = defaultModel }: GrpoRe
   return urls && VllmGenerator.connect({ urls, model, adapterDir, apiKey });
 }
 
-const noWarmUp = { supervisedBatchSize: undefined, supervisedLearningRate: undefined };
+/** Unsets the options that only a warm-up has a use for. An agent sends its own tools and system prompt. */
+const withoutWarmUp = ({ resources }: Problem) => ({
+  supervisedBatchSize: undefined,
+  supervisedLearningRate: undefined,
+  ...(resources.rollout && { tools: undefined, systemPrompt: undefined }),
+});
 
 /** Demonstrations get one pass, before the usual steps of GRPO or within half of those that are asked for. */
 function defaultSteps(settings: Omit<GrpoOptions, "model">, demonstrations: readonly object[] | undefined) {
@@ -117,13 +122,14 @@ async function openTrainer(problem: Problem, request: GrpoRequest, context: Reci
   // A module's warm-up may be turned off, to see what it is worth.
   const skipsWarmUp = (asked.settings.supervisedSteps ?? state?.settings.supervisedSteps) === 0;
   if (skipsWarmUp && request.demonstrations === undefined) resources.demonstrations = undefined;
+  if (skipsWarmUp && resources.env) resources.dataset = undefined;
   if (checkpoint !== undefined) {
     // The checkpoint has its own settings and its adapter, and only what is asked for changes them.
     const { lora: _, ...overrides } = asked.settings;
     const resuming = { ...resources, rewardWeights: (resources.rewards ?? resources.rollout) && weights, overrides };
     return { resources, trainer: await GrpoTrainer.load(checkpoint, resuming) };
   }
-  const given = { ...settings, ...(skipsWarmUp && noWarmUp), ...asked.settings };
+  const given = { ...settings, ...(skipsWarmUp && withoutWarmUp(problem)), ...asked.settings };
   const trainer = new GrpoTrainer({ ...defaultSteps(given, resources.demonstrations), ...given, ...resources });
   await trainer.train({ steps: 0 }); // checks the rows, before there is a folder to leave behind
   return { resources, trainer };
@@ -212,6 +218,7 @@ export async function openGrpo(request: GrpoRequest, context: RecipeContext) {
       return { after: report, replies: compareReplies(await earlierReplies(session), samples) };
     };
 
+    if (problem.warning && trainer.steps < supervisedSteps) session.warn(problem.warning);
     const firstStep = trainer.steps;
     const warmUpSteps = Math.min(supervisedSteps, totalSteps ?? 0);
     let seconds = 0;

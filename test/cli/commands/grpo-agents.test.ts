@@ -1,6 +1,6 @@
 // `whorl grpo` on an agent, with a warm-up or a judge, and by imitation alone.
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
@@ -45,6 +45,8 @@ test("an agent is scored before, after its warm-up and at the end, once each, an
     expect(read(`parts/${name}`)).toBe(read(`whole/${name}`));
   const [one, other] = ["whole", "parts"].map((run) => readFileSync(at(`${run}/adapter/adapter_model.safetensors`)));
   expect(one.equals(other)).toBe(true);
+  rmSync(at("chats.jsonl"));
+  expect(await json("eval parts")).toMatchObject({ ...parts.evaluations.after, replies: parts.replies });
 });
 
 test("a judge scores an agent that returns nothing, and a module's warm-up can be skipped", async () => {
@@ -60,7 +62,7 @@ test("a judge scores an agent that returns nothing, and a module's warm-up can b
   onTestFinished(() => void judge.close().closeAllConnections());
   const url = `http://127.0.0.1:${(judge.address() as AddressInfo).port}/v1`;
   const more = `export const dataset = [{ id: 1 }, { id: 2 }], demonstrations = [{ prompt: "a", completion: "b" }];
-    Object.assign(options, { supervisedSteps: 5, supervisedBatchSize: 1 });
+    Object.assign(options, { supervisedSteps: 5, supervisedBatchSize: 1, systemPrompt: "a" });
     // A judge gives 0 to a reply that is cut off, and this model soon writes a broken character.
     Object.assign(options, { maxReplyLength: 50, stopStrings: ["\\ufffd"] });`;
   const { json, refused } = project({ ...files, "agent.mjs": agentModule(more).replace("return (", "void (") });
@@ -102,6 +104,23 @@ test("a module's rows are split unless it holds some out, and files replace them
     evalDataset: { 0: { id: 200 } },
   });
   expect((await open("own.mjs", { evalData: at("orders.jsonl"), evalRows: 1 })).evalDataset).toEqual([{ id: 0 }]);
+});
+
+test("demonstrations of held-out prompts are left out, with a warning", async () => {
+  const { at } = project({
+    "chats.jsonl": chatsJsonl,
+    "rows.jsonl": jsonLines(3, (id) => ({ prompt: `Order ${id}`, answer: 1 })),
+  });
+  const request = {
+    data: at("rows.jsonl"),
+    evalData: at("rows.jsonl"),
+    demonstrations: at("chats.jsonl"),
+    evalRows: 1,
+  };
+  expect(await openProblem(request, String)).toMatchObject({
+    warning: expect.stringMatching(/leaves out 3 rows/),
+    resources: { demonstrations: { length: 7, 0: { prompt: [{ content: "Order 3" }] } } },
+  });
 });
 
 test.each([

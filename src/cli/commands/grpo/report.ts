@@ -47,11 +47,11 @@ export function describeChange(
 
 const [width, mostLines] = [160, 8];
 
-/** A line for each thing that was said or called. Quotes keep a model's text from passing for ours. */
+/** A line for each thing that was said or called. A model's text cannot begin one, and so pass for ours. */
 function linesOf(messages: readonly ChatMessage[]): string[] {
   const lines = messages.flatMap(({ role, content, tool_calls: calls = [], reasoning_content: thought }) => [
-    ...(thought ? [`thinks ${quoted(thought, width / 2)}`] : []),
-    ...(content !== "" || calls.length === 0 ? [speaker(role) + quoted(content, width)] : []),
+    ...(thought ? [`thinks ${inQuotes(thought, width / 2)}`] : []),
+    ...(content !== "" || calls.length === 0 ? [speaker(role) + inQuotes(content)] : []),
     ...calls.map(({ function: call }) => `calls ${unquoted(`${call.name} ${call.arguments}`)}`),
   ]);
   if (lines.length <= mostLines) return lines;
@@ -61,11 +61,9 @@ function linesOf(messages: readonly ChatMessage[]): string[] {
 
 const speaker = (role: string) => (role === "assistant" ? "" : role === "tool" ? "  gets " : `${unquoted(role)}: `);
 
-/** JSON is easier to read without a backslash at each of its quotes. */
-const unquoted = (text: string) =>
-  quoted(text, width)
-    .slice(1, -1)
-    .replace(/\\(["\\])/g, "$1");
+/** On one line. JSON and LaTeX are easier to read without more backslashes. */
+const inQuotes = (text: string, most = width) => quoted(text, most).replace(/\\(["\\])/g, "$1");
+const unquoted = (text: string) => inQuotes(text).slice(1, -1);
 
 const headings = {
   typical: "A typical change",
@@ -83,7 +81,7 @@ function describeExample({ chosenAs, prompt, before, after }: Example, afterName
   });
   const margin = Math.max(...replies.map(({ label }) => label.length));
   return [
-    `${headings[chosenAs]}: ${quoted(asked?.content ?? "", width)}`,
+    `${headings[chosenAs]}: ${inQuotes(asked?.content ?? "")}`,
     ...replies.flatMap(({ label, lines }) =>
       lines.map((line, index) => `  ${(index === 0 ? label : "").padEnd(margin)} ${line}`),
     ),
