@@ -50,8 +50,8 @@ async function samplesOf(name: string, [before, between, after]: [string, string
         assert(mask.length === tokens.length && mask.at(-1) === 1, "A sequence does not end with a turn to learn");
     }),
     sample(`a reply of ${name}`, valid, mutate, (input) => {
-      // A stop token ends a reply.
-      const ids = tokenizer.encodeContinuation(input.toString()).filter((id) => id !== tinyTokens.eos);
+      // A stop token ends a reply, and so does a limit on its length.
+      const ids = tokenizer.encodeContinuation(input.toString().slice(0, 5000)).filter((id) => id !== tinyTokens.eos);
       const whole = parseReply(ids, context);
       const parser = new ReplyParser(context);
       const pieces = [...Array.from(ids, (id) => parser.push(id)), parser.end()];

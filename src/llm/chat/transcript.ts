@@ -79,6 +79,8 @@ export function encodeTranscript(
         sequences.pop();
       }
       sequences.push({ tokens, mask });
+      // The caller refuses it already, and each further turn would render all those before it.
+      if (tokens.length > facts.architecture.positions) break;
     }
     return sequences;
   });

@@ -172,6 +172,12 @@ test("a transcript's turns share a sequence, and each is learned through its sto
   ]);
 });
 
+test("a transcript is encoded no further than the turn that passes the model's length", async () => {
+  const facts = { ...(await tinyFacts()), architecture: { vocab: 261, positions: 20 } };
+  const messages = Array.from({ length: 100 }, (_, index) => (index % 2 ? assistant("b") : user("a")));
+  expect(encodeTranscript(messages, "messages", facts).map(({ tokens }) => tokens.length)).toEqual([25]);
+});
+
 test("reasoning is learned in its turn, and a history that drops it starts another sequence", async () => {
   const messages = [
     user("a"),
