@@ -25,6 +25,8 @@ export const targets = Object.fromEntries([
   target("prices", 300),
   target("datasets", 400),
   target("replies", 1500),
+  target("chats", 600),
+  target("model-server", 400),
   target("inference-servers", 200),
   target("hub", 100),
   target("wandb", 300),
