@@ -1,7 +1,8 @@
 // Whether two expressions are equal, by nerdamer. It works each out at several points: exactly where the arithmetic is
 // rational, and otherwise to 12 digits. Simplifying their difference would miss identities, and can take without end.
-import { createContext, Script } from "node:vm";
+
 import { requireFromPackage } from "../../../core/installation.js";
+import { timedOut, withinTime } from "../../../core/time-limit.js";
 import { type Formula, toFormula } from "./formula.js";
 import { isClose, magnitude, parseRational, type Rational } from "./rational.js";
 
@@ -20,20 +21,17 @@ const packageName = "nerdamer-prime";
 /** A formula's size is bounded before it gets here, so this is only for what that bound did not foresee. */
 const timeLimitMs = 1000;
 
-let engine: { nerdamer: Nerdamer; script: Script; context: { work?: () => unknown } } | undefined;
+let loaded: Nerdamer | undefined;
 
-/** Graders are synchronous, and only a script with a timeout can stop a loop in this thread. */
 function withinTimeLimit<T>(work: (nerdamer: Nerdamer) => T): T | undefined {
-  engine ??= { nerdamer: requireFromPackage(packageName), script: new Script("work()"), context: createContext() };
-  const { nerdamer, script, context } = engine;
-  context.work = () => work(nerdamer);
+  loaded ??= requireFromPackage(packageName) as Nerdamer;
+  const nerdamer = loaded;
   try {
-    return script.runInContext(context, { timeout: timeLimitMs });
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+    const result = withinTime(timeLimitMs, () => work(nerdamer));
+    if (result !== timedOut) return result;
     // It was stopped with its settings half changed.
     delete requireFromPackage.cache[requireFromPackage.resolve(packageName)];
-    engine = undefined;
+    loaded = undefined;
     return undefined;
   } finally {
     nerdamer.flush();
