@@ -227,7 +227,7 @@ describe.each([
     });
 
     test("can force a tool", async () => {
-      const { provider } = await connect([' {"city": "Oslo"}}\n</tool_call>']);
+      const { provider } = await connect(['Oslo"}}\n</tool_call>']);
       const toolChoice = { type: "tool", toolName: "weather" };
       const { steps } = await run(stream, { model: modelOf(provider), tools, toolChoice });
       expect(steps[0].toolResults[0].output).toEqual({ degrees: 3 });

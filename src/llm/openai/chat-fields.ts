@@ -5,6 +5,7 @@ import { dig } from "../../core/json.js";
 import { checkTemplateOptions } from "../chat/messages.js";
 import { toolCallPrefill } from "../chat/reply.js";
 import type { TextFacts } from "../generator.js";
+import { joinTokens } from "../prompts.js";
 import type { ChatMessage, Tool } from "../types.js";
 import type { ApiRequest } from "./api.js";
 import { type Checked, unsupported } from "./fields.js";
@@ -36,6 +37,17 @@ export const checkEffort = optional((value, name): false | undefined => {
 
 export const noPrefill = () => new Int32Array();
 
+/** As much of a call as is certain. Left to begin the arguments, a small model often copies their schema. */
+function openingOfCall(facts: TextFacts, prompt: Int32Array, tool: Tool | undefined): Int32Array {
+  const { tokenizer } = facts;
+  const opening = toolCallPrefill(facts, prompt, tool?.function.name);
+  const key = dig(tool?.function.parameters, "required", 0);
+  // In some formats, other things come between the name and the arguments.
+  if (typeof key !== "string" || !tokenizer.decode(opening).endsWith('":')) return opening;
+  const quote = dig(tool?.function.parameters, "properties", key, "type") === "string" ? ' "' : "";
+  return joinTokens(opening, tokenizer.encodeContinuation(` {${JSON.stringify(key)}:${quote}`));
+}
+
 /** With "none" the model is shown no tools. A call is forced by writing its opening for the model. */
 export function chatOf(
   messages: ChatMessage[],
@@ -47,7 +59,8 @@ export function chatOf(
   const tools = choice === "none" ? undefined : request.tools;
   const named = typeof choice === "object" ? choice.name : undefined;
   const forced = choice === "required" || named !== undefined;
-  if (forced && !tools?.some((tool) => tool.function.name === (named ?? tool.function.name)))
+  const candidates = tools?.filter((tool) => named === undefined || tool.function.name === named) ?? [];
+  if (forced && candidates.length === 0)
     throw refuse("tool_choice", "a choice among the request's tools", named ?? choice);
   if (forced && messages.at(-1)?.role === "assistant")
     throw unsupported("tool_choice", "a call cannot be forced where the assistant's last message is continued");
@@ -57,7 +70,9 @@ export function chatOf(
   return {
     prompt: messages,
     chat: defined({ tools, templateOptions }),
-    prefill: forced ? (prompt) => toolCallPrefill(facts, prompt, named) : noPrefill,
+    prefill: forced
+      ? (prompt) => openingOfCall(facts, prompt, candidates.length === 1 ? candidates[0] : undefined)
+      : noPrefill,
     toolRules: {
       parallel: request.parallel_tool_calls && named === undefined,
       accepts: strictnessOf(tools ?? []),

@@ -4,7 +4,7 @@ import { deriveSeed } from "../../core/seeds.js";
 import type { Batcher } from "../../llm/batcher.js";
 import { roomForReply, tooLong } from "../../llm/openai/errors.js";
 import type { ModelCall, Responder } from "../../llm/openai/responder.js";
-import { asModelSeesIt, encodePrompt, joinTokens } from "../../llm/prompts.js";
+import { asModelSeesIt, encodePrompt, joinTokens, renderPrompt } from "../../llm/prompts.js";
 
 export interface Defaults {
   name: string;
@@ -14,25 +14,37 @@ export interface Defaults {
   maxTokens: number | undefined;
 }
 
-/** Far more than any real text has. Tokenising holds up every other request, so a hopeless prompt is refused first. */
-const mostCharactersPerToken = 64;
+const stretch = 2 ** 14;
+
+/** Tokenising holds up every other request, so a text that cannot fit is refused once a part of it shows that. */
+function refuseOverlong(text: string, { facts, longest }: Batcher): void {
+  let tokens = 0;
+  for (let at = 0; at < text.length; at += stretch) {
+    tokens += facts.tokenizer.encodeContinuation(text.slice(at, at + stretch)).length;
+    // Twice, since cutting the text adds a few.
+    if (tokens > 2 * longest) throw tooLong(longest, `The prompt has far more, in ${text.length} characters`);
+  }
+}
 
 export function batchResponder(batcher: Batcher, defaults: Defaults): Responder {
   const { facts, longest } = batcher;
   const { name: model, systemPrompt = null, maxTokens: mostTokens = longest } = defaults;
 
+  const isLong = (text: string) => text.length > 8 * longest;
+
   function encode({ prompt, chat }: ModelCall): Int32Array {
-    const texts = Array.isArray(prompt) ? prompt.map(({ content }) => content) : [prompt];
-    const characters = texts.reduce((sum, text) => sum + text.length, 0);
-    if (typeof texts[0] === "string" && characters > mostCharactersPerToken * longest)
-      throw tooLong(longest, `The prompt has ${characters} characters`);
+    if (typeof prompt === "string" && isLong(prompt)) refuseOverlong(prompt, batcher);
     if (!Array.isArray(prompt)) return encodePrompt(prompt, "prompt", facts);
+    if (prompt.length > longest) throw tooLong(longest, `The prompt has ${prompt.length} messages`);
     const templateOptions = (defaults.templateOptions ?? chat.templateOptions) && {
       ...defaults.templateOptions,
       ...chat.templateOptions,
     };
     const messages = asModelSeesIt(prompt, "messages", { chat: true, systemPrompt });
-    return encodePrompt(messages, "messages", facts, { ...chat, templateOptions });
+    const settings = { ...chat, templateOptions };
+    if (isLong(JSON.stringify([messages, settings])))
+      refuseOverlong(renderPrompt(messages, "messages", facts, settings), batcher);
+    return encodePrompt(messages, "messages", facts, settings);
   }
 
   /** A request's replies are accepted one after another, and share their prompt. */

@@ -131,10 +131,15 @@ describe("tools", () => {
     expect(prompts[0]).not.toContain("weather");
   });
 
-  test("with required, the call's opening is written for the model", async () => {
-    const opening = '<tool_call>\n{"name": "';
-    const { url, prompts } = await serveScript([two.slice(opening.length)]);
-    expect(called(await chat(url, { tools, tool_choice: "required" }))).toHaveLength(2);
+  const tides = { type: "function", function: { name: "tides" } };
+  const whole = '<tool_call>\n{"name": "weather", "arguments": {"city": "';
+  test.each([
+    [{ tools: [...tools, tides], tool_choice: "required" }, '<tool_call>\n{"name": "', 2],
+    [{ tools, tool_choice: "required" }, whole, 2],
+    [{ tools: [tides, ...tools], tool_choice: { type: "function", function: { name: "weather" } } }, whole, 1],
+  ])("a forced call is written for the model as far as it is certain: %#", async (fields, opening, count) => {
+    const { url, prompts } = await serveScript([two.replace('"city":', '"city": ').slice(opening.length)]);
+    expect(called(await chat(url, fields))).toEqual(['{"city": "Oslo"}', '{"city":"Rome"}'].slice(0, count));
     expect(prompts[0].endsWith(`<|assistant|>${opening}`)).toBe(true);
   });
 

@@ -56,6 +56,16 @@ test("a reply runs to the model's limit or the server's, and a prompt that fills
     });
 });
 
+test("a prompt that is far too long is refused before all of it is tokenised or rendered", async () => {
+  const model = await openModel();
+  const encode = vi.spyOn(batcherOf(model).facts.tokenizer, "encodeContinuation");
+  const { url } = await serve(model);
+  const wordy = [{ type: "function", function: { name: "f", description: "word ".repeat(100_000) } }];
+  expect((await chat(url, { tools: wordy })).error.code).toBe("context_length_exceeded");
+  expect(encode.mock.calls.join("").length).toBeLessThan(20_000);
+  expect((await chat(url, { messages: Array(3000).fill(messages[0]) })).error.message).toMatch(/3000 messages$/);
+});
+
 test("a short request does not wait for a long one, whose work stops when its client leaves", async () => {
   const model = await tireless(2 ** 17);
   const complete = vi.spyOn(batcherOf(model), "complete");
