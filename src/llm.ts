@@ -14,7 +14,7 @@ export type {
   TextResetResult,
   TextStepResult,
 } from "./envs/text.js";
-export { readDataset } from "./llm/datasets/dataset.js";
+export { readDataset, readRows } from "./llm/datasets/dataset.js";
 export type { DatasetRow } from "./llm/datasets/rows.js";
 export { LlamaCppGenerator } from "./llm/generators/llama-cpp.js";
 export { VllmGenerator } from "./llm/generators/vllm.js";
