@@ -4,7 +4,7 @@ import { onTestFinished } from "vitest";
 import { Tokenizer } from "../../src/llm/files/tokenizer.js";
 import type { TextFacts } from "../../src/llm/generator.js";
 import { roomForReply } from "../../src/llm/openai/errors.js";
-import type { Listening, ModelCall, Responder } from "../../src/llm/openai/responder.js";
+import type { Client, ModelCall, Responder } from "../../src/llm/openai/responder.js";
 import { type OpenAiServerOptions, serveOpenAi } from "../../src/llm/openai/server.js";
 import { encodePrompt, joinTokens } from "../../src/llm/prompts.js";
 import type { ChatMessage } from "../../src/llm/types.js";
@@ -12,7 +12,7 @@ import { tinyFolder } from "./language.js";
 import { tinyTokens } from "./tiny-model.js";
 
 /** A reply's text, or what writes it. */
-export type Line = string | ((say: (text: string) => void, listening: Listening) => unknown);
+export type Line = string | ((say: (text: string) => void, client: Client) => unknown);
 
 export const callOf = (name: string, given: object) =>
   `<tool_call>\n{"name": "${name}", "arguments": ${JSON.stringify(given)}}\n</tool_call>`;
@@ -39,13 +39,12 @@ export async function scriptedResponder(lines: Line[]) {
       const line = lines[calls.length] ?? lines.at(-1) ?? "";
       calls.push(call);
       prompts.push(facts.tokenizer.decode(prompt, { special: true }));
-      async function generate(listening: Listening) {
+      async function generate(client: Client) {
         const tokens: number[] = [];
-        const write = (id: number) =>
-          tokens.length < maxTokens && tokens.push(id) && listening.onToken?.(id, -id / 256);
+        const write = (id: number) => tokens.length < maxTokens && tokens.push(id) && client.onToken?.(id, -id / 256);
         const say = (text: string) => Buffer.from(text).forEach(write);
         await setImmediate();
-        await (typeof line === "string" ? say(line) : line(say, listening));
+        await (typeof line === "string" ? say(line) : line(say, client));
         write(tinyTokens.eos);
         return {
           tokenIds: Int32Array.from(tokens),

@@ -40,7 +40,13 @@ export class Exchange {
 
   /** When the response has been sent, or the client has left. */
   onClose(listener: () => void): void {
-    this.#response.once("close", listener);
+    // A response that waits behind another on its connection never hears that the connection has closed.
+    const { socket } = this.#request;
+    if (!this.#response.socket) socket.setMaxListeners(0).once("close", listener);
+    this.#response.once("close", () => {
+      socket.off("close", listener);
+      listener();
+    });
   }
 
   requireMethod(wanted: string): void {
@@ -64,6 +70,7 @@ export class Exchange {
   }
 
   async reply(asked: ApiRequest, responder: Responder): Promise<void> {
+    if (this.over) return;
     const response = this.#response;
     const writer = asked.stream ? asked.streamTo(this.#sendEvent) : undefined;
     this.#writer = writer;

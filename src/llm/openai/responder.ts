@@ -20,7 +20,7 @@ export interface ModelCall {
   choice: number;
 }
 
-export interface Listening {
+export interface Client {
   /** Aborts when the client leaves, or the server closes. */
   signal: AbortSignal;
   /** Absent unless the client streams. Tokens that it is never told of are sent at the end. */
@@ -37,7 +37,7 @@ export interface Turn {
   seed: number;
   /** Those that generation stops at. Default: the call's. */
   stopStrings?: readonly string[];
-  generate(listening: Listening): Promise<Generated>;
+  generate(client: Client): Promise<Generated>;
   /** Hears the assistant's message before the client has the end of it. */
   onReply?(message: ChatMessage): void;
 }

@@ -39,8 +39,6 @@ export interface OpenAiServer {
   readonly url: string;
   /** How many requests for replies are under way. */
   readonly requests: number;
-  /** From now on, neither the server nor a new connection keeps the process alive. */
-  unref(): void;
   /** Requests that are under way end with an error. */
   close(): Promise<void>;
 }
@@ -129,7 +127,6 @@ export async function serveOpenAi({ responderFor, ...options }: OpenAiServerOpti
     get requests() {
       return underWay.size;
     },
-    unref: () => void server.unref().on("connection", (socket) => socket.unref()),
     close: () => (closing ??= shutDown()),
   };
 }

@@ -67,7 +67,7 @@ export function batchResponder(batcher: Batcher, defaults: Defaults): Responder 
         prefill,
         seed,
         stopStrings,
-        generate: (listening) => batcher.complete({ prompt, seed, maxTokens }, { sampling, ...listening }),
+        generate: (client) => batcher.complete({ prompt, seed, maxTokens }, { sampling, ...client }),
       };
     },
   };

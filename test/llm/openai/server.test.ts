@@ -1,6 +1,7 @@
 // The guard, the limits, and how a request ends.
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
+import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -100,6 +101,19 @@ test.each([false, true])("a client that leaves stops its work and frees its plac
   await Promise.all([left, once(signals[0], "abort")]);
   expect((await chat(url)).http).toBe(200);
   expect(onError).not.toHaveBeenCalled();
+});
+
+test("requests that were sent one behind another on a connection all stop when it closes", async () => {
+  const { line, signals, started } = endless();
+  const { url, server } = await serveScript([line]);
+  const { hostname, port } = new URL(url);
+  const socket = connect(Number(port), hostname);
+  socket.write('POST /v1/responses HTTP/1.1\r\nhost: localhost\r\ncontent-length: 14\r\n\r\n{"input":"Hi"}'.repeat(2));
+  await started(2);
+  socket.destroy();
+  await once(signals[0], "abort");
+  await setImmediate();
+  expect([signals[1].aborted, server.requests]).toEqual([true, 0]);
 });
 
 test("a client that leaves halfway through its body is no failure", async () => {
