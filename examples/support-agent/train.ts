@@ -13,10 +13,10 @@ export const options = { supervisedSteps: 10, totalSteps: 26, learningRate: 3e-4
 /** 1 for one right call of each tool in turn, and then the right city and no other, in words. Otherwise 0. */
 export const rollout: Rollout<Order> = async ({ row, endpoint, signal }) => {
   const { text, steps, finishReason } = await runAgent(`Where is ${row.customer}'s order?`, endpoint, signal);
-  const results = steps.map(({ toolResults }) => toolResults.map(({ output }) => output));
-  const lookedUp = isDeepStrictEqual(results, [[{ order: row.number }], [{ city: row.city }], []]);
+  const calls = steps.map(({ toolCalls }) => toolCalls.map(({ toolName, input }) => ({ [toolName]: input })));
+  const wanted = [[{ find_order: { customer: row.customer } }], [{ track_order: { order: row.number } }], []];
   const named = orders.every(({ city }) => new RegExp(`\\b${city}\\b`).test(text) === (city === row.city));
-  return Number(lookedUp && named && finishReason === "stop" && !/[<{]/.test(text));
+  return Number(isDeepStrictEqual(calls, wanted) && named && finishReason === "stop" && !/[<{]/.test(text));
 };
 
 // The model cannot write a tool call at first, so six conversations show it how. They list the tools as the agent does.

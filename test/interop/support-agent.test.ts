@@ -12,7 +12,8 @@ import { openModel } from "../support/language.js";
 import { callOf } from "../support/rollouts.js";
 import { tinyTokens } from "../support/tiny-model.js";
 
-const [row, other] = newOrders;
+const [row] = newOrders;
+const other = newOrders.findLast(({ city }) => city === row.city);
 const find = callOf("find_order", `{"customer": "${row.customer}"}`);
 const track = callOf("track_order", `{"order": "${row.number}"}`);
 const answer = `It is in ${row.city}.`;
@@ -39,7 +40,7 @@ test.each([
   ["a lucky guess", [find, answer], 0],
   ["a guessed order number", [track, answer], 0],
   ["both calls at once", [`${find}\n${track}`, answer], 0],
-  ["another's order", [find, callOf("track_order", `{"order": "${other.number}"}`), answer], 0],
+  ["another's order in the same city", [find, callOf("track_order", `{"order": "${other.number}"}`), answer], 0],
   ["two cities", [find, track, `${answer} Or in ${pastOrders[0].city}.`], 0],
   ["the tool's result, copied", [find, track, `{"city": "${row.city}"}`], 0],
   ["a third call", [find, track, `${answer}\n${track}`], 0],

@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
 import { rankingJudge } from "../../../src/llm/judges/ranking.js";
 import { RewardScorer } from "../../../src/llm/rewards/scorer.js";
+import { serveModel } from "../../../src/llm.js";
 import { expectError } from "../../support/helpers.js";
 import { serve } from "../../support/http.js";
+import { ask, rolloutTrainer, saying, user } from "../../support/rollouts.js";
 
 const inputOf = (completion, fields = {}) => ({
   prompt: "Name a number.",
@@ -150,4 +152,16 @@ test("the scores of the largest group are read, and a larger one is refused", as
   const group = Array.from({ length: 129 }, (_, index) => String(index));
   expect(await score(group.slice(1))).toEqual(Array(128).fill(1));
   await expectError(() => score(group), "REWARD_FAILED", /different completions.*128/);
+});
+
+test("the model in training can judge its own rollouts, in training and in an evaluation", async () => {
+  // It has one reply, which the agent's stop string empties. So a group's attempts are all equal.
+  const model = await saying("SCORES: 1=30");
+  await using server = await serveModel({ model, port: 0 });
+  const rewards = { judge: rankingJudge({ urls: server.url, model: "itself" }) };
+  const rollout = async ({ endpoint }) => void (await ask(endpoint, [user("Go")], { stop: "SCORES" }));
+  const { trainer } = await rolloutTrainer(rollout, { model, rewards, evalDataset: [{}] });
+  const means = [];
+  await trainer.train({ steps: 1, onUpdate: ({ rewardMean }) => means.push(rewardMean) });
+  expect([...means, (await trainer.evaluate()).meanReturn]).toEqual([0.3, 0.3]);
 });

@@ -3,11 +3,10 @@ import { join, resolve } from "node:path";
 import { localPath } from "../../../core/checks.js";
 import { plainText } from "../../../core/format.js";
 import { rename } from "../../../io/disk.js";
-import type { Table } from "../../events.js";
-import { cellsOf } from "../tables.js";
 import { LogFile, originIn } from "../log-file.js";
 import type { Logger, Origin } from "../logger.js";
 import { evaluationScalars, trainingScalars } from "../scalars.js";
+import { cellsOf } from "../tables.js";
 import {
   flatten,
   frameRecords,
@@ -40,7 +39,7 @@ const wrapEach = (tag: string, cells: readonly Cell[]) =>
 
 const paragraphs = (texts: readonly string[]) => wrapEach("p", texts);
 
-function table({ columns, rows }: Pick<Table, "columns" | "rows">): string {
+function table({ columns, rows }: { columns: readonly string[]; rows: readonly (readonly Cell[])[] }): string {
   const body = rows.map((row) => `<tr>${wrapEach("td", row)}</tr>`).join("");
   return `<table><thead><tr>${wrapEach("th", columns)}</tr></thead><tbody>${body}</tbody></table>`;
 }
