@@ -6,7 +6,6 @@ import { GrpoTrainer } from "../../algorithms/grpo/trainer.js";
 import { object } from "../../core/checks.js";
 import { wholeOptions } from "../../core/dotted-names.js";
 import { messageOf, refuse } from "../../core/errors.js";
-import { isFile } from "../../io/disk.js";
 import { isOutage } from "../../io/s3/errors.js";
 import { isStored } from "../../io/storage.js";
 import { writeAdapter } from "../../llm/files/peft.js";
@@ -142,10 +141,10 @@ const withoutSamples = (logging: Listener): Listener => ({
 });
 
 /** A run must not fail at its end for want of them. */
-async function earlierReplies({ products, retrieve, warn }: Session) {
+async function earlierReplies({ products, retrieve, warn }: Session, isOfThisStart: boolean) {
   const name = repliesFile("before");
   try {
-    if (!isFile(join(products, name))) await retrieve?.(name);
+    if (!isOfThisStart) await retrieve?.(name);
     return await readReplies(join(products, name));
   } catch (error) {
     return void warn(`The replies from before training are left out: ${messageOf(error)}`);
@@ -201,7 +200,9 @@ export async function openGrpo(request: GrpoRequest, context: RecipeContext) {
   async function run(given: Session) {
     const session = { ...given, logging: withoutSamples(given.logging) };
     const { signal, products } = session;
+    const taken = new Set<string>();
     const scoreAndKeep = async (when: "before" | "after") => {
+      taken.add(when);
       const { report, samples } = await score({ signal }, { when, folder: products });
       await writeReplies(join(products, repliesFile(when)), report.steps, samples);
       await session.publish?.(repliesFile(when), `reliability-${when}.svg`, `reliability-${when}.json`);
@@ -215,7 +216,7 @@ export async function openGrpo(request: GrpoRequest, context: RecipeContext) {
         session.warn(`${error.message}. Add --resume later to make best-adapter`);
       });
       const { report, samples } = await scoreAndKeep("after");
-      return { after: report, replies: compareReplies(await earlierReplies(session), samples) };
+      return { after: report, replies: compareReplies(await earlierReplies(session, taken.has("before")), samples) };
     };
 
     if (problem.warning && trainer.steps < supervisedSteps) session.warn(problem.warning);
