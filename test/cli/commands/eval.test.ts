@@ -5,7 +5,7 @@ import { flagOf } from "../../../src/cli/flags/common.js";
 import { isGrpoRun } from "../../../src/runs/kind.js";
 import { findModel, openModel, type StoredRun } from "../../../src/runs/open-model.js";
 import { recordedProblem } from "../../../src/runs/recorded-problem.js";
-import { project, rowsCsv } from "../../runs/support.js";
+import { grpo, project, rowsCsv } from "../../runs/support.js";
 import { expectError, root, scratchFolder } from "../../support/helpers.js";
 import { writeTinyModel } from "../../support/tiny-model.js";
 
@@ -53,10 +53,18 @@ test("a run is scored again from its record, wherever it or its project has move
   await expectError(() => isGrpoRun(run), "IO_FAILED", /has not saved a checkpoint.safetensors yet/);
 });
 
+test("a run with --eval-data is scored on that file, and needs no other", async () => {
+  const { json, at } = project({ "rows.csv": rowsCsv, "exam.csv": "prompt,answer\na,1\nb,2\nc,3\n" });
+  const { evaluations } = await json(`${grpo} --threads 1 --data rows.csv --eval-data exam.csv --steps 1 --out run`);
+  rmSync(at("rows.csv"));
+  expect(await json("eval run")).toMatchObject({ episodes: 3, before: evaluations.before });
+});
+
 test("a run of the first release is scored on the rows that it held out", async () => {
   const { cwd, json } = project();
   cpSync(join(samples, "v1"), cwd, { recursive: true });
   expect(await json("eval grpo --threads 1")).toMatchObject({ steps: 3, episodes: 2, before: { steps: 0 } });
+  expect((await json("eval grpo --threads 1 --episodes 1")).stderr).toMatch(/may not be the rows that it held out/);
   const quiz = await json("eval calibration --threads 1 --fields question=prompt --episodes 4");
   expect(quiz.calibration).toMatchObject({ count: 4, ece: 0.5, brier: 0.25 });
 });

@@ -41,16 +41,23 @@ export async function evaluateModel(path: string, flags: ModelFlags): Promise<vo
   const training = await openGrpo(request, { checkpoint, isEdited: false, nameOf: flagOf, onDownload: downloadBar() });
   await warnIfWaiting(checkpoint);
   if (base) LanguageModel.engineOf(training.placement).setAdapter(run.state.adapter, undefined);
-  const isWhole = data !== undefined && request.evalData === data;
+  const isWhole = request.evalData !== undefined;
   tell(
     `Scoring ${base ? found.model : checkpoint} on ${isWhole ? "" : "what was held out of "}${training.description}`,
   );
 
+  const isSameScore = record?.scoring === training.scoring;
+  if (record?.scoring && !record.inputs && !isSameScore)
+    warn(
+      "This run's record is too old to hold its flags, such as --eval-data, so these may not be the rows that it held out",
+    );
+
   await runThenClose(training, async (signal) => {
     const { report, samples } = await training.score({ seed, signal });
     const after = base ? { ...report, steps: 0 } : report;
-    const isComparable = !base && seed === undefined && record?.description === training.description;
-    const before = isComparable && record.scoring === training.scoring ? record.before : undefined;
+    const isSameProblem =
+      (task ?? rewards ?? env ?? rollout) === undefined || record?.description === training.description;
+    const before = isSameProblem && isSameScore && !base && seed === undefined ? record?.before : undefined;
     const earlier = checkpoint.slice(0, -basename(checkpoint).length) + repliesFile("before");
     const replies = compareReplies(before && (await readReplies(earlier).catch(() => undefined)), samples);
     const noun = training.playsEpisodes ? "episode" : "prompt";

@@ -111,7 +111,7 @@ async function checkGrpoJob(spec: GrpoJobSpec): Promise<void> {
   );
   const { precisionChecks } = await import("../../../llm/precision.js");
   const { checkRewardTimeout } = await import("../../../llm/rewards/scorer.js");
-  const { defaultGrpoSteps, partsOf } = await import("../../../runs/recipes/grpo.js");
+  const { defaultGrpoSteps, partsOf } = await import("../../../runs/recipes/grpo-trainer.js");
   const { checkProblemRequest } = await import("../../../runs/problems/problem.js");
 
   const { tree, supervisedOnly, env: params } = wholeOptions(spec.options);
