@@ -121,6 +121,7 @@ const mistakes: [line: string, message: RegExp][] = [
   ["dashboard . --port 70000", /^--port must be/],
   ["sweep http://me:dummy@127.0.0.1:1", /^env must hold no credentials/],
   ["serve env CartPole-v1 --allow-origin nowhere", /^--allow-origin must be an origin/],
+  ["serve model some/model --model other", /^--model must be left out/],
   ["serve jobs --env maze=absent.js", /^--env maze must be the path of a module/],
   ["serve jobs --data-root absent", /^--data-root must be a folder/],
   ["worker --redis nowhere", /^--redis must have the form/],
