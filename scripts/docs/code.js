@@ -25,6 +25,12 @@ const compilerOptions = {
   noEmit: true,
 };
 
+/** Other people's packages that the examples use. */
+const clients = ["openai", "ai", "@ai-sdk", "zod"];
+
+/** @param {Example} example */
+const usesClient = ({ code }) => clients.some((name) => new RegExp(` from "${name}["/]`).test(code));
+
 /** The entry point of each value that the package exports. */
 const entryPoints = new Map();
 for (const path of Object.keys(JSON.parse(readFileSync(join(root, "package.json"), "utf8")).exports)) {
@@ -53,8 +59,15 @@ function compile(examples, declarations) {
   try {
     mkdirSync(join(project, "node_modules"));
     symlinkSync(root, join(project, "node_modules/whorl"), "junction");
+    for (const name of clients)
+      symlinkSync(join(root, "node_modules", name), join(project, "node_modules", name), "junction");
     writeFileSync(join(project, "package.json"), JSON.stringify({ type: "module" }));
-    writeFileSync(join(project, "tsconfig.json"), JSON.stringify({ compilerOptions }));
+    // The clients' declarations need a browser's types. whorl's own are checked with the other examples.
+    const skipLibCheck = examples.some(usesClient);
+    writeFileSync(
+      join(project, "tsconfig.json"),
+      JSON.stringify({ compilerOptions: { ...compilerOptions, skipLibCheck } }),
+    );
     for (const name of declarations) copyFileSync(join(root, "scripts/docs", name), join(project, name));
     for (const [index, { code, extension }] of examples.entries())
       writeFileSync(join(project, `${index}.${extension}`), code);
@@ -88,5 +101,8 @@ export function codeFaults(pages) {
       else partial.push({ path, line, extension, code: withImports(text) });
     }
   }
-  return [...compile(whole, []), ...compile(partial, ["given.d.ts"])];
+  return [usesClient, (/** @type {Example} */ example) => !usesClient(example)].flatMap((isKept) => [
+    ...compile(whole.filter(isKept), []),
+    ...compile(partial.filter(isKept), ["given.d.ts"]),
+  ]);
 }
