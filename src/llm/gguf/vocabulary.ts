@@ -19,6 +19,7 @@ interface Vocabulary {
 /** One for each of the model's rows. Many models have more rows than tokens, and Gemma 3 1B has fewer. */
 function listTokens(model: Json, added: readonly Json[], rows: number, isSentencePiece: boolean) {
   const ids = new Map(Object.entries(model.vocab as Record<string, number>));
+  for (const { content } of added) ids.delete(content as string);
   for (const { content, id } of added) ids.set(content as string, id as number);
   const tokens = Array.from({ length: rows }, (_, id) => `[PAD${id}]`);
   const types = new Int32Array(rows).fill(tokenTypes.unused);
