@@ -68,6 +68,7 @@ function warningsAbout(run: StoredRun | undefined, { adapterOnly }: ModelExportR
   const stops = settings.stopStrings.map((text) => describe(text)).join(", ");
   return [
     quantize && `The adapter learned beside ${quantize} weights, and now goes on the original ones, so score it again`,
+    settings.chat === false && "The model was trained on plain prompts, so send it those, and not chats",
     stops && `In training, replies ended at ${stops}. Give that as the stop text wherever the model runs`,
     adapterOnly &&
       Object.keys(promptingOf(run)).length > 0 &&

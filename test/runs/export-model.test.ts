@@ -70,6 +70,8 @@ test("what an export cannot carry is a warning", async () => {
     expect.stringContaining('ended at "\\n"'),
     expect.stringMatching(/--base-only/),
   ]);
+  const plain = await trainedRun({ chat: false, systemPrompt: null, templateOptions: null });
+  expect((await exportModel(plain.run, {})).warnings).toEqual([expect.stringMatching(/plain prompts/)]);
 });
 
 test("another base model, and a format that does not suit, are refused", async () => {
