@@ -8,7 +8,15 @@ import { newOrders, type Order, orders, pastOrders } from "./orders.js";
 
 export const dataset = pastOrders;
 export const evalDataset = newOrders;
-export const options = { supervisedSteps: 12, totalSteps: 40, learningRate: 3e-4, maxReplyLength: 48 };
+export const options = {
+  // A short warm-up, with each demonstration once in each step.
+  supervisedSteps: 12,
+  supervisedBatchSize: 6,
+  supervisedLearningRate: 3e-4,
+  totalSteps: 40,
+  learningRate: 3e-4,
+  maxReplyLength: 48,
+};
 
 /** 1 for one right call of each tool in turn, and then the right city and no other, in words. Otherwise 0. */
 export const rollout: Rollout<Order> = async ({ row, endpoint, signal }) => {
