@@ -27,6 +27,7 @@ export const targets = Object.fromEntries([
   target("replies", 1500),
   target("chats", 600),
   target("model-server", 400),
+  target("gguf", 300),
   target("inference-servers", 200),
   target("hub", 100),
   target("wandb", 300),
