@@ -35,6 +35,8 @@ export interface Progress {
   tokens: number;
   /** Of each instance of the environment, as text. Null before they have played, or if they cannot be saved. */
   envStates: string[] | null;
+  /** The lowest total that a rollout has earned in training. Null before any has. */
+  lowestReward: number | null;
 }
 
 /** All that a trainer needs to go on, as of a completed step, beside its model, data and rewards. */
@@ -135,6 +137,7 @@ export async function readGrpoState(path: string): Promise<GrpoState> {
         prompts: integer(0),
         tokens: integer(0),
         envStates: withDefault(null, nullable(listOf(text, 2 ** 20))),
+        lowestReward: withDefault(null, nullable(finite)),
       }),
     }),
   );

@@ -48,16 +48,22 @@ const explodedKl = 10;
 const policyChecks: HealthCheck<PolicyStep>[] = [
   {
     patience: 10,
-    detect: ({ tiedFraction }) =>
+    detect: ({ tiedFraction, turnsMean }) =>
       tiedFraction === 1 &&
-      "all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse",
+      (turnsMean === undefined
+        ? "all completions of each prompt have had the same reward, so nothing is being learned. The task may be too easy or too hard, or the rewards too coarse"
+        : "all rollouts of each row have had the same reward, so nothing is being learned. If the agent never succeeds, give it demonstrations, or a reward for each part of the task"),
   },
   {
     patience: 10,
-    detect: ({ tiedFraction, gradientNorm }) =>
+    detect: ({ tiedFraction, gradientNorm, unfinishedFraction }) =>
       tiedFraction < 1 &&
       gradientNorm === 0 &&
-      "the gradient has been 0, so nothing is being learned. The rewards may be null, or every completion may be masked for reaching maxCompletionLength",
+      `the gradient has been 0, so nothing is being learned. ${
+        unfinishedFraction === 1
+          ? "Every rollout is unfinished, so raise its limits, or give it demonstrations"
+          : "The rewards may be null, or every completion may be masked for reaching maxCompletionLength"
+      }`,
   },
   {
     patience: 10,
@@ -75,9 +81,17 @@ const policyChecks: HealthCheck<PolicyStep>[] = [
   },
   {
     patience: 5,
-    detect: ({ truncatedFraction, limitedFraction = 0 }) =>
-      truncatedFraction - limitedFraction > 0.5 &&
-      `most completions have been cut off (now ${Math.round(100 * truncatedFraction)}%), so the rewards judge unfinished text. Raise maxCompletionLength (or an environment's maxReplyLength), set stopStrings, or ask for shorter answers`,
+    detect({ truncatedFraction, limitedFraction }) {
+      const share = truncatedFraction - (limitedFraction ?? 0);
+      const [subject, limits] =
+        limitedFraction === undefined
+          ? ["completions", "maxCompletionLength (or an environment's maxReplyLength)"]
+          : ["rollouts' last replies", "maxReplyLength, maxCompletionLength or the agent's own max_tokens"];
+      return (
+        share > 0.5 &&
+        `most ${subject} have been cut off (now ${Math.round(100 * share)}%), so the rewards judge unfinished text. Raise ${limits}, set stopStrings, or ask for shorter answers`
+      );
+    },
   },
   {
     patience: 3,

@@ -47,7 +47,7 @@ import {
   sequencesOf,
   type WarnOnce,
 } from "./sampler.js";
-import { Scoring } from "./scoring.js";
+import { Scoring, scoreUnfinished } from "./scoring.js";
 import { addSupervisedGradient, heldOutLoss, heldOutReplies, isSupervisedAt } from "./supervised.js";
 
 export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEvaluation> {
@@ -68,7 +68,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
   readonly #sampleTable: SampleTableSettings | null;
   /** By topic. Each waits here until the next step ends, and is then null. */
   readonly #warnings = new Map<string, string | null>();
-  #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null };
+  #progress: Progress = { steps: 0, prompts: 0, tokens: 0, envStates: null, lowestReward: null };
   #earlierPrecision: GrpoState["precision"] = null;
 
   /** Only checks the resources. The model is left as it is. */
@@ -82,7 +82,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     this.totalSteps = settings.totalSteps;
     this.#datasets = new Datasets(engine, settings, resources, (row) => this.#scorer?.checkRow(row));
     if (env === undefined) {
-      if (!settings.supervisedOnly) this.#scorer = new Scoring(resources, settings, engine.facts, warnOnce);
+      if (!settings.supervisedOnly) this.#scorer = new Scoring(resources, engine.facts, warnOnce);
     } else {
       const factory = callable<TextEnvFactory>()(env, "env, which makes an instance at each call,");
       this.#env = new EnvSampler(factory, settings, engine.facts, warnOnce);
@@ -141,6 +141,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
 
       // 2. Score them. A group whose rewards all tie teaches nothing, so it may give way to a new prompt's.
       if (scorer) await timer.during("rewards", () => scorer.score(groups, signal));
+      next.lowestReward = scoreUnfinished(groups, next.lowestReward, settings);
       for (const group of groups) {
         sampled.push(group);
         if (round >= settings.resampleTies || !isTied(comparedRewards(group, settings))) kept.push(group);
@@ -298,6 +299,7 @@ export class Grpo<Row extends object> implements Algorithm<GrpoMetrics, GrpoEval
     return engine.keepingMemory(async () => {
       const { groups, skipped } = await this.#sampler.sampleHeldOut(plan, counting, signal);
       await this.#scorer?.score(groups, signal);
+      scoreUnfinished(groups, this.#progress.lowestReward, settings);
       const samples = groups.flatMap((group) => group.samples);
       return {
         steps: steps ?? this.steps,

@@ -45,7 +45,7 @@ interface CompletionMetrics {
   readonly terminatedLengthMin: number | null;
   /** The longest of those. */
   readonly terminatedLengthMax: number | null;
-  /** The share of completions that the length limit cut off. */
+  /** The share of completions that the length limit cut off. A rollout counts if its last reply was cut off, or empty. */
   readonly truncatedFraction: number;
 }
 
@@ -128,7 +128,7 @@ export interface GrpoEvaluation extends Evaluation, RolloutMetrics {
   readonly rewards: Readonly<Record<string, number | null>>;
   /** The mean of each number and boolean in an environment's `info`. */
   readonly info: Readonly<Record<string, number>>;
-  /** The share of completions that the length limit cut off. */
+  /** The share of completions that the length limit cut off. A rollout counts if its last reply was cut off, or empty. */
   readonly truncatedFraction: number;
   /** The prompts that are left out, since they are too long or cannot be read. */
   readonly skipped: number;
@@ -235,7 +235,10 @@ export function evaluationMetrics(
   const { mean, min, max } = statisticsOf(returns);
   const unfinished = samples.find(({ rollout }) => rollout?.unfinished)?.rollout?.unfinished;
   if (mean === null && unfinished)
-    throw new WhorlError("REWARD_FAILED", `No held-out episode has a reward, so set unfinishedReward. ${unfinished}`);
+    throw new WhorlError(
+      "REWARD_FAILED",
+      `${unfinished}\nNo episode has earned a reward yet. To score such episodes, set unfinishedReward to your lowest`,
+    );
   if (mean === null) throw refuse("The held-out rewards", "numbers for at least one prompt", null, "REWARD_FAILED");
   const meanScore = (index: number) => statisticsOf(samples.map(({ scores }) => scores[index] ?? null)).mean;
   return {

@@ -2,6 +2,7 @@
 import { at } from "../../core/arrays.js";
 import { finite, recordOf } from "../../core/checks.js";
 import { describe, refuse, WhorlError } from "../../core/errors.js";
+import { statisticsOf } from "../../core/statistics.js";
 import type { TextFacts } from "../../llm/generator.js";
 import type { Scorable, Score } from "../../llm/rewards/reward.js";
 import { RewardScorer } from "../../llm/rewards/scorer.js";
@@ -19,10 +20,9 @@ export class Scoring {
   readonly #returned = new Set<string>();
   readonly #weights: Map<string, number>;
   readonly #facts: TextFacts;
-  readonly #unfinishedReward: number | null;
   readonly #warnOnce: WarnOnce;
 
-  constructor(resources: UncheckedResources, settings: GrpoSettings, facts: TextFacts, warnOnce: WarnOnce) {
+  constructor(resources: UncheckedResources, facts: TextFacts, warnOnce: WarnOnce) {
     const { rollout, rewards, rewardWeights = {} } = resources;
     const limits = { concurrency: resources.scoringConcurrency, timeoutSeconds: resources.scoringTimeoutSeconds };
     if (rollout === undefined) {
@@ -35,7 +35,6 @@ export class Scoring {
       this.#weights = new Map(Object.entries({ ...this.#functions?.weightsByName, ...given }));
     }
     this.#facts = facts;
-    this.#unfinishedReward = settings.unfinishedReward;
     this.#warnOnce = warnOnce;
   }
 
@@ -71,7 +70,7 @@ export class Scoring {
     );
     for (const [index, sample] of samples.entries()) {
       sample.scores = this.names.map(at(named, index));
-      sample.total = sample.rollout?.unfinished ? this.#unfinishedReward : at(totals, index);
+      sample.total = at(totals, index);
     }
     this.#warnOfWeights();
   }
@@ -103,6 +102,22 @@ export class Scoring {
     const known = names.map(describe).join(", ");
     this.#warnOnce("weights", `rewardWeights has ${describe(unknown)}, but the rewards so far are ${known}`);
   }
+}
+
+/**
+ * Left out, an unfinished episode would never be pushed against, and would flatter a mean. So it gets the lowest total
+ * that a rollout has earned, which is returned. At most 0, or it would tie with successes for as long as all else succeeds.
+ */
+export function scoreUnfinished(
+  groups: readonly Group[],
+  earlier: number | null,
+  { unfinishedReward }: GrpoSettings,
+): number | null {
+  const episodes = groups.flatMap(({ samples }) => samples).filter(({ rollout }) => rollout);
+  const lowest = statisticsOf([earlier, ...episodes.map(({ total }) => total)]).min;
+  for (const episode of episodes)
+    if (episode.rollout?.unfinished) episode.total = unfinishedReward ?? (lowest === null ? null : Math.min(0, lowest));
+  return lowest;
 }
 
 /** A group's completions, or its episodes' last replies, as reward functions read them. */

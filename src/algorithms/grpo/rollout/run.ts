@@ -8,6 +8,7 @@ import { causeText } from "../../../llm/rewards/calls.js";
 import type { Score } from "../../../llm/rewards/reward.js";
 import type { RolloutRecord, Sample } from "../sampler.js";
 import { type Ending, Episode, type EpisodeSetUp } from "./episode.js";
+import { proxyAdvice } from "./proxy.js";
 import type { Rollout, RolloutEndpoint } from "./types.js";
 
 /** One episode to play. */
@@ -135,11 +136,7 @@ type Failure = (code: ErrorCode, what: string, options?: ErrorOptions) => WhorlE
 
 function adviceOn({ turns }: Episode): string {
   if (turns > 0) return "\nIf a poor reply can cause this, catch it in the rollout and return a low reward";
-  const { http_proxy, HTTP_PROXY, no_proxy, NO_PROXY } = process.env;
-  const mayBeProxied = (http_proxy || HTTP_PROXY) && !(no_proxy || NO_PROXY)?.includes("127.0.0.1");
-  return mayBeProxied
-    ? "\nNo call reached the endpoint. If the client follows HTTP_PROXY, add 127.0.0.1 to NO_PROXY"
-    : "";
+  return proxyAdvice();
 }
 
 /** The rewards by name. A bare number is named "rollout". */

@@ -23,6 +23,7 @@ import {
   type WarnOnce,
 } from "../sampler.js";
 import type { Episode } from "./episode.js";
+import { proxyAdvice } from "./proxy.js";
 import type { Assignment, RunSetUp } from "./run.js";
 import type { Rollout } from "./types.js";
 
@@ -164,7 +165,7 @@ export class RolloutSampler implements Sampler {
     if (unfinished && this.#agent.settings.unfinishedReward === null)
       this.#warnOnce(
         "unfinished",
-        `${unfinished}\nSuch episodes are left unscored. To score them, set unfinishedReward`,
+        `${unfinished}\nSuch episodes get the lowest reward so far, and at most 0. To choose another, set unfinishedReward`,
       );
     if (samples.some((sample) => sample?.rollout?.abandoned))
       this.#warnOnce(
@@ -175,7 +176,7 @@ export class RolloutSampler implements Sampler {
     if (samples.every((sample) => sample?.rollout?.turns === 0))
       this.#warnOnce(
         "silent",
-        "No rollout called the model. Give the agent's client endpoint.baseURL and endpoint.apiKey",
+        `No rollout called the model. Give the agent's client endpoint.baseURL and endpoint.apiKey${proxyAdvice()}`,
       );
   }
 

@@ -16,7 +16,8 @@ function figuresOf({ rewards, info, calibration }: Report): Record<string, numbe
 const percent = (share: number) => `${formatNumber(100 * share)}%`;
 
 export function describeScores(report: Report, noun: Noun): string {
-  const { meanReturn, loss, likelyFraction, episodes, steps, truncatedFraction, skipped } = report;
+  const { meanReturn, loss, likelyFraction, episodes, steps, skipped } = report;
+  const { truncatedFraction = 0, limitedFraction = 0, unfinishedFraction = 0 } = report;
   const place = (what: string) => `on ${countOf(episodes, `held-out ${what}`)} at step ${steps}`;
   const left = skipped ? `; ${formatCount(skipped)} more were skipped` : "";
   if (loss !== undefined) {
@@ -26,7 +27,14 @@ export function describeScores(report: Report, noun: Noun): string {
   const parts = Object.entries(figuresOf(report)).map(
     ([name, mean]) => `${name} ${mean === null ? "unscored" : formatNumber(mean)}`,
   );
-  const cut = truncatedFraction ? `; ${percent(truncatedFraction)} of replies were cut off at the length limit` : "";
+  const shares = {
+    "of replies were cut off at the length limit": truncatedFraction - limitedFraction,
+    "of episodes ran out of turns or tokens": limitedFraction,
+    "were unfinished": unfinishedFraction,
+  };
+  const cut = Object.entries(shares)
+    .map(([what, share]) => (share > 0 ? `; ${percent(share)} ${what}` : ""))
+    .join("");
   return `reward ${formatNumber(meanReturn)} ${place(noun)} (${parts.join(", ")})${cut}${left}`;
 }
 

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { request } from "node:http";
 import { join } from "node:path";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { GrpoTrainer, LanguageModel } from "../../../../src/llm.js";
 import { expectError, metricsOf, scratchFolder } from "../../../support/helpers.js";
 import { adapterOf, onNativeCall, openModel, tinyFolder, warningsOf } from "../../../support/language.js";
@@ -120,10 +120,13 @@ describe("at a limit", () => {
     expect(seen.slice(0, 3)).toEqual(["abc", "ab", ""]);
   });
 
-  test("in most episodes for five steps, a warning names the limits", async () => {
+  test.each([
+    [1, /reached a limit .*maxTurns/],
+    [2, /last replies have been cut off .*maxReplyLength.*max_tokens/],
+  ])("in most episodes for five steps, a warning names the limits", async (maxTurns, warning) => {
     const twice = async (input) => (await oneCall(input)) + (await oneCall(input));
-    const { trainer } = await rolloutTrainer(twice, { maxTurns: 1, numGenerations: 2 });
-    expect(await warningsOf(trainer, { steps: 5 })).toEqual([expect.stringMatching(/reached a limit .*maxTurns/)]);
+    const { trainer } = await rolloutTrainer(twice, { maxTurns, numGenerations: 2 });
+    expect(await warningsOf(trainer, { steps: 5 })).toEqual([expect.stringMatching(warning)]);
   });
 
   const untilItThrows = async (input) => {
@@ -137,11 +140,43 @@ describe("at a limit", () => {
   test.each([
     [untilItThrows, /dataset\[\d\].* reached maxTurns \(2\), and then threw: This episode has reached/],
     [whateverHappens, /did not stop calling the model/],
-  ])("an agent that never returns is unscored, with a warning", async (rollout, warning) => {
+  ])("an agent that has never returned is unscored, with a warning", async (rollout, warning) => {
     const step = await oneStep(rollout, { maxTurns: 2, evalDataset: rows.slice(2) });
     expect(step).toMatchObject({ rewardMean: null, unfinishedFraction: 1, turnsMean: 2, gradientNorm: 0 });
     expect(step.warnings).toEqual([expect.stringMatching(warning)]);
     await expectError(() => step.trainer.evaluate(), "REWARD_FAILED", /set unfinishedReward/);
+  });
+
+  /** A row without a reward runs into the limit. */
+  const loopsOrEarns = async (input) => {
+    await oneCall(input);
+    return input.row.rewards.shift() ?? JSON.parse((await ask(input.endpoint, [user("Again")])).content);
+  };
+  const earning = (...rewards) => {
+    const shift = () => rewards.shift();
+    return { rewards: { shift } };
+  };
+
+  test("an unfinished episode is pushed against, and lowers the held-out mean, though all others succeed", async () => {
+    const options = { maxTurns: 1, dataset: [earning(1)], evalDataset: [earning(1), earning()] };
+    const step = await oneStep(loopsOrEarns, options);
+    expect(step).toMatchObject({ rewardMin: 0, rewardMax: 1, tiedFraction: 0, unfinishedFraction: 0.5 });
+    expect(step.gradientNorm).toBeGreaterThan(0);
+    expect(await step.trainer.evaluate()).toMatchObject({ episodes: 2, meanReturn: 0.5, unfinishedFraction: 0.5 });
+  });
+
+  test("it gets the lowest reward of the run so far, after a resume too, and no evaluation changes that", async () => {
+    const [dataset, path] = [[earning(-4, -1, -1)], join(scratchFolder(), "run.safetensors")];
+    const { trainer, model } = await oneStep(loopsOrEarns, { maxTurns: 1, dataset });
+    await trainer.save(path);
+    trainer.dispose();
+    const evalDataset = [earning(), earning(-2, -9)];
+    const loaded = await GrpoTrainer.load(path, { model, dataset, evalDataset, rollout: loopsOrEarns });
+    expect([(await loaded.evaluate()).meanReturn, (await loaded.evaluate()).meanReturn]).toEqual([-3, -9]);
+    const [onUpdate, onWarning] = [vi.fn(), vi.fn()];
+    await loaded.train({ steps: 1, listeners: [{ onUpdate, onWarning }] });
+    expect(onUpdate.mock.calls[0][0]).toMatchObject({ rewardMin: -4, rewardMax: -1 });
+    expect(onWarning.mock.calls).toMatchObject([{ 0: expect.stringMatching(/get the lowest reward so far/) }]);
   });
 
   test("unfinishedReward scores it, and the rewards do not", async () => {
@@ -253,7 +288,10 @@ describe("a step fails whole, and names the row, if a rollout", () => {
     for (const name of ["no_proxy", "NO_PROXY"]) vi.stubEnv(name, "");
     vi.stubEnv("HTTP_PROXY", "http://127.0.0.1:1");
     const failing = () => Promise.reject(new Error("fetch failed"));
-    await expectError(() => oneStep(failing).finally(vi.unstubAllEnvs), "ENV_FAILED", /add 127.0.0.1 to NO_PROXY/);
+    onTestFinished(() => void vi.unstubAllEnvs());
+    await expectError(() => oneStep(failing), "ENV_FAILED", /add 127.0.0.1 to NO_PROXY/);
+    // An agent may swallow that failure.
+    expect((await oneStep(() => 0)).warnings).toEqual([expect.stringMatching(/add 127.0.0.1 to NO_PROXY/)]);
   });
 });
 
