@@ -1,10 +1,11 @@
 // What a row demonstrates, as the sequences that a supervised step learns.
 import { Pacer } from "../../core/abort.js";
 import { at } from "../../core/arrays.js";
-import { WhorlError } from "../../core/errors.js";
+import { unlessFailing, WhorlError } from "../../core/errors.js";
 import { sum } from "../../core/statistics.js";
 import { checkMessages } from "../../llm/chat/messages.js";
 import { encodeTranscript } from "../../llm/chat/transcript.js";
+import { isChat } from "../../llm/datasets/chat.js";
 import {
   completionOf,
   hasDemonstration,
@@ -34,9 +35,16 @@ export interface Demonstrations {
   at(place: number): Demonstration | undefined;
 }
 
-/** The prompt, the row's `completion` and the end of the text, of which the last two are scored. */
-function completed(named: NamedRow, prompt: Int32Array, { tokenizer, stopTokenIds }: TextFacts): Demonstration {
-  const stop = tokenizer.eosTokenId ?? stopTokenIds[0];
+/** A chat's turn may end with another token than a text does, as Gemma's do. */
+function endOfReply({ prompt }: PromptRow, { settings, facts: { tokenizer, stopTokenIds } }: Rules) {
+  const isTurn = typeof prompt === "string" ? settings.chat || tokenizer.isTemplated(prompt) : isChat(prompt);
+  const following = isTurn ? unlessFailing(() => tokenizer.encodeNextTurn("?", -1)) : undefined;
+  return following?.find((id) => stopTokenIds.includes(id)) ?? tokenizer.eosTokenId ?? stopTokenIds[0];
+}
+
+/** The prompt, the row's `completion` and the token that ends it, of which the last two are scored. */
+function completed(named: NamedRow, prompt: Int32Array, rules: Rules): Demonstration {
+  const [{ tokenizer }, stop] = [rules.facts, endOfReply(named.row as PromptRow, rules)];
   const completion = tokenizer.encodeContinuation(completionOf(named.row, named.name));
   const tokens = joinTokens(prompt, [...completion, ...(stop === undefined ? [] : [stop])]);
   return { ...named, turns: [{ tokens, firstScored: prompt.length }], tokens: tokens.length };
@@ -69,7 +77,8 @@ const saidIn = (message: ChatMessage) => [
 const promptLengthOf = ({ turns }: Demonstration) => at(turns, 0).firstScored;
 const longestOf = ({ turns }: Demonstration) => turns.reduce((most, { tokens }) => Math.max(most, tokens.length), 0);
 
-export function demonstrationEncoder({ facts, settings }: Rules): RowEncoder<Demonstration> {
+export function demonstrationEncoder(rules: Rules): RowEncoder<Demonstration> {
+  const { facts, settings } = rules;
   const { maxPromptLength } = settings;
   const { positions } = facts.architecture;
   const forPrompts = maxPromptLength === null ? "" : `maxPromptLength allows a prompt ${maxPromptLength} tokens, and `;
@@ -92,7 +101,7 @@ export function demonstrationEncoder({ facts, settings }: Rules): RowEncoder<Dem
       const transcript = transcriptOf(row, name, settings);
       if (transcript) return turnsOf(named, transcript, facts);
       const { prompt, ...options } = promptOf(row as PromptRow, name, settings);
-      return completed(named, encodePrompt(prompt, `${name}.prompt`, facts, options), facts);
+      return completed(named, encodePrompt(prompt, `${name}.prompt`, facts, options), rules);
     },
     tokensOf: ({ turns }) => turns.map(({ tokens }) => tokens),
     roomFor: longestOf,
@@ -119,14 +128,14 @@ export async function warmUpOn(
   count: number,
   signal: AbortSignal,
 ): Promise<Demonstrations> {
-  const [encoder, { settings, facts }] = [demonstrationEncoder(rules), rules];
+  const [encoder, { settings }] = [demonstrationEncoder(rules), rules];
   const isOneText = ({ row, name }: NamedRow) => {
     const { completion } = row as { completion?: unknown };
     const hasOptions = settings.tools ?? settings.templateOptions ?? ownToolsOf(row as PromptRow, name, settings);
     return !hasOptions && (typeof completion === "string" || !hasDemonstration(row));
   };
   const demonstrate = (example: Example) => {
-    const demonstration = isOneText(example) ? completed(example, example.prompt, facts) : encoder.encode(example);
+    const demonstration = isOneText(example) ? completed(example, example.prompt, rules) : encoder.encode(example);
     if (!encoder.fits(demonstration)) throw encoder.tooLong(demonstration);
     rules.requireRoom(longestOf(demonstration));
     return demonstration;

@@ -97,7 +97,10 @@ interface RunOptions {
    * sampling new prompts. Default 0.
    */
   resampleTies?: number;
-  /** How many steps at the start learn to imitate demonstrations, before any reward is used. Default 0. */
+  /**
+   * How many steps at the start learn to imitate demonstrations, before any reward is used. Default 0. With
+   * `demonstrations` it is one pass over them and at least 20, within half of `totalSteps`.
+   */
   supervisedSteps?: number;
   /**
    * Whether every step is supervised. Giving it only makes sure of that. Default: whether there are no `rewards`, `env`
@@ -106,10 +109,13 @@ interface RunOptions {
   supervisedOnly?: boolean;
   /**
    * How many rows a supervised step learns from. Default null: `promptsPerStep` x `numGenerations`. With
-   * `supervisedOnly` it is 8.
+   * `demonstrations` or `supervisedOnly` it is 8.
    */
   supervisedBatchSize?: number | null;
-  /** The learning rate of the `supervisedSteps`. A schedule spans them alone. Default null: `learningRate`. */
+  /**
+   * The learning rate of the `supervisedSteps`. A schedule spans them alone. Default null: `learningRate`. With
+   * `demonstrations` it is 5e-4.
+   */
   supervisedLearningRate?: number | Schedule | null;
   /**
    * The length of the whole run. Schedules span it, and `train()` runs to it unless given `steps`. Default null, and
@@ -146,8 +152,8 @@ interface RunOptions {
   /** With `rollout`, the most replies that an episode gets. Default 20. */
   maxTurns?: number;
   /**
-   * With `rollout`, the total of an episode that met a limit and then threw or would not stop. Default null: it is left
-   * out of its group.
+   * With `rollout`, the total of an episode that met a limit and then threw or would not stop. Default null: the lowest
+   * that an episode has earned, and at most 0.
    */
   unfinishedReward?: number | null;
   /** Divides the logits before sampling. A higher temperature gives more varied completions. Default 1. */

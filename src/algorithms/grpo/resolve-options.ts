@@ -33,7 +33,18 @@ const forSampling = [
 
 export const rolloutDefaults = { maxCompletionLength: 1024 };
 
-const supervised = { batchSize: 8, learningRate: 5e-4, epochs: 3 };
+const supervised = { batchSize: 8, learningRate: 5e-4, epochs: 3, leastWarmUpSteps: 20 };
+
+/** One pass over a few demonstrations would teach nothing, and GRPO's own learning rate is too low for them. */
+export function warmUpDefaults(options: GrpoHyperparameters, demonstrations: readonly object[] | undefined) {
+  if (!Array.isArray(demonstrations) || options.supervisedSteps === 0) return {};
+  const { batchSize, learningRate, leastWarmUpSteps } = supervised;
+  const onePass = Math.ceil(demonstrations.length / (options.supervisedBatchSize ?? batchSize));
+  const steps = Math.min(Math.max(onePass, leastWarmUpSteps), Math.ceil((options.totalSteps ?? Infinity) / 2));
+  // It is no count only where an option is bad, and that is the one to name.
+  const supervisedSteps = Number.isSafeInteger(steps) && steps > 0 ? steps : leastWarmUpSteps;
+  return { supervisedSteps, supervisedBatchSize: batchSize, supervisedLearningRate: learningRate };
+}
 
 const hasRewards = ({ rewards, env, rollout }: Resources) => [rewards, env, rollout].some((one) => one !== undefined);
 
@@ -49,6 +60,7 @@ function defaultsFor(options: Options, facts: TextFacts): GrpoHyperparameters {
   }
   return {
     chat,
+    ...warmUpDefaults(options, demonstrations),
     // Dividing by a group's deviation would hide what a risk costs, and so undo a scoring rule such as calibration's.
     ...((env !== undefined || rollout !== undefined) && algorithm !== "rloo" && { scaleRewards: "none" }),
     ...(rollout !== undefined && rolloutDefaults),

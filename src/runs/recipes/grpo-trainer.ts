@@ -1,5 +1,6 @@
 import { readGrpoState } from "../../algorithms/grpo/checkpoint.js";
-import { checkSettings, type GrpoOptions } from "../../algorithms/grpo/options.js";
+import type { GrpoHyperparameters } from "../../algorithms/grpo/options.js";
+import { warmUpDefaults } from "../../algorithms/grpo/resolve-options.js";
 import { GrpoTrainer } from "../../algorithms/grpo/trainer.js";
 import { object } from "../../core/checks.js";
 import { wholeOptions } from "../../core/dotted-names.js";
@@ -60,15 +61,11 @@ const withoutWarmUp = ({ resources }: Problem) => ({
   ...(resources.rollout && { tools: undefined, systemPrompt: undefined }),
 });
 
-/** Demonstrations get one pass, before the usual steps of GRPO or within half of those that are asked for. */
-function defaultSteps(settings: Omit<GrpoOptions, "model">, demonstrations: readonly object[] | undefined) {
+/** The usual steps of GRPO come after those of any demonstrations. */
+function defaultSteps(settings: GrpoHyperparameters, demonstrations: readonly object[] | undefined) {
   if (settings.supervisedOnly) return {};
   if (!demonstrations) return { totalSteps: defaultGrpoSteps };
-  const { lora: _, ...others } = settings;
-  const checked = checkSettings({ totalSteps: defaultGrpoSteps, ...others });
-  const batch = checked.supervisedBatchSize ?? checked.promptsPerStep * checked.numGenerations;
-  const most = Math.ceil((settings.totalSteps ?? Infinity) / 2);
-  const { supervisedSteps = Math.min(Math.ceil(demonstrations.length / batch), most) } = settings;
+  const { supervisedSteps = warmUpDefaults(settings, demonstrations).supervisedSteps ?? 0 } = settings;
   return { supervisedSteps, totalSteps: supervisedSteps + defaultGrpoSteps };
 }
 

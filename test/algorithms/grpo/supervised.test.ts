@@ -61,9 +61,24 @@ describe("a transcript", () => {
     const model = await openModel(folder);
     const expected = await scoresOf(model, [user("q")], [...bytesOf("a"), tinyTokens.system]);
     const rows = [{ messages: [user("q"), assistant("a")] }, { prompt: "q", completion: "a" }];
-    using trainer = new GrpoTrainer({ model, dataset: rows, evalDataset: rows });
-    const mean = expect.closeTo(sum(expected) / 2, 4);
-    expect(await trainer.evaluate()).toMatchObject({ minReturn: mean, maxReturn: mean });
+    {
+      await using trainer = new GrpoTrainer({ model, dataset: rows, evalDataset: rows });
+      const mean = expect.closeTo(sum(expected) / 2, 4);
+      expect(await trainer.evaluate()).toMatchObject({ minReturn: mean, maxReturn: mean });
+    }
+
+    const plain = await scoresOf(model, "q", [...bytesOf("a"), tinyTokens.eos]);
+    const templated = model.render([user("q")]).replace("<|bos|>", "");
+    for (const [prompt, chat, scores] of [
+      ["q", true, expected],
+      [[user("q")], false, expected],
+      [templated, false, expected],
+      ["q", false, plain],
+    ]) {
+      const warmUp = { dataset: [{ prompt, completion: "a" }], chat, supervisedSteps: 1, learningRate: 0 };
+      await using trainer = new GrpoTrainer({ model, rewards: toyTask.rewards, ...warmUp });
+      expect((await metricsOf(trainer, { steps: 1 }))[0].loss).toBeCloseTo(-sum(scores) / 2, 4);
+    }
   });
 
   test("shares its context with the batch, and only the assistant's tokens reach the LM head", async () => {
@@ -155,12 +170,7 @@ describe("a trainer with only rows", () => {
     expect(continued.options).toMatchObject({ supervisedOnly: false, learningRate: 1e-4, totalSteps: null });
     expect(await warningsOf(continued, { steps: 2 })).toEqual([]);
 
-    const warmUp = {
-      demonstrations: dataset,
-      supervisedSteps: 3,
-      supervisedBatchSize: 8,
-      supervisedLearningRate: 5e-4,
-    };
+    const warmUp = { demonstrations: dataset, supervisedSteps: 3 };
     using whole = new GrpoTrainer({ model: other, ...toyTask, ...overrides, ...warmUp });
     expect((await metricsOf(whole, { steps: 5 })).map(({ learningRate }) => learningRate)).toEqual([
       5e-4, 5e-4, 5e-4, 1e-4, 1e-4,
@@ -202,7 +212,19 @@ describe("rewards that were forgotten", () => {
 const rollout = () => 1;
 
 test.each([
-  [{ ...toyTask, demonstrations: dataset }, /^demonstrations must be left out, unless there are supervisedSteps/],
+  [6, {}, 20],
+  [400, {}, 50],
+  [400, { supervisedBatchSize: 16 }, 25],
+  [400, { totalSteps: 30 }, 15],
+])("%i demonstrations with %j get a warm-up of %i steps", async (count, options, supervisedSteps) => {
+  const demonstrations = Array(count).fill(dataset[0]);
+  using trainer = new GrpoTrainer({ model: await openModel(), dataset, rollout, demonstrations, ...options });
+  expect(trainer.options).toMatchObject({ supervisedSteps, supervisedLearningRate: 5e-4, learningRate: 1e-4 });
+});
+
+test.each([
+  [{ ...toyTask, demonstrations: dataset, supervisedSteps: 0 }, /^demonstrations must be left out, unless there are/],
+  [{ ...toyTask, demonstrations: dataset, supervisedBatchSize: "8x" }, /^supervisedBatchSize must be/],
   [{ ...toyTask, supervisedOnly: true }, /^supervisedOnly is true, and there are rewards/],
   [{ dataset, supervisedLearningRate: 0.1 }, /Set learningRate/],
   [{ ...toyTask, maxTurns: 3 }, /^maxTurns must be left out, unless there is a rollout/],

@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
+import { describeScores } from "../../../src/cli/commands/grpo/report.js";
 import { openProblem } from "../../../src/runs/problems/problem.js";
 import { agentModule, chatsJsonl, cli, jsonLines, project } from "../../runs/support.js";
 import { expectError, interrupting, startProcess } from "../../support/helpers.js";
@@ -19,18 +20,18 @@ const agent = "grpo --model tiny --threads 1 --rollout agent.mjs --data orders.j
 
 test("an agent is scored before, after its warm-up and at the end, once each, and the same after Ctrl-C", async () => {
   const { start, json, cwd, at, rows, read } = project(files);
-  const line = `${agent} --demonstrations chats.jsonl --steps 12`;
+  const line = `${agent} --demonstrations chats.jsonl --steps 12 --set supervisedLearningRate=0.02`;
   const { stdout, stderr } = await start(`${line} --out whole`).ended;
   expect((stdout + stderr).match(/^.*held-out.*$/gm)).toEqual([
     expect.stringMatching(/^Before: reward [\d.]+ on 2 held-out episodes at step 0 /),
-    expect.stringMatching(/^After the warm-up: reward .* at step 5 /),
+    expect.stringMatching(/^After the warm-up: reward .* at step 6 /),
     expect.stringMatching(/^After: reward .* at step 12 /),
   ]);
   expect(stdout).toMatch(/^Change: \S+ \(the warm-up \+[1-9].*, GRPO \S+\)\. Of 2 episodes/m);
   expect(stdout).toMatch(/^A typical change: "Order \d+"\n {2}before \(.*\n +user: "Go on"\n/m);
   expect(stderr).not.toMatch(/return/);
   const logged = rows("whole/metrics.jsonl").filter(({ type }) => type === "eval");
-  expect(logged.map(({ steps, samples }) => [steps, samples])).toEqual([0, 5, 12].map((steps) => [steps, undefined]));
+  expect(logged.map(({ steps, samples }) => [steps, samples])).toEqual([0, 6, 12].map((steps) => [steps, undefined]));
 
   const stopped = startProcess(process.execPath, [cli, ...`${line} --out parts`.split(" ")], {
     cwd,
@@ -137,4 +138,11 @@ test.each([
   });
   const located = Object.fromEntries(Object.entries(request).map(([role, name]) => [role, at(name)]));
   await expectError(() => openProblem(located, String), "INVALID_ARGUMENT", message);
+});
+
+test("an agent's score tells cut-off replies from episodes that ran out or were unfinished", () => {
+  const shares = { truncatedFraction: 0.75, limitedFraction: 0.5, unfinishedFraction: 0.125 };
+  expect(describeScores({ steps: 1, episodes: 8, meanReturn: 0, rewards: {}, ...shares }, "episode")).toMatch(
+    /; 25% of replies were cut off .*; 50% of episodes ran out of turns or tokens; 12.5% were unfinished$/,
+  );
 });
