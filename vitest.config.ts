@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import { LongestFirst } from "./test/support/longest-first.js";
+import { newestClients, newestOpenAi } from "./test/support/newest-clients.js";
 
 // scripts/test-cuda.js sets these. Without them, the cuda project needs a GPU.
 const { WHORL_TEST_EMULATOR: emulator, WHORL_TEST_PRELOAD: preload } = process.env;
@@ -33,6 +34,15 @@ export default defineConfig({
           include: ["test/interop/**/*.test.ts"],
           // Python's threads spin while they wait for one that has lost its core to another test.
           env: { WHORL_CUDA_ADDON: "absent.node", OMP_NUM_THREADS: "1" },
+        },
+      },
+      {
+        extends: true,
+        plugins: [newestClients],
+        test: {
+          name: "interop-newest",
+          include: ["test/interop/{openai-clients,rollouts}.test.ts"],
+          env: { WHORL_CUDA_ADDON: "absent.node", WHORL_TEST_OPENAI: newestOpenAi },
         },
       },
       {

@@ -4,6 +4,7 @@ import { createOpenAI } from "@ai-sdk/openai";
 import { generateText, Output, stepCountIs, streamText, tool } from "ai";
 import OpenAI from "openai";
 import { zodFunction, zodResponsesFunction } from "openai/helpers/zod";
+import { VERSION } from "openai/version";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { serveModel } from "../../src/servers/model/server.js";
@@ -52,6 +53,10 @@ function expectErrand({ calls, replies }, { reasoning = true } = {}) {
 }
 
 describe("openai", () => {
+  test("is the version that this project of tests asks for", () => {
+    expect(VERSION).toMatch(process.env.WHORL_TEST_OPENAI ?? /^6\./);
+  });
+
   test("lists the model", async () => {
     const { client } = await connect([]);
     expect((await client.models.list()).data).toMatchObject([{ id: "scripted", object: "model" }]);
