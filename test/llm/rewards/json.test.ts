@@ -114,12 +114,12 @@ describe("schemas", () => {
     expect(replies.map((reply) => score(reply, null, { schema, column: null }))).toEqual([1, 1, 0]);
   });
 
-  test("a row's own schema may be text, have keywords of its own, or be of an old draft", () => {
+  test("a row's own schema may be text, have keywords of its own, be of an old draft, or be empty", () => {
     const reward = matchesJson({ schemaColumn: "schema", column: null });
     const born = { minimum: 1815, exclusiveMinimum: true };
     const old = { $schema: "http://json-schema.org/draft-04/schema#", properties: { born } };
-    const schemas = [JSON.stringify({ ...schema, javaType: "Person" }), { type: "array" }, old];
-    expect(schemas.map((schema) => reward({ completion: json, row: { schema } }))).toEqual([1, 0, 0]);
+    const schemas = [JSON.stringify({ ...schema, javaType: "Person" }), { type: "array" }, old, {}];
+    expect(schemas.map((schema) => reward({ completion: json, row: { schema } }))).toEqual([1, 0, 0, 1]);
   });
 
   test.each([

@@ -68,7 +68,9 @@ function jsonSchemaTest(schema: Node, name: string, code: ErrorCode): SchemaTest
   const { dereference, validate }: typeof import("@cfworker/json-schema") = requireFromPackage("@cfworker/json-schema");
   const fault = (what: string) => new WhorlError(code, `${name} is not a JSON Schema: ${what}`);
   // An example of the JSON, or a wrapper around the schema, would pass every reply.
-  if (!Object.keys(schema).some((keyword) => ruleOf.has(keyword))) throw fault('it has no keyword such as "type"');
+  const keywords = Object.keys(schema);
+  if (keywords.length > 0 && !keywords.some((keyword) => ruleOf.has(keyword)))
+    throw fault('it has no keyword such as "type"');
   const lookup = dereference(schema);
   for (const [node, path] of nodesOf(schema, name)) {
     for (const [keyword, value] of Object.entries(node)) {
@@ -76,7 +78,7 @@ function jsonSchemaTest(schema: Node, name: string, code: ErrorCode): SchemaTest
       if (expected && !holds?.(value)) throw refuse(`${path}.${keyword}`, expected, value, code);
       // A dataset's schemas are other people's, and the standard lets them have keywords of their own.
       if (!expected && code === "INVALID_ARGUMENT" && !annotation.test(keyword))
-        throw fault(`${path} has the unknown keyword ${describe(keyword)}`);
+        throw fault(`${path} has the unknown keyword ${describe(keyword)}. One of your own must start with "x-"`);
     }
     const pattern = Object.keys(node.patternProperties ?? {}).find((key) => !isPattern(key));
     if (pattern) throw refuse(`Each key of ${path}.patternProperties`, "a regular expression", pattern, code);
