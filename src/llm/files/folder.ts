@@ -10,8 +10,10 @@ export const weightsFile = "model.safetensors";
 export const indexFile = "model.safetensors.index.json";
 export const adapterConfigFile = "adapter_config.json";
 export const adapterWeightsFile = "adapter_model.safetensors";
+/** It counts only beside chat_template.jinja. */
+export const toolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
-/** All that we read of a model besides its weights. */
+/** All that we read of a model besides its weights and its template for tools. */
 export const descriptionFiles = [
   "config.json",
   "generation_config.json",

@@ -18,6 +18,7 @@ import {
   processorFiles,
   readJson,
   readOptionalJson,
+  toolTemplateFile,
   weightsFile,
   writeJson,
 } from "./folder.js";
@@ -170,7 +171,10 @@ export async function writeMergedModel(
     await mkdir(staging, { recursive: true });
     await writeWeights(staging, weights, adapter, { dtype, signal });
     await copyCompanions(sourceFolder, staging);
+    // A template that replaces the model's has the one for tools within it.
     if (template !== undefined) await replaceTemplate(staging, template);
+    else if (await exists(join(sourceFolder, toolTemplateFile)))
+      await writeAtomically(join(staging, toolTemplateFile), await readFile(join(sourceFolder, toolTemplateFile)));
     await describeWeights(staging, dtype, weights.has(lmHeadName));
     throwIfAborted(signal);
     // Windows cannot rename onto a folder. This also fails if the folder has been filled meanwhile.

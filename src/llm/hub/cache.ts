@@ -61,9 +61,8 @@ export class CachedRepository {
 
   /** Notes that the commit has no such files, so that nobody need ask again. A read-only cache does without. */
   async markAbsent(commit: string, names: readonly string[]): Promise<void> {
-    const folder = join(this.#folder, ".no_exist", commit);
-    const mark = (name: string) => mkdir(folder, { recursive: true }).then(() => writeFile(join(folder, name), ""));
-    await Promise.allSettled(names.map(mark));
+    const mark = (path: string) => mkdir(dirname(path), { recursive: true }).then(() => writeFile(path, ""));
+    await Promise.allSettled(names.map((name) => mark(join(this.#folder, ".no_exist", commit, name))));
   }
 
   /** Whether the hub is known to have no such file. That the snapshot lacks it may only mean that nobody asked for it. */

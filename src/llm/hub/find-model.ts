@@ -14,6 +14,7 @@ import {
   indexFile,
   invalid,
   processorFiles,
+  toolTemplateFile,
   unsupported,
   weightsFile,
 } from "../files/folder.js";
@@ -57,7 +58,7 @@ interface Part {
 
 const tokenizerFiles = ["config.json", "tokenizer.json"];
 const settingsFiles = descriptionFiles.filter((name) => !tokenizerFiles.includes(name));
-const settingsAmong = (files: string[]) => settingsFiles.filter((name) => files.includes(name));
+const settingsAmong = (files: string[]) => [toolTemplateFile, ...settingsFiles].filter((name) => files.includes(name));
 
 const wholeModel: Part = {
   async filesOf(snapshot) {
@@ -111,6 +112,13 @@ async function findCached(part: Part, cache: CachedRepository, revision: string)
   return { snapshot, lacks };
 }
 
+/** Few models have a template for tools, and few clients note that there is none. So a copy that may lack it will do offline. */
+async function mayLackToolTemplate(cache: CachedRepository, commit: string): Promise<boolean> {
+  const has = (name: string) => exists(join(cache.snapshot(commit), name));
+  if (!(await has("chat_template.jinja")) || (await has(toolTemplateFile))) return false;
+  return !(await cache.isAbsent(commit, toolTemplateFile));
+}
+
 /** A sentence for an error, about a snapshot that is not whole. */
 function describeGaps({ snapshot, lacks }: { snapshot: string; lacks: string[] }): string {
   const names = plainText(lacks.slice(0, 5).join(", ")) + (lacks.length > 5 ? " and more" : "");
@@ -138,7 +146,7 @@ async function download(
     }
   };
   await part.download({ id, files, snapshot, obtain });
-  const absent = [...settingsFiles, weightsFile].filter((name) => !files.includes(name));
+  const absent = [...settingsFiles, toolTemplateFile, weightsFile].filter((name) => !files.includes(name));
   await cache.markAbsent(commit, absent);
   return snapshot;
 }
@@ -157,7 +165,8 @@ async function findFolder(part: Part, folderOrId: string, options: HubOptions): 
   const cache = new CachedRepository(settings.cache, id);
   const cached = await findCached(part, cache, revision);
   const whole = cached?.lacks.length === 0 ? cached.snapshot : undefined;
-  if (whole && (settings.offline || isCommit(revision))) return whole;
+  if (whole && (settings.offline || (isCommit(revision) && !(await mayLackToolTemplate(cache, revision)))))
+    return whole;
   try {
     if (settings.offline) {
       const message = `${describe(id)} is not a folder, the cache at ${settings.cache} has no complete copy of its revision ${describe(revision)}, and HF_HUB_OFFLINE forbids a download`;

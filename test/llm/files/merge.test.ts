@@ -60,6 +60,15 @@ test("without an adapter it is a copy, with the licence and without other weight
   expect((await listWeights(target, architecture)).get("lm_head.weight").dtype).toBe("BF16");
 });
 
+test("a copy keeps the template for tools", async () => {
+  const { folder, architecture } = await tinyModel();
+  const [name, target] = ["additional_chat_templates/tool_use.jinja", scratchFolder()];
+  mkdirSync(join(folder, "additional_chat_templates"));
+  writeFileSync(join(folder, name), "Tools");
+  await writeMergedModel(folder, target, undefined, architecture);
+  expect(readFileSync(join(target, name), "utf8")).toBe("Tools");
+});
+
 test.each([
   [{ attn_factor: 0.9 }, {}],
   [

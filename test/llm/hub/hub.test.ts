@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { writeMergedModel } from "../../../src/llm/files/merge.js";
 import { writeAdapter } from "../../../src/llm/files/peft.js";
+import { Tokenizer } from "../../../src/llm/files/tokenizer.js";
 import { findModelFolder, findOnnxFolder, findTokenizerFolder } from "../../../src/llm/hub/find-model.js";
 import { expectError, scratchFolder } from "../../support/helpers.js";
 import { behindProxy, faraway } from "../../support/proxy.js";
@@ -378,6 +379,30 @@ test.each(["generation_config.json", "tokenizer_config.json", "chat_template.jin
     expect(await findModelFolder(hub.id)).toBe(snapshot);
   },
 );
+
+test.each([findModelFolder, findTokenizerFolder])("a template for tools comes too: %o", async (find) => {
+  const { hub, folder, repository } = await setUp();
+  writeFileSync(join(folder, "chat_template.jinja"), "Plain");
+  hub.publish(folder);
+  const name = "additional_chat_templates/tool_use.jinja";
+  hub.files.set(name, Buffer.from("Tools"));
+  const snapshot = await find(hub.id);
+  expect((await Tokenizer.load(snapshot)).data.template).toMatchObject({ source: "Plain", toolSource: "Tools" });
+
+  // A copy without it does offline. Otherwise the hub is asked, even about a commit, but only once.
+  rmSync(join(snapshot, name));
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect(await find(hub.id)).toBe(snapshot);
+  vi.stubEnv("HF_HUB_OFFLINE", "0");
+  await find(hub.id, { revision: hub.commit });
+  rmSync(join(snapshot, name));
+  hub.files.delete(name);
+  await find(hub.id, { revision: hub.commit });
+  expect(existsSync(join(repository, ".no_exist", hub.commit, name))).toBe(true);
+  hub.requests.length = 0;
+  await find(hub.id, { revision: hub.commit });
+  expect(hub.requests).toEqual([]);
+});
 
 test("a whole repository that an older Python client downloaded, with no notes, is used offline", async () => {
   const { hub, repository } = await setUp();
