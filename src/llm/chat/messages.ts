@@ -82,6 +82,9 @@ function checkCall(value: unknown, name: string, place: string): ToolCall {
   };
 }
 
+/** What OpenAI's clients leave on a reply's message. */
+const replyFields = ["refusal", "annotations", "audio", "function_call", "parsed"];
+
 function checkMessage(value: unknown, name: string, index: number): ChatMessage {
   if (!isObject(value) || typeof value.role !== "string")
     throw refuse(name, "a message, with a role and content", value);
@@ -91,12 +94,16 @@ function checkMessage(value: unknown, name: string, index: number): ChatMessage 
   const calls = listOf(object, mostTools)(tool_calls ?? [], `${name}.tool_calls`).map((call, nth) =>
     checkCall(call, `${name}.tool_calls[${nth}]`, `${index} ${nth}`),
   );
+  if (calls.length === 0 && Array.isArray(others.toolCalls) && others.toolCalls.length > 0)
+    throw new WhorlError("INVALID_ARGUMENT", `${name}.toolCalls must be named tool_calls in a message`);
   const isAssistant = role === "assistant";
   if (calls.length > 0 && !isAssistant) throw refuse(`${name}.role`, '"assistant", since it has tool_calls', role);
   const optionalText = (given: unknown, field: string) => optional(text)(given ?? undefined, `${name}.${field}`);
   // vLLM's clients call it `reasoning`.
   const reasoning = reasoning_content ?? (typeof others.reasoning === "string" ? others.reasoning : undefined);
-  const isSilent = isAssistant && (content === null || calls.length > 0 || reasoning !== undefined);
+  // Some clients drop a null. Beside a field that we do not know, content is more likely misspelt.
+  const isEmpty = content === null || Object.keys(others).every((field) => replyFields.includes(field));
+  const isSilent = isAssistant && (isEmpty || calls.length > 0 || reasoning !== undefined);
   return {
     role: role === "developer" ? "system" : role,
     content: checkContent(isSilent ? (content ?? others.refusal ?? "") : content, `${name}.content`),

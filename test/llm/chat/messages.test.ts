@@ -14,6 +14,7 @@ test("messages as the openai package sends them back come to one form", () => {
     { role: "tool", tool_call_id: "x", content: parts("1") },
     { role: "assistant", content: "One", tool_calls: [], reasoning: "Hm" },
     { role: "assistant", content: [{ type: "refusal", refusal: "No" }] },
+    { role: "assistant" },
   ];
   const checked = checkMessages(given, "messages");
   expect(checked).toStrictEqual([
@@ -23,6 +24,7 @@ test("messages as the openai package sends them back come to one form", () => {
     result("x", "1"),
     { ...assistant("One"), reasoning: "Hm", reasoning_content: "Hm" },
     assistant("No"),
+    assistant(""),
   ]);
   expect(checkMessages(checked, "messages")).toStrictEqual(checked);
 });
@@ -47,6 +49,7 @@ test.each([
   ],
   [{ role: "user", content: null }, /^messages\[0\]\.content must be a string or/],
   [{ role: "assistant", contents: "Hi" }, /^messages\[0\]\.content must be a string or/],
+  [{ ...assistant(""), toolCalls: [call("x", "f", "{}")] }, /^messages\[0\]\.toolCalls must be named tool_calls/],
   [{ role: "tool", content: { celsius: 21 } }, /^messages\[0\]\.content must be a string or/],
   [{ content: "Hi" }, /^messages\[0\] must be a message/],
   [{ role: "assistant", content: null, function_call: { name: "f" } }, /^messages\[0\]\.function_call is not/],
