@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { extname, join, resolve } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { WhorlError } from "./errors.js";
 
 /** In a bundle, `import.meta.url` is the bundle's own, or nothing. */
@@ -22,6 +22,20 @@ export const packageRoot = resolve(fileURLToPath(new URL("../..", import.meta.ur
 
 /** Finds files and packages from that folder. */
 export const requireFromPackage = createRequire(join(packageRoot, "package.json"));
+
+/**
+ * What a worker evaluates to run a module, which is named from src/ and without its extension. It is a script since Node
+ * refuses a file to a worker whose parent had `--input-type`.
+ */
+export function workerScript(entry: string): string {
+  const extension = extname(fileURLToPath(import.meta.url));
+  const load = (url: URL) => `import(${JSON.stringify(url.href)})`;
+  const loadEntry = load(new URL(`../${entry}${extension}`, import.meta.url));
+  if (extension === ".js") return loadEntry;
+  // whorl is running from its sources, and a worker does not inherit their compiler.
+  const manifest = pathToFileURL(requireFromPackage.resolve("tsx/package.json"));
+  return `${load(new URL("dist/esm/api/index.mjs", manifest))}.then((tsx) => tsx.register()).then(() => ${loadEntry})`;
+}
 
 /** A packed whorl has no binding.gyp at its root. */
 export function isClone(root: string): boolean {

@@ -1,13 +1,11 @@
 // Runs users' environments in a worker thread: `EnvThread` is the parent's side, and `serve` the worker's.
 
 import { Console } from "node:console";
-import { createRequire } from "node:module";
-import { extname } from "node:path";
 import { Writable } from "node:stream";
 import { setTimeout as delay } from "node:timers/promises";
-import { pathToFileURL } from "node:url";
 import { parentPort, Worker, workerData } from "node:worker_threads";
 import { type ErrorCode, messageOf, WhorlError } from "../core/errors.js";
+import { workerScript } from "../core/installation.js";
 import { CallLog, hangMessage, nameOfCall, type OpenCall } from "./watchdog.js";
 
 interface WorkerData {
@@ -58,18 +56,6 @@ export async function waitBriefly(work: Promise<unknown>): Promise<void> {
   await Promise.race([work, delay(graceMs, undefined, { signal: timer.signal })]).finally(() => timer.abort());
 }
 
-const extension = extname(new URL(import.meta.url).pathname);
-
-/** A script and not a file, which Node refuses to a worker whose parent had `--input-type`. */
-function bootstrap(entry: string): string {
-  const load = (url: URL) => `import(${JSON.stringify(url.href)})`;
-  const loadEntry = load(new URL(`./${entry}${extension}`, import.meta.url));
-  if (extension === ".js") return loadEntry;
-  // whorl is running from its sources, and a worker does not inherit their compiler.
-  const manifest = pathToFileURL(createRequire(import.meta.url).resolve("tsx/package.json"));
-  return `${load(new URL("dist/esm/api/index.mjs", manifest))}.then((tsx) => tsx.register()).then(() => ${loadEntry})`;
-}
-
 function failureAt(message: string, frames: readonly string[]): WhorlError {
   const cause = frames.length > 0 ? { message, stack: ["In the worker:", ...frames].join("\n") } : undefined;
   return errorFromData({ code: "ENV_FAILED", message, cause });
@@ -103,7 +89,7 @@ export class EnvThread {
     }
     this.#options = options;
     this.log = CallLog.forCopies(options.copies);
-    this.#worker = new Worker(bootstrap(options.entry), {
+    this.#worker = new Worker(workerScript(`envs/${options.entry}`), {
       eval: true,
       argv: process.argv.slice(2),
       workerData: { whorlCallLog: this.log.slots } satisfies WorkerData,

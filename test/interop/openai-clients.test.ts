@@ -7,6 +7,7 @@ import { zodFunction, zodResponsesFunction } from "openai/helpers/zod";
 import { VERSION } from "openai/version";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
+import { z as zod3 } from "zod/v3";
 import { serveModel } from "../../src/servers/model/server.js";
 import { openModel } from "../support/language.js";
 import { callOf, type Line, serveScript } from "../support/scripted-responder.js";
@@ -104,6 +105,13 @@ describe("openai", () => {
     const { client } = await connect([wrong]);
     const tools = [zodFunction({ name: "weather", parameters: city, function: degrees })];
     expect(await client.chat.completions.runTools({ model, messages, tools }).finalContent()).toBe(wrong);
+  });
+
+  test("a strict tool may be in zod 3, for which the client writes keywords of its own", async () => {
+    const { client } = await connect([`${callOf("weather", { city: 7 })}${callOf("weather", { city: null })}`]);
+    const tools = [zodFunction({ name: "weather", parameters: zod3.object({ city: zod3.string().nullable() }) })];
+    const { choices } = await client.chat.completions.parse({ model, messages, tools });
+    expect(choices[0].message.tool_calls.map((call) => call.function.parsed_arguments)).toEqual([{ city: null }]);
   });
 
   test("completions, plain and streamed", async () => {

@@ -14,17 +14,17 @@ const listTools = String.raw`
   {%- if tools %}
     {%- set whorl.text = "Tools:\n" %}
     {%- for tool in tools %}
-      {%- set whorl.schema = [] %}
+      {%- set whorl.schema = "" %}
       {%- for key, value in (tool.function.parameters or {}).items() %}
         {%- if key not in ["$schema", "type"] and not (key == "additionalProperties" and not value) %}
-          {%- set whorl.schema = whorl.schema + [(key | tojson) + ": " + (value | tojson)] %}
+          {%- set whorl.schema = whorl.schema + (", " if whorl.schema else "") + (key | tojson) + ": " + (value | tojson) %}
         {%- endif %}
       {%- endfor %}
       {%- set whorl.text = whorl.text + tool.function.name + ": " %}
       {%- if tool.function.description %}
         {%- set whorl.text = whorl.text + tool.function.description + " " %}
       {%- endif %}
-      {%- set whorl.text = whorl.text + "{" + (whorl.schema | join(", ")) + "}\n" %}
+      {%- set whorl.text = whorl.text + "{" + whorl.schema + "}\n" %}
     {%- endfor %}
     {%- set whorl.text = whorl.text + 'To call one, write:\n<tool_call>\n{"name": ..., "arguments": {...}}\n</tool_call>' %}
     {%- if messages[0].role == "system" %}
@@ -58,7 +58,7 @@ const writeResults = (showsSystem: boolean) => String.raw`
 /** It changes nothing in a conversation that the template can show as it is. */
 export function toolPrelude({ toolsVariable, showsResults, showsSystem }: Abilities): string {
   const alias = toolsVariable === "tools" ? "" : `\n  {%- set ${toolsVariable} = tools or ${toolsVariable} %}`;
-  return `{%- set whorl = namespace(needed=false, messages=[], schema=[], role="", text="") %}
+  return `{%- set whorl = namespace(needed=false, messages=[], schema="", role="", text="") %}
 {%- for message in messages %}
   {%- if tools or message.tool_calls${showsResults ? "" : ' or message.role == "tool"'} %}
     {%- set whorl.needed = true %}

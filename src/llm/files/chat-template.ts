@@ -9,7 +9,7 @@ import { Jinja, jsonVariable } from "../chat/jinja.js";
 import type { ChatSettings } from "../chat/messages.js";
 import { findToolSupport, forTemplate, type ToolSupport } from "../chat/tool-support.js";
 import type { ChatMessage } from "../types.js";
-import { invalid, type Json, readOptionalText, unsupported } from "./folder.js";
+import { invalid, type Json, readOptionalText, toolTemplateFile, unsupported } from "./folder.js";
 
 /** The engine's own strftime_now follows the locale and the clock, and only a template can replace it. */
 const preamble = "{% set strftime_now = whorl_strftime %}\n";
@@ -25,18 +25,27 @@ const usesTools = ({ role, tool_calls }: ChatMessage) => role === "tool" || tool
  */
 export type Ending = "opening" | "closed" | "continued";
 
+/** What a template is made from. */
+export interface TemplateData {
+  path: string;
+  namedTokens: Json;
+  source: string;
+  /** The template named "tool_use", which renders a conversation that has tools. */
+  toolSource: string | undefined;
+}
+
 export class ChatTemplate {
   /** The local time that the template takes for now, such as "2026-07-04T00:00:00". Null if it never asks. */
   time: string | null = null;
   readonly #path: string;
   readonly #source: string;
-  /** The template named "tool_use", which renders a conversation that has tools; or else the only one. */
+  /** The one for tools, or else the only one. */
   readonly #toolSource: string;
   readonly #namedTokens: Json;
   readonly #parsed = new Map<string, Jinja>();
   readonly #support = new Map<string, ToolSupport>();
 
-  private constructor(path: string, namedTokens: Json, source: string, toolSource = source) {
+  constructor({ path, namedTokens, source, toolSource = source }: TemplateData) {
     this.#path = path;
     this.#namedTokens = namedTokens;
     this.#source = withNewlines(source);
@@ -47,13 +56,13 @@ export class ChatTemplate {
   }
 
   /** chat_template.jinja wins over tokenizer_config.json, as in transformers. */
-  static async find(folder: string, tokenizerConfig: Json, namedTokens: Json): Promise<ChatTemplate | undefined> {
+  static async find(folder: string, tokenizerConfig: Json, namedTokens: Json): Promise<TemplateData | undefined> {
     const ownFile = join(folder, "chat_template.jinja");
     const ownSource = await readOptionalText(ownFile);
     if (ownSource === "") throw invalid(ownFile, "it is empty");
     if (ownSource !== undefined) {
-      const toolSource = await readOptionalText(join(folder, "additional_chat_templates", "tool_use.jinja"));
-      return new ChatTemplate(ownFile, namedTokens, ownSource, toolSource || undefined);
+      const toolSource = await readOptionalText(join(folder, toolTemplateFile));
+      return { path: ownFile, namedTokens, source: ownSource, toolSource: toolSource || undefined };
     }
 
     const path = join(folder, "tokenizer_config.json");
@@ -64,7 +73,7 @@ export class ChatTemplate {
       if (typeof found !== "string") throw invalid(path, "chat_template must be a string or a list of named templates");
       return found || undefined;
     });
-    return source === undefined ? undefined : new ChatTemplate(path, namedTokens, source, toolSource);
+    return source === undefined ? undefined : { path, namedTokens, source, toolSource };
   }
 
   /** One template that gives whorl's prompts in other engines too, with the default tool format if the model needs it. */

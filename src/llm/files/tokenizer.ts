@@ -8,7 +8,7 @@ import { asText } from "../../core/json.js";
 import type { ChatSettings } from "../chat/messages.js";
 import { withTurnCache } from "../chat/turn-cache.js";
 import type { ChatMessage } from "../types.js";
-import { ChatTemplate, type Ending } from "./chat-template.js";
+import { ChatTemplate, type Ending, type TemplateData } from "./chat-template.js";
 import { exists, invalid, type Json, readJson, readOptionalJson, unsupported } from "./folder.js";
 
 export interface TokenizerFiles {
@@ -134,7 +134,13 @@ export const checkTemplateTime = satisfying<string>(
   (value) => typeof value === "string" && !Number.isNaN(Date.parse(`${value}Z`)),
 );
 
+/** What a tokenizer is made from, which can be sent to another thread. */
+export interface TokenizerData extends TokenizerFiles {
+  template: TemplateData | undefined;
+}
+
 export class Tokenizer {
+  readonly data: TokenizerData;
   readonly hasChatTemplate: boolean;
   readonly eosTokenId: number | undefined;
   /** What the template puts between the user's words and the assistant's. */
@@ -145,9 +151,11 @@ export class Tokenizer {
   readonly #encodeTurns: (text: string) => Int32Array;
   readonly #specialIds: ReadonlySet<unknown>;
 
-  private constructor({ definition, namedTokens, specialIds }: TokenizerFiles, template: ChatTemplate | undefined) {
+  private constructor(data: TokenizerData) {
+    const { definition, namedTokens, specialIds, template } = data;
+    this.data = data;
     this.#codec = new HuggingFaceTokenizer(definition, {});
-    this.#template = template;
+    this.#template = template && new ChatTemplate(template);
     const added = definition.added_tokens as Json[];
     this.#addedTokens = new Map(added.map(({ id, content }) => [id, content]));
     this.#encodeTurns = withTurnCache(added, (text) => this.#encode(text, false));
@@ -161,11 +169,15 @@ export class Tokenizer {
     this.eosTokenId = eos === undefined ? undefined : this.#codec.token_to_id(eos);
   }
 
+  static from(data: TokenizerData): Tokenizer {
+    return new Tokenizer(data);
+  }
+
   static async load(folder: string): Promise<Tokenizer> {
     const files = await readTokenizerFiles(folder);
     const template = await ChatTemplate.find(folder, files.config, files.namedTokens);
     try {
-      return new Tokenizer(files, template);
+      return new Tokenizer({ ...files, template });
     } catch (problem) {
       throw invalid(join(folder, "tokenizer.json"), `it does not define a usable tokenizer (${messageOf(problem)})`);
     }

@@ -1,5 +1,5 @@
 // POST /v1/chat/completions
-import { boolean, withDefault } from "../../core/checks.js";
+import { boolean, oneOf, withDefault } from "../../core/checks.js";
 import { checkMessages, checkTools } from "../chat/messages.js";
 import type { Api, Delta, Reply } from "./api.js";
 import { chatFields, chatOf, checkEffort } from "./chat-fields.js";
@@ -19,10 +19,17 @@ import {
 
 const textOnly = "the model reads and writes only text";
 
+/** Many templates would drop a message of any other. */
+const checkRole = oneOf(["system", "developer", "user", "assistant", "tool"]);
+
 const fields = {
   ...commonFields,
   ...chatFields,
-  messages: checkMessages,
+  messages(value: unknown, name: string) {
+    const messages = checkMessages(value, name);
+    for (const [index, { role }] of messages.entries()) checkRole(role, `${name}[${index}].role`);
+    return messages;
+  },
   tools: checkTools,
   n: replyCount,
   max_tokens: tokenLimit,

@@ -70,7 +70,6 @@ export class Exchange {
   }
 
   async reply(asked: ApiRequest, responder: Responder): Promise<void> {
-    if (this.over) return;
     const response = this.#response;
     const writer = asked.stream ? asked.streamTo(this.#sendEvent) : undefined;
     this.#writer = writer;

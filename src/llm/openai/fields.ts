@@ -17,6 +17,7 @@ import {
   withDefault,
 } from "../../core/checks.js";
 import { messageOf } from "../../core/errors.js";
+import { dig } from "../../core/json.js";
 import { checkStopStrings } from "../stopping.js";
 import { ApiError } from "./errors.js";
 import type { ModelCall } from "./responder.js";
@@ -74,11 +75,14 @@ const absentSampling = {
   logit_bias: refused("the server samples without biases", {}),
 };
 
-/** For a responder that overrides the client's sampling, these are no more a fault than a temperature is. */
+/** For a responder that overrides the client's sampling, these and a verbosity are no more a fault than a temperature is. */
 export function withoutAbsentSampling(body: unknown): unknown {
   if (!isObject(body)) return body;
-  return Object.fromEntries(Object.entries(body).filter(([key]) => !Object.hasOwn(absentSampling, key)));
+  const kept = Object.entries(body).filter(([key]) => key !== "verbosity" && !Object.hasOwn(absentSampling, key));
+  return { ...Object.fromEntries(kept), ...(isObject(body.text) && { text: { ...body.text, verbosity: null } }) };
 }
+
+const alwaysReplies = refused("the server always writes a reply", false);
 
 export const commonFields = {
   // Any name is answered, so that a program that was written for another model runs unchanged.
@@ -100,7 +104,8 @@ export const commonFields = {
   safety_identifier: bookkeeping,
   service_tier: bookkeeping,
   prompt_cache_key: bookkeeping,
-  prompt_cache_options: bookkeeping,
+  prompt_cache_options: (value: unknown, name: string) =>
+    alwaysReplies(dig(value, "prewarm") ?? false, `${name}.prewarm`),
   prompt_cache_retention: bookkeeping,
 };
 

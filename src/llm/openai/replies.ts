@@ -90,7 +90,9 @@ export async function writeReplies(
   signal: AbortSignal,
   live: Live | undefined,
 ): Promise<{ replies: Reply[]; usage: Usage }> {
-  const turns = asked.calls.map((call) => responder.accept(call));
+  const turns: Turn[] = [];
+  for (const call of asked.calls)
+    turns.push(await responder.accept(call, { signal, sibling: call.choice > 0 ? turns.at(-1) : undefined }));
   const usage = { prompt: 0, completion: 0 };
   let begun = false;
 

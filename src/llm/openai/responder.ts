@@ -27,7 +27,7 @@ export interface Client {
   onToken: ((tokenId: number, logprob: number) => void) | undefined;
 }
 
-/** A call that has been accepted. Unless another reply of its request is refused, `generate` is called at once. */
+/** A call that has been accepted. `generate` is called once all of its request's have been. */
 export interface Turn {
   /** The ids that the model continues. They end with `prefill`. */
   prompt: Int32Array;
@@ -48,8 +48,11 @@ export interface Responder {
   readonly facts: TextFacts;
   /** Whether it samples by settings of its own. Penalties and biases are then passed over, and not refused. */
   readonly overridesSampling?: boolean;
-  /** An `ApiError` goes to the client as it is, and an `INVALID_ARGUMENT` as a 400. Any other error is a 500. */
-  accept(call: ModelCall): Turn;
+  /**
+   * An `ApiError` goes to the client as it is, and an `INVALID_ARGUMENT` as a 400. Any other error is a 500. `sibling` is
+   * the request's last turn, if it has the same prompt.
+   */
+  accept(call: ModelCall, request: { signal: AbortSignal; sibling: Turn | undefined }): Turn | Promise<Turn>;
   /** Hears each error that its client is sent. The `cause` of a 500 is what was thrown. */
   onError?(error: ApiError): void;
 }

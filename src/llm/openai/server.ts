@@ -66,23 +66,37 @@ export async function serveOpenAi({ responderFor, ...options }: OpenAiServerOpti
   const settings = checkListening({ port: 0, ...options });
   const { host, port, maxRequests, maxBodyBytes, onError } = settings;
   const created = unixTime();
-  const underWay = new Set<Exchange>();
+  const underWay = new Map<Exchange, number>();
+  let places = 0;
   const shuttingDown = new ApiError(503, "server_closed", "The server is shutting down");
   let closing: Promise<void> | undefined;
   // A listener's own failure must not cost a client its reply.
   const report = (error: unknown) => void (async () => onError?.(error))().catch(() => {});
+
+  /** Each reply is a sequence in memory, so each takes a place. A request that is alone may have more than there are. */
+  function takePlaces(exchange: Exchange, count: number): void {
+    const others = places - (underWay.get(exchange) ?? 0);
+    if (others > 0 && others + count > maxRequests)
+      throw new ApiError(429, "rate_limit_exceeded", `The server takes at most ${maxRequests} requests at once`);
+    underWay.set(exchange, count);
+    places = others + count;
+  }
 
   async function route(exchange: Exchange, path: string, responder: Responder): Promise<void> {
     const api = apis.get(path);
     if (!api)
       return describeModel(exchange, path, { id: responder.model, object: "model", created, owned_by: "whorl" });
     exchange.requireMethod("POST");
-    if (underWay.size >= maxRequests)
-      throw new ApiError(429, "rate_limit_exceeded", `The server takes at most ${maxRequests} requests at once`);
-    underWay.add(exchange);
-    exchange.onClose(() => underWay.delete(exchange));
+    takePlaces(exchange, 1);
+    exchange.onClose(() => {
+      places -= underWay.get(exchange) ?? 0;
+      underWay.delete(exchange);
+    });
     const body = await exchange.readJson(maxBodyBytes);
-    await exchange.reply(api(responder.overridesSampling ? withoutAbsentSampling(body) : body, responder), responder);
+    if (exchange.over) return;
+    const asked = api(responder.overridesSampling ? withoutAbsentSampling(body) : body, responder);
+    takePlaces(exchange, asked.calls.length);
+    await exchange.reply(asked, responder);
   }
 
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -118,7 +132,7 @@ export async function serveOpenAi({ responderFor, ...options }: OpenAiServerOpti
 
   async function shutDown(): Promise<void> {
     const stopped = new Promise((resolve) => server.close(resolve));
-    for (const exchange of underWay) exchange.fail(shuttingDown);
+    for (const exchange of underWay.keys()) exchange.fail(shuttingDown);
     server.closeAllConnections();
     await stopped;
   }

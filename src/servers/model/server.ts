@@ -33,7 +33,7 @@ export interface ServeModelOptions {
   stopStrings?: readonly string[];
   /** The most tokens of a reply, whatever its request asks for. Default: as many as the model's context holds. */
   maxTokens?: number;
-  /** The most requests that are running or waiting. One more gets a 429. Default 1,024. */
+  /** The most requests that are running or waiting, each counted once for every reply that it asks for. One more gets a 429. Default 1,024. */
   maxRequests?: number;
   /** The largest request body. Default 4 MiB. */
   maxBodyBytes?: number;
@@ -62,6 +62,7 @@ function nameOf({ source, folder }: ModelFacts): string {
 export async function serveModel(options: ServeModelOptions): Promise<ModelServer> {
   const { listeningChecks, serveOpenAi } = await import("../../llm/openai/server.js");
   const { batchResponder } = await import("./responder.js");
+  const { Encoder } = await import("./encoder.js");
   const { model, name, systemPrompt, templateOptions, stopStrings, maxTokens, ...settings } = checkOptions(options, {
     model: LanguageModel.engineOf,
     ...listeningChecks,
@@ -74,15 +75,17 @@ export async function serveModel(options: ServeModelOptions): Promise<ModelServe
   model.requireAlive();
   if (templateOptions) model.facts.tokenizer.chatTemplate.checkOptions(templateOptions, "templateOptions");
   const defaults = { name: name ?? nameOf(model.facts), systemPrompt, templateOptions, stopStrings, maxTokens };
-  const responder = batchResponder(batcherOf(options.model), defaults);
+  const encoder = new Encoder(model.facts);
+  const responder = batchResponder(batcherOf(options.model), encoder, defaults);
   const server = await serveOpenAi({ ...settings, responderFor: () => responder });
+  const close = () => server.close().then(() => encoder.stop());
   return {
     url: server.url,
     name: defaults.name,
     get requests() {
       return server.requests;
     },
-    close: server.close,
-    [Symbol.asyncDispose]: server.close,
+    close,
+    [Symbol.asyncDispose]: close,
   };
 }

@@ -1,5 +1,6 @@
 // What each field of a request does, and how one is refused.
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
+import * as timeLimit from "../../../src/core/time-limit.js";
 import { RecentItems } from "../../../src/llm/openai/response-input.js";
 import { serveOpenAi } from "../../../src/llm/openai/server.js";
 import { callOf, scriptedResponder, serveScript } from "../../support/scripted-responder.js";
@@ -22,6 +23,9 @@ test.each([
   ["chat/completions", { stream_options: { usage: true } }, "unknown_parameter", "stream_options.usage"],
   ["chat/completions", { messages: [] }, "invalid_value", "messages"],
   ["chat/completions", { messages: [picture] }, "invalid_value", "messages[0].content[0].type"],
+  ["chat/completions", { messages: [{ role: "function", content: "1" }] }, "invalid_value", "messages[0].role"],
+  ["chat/completions", { tools: strict({ title: "a".repeat(2 ** 19), type: "object" }) }, "invalid_value", "tools"],
+  ["responses", { prompt_cache_options: { prewarm: true } }, "unsupported_parameter", "prompt_cache_options.prewarm"],
   ["chat/completions", { n: 129 }, "invalid_value", "n"],
   ["chat/completions", { max_tokens: 0 }, "invalid_value", "max_tokens"],
   ["chat/completions", { temperature: "hot" }, "invalid_value", "temperature"],
@@ -52,7 +56,7 @@ test.each([
     "input[0].arguments",
   ],
   ["responses", { include: ["file_search_call.results"] }, "invalid_value", "include[0]"],
-])("%s refuses %j by name, before any work", async (path, fields, code, param) => {
+])("%s refuses case %# by name, before any work", async (path, fields, code, param) => {
   const { url, calls } = await serveScript([]);
   const { http, error } = await ask(url, path, { ...least[path], stream: true, ...fields });
   expect([http, error]).toEqual([400, { message: expect.any(String), type: "invalid_request_error", code, param }]);
@@ -84,7 +88,8 @@ test("sampling fields reach the responder, and only those that were sent", async
 test("a responder that overrides sampling is not refused for penalties", async () => {
   const { url, responder } = await serveScript(["a"]);
   Object.assign(responder, { overridesSampling: true });
-  expect((await chat(url, { presence_penalty: 1, min_p: 0.1 })).http).toBe(200);
+  expect((await chat(url, { presence_penalty: 1, min_p: 0.1, verbosity: "low" })).http).toBe(200);
+  expect((await ask(url, "responses", { input: "Hi", text: { verbosity: "low" } })).http).toBe(200);
   expect((await chat(url, { top_logprobs: 1 })).http).toBe(400);
 });
 
@@ -169,9 +174,11 @@ describe("tools", () => {
     expect(called(await chat(url, { tools }))).toHaveLength(3);
   });
 
-  test("a strict schema whose pattern would never finish is refused", async () => {
+  test("a strict schema whose pattern would never finish is refused, after one wait for all the replies", async () => {
+    const limited = vi.spyOn(timeLimit, "withinTime");
     const { url } = await serveScript([callOf("weather", { city: `${"a".repeat(60)}!` })]);
-    const reply = await chat(url, { tools: strict({ properties: { city: { pattern: "^(a+)+$" } } }) });
+    const reply = await chat(url, { tools: strict({ properties: { city: { pattern: "^(a+)+$" } } }), n: 3 });
+    expect(limited.mock.results.filter(({ value }) => value === timeLimit.timedOut)).toHaveLength(1);
     expect(reply).toMatchObject({ http: 400, error: { param: "tools", message: expect.stringMatching(/too long/) } });
   });
 });

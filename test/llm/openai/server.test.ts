@@ -103,6 +103,19 @@ test.each([false, true])("a client that leaves stops its work and frees its plac
   expect(onError).not.toHaveBeenCalled();
 });
 
+test("each of a request's replies takes a place, and alone it may have more than there are", async () => {
+  const { line, started } = endless();
+  const { url, server } = await serveScript([line, line, "a"], { maxRequests: 3 });
+  const leaving = new AbortController();
+  const left = chat(url, { n: 2 }, { signal: leaving.signal }).catch(() => {});
+  await started(2);
+  expect([(await chat(url, { n: 2 })).http, (await chat(url)).http]).toEqual([429, 200]);
+  leaving.abort();
+  await left;
+  await expect.poll(() => server.requests, { interval: 2 }).toBe(0);
+  expect((await chat(url, { n: 4 })).choices).toHaveLength(4);
+});
+
 test("requests that were sent one behind another on a connection all stop when it closes", async () => {
   const { line, signals, started } = endless();
   const { url, server } = await serveScript([line]);

@@ -1,9 +1,12 @@
+import { Worker } from "node:worker_threads";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { batcherOf } from "../../../src/llm/batcher.js";
+import { encodeUnlessOverlong } from "../../../src/servers/model/encode.js";
 import { serveModel } from "../../../src/servers/model/server.js";
 import { ask, chat, eventsIn, messages, post, tools } from "../../llm/openai/support.js";
 import { expectError } from "../../support/helpers.js";
-import { bigramFolder, giveAdapter, openModel, recitingFolder } from "../../support/language.js";
+import { bigramFolder, giveAdapter, openModel, recitingFolder, tinyFolder } from "../../support/language.js";
+import { tinyChatTemplate } from "../../support/tiny-model.js";
 
 async function serve(model, options = {}) {
   const server = await serveModel({ model, port: 0, ...options });
@@ -58,12 +61,38 @@ test("a reply runs to the model's limit or the server's, and a prompt that fills
 
 test("a prompt that is far too long is refused before all of it is tokenised or rendered", async () => {
   const model = await openModel();
-  const encode = vi.spyOn(batcherOf(model).facts.tokenizer, "encodeContinuation");
-  const { url } = await serve(model);
+  const { facts } = batcherOf(model);
+  const encode = vi.spyOn(facts.tokenizer, "encodeContinuation");
   const wordy = [{ type: "function", function: { name: "f", description: "word ".repeat(100_000) } }];
-  expect((await chat(url, { tools: wordy })).error.code).toBe("context_length_exceeded");
+  expect(encodeUnlessOverlong({ prompt: messages, settings: { tools: wordy } }, facts)).toBeGreaterThan(500_000);
   expect(encode.mock.calls.join("").length).toBeLessThan(20_000);
+  const { url } = await serve(model);
   expect((await chat(url, { messages: Array(3000).fill(messages[0]) })).error.message).toMatch(/3000 messages$/);
+});
+
+test("a large prompt gets the same ids in another thread, which holds up no one and stops if its client leaves", async () => {
+  // It takes for ever over the question "Spin", and refuses "No".
+  const spin = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+  const opening = `{% if messages[-1].content == "Spin" %}${spin}{% elif messages[-1].content == "No" %}{{ raise_exception("Never") }}{% endif %}`;
+  const model = await openModel(tinyFolder({ chatTemplate: `${opening}{{ strftime_now("%Y") }}${tinyChatTemplate}` }));
+  const { tokenizer } = batcherOf(model).facts;
+  tokenizer.templateTime = "1999-01-01T00:00:00";
+  const complete = vi.spyOn(batcherOf(model), "complete");
+  const asked = vi.spyOn(Worker.prototype, "postMessage");
+  const { url } = await serve(model, { maxTokens: 1 });
+  const large = (content: string) => ({ messages: [{ role: "user", content, padding: " ".repeat(2 ** 14) }], tools });
+
+  const leaving = new AbortController();
+  const spinning = chat(url, large("Spin"), { signal: leaving.signal }).catch(() => {});
+  await expect.poll(() => asked.mock.calls.length, { interval: 2 }).toBe(1);
+  const next = chat(url, { ...large("Hi"), n: 2 });
+  expect((await chat(url, { tools })).http).toBe(200);
+  leaving.abort();
+  await Promise.all([spinning, next]);
+  const wanted = model.encode(messages, { tools });
+  expect(complete.mock.calls.map(([{ prompt }]) => prompt)).toEqual([wanted, wanted, wanted]);
+  expect(await chat(url, large("No"))).toMatchObject({ http: 400, error: { message: expect.stringMatching(/Never/) } });
+  expect(asked).toHaveBeenCalledTimes(3);
 });
 
 test("a short request does not wait for a long one, whose work stops when its client leaves", async () => {
