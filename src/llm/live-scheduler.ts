@@ -3,6 +3,8 @@ import { type PendingRequest, Scheduler, Sequence, type Step } from "./scheduler
 
 /** Until it has written this many tokens, a request may be a short one. */
 const shortReply = 64;
+/** With a longer prompt it is not, but its caller still waits for a first word. */
+const shortPrompt = 512;
 /** Few requests say how long they will be, and one that does not must not keep others out. */
 const mostReserved = 128;
 /** A request that arrives waits for the step under way. */
@@ -32,14 +34,15 @@ export class LiveScheduler extends Scheduler {
   }
 
   /**
-   * If not all can run, the oldest does, so that each ends; then those that may be short; then the rest. One that is
-   * preempted keeps as much of its cache as the others leave.
+   * If not all can run, the oldest does, so that each ends; then those that may be short; then those that have written
+   * little; then the rest. One that is preempted keeps as much of its cache as the others leave.
    */
   protected override admit(): void {
     if (this.waiting.length === 0) return;
     const [oldest, ...others] = this.#byArrival([...this.running, ...(this.waiting as Sequence[])]);
-    const isShort = ({ logprobs }: Sequence) => logprobs.length < shortReply;
-    const ranked = [oldest as Sequence, ...others.filter(isShort), ...others.filter((each) => !isShort(each))];
+    const tierOf = ({ logprobs, pending }: Sequence) =>
+      logprobs.length >= shortReply ? 2 : Number(pending.request.prompt.length > shortPrompt);
+    const ranked = [oldest as Sequence, ...others.sort((one, other) => tierOf(one) - tierOf(other))];
     let lowest = ranked.length - 1;
     for (const [rank, sequence] of ranked.entries()) {
       if (sequence.isRunning) continue;

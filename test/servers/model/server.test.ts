@@ -4,7 +4,7 @@ import { batcherOf } from "../../../src/llm/batcher.js";
 import { encodeUnlessOverlong } from "../../../src/servers/model/encode.js";
 import { serveModel } from "../../../src/servers/model/server.js";
 import { ask, chat, eventsIn, messages, post, tools } from "../../llm/openai/support.js";
-import { expectError } from "../../support/helpers.js";
+import { builtPackage, expectError, runScript } from "../../support/helpers.js";
 import { bigramFolder, giveAdapter, openModel, recitingFolder, tinyFolder } from "../../support/language.js";
 import { tinyChatTemplate } from "../../support/tiny-model.js";
 
@@ -143,3 +143,16 @@ test("bad options are refused before it listens", async () => {
   const port = Number(new URL((await serve(model)).url).port);
   await expectError(() => serveModel({ model, port }), "SERVER_FAILED", /another port/);
 });
+
+test("a program that has served a large prompt and streamed ends by itself", async () => {
+  const source = `
+    const { LanguageModel, serveModel } = await import("${new URL("llm.js", builtPackage)}");
+    const model = await LanguageModel.load(${JSON.stringify(tinyFolder())}, { threads: 1 });
+    const server = await serveModel({ model, port: 0, maxTokens: 1 });
+    const body = JSON.stringify({ messages: [{ role: "user", content: "Hi", padding: " ".repeat(2 ** 14) }] });
+    console.log((await fetch(server.url + "/chat/completions", { method: "POST", body })).status);
+    await server.close();
+    await model.stream({ prompt: "Hi", maxTokens: 5 }).next();`;
+  expect(await runScript(source)).toBe("200");
+  // Less than the five minutes for which the cache and the thread are kept.
+}, 240_000);
