@@ -9,6 +9,9 @@ import { metricsOf } from "./helpers.js";
 import { editWeights, openModel, recitingFolder, tinyFolder } from "./language.js";
 import { randomValues, type TinyModelOptions, tinyTokens } from "./tiny-model.js";
 
+/** A live batch's cache is as large as the budget, and setting up the usual one takes longer than a tiny model's step. */
+export const openSmall = (folder?: string, options = {}) => openModel(folder, { memoryBudgetMb: 16, ...options });
+
 export const callOf = (name: string, json = '{"at": 1}') =>
   `<tool_call>\n{"name": "${name}", "arguments": ${json}}\n</tool_call>`;
 
@@ -58,7 +61,7 @@ export const scoreOf = (text: string) => Buffer.from(text).reduce((hash, byte) =
 export const rows = [{ task: "a" }, { task: "b" }, { task: "c" }];
 
 export async function rolloutTrainer(rollout, options = {}) {
-  const model: LanguageModel = options.model ?? (await openModel());
+  const model: LanguageModel = options.model ?? (await openSmall());
   const small = { promptsPerStep: 1, numGenerations: 4, maxReplyLength: 3, learningRate: 0.01 };
   return { model, trainer: new GrpoTrainer({ dataset: rows, ...small, ...options, model, rollout }) };
 }
@@ -86,7 +89,7 @@ export function watchCalls() {
 
 /** Of a run in which every step has something to learn. */
 export async function gradientsOf(folder, options, steps = 2) {
-  const model = await openModel(folder, { device: "cpu" });
+  const model = await openSmall(folder, { device: "cpu" });
   const gradients = watchGradients(model);
   const trainer = new GrpoTrainer({ model, promptsPerStep: 2, numGenerations: 4, learningRate: 0.01, ...options });
   const metrics = await metricsOf(trainer, { steps });
@@ -107,7 +110,7 @@ export async function oneStep(rollout, options = {}) {
   return { ...steps[0], warnings, transcript: tables[0].transcripts[0], table: tables[0], trainer, model };
 }
 
-export const saying = async (...replies) => openModel(await choosingFolder(replies));
+export const saying = async (...replies) => openSmall(await choosingFolder(replies));
 
 export const reciting = async (text, config) =>
-  openModel(await recitingFolder([...Buffer.from(text), tinyTokens.eos], config));
+  openSmall(await recitingFolder([...Buffer.from(text), tinyTokens.eos], config));

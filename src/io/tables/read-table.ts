@@ -14,7 +14,7 @@ import { invalidData, lineBreaksIn, type Table } from "./table.js";
 export const formats = ["jsonl", "json", "csv", "tsv", "parquet"] as const;
 export type Format = (typeof formats)[number];
 
-function formatOf(path: string): Format {
+export function formatOf(path: string): Format {
   const extension = extname(path.toLowerCase().replace(/\.gz$/, "")).slice(1);
   const format = extension === "ndjson" ? "jsonl" : formats.find((name) => name === extension);
   if (format) return format;

@@ -95,7 +95,8 @@ export const isErrorValue = (cell: unknown) => typeof cell === "string" && error
 export const errorValueProblem = (what: string, cell: unknown) =>
   `the ${what} is ${describe(cell)}, a spreadsheet's error. Correct the cell, or remove the row`;
 
-export const isQuantity = (cell: unknown) => typeof cell === "number" || quantity.test(String(cell));
+export const isQuantity = (cell: unknown) =>
+  typeof cell === "number" || (typeof cell === "string" && quantity.test(cell));
 
 /** Whether half of the answers or more are numbers, among which an error value cannot be meant. */
 export const areMostlyNumbers = (answers: readonly unknown[]) =>

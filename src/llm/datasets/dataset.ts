@@ -13,7 +13,7 @@ import {
 } from "../../core/checks.js";
 import { describe, WhorlError } from "../../core/errors.js";
 import { asText, fieldAt, tryParseJson } from "../../core/json.js";
-import { type Format, formats, readTable } from "../../io/tables/read-table.js";
+import { type Format, formatOf, formats, readTable } from "../../io/tables/read-table.js";
 import {
   areMostlyNumbers,
   decimalMarks,
@@ -21,7 +21,15 @@ import {
   isErrorValue,
   settleNumbers,
 } from "../../io/tables/spreadsheet.js";
-import { invalidData, listNames, missingColumn, type Row, type Table } from "../../io/tables/table.js";
+import {
+  invalidData,
+  isTurn,
+  listNames,
+  missingColumn,
+  type Row,
+  type Table,
+  titleAdvice,
+} from "../../io/tables/table.js";
 import type { ChatMessage } from "../types.js";
 import { asContext, chatOrText, isChat, splitChat, splitTranscript, systemColumn, transcriptColumn } from "./chat.js";
 import {
@@ -37,7 +45,7 @@ import {
   withChoices,
 } from "./choices.js";
 import { type DatasetRow, namingAdvice, rowProblem, withPlace } from "./rows.js";
-import { withToolsNote } from "./tools.js";
+import { withoutNulls, withToolsNote } from "./tools.js";
 
 /** In any case of letters. A later pattern is tried only if no column matches an earlier one. */
 const names = {
@@ -360,12 +368,23 @@ function checkColumns(value: unknown, name: string): Record<string, string> {
 
 const optionChecks = { fields: withDefault<Record<string, string>>({}, checkColumns), ...tableChecks };
 
+/** Or each call would be learned with the arguments of all other tools, as nulls. */
+async function dropNullsWithinTurns({ rows }: Table, pacer: Pacer): Promise<void> {
+  for (const row of rows as Row[]) {
+    for (const turn of Object.values(row).filter(Array.isArray).flat().filter(isTurn))
+      for (const [field, value] of Object.entries(turn)) turn[field] = withoutNulls(value);
+    if (pacer.due) await pacer.pause();
+  }
+}
+
 /** Reads a whole file of rows, each with a `prompt`. `Row` is your word for the other columns: it is not checked. */
 export async function readDataset<Row = DatasetRow>(path: string, options: ReadDatasetOptions = {}): Promise<Row[]> {
   filePath(path, "path");
   const reading = checkOptions(options, optionChecks);
   const pacer = new Pacer(reading.signal);
-  return (await mapColumns(await readTable(path, reading, pacer), reading, pacer)) as Row[];
+  const table = await readTable(path, reading, pacer);
+  if ((reading.format ?? formatOf(path)) === "parquet") await dropNullsWithinTurns(table, pacer);
+  return (await mapColumns(table, reading, pacer)) as Row[];
 }
 
 /** Reads a whole file of rows with any columns, as a `rollout` takes them. `Row` is your word for those: it is not checked. */
@@ -378,7 +397,11 @@ export async function readRows<Row = Record<string, unknown>>(
   const reading = checkOptions(options, checks);
   const pacer = new Pacer(reading.signal);
   const table = await readTable(path, reading, pacer);
-  const { rows, mapping } = rowsOf(table, reading.fields);
+  const { rows, present, mapping } = rowsOf(table, reading.fields);
+  // With no usual name to know the header by, a spreadsheet's title passes for it.
+  const unnamed = present.filter((column) => /^column \d+$/.test(column));
+  if (table.delimiter && present.length === 1 + unnamed.length && unnamed.includes("column 2"))
+    throw invalidData(path, `names only its first column; name the others, or ${titleAdvice}`);
   await settleNumbers(table, rows, undefined, reading.decimalMark, pacer);
   return rows.map((row, index) => withCopies(row, mapping, table.placeOf(index))) as Row[];
 }

@@ -11,13 +11,11 @@ const isTool = (value: unknown) =>
     (typeof value.name === "string" && ["parameters", "input_schema", "description"].some((key) => key in value)));
 
 /** Parquet gives every struct of a column the fields of all the others, as nulls. */
-function withoutNulls(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withoutNulls);
+export function withoutNulls(value: unknown, kept: readonly string[] = []): unknown {
+  if (Array.isArray(value)) return value.map((entry) => withoutNulls(entry, kept));
   if (!isObject(value) || Object.getPrototypeOf(value) !== Object.prototype) return value;
-  const entries = Object.entries(value).filter(
-    ([key, entry]) => entry !== null || key === "default" || key === "const",
-  );
-  return Object.fromEntries(entries.map(([key, entry]) => [key, withoutNulls(entry)]));
+  const entries = Object.entries(value).filter(([key, entry]) => entry !== null || kept.includes(key));
+  return Object.fromEntries(entries.map(([key, entry]) => [key, withoutNulls(entry, kept)]));
 }
 
 /** From OpenAI's two forms, ShareGPT's, Anthropic's or Gemini's. */
@@ -49,7 +47,7 @@ function toolsIn(cell: unknown, name: string): Tool[] | undefined {
     .map((entry) => tryParseJson(entry) ?? entry)
     .flatMap((entry) => dig(entry, "functionDeclarations") ?? [entry]);
   if (listed.length > 0 && !isTool(listed[0])) return undefined;
-  const tools = listed.map(withoutNulls).map(inChatForm);
+  const tools = listed.map((tool) => inChatForm(withoutNulls(tool, ["default", "const"])));
   try {
     checkTools(tools.map(knownFieldsOf), name);
   } catch (cause) {

@@ -2,10 +2,11 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { GrpoTrainer, parseSearchResult, treeSearch } from "../../../src/llm.js";
+import { GrpoTrainer, LanguageModel, parseSearchResult, treeSearch, VllmGenerator } from "../../../src/llm.js";
 import { expectError, scratchFolder } from "../../support/helpers.js";
 import { openModel, recitingFolder, tinyFolder, warningsOf } from "../../support/language.js";
 import { tinyChatTemplate, tinyTokens } from "../../support/tiny-model.js";
+import { startVllm } from "../../support/vllm.js";
 
 const toolsNamed = (name: string) => [{ type: "function", function: { name } }];
 const [tools, own] = [toolsNamed("shared"), toolsNamed("own")];
@@ -31,6 +32,12 @@ const options = { tools, templateOptions: { mood: "calm" }, maxCompletionLength:
 const users = {
   GRPO: (model, score) => train(model, score, { numGenerations: 2 }),
   "GRPO on trees": (model, score) => train(model, score, { tree: { numTrees: 2, rounds: 0 } }),
+  async "GRPO with vLLM"(model, score) {
+    const tokenizer = LanguageModel.engineOf(model).facts.folder;
+    const { url } = await startVllm(tokenizer);
+    const generator = await VllmGenerator.connect({ urls: url, model: "tiny", tokenizer, adapterDir: scratchFolder() });
+    await train(model, score, { numGenerations: 2, generator });
+  },
   "a search": (generator, check) => treeSearch({ generator, prompts: rows, check, numTrees: 2, rounds: 0, ...options }),
 };
 

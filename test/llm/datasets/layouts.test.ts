@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { areMostlyNumbers } from "../../../src/io/tables/spreadsheet.js";
 import { readDataset } from "../../../src/llm/datasets/dataset.js";
 import { checkRows, placeOfRow } from "../../../src/llm/datasets/rows.js";
 import { readQuestions } from "../../../src/tasks/calibration/files/read.js";
@@ -178,4 +179,8 @@ test("an answer with a key named toString is kept", async () => {
     ]),
   ).toHaveLength(2);
   expect((await read([{ prompt: "Q", answer }]))[0].answer).toEqual(answer);
+});
+
+test("an answer with a key named toString is no number", () => {
+  expect(areMostlyNumbers([{ toString: 1 }, "a", "1"])).toBe(false);
 });

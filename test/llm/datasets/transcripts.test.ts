@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { checkMessages } from "../../../src/llm/chat/messages.js";
 import { readDataset, readRows } from "../../../src/llm/datasets/dataset.js";
 import { hasDemonstration, isLearned, promptOf, transcriptOf } from "../../../src/llm/datasets/transcripts.js";
-import { expectError, scratchFolder } from "../../support/helpers.js";
+import { expectError, root, scratchFolder } from "../../support/helpers.js";
 
 const prompting = { chat: true, systemPrompt: null, tools: null, toolsColumn: "tools", templateOptions: null };
 const parameters = { type: "object", properties: { city: { type: "string" } } };
@@ -194,4 +194,22 @@ test("readRows needs no prompt, and adds only the fields", async () => {
   expect(rows).toEqual([{ city: "Oslo", question: "Cold?", celsius: "-3.5", place: "Oslo" }]);
   await expectError(() => readRows(path, { fields: { place: "town" } }), "INVALID_DATA", /town/);
   await expectError(() => readRows(fileOf("a.jsonl", '{"a":1}\n7')), "INVALID_DATA", /line 2: a row must be an object/);
+});
+
+test("a call in pyarrow's Parquet has its own arguments alone", async () => {
+  const rows = await readDataset(join(root, "test/fixtures/transcripts.parquet"));
+  const calls = rows.map((row) => transcriptOf(row, "row", prompting).prompt[1].tool_calls[0].function);
+  expect(calls).toEqual([
+    { name: "weather", arguments: { city: "Oslo", days: 2 } },
+    { name: "add", arguments: { a: 1.5, b: 2.5 } },
+  ]);
+});
+
+test("a spreadsheet's title is not taken for the names of a rollout's columns", async () => {
+  const path = join(scratchFolder(), "orders.csv");
+  writeFileSync(path, "Orders,\n,\nid,customer\n1,Ana\n");
+  await expectError(() => readRows(path), "INVALID_DATA", /names only its first column.* remove any title/);
+  expect(await readRows(path, { fields: { who: "customer" } })).toEqual([{ id: "1", customer: "Ana", who: "Ana" }]);
+  writeFileSync(path, ",customer\n1,Ana\n");
+  expect(await readRows(path)).toEqual([{ "column 1": "1", customer: "Ana" }]);
 });

@@ -1,4 +1,4 @@
-"""Writes test/fixtures/rows.parquet and prices.parquet. Needs pyarrow."""
+"""Writes test/fixtures/rows.parquet, prices.parquet and transcripts.parquet. Needs pyarrow."""
 
 from datetime import date, time
 from decimal import Decimal
@@ -17,7 +17,7 @@ table = pa.table(
 )
 pq.write_table(
     table,
-    Path(__file__).parents[1] / "fixtures" / "rows.parquet",
+    Path(__file__).parents[2] / "fixtures" / "rows.parquet",
     row_group_size=1,
     compression={"messages.list.element.content": "zstd", "answer": "snappy", "price": "gzip"},
     use_dictionary=False,
@@ -36,9 +36,24 @@ prices = pa.table(
 # Uncompressed, so that the fuzzer's damage reaches the decoders.
 pq.write_table(
     prices,
-    Path(__file__).parents[1] / "fixtures" / "prices.parquet",
+    Path(__file__).parents[2] / "fixtures" / "prices.parquet",
     compression="none",
     use_dictionary=["Time", "Volume"],
+    write_statistics=False,
+    store_schema=False,
+)
+
+calls = [
+    {"name": "weather", "arguments": {"city": "Oslo", "days": 2}},
+    {"name": "add", "arguments": {"a": 1.5, "b": 2.5}},
+]
+transcripts = [
+    [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [{"function": call}]}] for call in calls
+]
+pq.write_table(
+    pa.table({"messages": transcripts}),
+    Path(__file__).parents[2] / "fixtures" / "transcripts.parquet",
+    use_dictionary=False,
     write_statistics=False,
     store_schema=False,
 )

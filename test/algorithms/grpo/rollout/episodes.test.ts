@@ -4,12 +4,13 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { GrpoTrainer, LanguageModel } from "../../../../src/llm.js";
 import { expectError, metricsOf, scratchFolder } from "../../../support/helpers.js";
-import { adapterOf, onNativeCall, openModel, tinyFolder, warningsOf } from "../../../support/language.js";
+import { adapterOf, onNativeCall, tinyFolder, warningsOf } from "../../../support/language.js";
 import {
   ask,
   callOf,
   choosingFolder,
   oneStep,
+  openSmall,
   post,
   reciting,
   rolloutTrainer,
@@ -53,7 +54,7 @@ describe("a call", () => {
 
   test("keeps the ids that were sampled, where the text would be tokenised otherwise", async () => {
     const folder = await choosingFolder(["a", "b"].map((letter) => `<${letter}`).concat("<a<|eos|>"));
-    const [model, calls] = [await openModel(folder), watchCalls()];
+    const [model, calls] = [await openSmall(folder), watchCalls()];
     await oneStep(twoTurns(same), { model, numGenerations: 8 });
     const continued = calls.filter(({ prompt }) => prompt.includes(261));
     expect(continued.length).toBeGreaterThan(0);
@@ -97,7 +98,7 @@ describe("a call", () => {
 
   test("gets the trainer's stop strings and template options too", async () => {
     const chatTemplate = `{{ greeting }}${tinyChatTemplate}`;
-    const [model, calls] = [await openModel(tinyFolder({ chatTemplate })), watchCalls()];
+    const [model, calls] = [await openSmall(tinyFolder({ chatTemplate })), watchCalls()];
     const rollout = ({ endpoint }) => ask(endpoint, [user("Hi")], { stop: "x", max_tokens: 1000 }).then(() => 1);
     await oneStep(rollout, { model, stopStrings: ["y"], templateOptions: { greeting: "Z" } });
     expect(calls[0]).toMatchObject({ maxTokens: 3, sampling: { stopStrings: ["y", "x"] } });
@@ -202,7 +203,7 @@ describe("at a limit", () => {
         () => 0,
       );
     };
-    const step = await oneStep(rollout, { model: await openModel(tinyFolder({ chatTemplate })) });
+    const step = await oneStep(rollout, { model: await openSmall(tinyFolder({ chatTemplate })) });
     expect(step).toMatchObject({ rewardMean: null, warnings: [expect.stringMatching(warning)] });
   });
 
@@ -344,7 +345,7 @@ describe("the endpoint", () => {
   });
 
   test("leaves the model free for a tool, and gives each rollout its own row", async () => {
-    const model = await openModel();
+    const model = await openSmall();
     const dataset = [{ messages: [user("Hi")], check: () => 1, when: new Date(0) }];
     const rollout = async ({ row, endpoint }) => {
       row.messages.push(await ask(endpoint, row.messages));

@@ -5,10 +5,11 @@ import { awaitTask } from "../../../../src/core/addon/background.js";
 import { backpropagate, scoreSequences } from "../../../../src/llm/passes.js";
 import { GrpoTrainer, LanguageModel, VllmGenerator } from "../../../../src/llm.js";
 import { expectClose, metricsOf, scratchFolder } from "../../../support/helpers.js";
-import { adapterOf, giveAdapter, openModel, tinyFolder } from "../../../support/language.js";
+import { adapterOf, giveAdapter, tinyFolder } from "../../../support/language.js";
 import {
   ask,
   gradientsOf,
+  openSmall,
   rolloutTrainer,
   rows,
   scoreOf,
@@ -140,7 +141,7 @@ test.each([
   [{ lossType: "grpo", importanceSamplingLevel: "sequence", numIterations: 2 }, true],
 ])("an episode of branches in many passes is one trajectory, with %j (vLLM: %s)", async (loss, isServed) => {
   const folder = tinyFolder();
-  const [model, other] = [await openModel(folder, { memoryBudgetMb: 0.6 }), await openModel(folder)];
+  const [model, other] = [await openSmall(folder, { memoryBudgetMb: 0.6 }), await openSmall(folder)];
   for (const each of [model, other]) giveAdapter(each);
   const { native } = LanguageModel.engineOf(model);
   const [{ backward }, calls, gradients, rewards] = [native, watchCalls(), watchGradients(model), []];
@@ -231,7 +232,7 @@ describe("however rollouts interleave", () => {
     await trainer.train({ steps: 1 });
     await trainer.evaluate();
     await trainer.save(path);
-    const model = await openModel();
+    const model = await openSmall();
     await (await GrpoTrainer.load(path, { model, dataset: rows, rollout: agent(jitter) })).train({ steps: 1 });
     expect(adapterOf(model)).toEqual(adapterOf(alone.model));
   });
