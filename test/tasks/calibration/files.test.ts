@@ -105,3 +105,8 @@ test.each([
 ])("%s with %j is refused", (name, content, message) =>
   expectError(() => read(name, content), "INVALID_DATA", message),
 );
+
+test("an answer that is an object is refused, whatever its keys", async () => {
+  const rows = [{ question, answer: [{ toString: 0 }], domain: "math" }];
+  await expectError(() => read("a.jsonl", rows), "INVALID_DATA", /answer/);
+});

@@ -1,7 +1,7 @@
 import type { Pacer } from "../../../core/abort.js";
 import { checkOptions, optional } from "../../../core/checks.js";
 import { refuse, WhorlError } from "../../../core/errors.js";
-import { fieldAt } from "../../../core/json.js";
+import { asText, fieldAt } from "../../../core/json.js";
 import { areMostlyNumbers, errorValueProblem, isErrorValue, settleNumbers } from "../../../io/tables/spreadsheet.js";
 import { listNames, missingColumn, type Row, type Table } from "../../../io/tables/table.js";
 import { isChat, splitChat } from "../../../llm/datasets/chat.js";
@@ -111,7 +111,7 @@ export async function ownLayout(
     if (isErrorValue(cells.question))
       throw new WhorlError("INVALID_DATA", errorValueProblem("question", cells.question));
     const wantsNumber = grading ? grading === "math" : isNumeric || (reading.domain ?? cells.domain) === "math";
-    if (wantsNumber && !chosen[index] && (isErrorValue(answer) || /^(n\/a|nan|null|\?|-+)$/i.test(String(answer))))
+    if (wantsNumber && !chosen[index] && (isErrorValue(answer) || /^(n\/a|nan|null|\?|-+)$/i.test(asText(answer))))
       throw refuse("answer", 'a number, as the others are, unless the row\'s grading is "text"', answer);
     return {
       ...cells,
