@@ -16,10 +16,14 @@ export interface MaskedTokens {
 
 const emptyReasoning = /^\s*<think>\s*<\/think>\s*/;
 
-/** Parts a message's reasoning, written out with its tags, from the rest. It may be a field, or begin the content. */
-function takeReasoning({ reasoning_content, ...message }: ChatMessage): { written: string; rest: ChatMessage } {
+/**
+ * Parts a message's reasoning, written out with its tags, from the rest. It may be a field, or begin the content. Where
+ * the prompt has opened it, a model writes only the closing tag.
+ */
+function takeReasoning({ reasoning_content, ...message }: ChatMessage, isOpen: boolean) {
   if (reasoning_content) return { written: `<think>\n${reasoning_content.trim()}\n</think>\n\n`, rest: message };
-  const written = /^\s*<think>.*?<\/think>\s*/s.exec(message.content)?.[0] ?? "";
+  const reasoning = isOpen ? /^.*?<\/think>\s*/s : /^\s*<think>.*?<\/think>\s*/s;
+  const written = reasoning.exec(message.content)?.[0] ?? "";
   return { written, rest: { ...message, content: message.content.slice(written.length) } };
 }
 
@@ -30,7 +34,8 @@ function takeReasoning({ reasoning_content, ...message }: ChatMessage): { writte
 function encodeTurn(message: ChatMessage, prompt: Int32Array, facts: TextFacts, settings: ChatSettings): Int32Array {
   const { tokenizer, stopTokenIds } = facts;
   const question = { role: "user", content: "?" };
-  const { written, rest } = takeReasoning(message);
+  const isOpen = endsInReasoning(prompt, tokenizer);
+  const { written, rest } = takeReasoning(message, isOpen);
   const asked = tokenizer.chatTemplate.render([question], settings, "opening");
   const opening = asked.replace(/<think>\s*(<\/think>\s*)?$/, "");
   const answered = tokenizer.chatTemplate.render([question, rest], settings, "closed");
@@ -44,8 +49,7 @@ function encodeTurn(message: ChatMessage, prompt: Int32Array, facts: TextFacts, 
   const answer = turn.replace(emptyReasoning, "");
 
   let text = written === "" ? turn : written + answer;
-  if (endsInReasoning(prompt, tokenizer))
-    text = (written.replace(/^\s*<think>\n?/, "") || `\n${think.closing}\n\n`) + answer;
+  if (isOpen) text = (written.replace(/^\s*<think>\n?/, "") || `\n${think.closing}\n\n`) + answer;
   else if (/<\/think>\s*$/.test(tokenizer.decode(prompt.subarray(-16), { special: true }))) text = answer;
 
   const ids = tokenizer.encodeAfter(opening, text);

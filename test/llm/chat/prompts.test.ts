@@ -190,6 +190,9 @@ test("reasoning is learned in its turn, and a history that drops it starts anoth
     "<|bos|><|user|>a<|eos|><|assistant|>b<|eos|><|user|>c<|eos|><|assistant|>[<think>s</think>d<|eos|>]",
   ]);
   const ending = (text: string) => tinyChatTemplate.replace("<|assistant|>", `<|assistant|>${text}`);
+  expect(await learned([user("a"), assistant("r</think>b")], ending("<think>\n"))).toEqual([
+    "<|bos|><|user|>a<|eos|><|assistant|><think>\n[r</think>b<|eos|>]",
+  ]);
   expect((await learned(messages, ending("<think>")))[0]).toMatch(/<think>\[r\n<\/think>\n\nb<\|eos\|>\]$/);
   expect((await learned(messages, ending("<think></think>")))[0]).toMatch(/<\/think>\[b<\|eos\|>\]$/);
 });
