@@ -3,10 +3,14 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, statSync } from "node:fs";
 import { type FileHandle, mkdir, open, rename as renameOnce, rm, writeFile } from "node:fs/promises";
-import { dirname, extname } from "node:path";
+import { homedir } from "node:os";
+import { dirname, extname, join } from "node:path";
 import { isObject } from "../core/checks.js";
 import { ioFailure } from "../core/errors.js";
 import { retry } from "../core/retry.js";
+
+/** Where whorl keeps what belongs to the user, and to no one project. */
+export const stateFolder = () => join(process.env.XDG_STATE_HOME || join(homedir(), ".local", "state"), "whorl");
 
 export const isFile = (path: string) => existsSync(path) && statSync(path).isFile();
 

@@ -24,7 +24,7 @@ export const graderNames = ["exactMatch", "numericAnswer", "multipleChoice", "ma
 /** Whether a grader's name is the path of a user's module. */
 export const isModule = (source: string) => /[./\\]/.test(source);
 
-const isCodeRole = (role: string) => ["env", "rollout", "rewards"].includes(role);
+export const isCodeRole = (role: string) => ["env", "rollout", "rewards"].includes(role);
 
 export function digestOf(...parts: unknown[]): string {
   const json = JSON.stringify(parts, (_, value) => (typeof value === "bigint" ? String(value) : value));
@@ -182,6 +182,8 @@ export interface Input {
   /** Of a file: its absolute path, and its path from the run's folder, which stays the same if the project moves. */
   paths?: string[] | undefined;
   digest?: string | undefined;
+  /** Of a language model's module. See signatures.ts. */
+  signature?: string | undefined;
 }
 
 /** A built-in grader may be named or left to be chosen, so the recipe's description tells those apart. */

@@ -11,7 +11,7 @@ import { isS3 } from "../io/locations.js";
 import type { ModelFacts } from "../llm/engine.js";
 import { adapterConfigFile, readOptionalText } from "../llm/files/folder.js";
 import { defaultModel, LanguageModel, type LoadModelOptions } from "../llm/model.js";
-import { runFiles } from "./folder.js";
+import { localFolderOf, runFiles } from "./folder.js";
 import { savedCheckpointAt } from "./kind.js";
 import { recordBeside } from "./record.js";
 
@@ -46,7 +46,7 @@ const modelAdvice = "Give that model's folder or hub id as --model";
  */
 function findBaseModel(source: string, near: string, recorded: readonly string[] = []): string {
   // What lies by the run comes first, since a copy of a project must not use the original's files.
-  const candidates = recorded.toReversed().map((path) => resolve(isS3(near) ? "." : near, path));
+  const candidates = recorded.toReversed().map((path) => resolve(localFolderOf(near), path));
   if (!isAbsolute(source) && !isS3(near))
     for (let folder = resolve(near); folder !== dirname(folder); folder = dirname(folder))
       candidates.push(resolve(folder, source));

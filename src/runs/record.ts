@@ -76,7 +76,11 @@ function checkEvaluation(value: unknown, name: string): Report {
 
 const paths = listOf(text, 2);
 const checkInput: Check<Input> = (value, name) =>
-  checkOptions<Input>(value, { name: text, paths: optional(paths), digest: optional(text) }, name);
+  checkOptions<Input>(
+    value,
+    { name: text, paths: optional(paths), digest: optional(text), signature: optional(text) },
+    name,
+  );
 
 function checkRecord({ format, version, ...fields }: Options): RunRecord {
   oneOf([header.format, grpoFormat])(format, "format");

@@ -3,15 +3,17 @@ import { basename, dirname, resolve } from "node:path";
 import { taskNames } from "../algorithms/grpo/tasks.js";
 import { withSettings } from "../core/dotted-names.js";
 import { refuse, WhorlError } from "../core/errors.js";
+import { plainText, shellWord } from "../core/format.js";
 import { isRemote } from "../envs/open.js";
 import { isFile } from "../io/disk.js";
 import { localFolderOf, runFiles } from "./folder.js";
-import { type ByRole, describeEdited, digestsOf, type Input, isModule, namesOf } from "./inputs.js";
+import { type ByRole, describeEdited, digestsOf, type Input, isCodeRole, isModule, namesOf } from "./inputs.js";
 import type { StoredRun } from "./open-model.js";
 import type { NameOf } from "./problems/problem.js";
 import type { GrpoRequest } from "./recipe.js";
 import { type RunRecord, recordBeside } from "./record.js";
 import { withStored } from "./resume.js";
+import { isSigned } from "./signatures.js";
 
 const roles = ["task", "env", "rollout", "data", "evalData", "rewards"] as const;
 type Role = (typeof roles)[number];
@@ -39,9 +41,9 @@ async function locate(role: Role, { name, paths = [], digest }: Input, folder: s
   return path === undefined ? undefined : { path, isEdited: true };
 }
 
-async function isRunsOwn(data: string, own: Input | undefined): Promise<boolean> {
-  if (own?.digest === undefined) return own?.name === basename(data);
-  return (await digestAt("data", data)) === own.digest;
+/** A record without digests has only the file's name to go by. */
+function isRunsOwn(own: Input | undefined, path = "", digest?: string): boolean {
+  return own?.digest === undefined ? own?.name === basename(path) : own.digest === digest;
 }
 
 /** The options that a checkpoint does not hold. */
@@ -81,8 +83,9 @@ export async function recordedProblem(run: StoredRun, given: GrpoRequest, nameOf
   const stored = await recordBeside(run.checkpoint);
   const record: RunRecord = stored?.kind === "grpo" ? stored : { kind: "grpo", flags: {}, options: {}, finished: true };
   const inputs = record.inputs ?? describedInputs(record, run);
-  const isOwnData = given.data !== undefined && !inputs.evalData && (await isRunsOwn(given.data, inputs.data));
-  const hasOtherRows = given.data !== undefined && !isOwnData;
+  const digests = await digestsOf(namesOf(given));
+  const others = roles.filter((role) => digests[role] && !isRunsOwn(inputs[role], given[role], digests[role]));
+  const hasOtherRows = given.data !== undefined && (inputs.evalData !== undefined || others.includes("data"));
 
   // Each of these brings prompts of its own, and a task and an environment their rewards too.
   const isQuiz = (given.task ?? inputs.task?.name) === "calibration";
@@ -94,6 +97,7 @@ export async function recordedProblem(run: StoredRun, given: GrpoRequest, nameOf
 
   const found: Partial<Record<Role, string>> = {};
   const edited: [string, string][] = [];
+  const unsigned: string[] = [];
   for (const role of roles.filter((each) => !replaced.has(each))) {
     const input = inputs[role];
     // Scoring has no use for the training rows, once others are held out.
@@ -105,8 +109,15 @@ export async function recordedProblem(run: StoredRun, given: GrpoRequest, nameOf
       const flag = nameOf(role === "evalData" ? "data" : role);
       throw new WhorlError("IO_FAILED", `The run's ${input.name} cannot be found. Say where it is with ${flag}`);
     }
-    found[role] = located?.path ?? input.name;
+    const source = located?.path ?? input.name;
+    found[role] = source;
     if (located?.isEdited) edited.push([role, input.name]);
+    if (isCodeRole(role) && !(located && (await isSigned(role, located.path, input))))
+      unsigned.push(`${nameOf(role)} ${shellWord(source)}`);
+  }
+  if (unsigned.length > 0) {
+    const problem = "The run names code to run, and nothing shows that you trained with it here";
+    throw new WhorlError("INVALID_ARGUMENT", plainText(`${problem}. If you trust the code, add ${unsigned.join(" ")}`));
   }
 
   const request = { ...rememberedBy(record, run, given, replaced), ...found };
@@ -117,7 +128,6 @@ export async function recordedProblem(run: StoredRun, given: GrpoRequest, nameOf
     const problem = `No ${runFiles.record} beside ${run.checkpoint} says what it was trained on`;
     throw new WhorlError("INVALID_ARGUMENT", `${problem}. Say what to score with one of ${flags}`);
   }
-  const digests = await digestsOf(namesOf(given));
-  const isSame = edited.length === 0 && roles.every((role) => !digests[role] || digests[role] === inputs[role]?.digest);
+  const isSame = edited.length === 0 && others.length === 0;
   return { request, record: isSame ? record : undefined, edits: describeEdited(edited) || undefined };
 }

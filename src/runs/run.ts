@@ -24,6 +24,7 @@ import {
   storedRun,
   withStored,
 } from "./resume.js";
+import { withSignatures } from "./signatures.js";
 
 /** One kind of run. Each is a file in recipes/. */
 export interface Recipe<Request extends RunRequest, Made extends Training> extends ResumeRules<Request> {
@@ -134,9 +135,10 @@ export async function openRun<Request extends RunRequest, Made extends Training>
     const change = edits ?? (stored && (await scoringChange(stored, names, scoring)));
     const warnings = await backUpStaleFiles(folder, training, resume, change);
     warnings.push(...describeOptionEdits(stored?.moduleOptions, moduleOptions, request.options));
+    const recorded = inputsOf({ ...names, ...(modelFolder && { model: modelFolder }) }, digests, folder.local);
     const record: RunRecord = {
       kind,
-      inputs: inputsOf({ ...names, ...(modelFolder && { model: modelFolder }) }, digests, folder.local),
+      inputs: kind === "grpo" ? await withSignatures(recorded) : recorded,
       description,
       flags: Object.fromEntries(Object.entries(request).filter(([name]) => name in flagChecks)),
       options: request.options ?? {},

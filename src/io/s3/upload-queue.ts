@@ -4,12 +4,11 @@
 import { createHash, randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { isObject } from "../../core/checks.js";
 import { ioFailure, unlessFailing, WhorlError } from "../../core/errors.js";
 import { tryParseJson } from "../../core/json.js";
-import { writeAtomically } from "../disk.js";
+import { stateFolder, writeAtomically } from "../disk.js";
 import { type LockOptions, lockFile, type Release } from "../lock.js";
 import { connect } from "./client.js";
 
@@ -83,8 +82,7 @@ export class UploadQueue {
   }
 
   static async open(): Promise<UploadQueue> {
-    const { WHORL_OUTBOX, XDG_STATE_HOME } = process.env;
-    const folder = WHORL_OUTBOX || join(XDG_STATE_HOME || join(homedir(), ".local", "state"), "whorl", "outbox");
+    const folder = process.env.WHORL_OUTBOX || join(stateFolder(), "outbox");
     return new UploadQueue(resolve(folder), (await connect()).server);
   }
 
