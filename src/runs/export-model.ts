@@ -1,6 +1,7 @@
 // Exports whatever a command names as a language model, as GGUF or as a Hugging Face folder. No weights are loaded.
 import { readdir, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { Pacer } from "../core/abort.js";
 import { defined, localPath } from "../core/checks.js";
 import { describe, refuse } from "../core/errors.js";
 import { isS3 } from "../io/locations.js";
@@ -8,6 +9,7 @@ import { readModelConfig } from "../llm/files/config.js";
 import { fingerprintOf } from "../llm/files/fingerprint.js";
 import { writeMergedModel } from "../llm/files/merge.js";
 import { readAdapter } from "../llm/files/peft.js";
+import { roundingWarnings } from "../llm/files/rounding.js";
 import type { PromptingOptions } from "../llm/files/shipped-template.js";
 import { Tokenizer } from "../llm/files/tokenizer.js";
 import { listWeights } from "../llm/files/weights.js";
@@ -102,6 +104,10 @@ export async function exportModel(
   }
   const { architecture } = await readModelConfig(folder);
   await writeMergedModel(folder, out, adapter, architecture, { dtype: folderDtype, ...prompting, signal });
+  if (adapter && folderDtype)
+    warnings.push(
+      ...(await roundingWarnings(await listWeights(folder, architecture), adapter, folderDtype, new Pacer(signal))),
+    );
   const written = { contents: adapter ? "merged" : "base", dtype: dtype ?? (adapter && "float32") } as const;
   return { checkpoint, out, format: "huggingface", ...written, bytes: await sizeOfFolder(out), warnings };
 }

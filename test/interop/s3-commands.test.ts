@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { loadPolicy } from "../../src/infer.js";
 import { readMetadata } from "../../src/io/checkpoint.js";
 import { removeLocation } from "../../src/io/storage.js";
+import { exportModel } from "../../src/runs/export-model.js";
 import { Trader } from "../../src/trading.js";
 import { paying } from "../runs/support.js";
 import { root, scratchFolder, startProcess } from "../support/helpers.js";
@@ -148,6 +149,10 @@ test("a GRPO run is resumed on a fresh machine, with its score from before, and 
   const chat = machine().start(`chat ${s3.folder}/ --set maxTokens=4 --json`);
   chat.child.stdin.end(replies.examples[0].prompt[0].content);
   expect(JSON.parse((await chat.ended).stdout).messages.slice(1)).toEqual(replies.examples[0].after.messages);
+  const shipping = machine();
+  expect(await shipping.json(`export ${s3.folder}`)).toMatchObject({ out: "model.gguf", contents: "merged" });
+  await exportModel(join(fresh.cwd, resumed.logs, "adapter"), { out: join(fresh.cwd, "local.gguf") });
+  expect(readFileSync(join(shipping.cwd, "model.gguf")).equals(readFileSync(join(fresh.cwd, "local.gguf")))).toBe(true);
 });
 
 test("a run holds its place in the bucket against other working folders, until it is killed", async () => {

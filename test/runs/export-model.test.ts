@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { GrpoTrainer } from "../../src/llm.js";
@@ -72,6 +72,17 @@ test("what an export cannot carry is a warning", async () => {
   ]);
   const plain = await trainedRun({ chat: false, systemPrompt: null, templateOptions: null });
   expect((await exportModel(plain.run, {})).warnings).toEqual([expect.stringMatching(/plain prompts/)]);
+});
+
+test("no export holds a path of this machine, and a 16-bit folder warns of what it rounds away", async () => {
+  const { folder, run } = await trainedRun({ learningRate: 1e-5 });
+  editJson(folder, "config.json", { _name_or_path: folder });
+  const out = scratchFolder();
+  const { warnings } = await exportModel(run, { out, dtype: "bfloat16" });
+  expect(warnings).toEqual([expect.stringMatching(/bfloat16 keeps only/)]);
+  for (const adapterOnly of [true, false])
+    await exportModel(run, { adapterOnly, out: join(out, `${adapterOnly}.gguf`) });
+  for (const name of readdirSync(out)) expect(readFileSync(join(out, name)).includes("whorl-test-"), name).toBe(false);
 });
 
 test("another base model, and a format that does not suit, are refused", async () => {

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Option } from "commander";
 import { refuse } from "../../core/errors.js";
-import { formatCount } from "../../core/format.js";
+import { formatCount, shellWord } from "../../core/format.js";
 import { isFile } from "../../io/disk.js";
 import { isS3 } from "../../io/locations.js";
 import { readLocation } from "../../io/storage.js";
@@ -74,10 +74,10 @@ async function exportLanguageModel(source: string, { actionMask, json, ...reques
     if (checkpoint) await warnIfWaiting(checkpoint);
     for (const warning of warnings) warn(warning);
     const what = { merged: "the tuned model", base: "the base model", adapter: "the adapter" }[contents];
-    const files = contents === "adapter" ? `<the file of --base-only> --lora ${out}` : out;
+    const files = `${contents === "adapter" ? "<the file of --base-only> --lora " : ""}${shellWord(out)}`;
     printResult(json, exported, [
       `Wrote ${what} to ${out} (${dtype ? `${dtype}, ` : ""}${formatCount(bytes)} bytes)`,
-      format === "gguf" ? `Serve it: llama-server --jinja --model ${files}` : `Serve it: whorl serve model ${out}`,
+      format === "gguf" ? `Serve it: llama-server --jinja --model ${files}` : `Serve it: whorl serve model ${files}`,
     ]);
   });
 }

@@ -112,9 +112,12 @@ async function describeWeights(folder: string, dtype: MergeOptions["dtype"], has
   const path = join(folder, "config.json");
   const config = await readJson(path);
   const textParts = [config, config.text_config].filter(isObject);
-  // transformers 4 knows the type as torch_dtype.
-  for (const part of [...textParts, config.vision_config].filter(isObject))
+  for (const part of [...textParts, config.vision_config].filter(isObject)) {
+    // transformers 4 knows the type as torch_dtype.
     if (dtype) Object.assign(part, { dtype, torch_dtype: dtype });
+    // It also notes where it loaded the model from, which those who are handed the folder need not learn.
+    delete part._name_or_path;
+  }
   for (const part of textParts) {
     if (hasHead) part.tie_word_embeddings = false;
     dropAttnFactor(part);

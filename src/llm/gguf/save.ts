@@ -8,6 +8,7 @@ import type { ModelFacts } from "../engine.js";
 import { readModelConfig } from "../files/config.js";
 import { dtypesByName } from "../files/dtypes.js";
 import { checkAdapter } from "../files/peft.js";
+import { roundingWarnings } from "../files/rounding.js";
 import { shippedTemplate } from "../files/shipped-template.js";
 import { listWeights } from "../files/weights.js";
 import type { LoraAdapter } from "../lora.js";
@@ -96,6 +97,9 @@ export async function writeGguf(
     "tokenizer.chat_template": shippedTemplate(tokenizer, options),
   };
   const weights = await listWeights(folder, architecture);
-  const tensors = modelTensors(weights, contents === "merged" ? adapter : undefined, layout, pacer);
-  return write(metadata, tensors, [...gguf.warnings, ...vocabulary.warnings]);
+  const merged = contents === "merged" ? adapter : undefined;
+  // Q8_0's steps are its own, so its rounding adds noise but takes no side.
+  const rounding = merged && dtype !== "q8_0" ? await roundingWarnings(weights, merged, dtype, pacer) : [];
+  const warnings = [...rounding, ...gguf.warnings, ...vocabulary.warnings];
+  return write(metadata, modelTensors(weights, merged, layout, pacer), warnings);
 }

@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { isObject } from "../../core/checks.js";
 import { describe, unlessFailing } from "../../core/errors.js";
-import { type Json, unsupported } from "../files/folder.js";
+import { invalid, type Json, unsupported } from "../files/folder.js";
 import { readTokenizerFiles, type Tokenizer } from "../files/tokenizer.js";
 import type { Metadata } from "./format.js";
 import { byteLevelRule, spacePrefix } from "./pre-tokenizers.js";
@@ -96,9 +96,11 @@ export async function describeVocabulary(
     throw unsupported(join(folder, "tokenizer.json"), problem);
   }
   const added = definition.added_tokens as Json[];
-  const merges = (model.merges as (string | string[])[]).map((merge) =>
-    Array.isArray(merge) ? merge : merge.split(" "),
-  );
+  const merges = (model.merges as unknown[]).map((merge) => {
+    const pair = typeof merge === "string" ? merge.split(" ") : merge;
+    if (Array.isArray(pair) && pair.length === 2 && pair.every((part) => typeof part === "string")) return pair;
+    throw invalid(join(folder, "tokenizer.json"), `each merge must be two tokens, and one is ${describe(merge)}`);
+  });
   const { tokens, types, idOf } = listTokens(model, added, rows, !rule);
 
   // The tokenizer's own comes first, since llama.cpp gives that one to the template as eos_token.

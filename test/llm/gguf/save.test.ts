@@ -52,6 +52,29 @@ test("a value that does not fit, or an abort, leaves the earlier file and nothin
   expect(readFileSync(path).equals(earlier)).toBe(true);
 });
 
+test("a training so light that rounding undoes much of it is a warning", async () => {
+  const model = await openModel();
+  const { engine, shape, parameters } = giveAdapter(model);
+  const warningsAt = async (scale: number, options = {}) => {
+    engine.setAdapter({ ...shape, alpha: shape.alpha * scale }, parameters);
+    return (await model.saveGguf(newPath(), options)).warnings;
+  };
+  expect(await warningsAt(1e-3)).toEqual([expect.stringMatching(/float16 keeps only about [4-7]\d%.*"float32"/)]);
+  expect(await warningsAt(1e-2)).toEqual([]);
+  expect(await warningsAt(1e-2, { dtype: "bfloat16" })).toEqual([expect.stringMatching(/bfloat16 keeps only/)]);
+  expect(await warningsAt(0)).toEqual([]);
+  for (const options of [{ dtype: "float32" }, { adapterOnly: true }, { baseOnly: true }])
+    expect(await warningsAt(1e-3, options)).toEqual([]);
+});
+
+test("a merge that is not two tokens is refused", async () => {
+  const folder = tinyFolder();
+  const model = await openModel(folder);
+  const bpe = readJson(folder, "tokenizer.json").model;
+  editJson(folder, "tokenizer.json", { model: { ...bpe, merges: [["a", { toString: 0 }]] } });
+  await expectError(() => model.saveGguf(newPath()), "INVALID_MODEL", /each merge must be two tokens/);
+});
+
 test("options that cannot be met are refused by name", async () => {
   const model = await openModel();
   const refused = (options, message, code = "INVALID_ARGUMENT") =>
