@@ -4,9 +4,9 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { run } from "../../scripts/lib/run.js";
 import { scratchFolder } from "../support/helpers.js";
-import { giveAdapter, openModel, recitingFolder, tinyFolder } from "../support/language.js";
+import { editWeights, giveAdapter, openModel, recitingFolder, tinyFolder } from "../support/language.js";
 import { type LlamaServer, llamaTool, startLlamaServer } from "../support/llama-server.js";
-import { type TinyModelOptions, tinyTokens } from "../support/tiny-model.js";
+import { randomValues, type TinyModelOptions, tinyTokens } from "../support/tiny-model.js";
 
 const prompts = [1, 9, 60].map((length) => Array.from({ length }, (_, place) => (37 * place + length) % 256));
 
@@ -38,7 +38,7 @@ const llama3 = {
   high_freq_factor: 4,
   original_max_position_embeddings: 64,
 };
-const gemma = (config: object) => ({ family: "gemma3_text", config }) as const;
+const gemma = (config: object) => ({ family: "gemma3_text", config: { rms_norm_eps: 1e-3, ...config } }) as const;
 
 const models: Record<string, TinyModelOptions> = {
   "llama with biases, in shards": { shards: 2, config: { attention_bias: true, mlp_bias: true } },
@@ -63,13 +63,20 @@ const models: Record<string, TinyModelOptions> = {
   "qwen3 with YaRN and a padded vocabulary": { family: "qwen3", config: { rope_scaling: yarn, vocab_size: 288 } },
   smollm3: { family: "smollm3", config: { num_hidden_layers: 5, no_rope_layer_interval: 4 } },
   gemma3: gemma({}),
+  "gemma3 with llama.cpp's rounded GELU": gemma({}),
   "gemma3 beside a vision tower": { ...gemma({ num_hidden_layers: 7, sliding_window_pattern: 6 }), multimodal: true },
   "gemma3 without sliding layers": gemma({ sliding_window_pattern: 1 }),
   "gemma3 with YaRN": gemma({ rope_scaling: yarn }),
 };
 
-test.each(Object.entries(models))("%s: merged, base and adapter give whorl's logprobs", async (_, options) => {
+/** llama.cpp looks GELU up in a table of float16, but only from -10 to 10. Gemma's next norm undoes this scale. */
+const bypassGeluTable = (folder: string) =>
+  editWeights(folder, (name, count) => (name.includes("gate_proj") ? randomValues(count, 1, 1e5) : undefined));
+
+test.each(Object.entries(models))("%s: merged, base and adapter give whorl's logprobs", async (name, options) => {
   const folder = tinyFolder(options);
+  const isRounded = name.includes("GELU");
+  if (options.family === "gemma3_text" && !isRounded) await bypassGeluTable(folder);
   const [base, tuned] = [
     await openModel(folder, { precision: "float32" }),
     await openModel(folder, { precision: "float32" }),
@@ -78,8 +85,7 @@ test.each(Object.entries(models))("%s: merged, base and adapter give whorl's log
   const merged = await startLlamaServer(await save(tuned, { dtype: "float32" }));
   const adapter = await save(tuned, { adapterOnly: true });
   const apart = await startLlamaServer(await save(tuned, { dtype: "float32", baseOnly: true }), "--lora", adapter);
-  // llama.cpp looks GELU up in a table of float16.
-  const tolerance = options.family === "gemma3_text" ? 1e-2 : 1e-4;
+  const tolerance = isRounded ? 1e-2 : 1e-4;
   expect(await differenceFrom(tuned, merged)).toBeLessThan(tolerance);
   expect(await differenceFrom(tuned, apart)).toBeLessThan(tolerance);
   expect(await differenceFrom(base, apart, { lora: [{ id: 0, scale: 0 }] })).toBeLessThan(tolerance);
