@@ -1,7 +1,7 @@
 // The built-in checkers, and users' modules, as flags and jobs name them.
 import { resolve } from "node:path";
 import type { GrpoResources } from "../../algorithms/grpo/options.js";
-import { object, oneOf } from "../../core/checks.js";
+import { isObject, object, oneOf } from "../../core/checks.js";
 import { type ErrorCode, messageOf, refuse, WhorlError } from "../../core/errors.js";
 import { importModule } from "../../core/imports.js";
 import { asText } from "../../core/json.js";
@@ -52,7 +52,9 @@ export function graderOf(rows: readonly Record<string, unknown>[], flag: string,
   }
   // Rows spread over the file tell as much as all of them would.
   const stride = Math.ceil(rows.length / 1000);
-  const answers = rows.filter((_, index) => index % stride === 0).map(({ answer }) => asText([answer].flat()[0]));
+  const sampled = rows.filter((_, index) => index % stride === 0);
+  if (sampled.every(({ answer }) => isObject(answer))) return "matchesJson";
+  const answers = sampled.map(({ answer }) => asText([answer].flat()[0]));
   const areMostly = (holds: (answer: string) => boolean) => answers.filter(holds).length > answers.length / 2;
   if (areMostly((answer) => /^[A-Z]$/.test(answer))) return "multipleChoice";
   return areMostly(isMathReference) ? "numericAnswer" : "exactMatch";

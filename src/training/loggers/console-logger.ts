@@ -39,10 +39,11 @@ function headlineOf(metrics: UpdateMetrics): Headline | undefined {
 }
 
 /** A language model has rewards on prompts, or a loss, where a policy has returns over episodes. */
-function describeEvaluation(evaluation: Evaluation & { rewards?: object; loss?: number }): string {
-  const { rewards, loss, meanReturn, episodes } = evaluation;
+function describeEvaluation(evaluation: Evaluation & { rewards?: object; loss?: number; turnsMean?: number }): string {
+  const { rewards, loss, turnsMean, meanReturn, episodes } = evaluation;
   if (loss !== undefined) return `loss ${formatNumber(loss)} on ${countOf(episodes, "held-out row")}`;
-  if (rewards) return `reward ${formatNumber(meanReturn)} on ${countOf(episodes, "held-out prompt")}`;
+  const noun = turnsMean === undefined ? "held-out prompt" : "held-out episode";
+  if (rewards) return `reward ${formatNumber(meanReturn)} on ${countOf(episodes, noun)}`;
   return formatEvaluation(evaluation);
 }
 

@@ -124,6 +124,11 @@ test("demonstrations of held-out prompts are left out, with a warning", async ()
   });
 });
 
+test("answers that are objects are graded as JSON", async () => {
+  const { at } = project({ "rows.jsonl": jsonLines(3, (id) => ({ prompt: `Order ${id}`, answer: { id } })) });
+  expect((await openProblem({ data: at("rows.jsonl") }, String)).description).toBe("rows.jsonl with matchesJson");
+});
+
 test.each([
   [{ rollout: "agent.mjs" }, /^data must be given, since .*agent.mjs exports no dataset/],
   [{ rollout: "empty.mjs" }, /^The export "rollout" of .*empty.mjs must be a function/],
