@@ -1,4 +1,5 @@
 import { WhorlError } from "../../core/errors.js";
+import { countOf } from "../../core/format.js";
 import { shuffled } from "../../core/seeds.js";
 import { digestOf } from "../inputs.js";
 
@@ -22,18 +23,23 @@ export function holdOut<Row extends object>(rows: Row[], source: string, flag: s
 }
 
 function questionsOf(row: object): unknown[] {
-  const prompt: unknown = Reflect.get(row, "prompt");
+  const prompt: unknown = Reflect.get(row, "prompt") ?? Reflect.get(row, "messages");
   if (typeof prompt === "string") return [prompt];
   return Array.isArray(prompt) ? prompt.filter((turn) => turn?.role === "user").map(({ content }) => content) : [];
 }
 
 /** Without those that begin by asking what a held-out row does, which would teach its answer. */
-export function withoutHeldOut<Row extends object>(demonstrations: Row[], heldOut: readonly object[] = []): Row[] {
+export function withoutHeldOut(rows: object[], source: string, heldOut: readonly object[] = []) {
   const asked = heldOut.map(questionsOf).filter(({ length }) => length > 0);
   const keys = new Set(asked.map((questions) => JSON.stringify(questions)));
   const lengths = [...new Set(asked.map(({ length }) => length))];
-  return demonstrations.filter((row) => {
+  const demonstrations = rows.filter((row) => {
     const questions = questionsOf(row);
     return !lengths.some((length) => keys.has(JSON.stringify(questions.slice(0, length))));
   });
+  if (demonstrations.length === 0)
+    throw new WhorlError("INVALID_DATA", `Every row of ${source} has a held-out prompt, so none can be imitated`);
+  const left = rows.length - demonstrations.length;
+  const warning = `The warm-up leaves out ${countOf(left, "row")} of ${source}, whose prompts are held out`;
+  return { demonstrations, warning: left > 0 ? warning : undefined };
 }

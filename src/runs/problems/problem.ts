@@ -7,8 +7,7 @@ import type { GrpoResources, PromptRow } from "../../algorithms/grpo/options.js"
 import type { Rollout } from "../../algorithms/grpo/rollout/types.js";
 import { makeTask, type TaskName, taskNames } from "../../algorithms/grpo/tasks.js";
 import { callable, isObject, object, oneOf, optional, satisfying } from "../../core/checks.js";
-import { describe, refuse, WhorlError } from "../../core/errors.js";
-import { countOf } from "../../core/format.js";
+import { describe, refuse } from "../../core/errors.js";
 import type { EnvContext } from "../../envs/env.js";
 import { ambientToken, isRemote } from "../../envs/open.js";
 import { remoteTextEnv } from "../../envs/openenv/client.js";
@@ -79,7 +78,7 @@ export interface Problem {
 }
 
 type Rows = { dataset: object[]; evalDataset: object[] };
-type RowProblem = Pick<Problem, "source" | "description"> &
+type RowProblem = Pick<Problem, "source" | "description" | "warning"> &
   Grading &
   Rows &
   Pick<Resources, "rollout" | "demonstrations">;
@@ -137,10 +136,18 @@ async function openRollout(source: string, request: ProblemRequest, nameOf: Name
   const own = gradingOf(exports, exports.rewards, source);
   const given = rewards === undefined ? undefined : await openRewards(rewards, files, nameOf("rewards"));
   const options = { ...own.options, ...given?.options };
+  const split = evalDataset
+    ? { dataset, evalDataset }
+    : holdOut(dataset, data ?? exported("dataset"), nameOf("evalData"));
+  const demonstrations =
+    request.demonstrations === undefined ? exportedRows(exports.demonstrations, exported("demonstrations")) : undefined;
   return {
     rollout,
-    ...(evalDataset ? { dataset, evalDataset } : holdOut(dataset, data ?? exported("dataset"), nameOf("evalData"))),
-    demonstrations: exportedRows(exports.demonstrations, exported("demonstrations")),
+    ...split,
+    // A module that holds out no rows itself cannot know which to keep out of its warm-up.
+    ...(demonstrations && !evalDataset
+      ? withoutHeldOut(demonstrations, `${source}'s demonstrations`, split.evalDataset)
+      : { demonstrations }),
     ...(given ?? own),
     options,
     moduleOptions: options,
@@ -224,7 +231,7 @@ export function checkProblemRequest(request: ProblemRequest, nameOf: NameOf): vo
 
 async function openRows(request: ProblemRequest, episodes: number, nameOf: NameOf): Promise<Problem> {
   const { rollout, data, judge, judgeModel } = request;
-  const { source, description, options, moduleOptions, ...resources } = await (rollout !== undefined
+  const { source, description, warning, options, moduleOptions, ...resources } = await (rollout !== undefined
     ? openRollout(rollout, request, nameOf)
     : data === undefined
       ? openTask(request, nameOf)
@@ -235,7 +242,7 @@ async function openRows(request: ProblemRequest, episodes: number, nameOf: NameO
   }
   const heldOut = resources.evalDataset;
   resources.evalDataset = heldOut.slice(0, episodes);
-  return { source, description, options, moduleOptions, episodes, heldOut, resources };
+  return { source, description, warning, options, moduleOptions, episodes, heldOut, resources };
 }
 
 export async function openProblem(request: ProblemRequest, nameOf: NameOf): Promise<Problem> {
@@ -246,16 +253,9 @@ export async function openProblem(request: ProblemRequest, nameOf: NameOf): Prom
     ? openRows(request, episodes, nameOf)
     : openTextEnv(env, checkParams(params, "env"), episodes, nameOf));
   if (demonstrations === undefined) return problem;
-  const rows = await readDataset(demonstrations);
-  const kept = withoutHeldOut(rows, problem.heldOut);
-  if (kept.length === 0)
-    throw new WhorlError(
-      "INVALID_DATA",
-      `Every row of ${demonstrations} has a held-out prompt, so none can be imitated`,
-    );
-  if (kept.length < rows.length)
-    problem.warning = `The warm-up leaves out ${countOf(rows.length - kept.length, "row")} of ${demonstrations}, whose prompts are held out`;
-  problem.resources.demonstrations = kept;
+  const kept = withoutHeldOut(await readDataset(demonstrations), demonstrations, problem.heldOut);
+  problem.warning = kept.warning;
+  problem.resources.demonstrations = kept.demonstrations;
   // An environment's own rows are its demonstrations.
   if (env !== undefined) problem.resources.dataset = undefined;
   return problem;

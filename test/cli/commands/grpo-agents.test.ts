@@ -124,6 +124,19 @@ test("demonstrations of held-out prompts are left out, with a warning", async ()
   });
 });
 
+test("so are a module's own, when it has held out no rows itself", async () => {
+  const { at } = project({
+    "agent.mjs": agentModule(`export const dataset = ["a", "b", "c"].map((prompt) => ({ prompt }));
+      export const demonstrations = dataset.map(({ prompt }) => ({
+        messages: [{ role: "user", content: prompt }, { role: "assistant", content: "ok" }],
+      }));`),
+  });
+  const { warning, resources } = await openProblem({ rollout: at("agent.mjs") }, String);
+  expect(warning).toMatch(/leaves out 1 row of .*agent.mjs's demonstrations/);
+  const asked = resources.demonstrations.map(({ messages }) => ({ prompt: messages[0].content }));
+  expect(asked).toEqual(resources.dataset);
+});
+
 test("answers that are objects are graded as JSON", async () => {
   const { at } = project({ "rows.jsonl": jsonLines(3, (id) => ({ prompt: `Order ${id}`, answer: { id } })) });
   expect((await openProblem({ data: at("rows.jsonl") }, String)).description).toBe("rows.jsonl with matchesJson");

@@ -59,3 +59,13 @@ test.each([
   child.stderr.destroy().on("close", () => child.stdin.end());
   expect(await ended).toMatchObject({ status: 0, stdout: "completed\n" });
 });
+
+test.each([
+  [{}, "prompts"],
+  [{ turnsMean: 2 }, "episodes"],
+])("a language model's score with %j is on held-out %s", (more, noun) => {
+  let printed = "";
+  const logger = consoleLogger({ stream: { write: (text) => (printed += text) } });
+  logger.logEvaluation({ steps: 4, episodes: 2, meanReturn: 1, rewards: {}, ...more });
+  expect(printed).toBe(`At 4 steps: reward 1 on 2 held-out ${noun}\n`);
+});
