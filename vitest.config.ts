@@ -1,4 +1,5 @@
 import { availableParallelism } from "node:os";
+import { resolve } from "node:path";
 import { defineConfig } from "vitest/config";
 import { LongestFirst } from "./test/support/longest-first.js";
 import { newestClients, newestOpenAi } from "./test/support/newest-clients.js";
@@ -16,6 +17,8 @@ export default defineConfig({
     expect: { poll: { timeout: 120_000 } },
     testTimeout: 300_000,
     hookTimeout: 600_000,
+    // What runs keep for their user stays out of the real home folder.
+    env: { XDG_STATE_HOME: resolve(".build/state") },
     projects: [
       {
         extends: true,

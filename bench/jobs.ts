@@ -2,11 +2,11 @@
 // Usage: tsx bench/jobs.ts [streams | costs] [seconds]
 import { fork } from "node:child_process";
 import { setTimeout } from "node:timers/promises";
-import { encodeJob, encodeProgress } from "../dist/servers/jobs/grpc/messages.js";
-import { loadService } from "../dist/servers/jobs/grpc/proto.js";
 import { type JobSpec, JobsClient, type ProgressEvent } from "../dist/service.js";
 import { table } from "../src/cli/output.js";
 import { formatNumber } from "../src/core/format.js";
+import { encodeJob, encodeProgress } from "../src/servers/jobs/grpc/messages.js";
+import { loadService } from "../src/servers/jobs/grpc/proto.js";
 import { ask, type Service, startService, type Usage } from "./jobs/service.js";
 import type { Order, Tally } from "./jobs/watchers.js";
 

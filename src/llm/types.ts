@@ -16,7 +16,12 @@ export interface Tool {
 }
 
 /** A `Tool`. The `openai` package's type has custom tools too, so they compile, but they are refused. */
-export type ToolInput = Tool | { type: "custom" };
+export type ToolInput =
+  | Tool
+  | {
+      /** Refused. */
+      type: "custom";
+    };
 
 /** A model's call of a tool, in OpenAI's form. */
 export interface ToolCall {
@@ -49,16 +54,37 @@ export interface ChatMessage {
   reasoning_content?: string;
 }
 
+/** A part of a message's content. */
+export interface ContentPart {
+  /** Such as "text". */
+  type: string;
+  /** Default: none, which is refused. */
+  text?: string;
+}
+
+/** A `ToolCall`, or a call as transformers has it. */
+export interface ToolCallInput {
+  /** Default: one is made. */
+  id?: string;
+  /** Default "function", the only kind. */
+  type?: string;
+  /** What was called. Default: none, which is refused. */
+  function?: {
+    /** The tool's. */
+    name: string;
+    /** An object, or its JSON. Default: none. */
+    arguments?: string | object;
+  };
+}
+
 /** A `ChatMessage`, or a message as the `openai` package or transformers has it. */
 export interface MessageInput {
   /** Such as "system", "user", "assistant" or "tool". "developer" is read as "system". */
   role: string;
   /** Text, or parts of text. Images, audio and files are refused. Default: no text, which only the assistant may have. */
-  content?: string | readonly { type: string; text?: string }[] | null;
-  /** The assistant's calls, whose `arguments` are an object or its JSON. Default: none. */
-  tool_calls?:
-    | readonly { id?: string; type?: string; function?: { name: string; arguments?: string | object } }[]
-    | null;
+  content?: string | readonly ContentPart[] | null;
+  /** The assistant's calls. Default: none. */
+  tool_calls?: readonly ToolCallInput[] | null;
   /** Of the call that a tool's result answers. Default: the first call that has no result yet. */
   tool_call_id?: string | null;
   /** Of the speaker or the tool. Default: none. */

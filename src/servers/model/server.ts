@@ -6,6 +6,7 @@ import type { ModelFacts } from "../../llm/engine.js";
 import { LanguageModel } from "../../llm/model.js";
 import { checkStopStrings } from "../../llm/stopping.js";
 
+/** The options of `serveModel`. */
 export interface ServeModelOptions {
   /** What to serve, with its adapter if it has one. The server does not dispose of it. */
   model: LanguageModel;
