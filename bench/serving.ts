@@ -89,7 +89,7 @@ export const servingComparisons: Comparison[] = [
   {
     name: "Serving 8 streams / generate, batch 8",
     unit: "tokens/s",
-    turns: 7,
+    turns: 21,
     target: 0.9,
     ours: () => whorlServer(),
     peer: generating,

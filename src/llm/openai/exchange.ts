@@ -12,6 +12,8 @@ import type { Responder } from "./responder.js";
 const heartbeatMs = 15_000;
 /** A client that stops reading a finished reply loses its place after this long. */
 const stalledMs = 60_000;
+/** Text looks smooth at this pace, and a write for each token of a fast model would take a core from it. */
+const leastBetweenDeltasMs = 50;
 
 const streamHeaders = {
   "content-type": "text/event-stream; charset=utf-8",
@@ -26,6 +28,7 @@ export class Exchange {
   readonly #response: ServerResponse;
   readonly #stop = new AbortController();
   #writer: StreamWriter | undefined;
+  #lastWrite = -Infinity;
 
   constructor(request: IncomingMessage, response: ServerResponse) {
     this.#request = request;
@@ -74,7 +77,8 @@ export class Exchange {
     const writer = asked.stream ? asked.streamTo(this.#sendEvent) : undefined;
     this.#writer = writer;
     const heartbeat = setInterval(() => this.#beat(), heartbeatMs).unref();
-    const live = writer && { writer, congested: () => response.writableNeedDrain };
+    const isReady = () => !response.writableNeedDrain && performance.now() - this.#lastWrite >= leastBetweenDeltasMs;
+    const live = writer && { writer, isReady };
     const { replies, usage } = await writeReplies(asked, responder, this.#stop.signal, live).finally(() =>
       clearInterval(heartbeat),
     );
@@ -115,6 +119,7 @@ export class Exchange {
     if (response.writableEnded) return;
     if (!response.headersSent) response.writeHead(200, streamHeaders);
     response.write(text);
+    this.#lastWrite = performance.now();
   }
 
   #beat(): void {

@@ -9,8 +9,8 @@ import type { ModelCall, Responder, Turn } from "./responder.js";
 /** A client that streams. */
 interface Live {
   writer: StreamWriter;
-  /** Whether it has yet to read what it was sent. */
-  congested(): boolean;
+  /** Whether it has read what it was sent, and is due more. */
+  isReady(): boolean;
 }
 
 /** What OpenAI gives for a token that has next to no chance. JSON has no infinity. */
@@ -110,7 +110,7 @@ export async function writeReplies(
       live &&
       ((tokenId: number, logprob: number) => {
         builder.push(tokenId, logprob);
-        if (!live.congested()) flush(live.writer);
+        if (live.isReady()) flush(live.writer);
       });
     const generated = await turn.generate({ signal, onToken });
     const reply = builder.end(generated);
