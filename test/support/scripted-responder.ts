@@ -1,6 +1,6 @@
 // A server of OpenAI's protocol whose model says what a test tells it to, a byte a token.
 import { setImmediate } from "node:timers/promises";
-import { onTestFinished } from "vitest";
+import { onTestFinished, vi } from "vitest";
 import { Tokenizer } from "../../src/llm/files/tokenizer.js";
 import type { TextFacts } from "../../src/llm/generator.js";
 import { roomForReply } from "../../src/llm/openai/errors.js";
@@ -20,7 +20,7 @@ export const callOf = (name: string, given: object) =>
 let tokenizer: Promise<Tokenizer> | undefined;
 
 /** Each call takes the next line, and the last is repeated. */
-export async function scriptedResponder(lines: Line[]) {
+export async function scriptedResponder(lines: Line[], beforeToken = () => {}) {
   tokenizer ??= Tokenizer.load(tinyFolder());
   const architecture = { vocab: 261, positions: 2 ** 20 };
   const facts: TextFacts = { tokenizer: await tokenizer, architecture, stopTokenIds: [tinyTokens.eos] };
@@ -41,7 +41,12 @@ export async function scriptedResponder(lines: Line[]) {
       prompts.push(facts.tokenizer.decode(prompt, { special: true }));
       async function generate(client: Client) {
         const tokens: number[] = [];
-        const write = (id: number) => tokens.length < maxTokens && tokens.push(id) && client.onToken?.(id, -id / 256);
+        const write = (id: number) => {
+          if (tokens.length === maxTokens) return;
+          beforeToken();
+          tokens.push(id);
+          client.onToken?.(id, -id / 256);
+        };
         const say = (text: string) => Buffer.from(text).forEach(write);
         await setImmediate();
         await (typeof line === "string" ? say(line) : line(say, client));
@@ -59,8 +64,17 @@ export async function scriptedResponder(lines: Line[]) {
   return { responder, calls, prompts, replies };
 }
 
-export async function serveScript(lines: Line[], options: Partial<OpenAiServerOptions> = {}) {
-  const scripted = await scriptedResponder(lines);
+/** The clock moves only as the model writes, by default so slowly that each token is sent by itself. */
+export async function serveScript(
+  lines: Line[],
+  { tokenMs = 100, ...options }: Partial<OpenAiServerOptions> & { tokenMs?: number } = {},
+) {
+  let now = performance.now();
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const scripted = await scriptedResponder(lines, () => {
+    now += tokenMs;
+  });
   const server = await serveOpenAi({ responderFor: () => scripted.responder, ...options });
   onTestFinished(server.close);
   return { ...scripted, server, url: server.url };

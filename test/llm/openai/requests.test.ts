@@ -213,3 +213,9 @@ describe("item references", () => {
     expect(() => recent.resolve(Array(100).fill(kept))).toThrow(/too much text/);
   });
 });
+
+test("a fast model's first token is sent at once, and the others together twenty times a second", async () => {
+  const { url } = await serveScript(["abcdefghi"], { tokenMs: 20 });
+  const events = eventsIn(await (await post(url, "completions", { prompt: "Hi", stream: true })).text());
+  expect(events.slice(0, -1).map(({ choices }) => choices[0].text)).toEqual(["a", "bcd", "efg", "hi", ""]);
+});
