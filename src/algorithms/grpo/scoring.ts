@@ -81,7 +81,7 @@ export class Scoring {
     const isReadable = ({ rollout }: Sample) => !rollout || (rollout.last && !rollout.unfinished);
     const read = groups.map(({ samples }) => samples.filter(isReadable)).filter((samples) => samples.length > 0);
     const inputs = read.map((samples) => rewardInputsOf(samples, this.#facts));
-    const scores = await this.#functions.scoreGroups(inputs, signal);
+    const scores = await this.#functions.score(inputs, signal);
     return new Map(read.flat().map((sample, index) => [sample, at(scores, index)]));
   }
 

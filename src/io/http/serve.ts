@@ -6,6 +6,24 @@ import { type AddressInfo, BlockList, isIP, type Server } from "node:net";
 import { boolean, type Check, integer, listOf, nonEmpty, optional, withDefault } from "../../core/checks.js";
 import { messageOf, refuse, WhorlError } from "../../core/errors.js";
 
+/** Where a server listens, and who may call it. */
+export interface AccessOptions {
+  /** The port to listen on; 0 takes any free one. Default 8000. */
+  port?: number;
+  /** The address to listen on. Any but a loopback address needs `token` or `insecure`. Default "127.0.0.1". */
+  host?: string;
+  /** What clients must send as `Authorization: Bearer <token>`, as they send an API key. Default: none is needed. */
+  token?: string;
+  /** Lets anyone who can reach `host` use the server. Default false. */
+  insecure?: boolean;
+  /** The origins of web pages that may call the server. Default: none. */
+  allowedOrigins?: readonly string[];
+  /**
+   * The names that a server without a token may be called by, beside `host`, localhost and addresses. Default: none.
+   */
+  allowedHosts?: readonly string[];
+}
+
 export interface Access {
   host: string;
   token: string | undefined;

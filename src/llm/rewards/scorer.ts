@@ -66,13 +66,8 @@ export class RewardScorer<Row> {
     for (const reward of this.#rewards) checkRowFor(reward, row);
   }
 
-  /** Of one prompt's completions. */
-  score(inputs: readonly Scorable<Row>[], signal?: AbortSignal): Promise<Score[][]> {
-    return this.scoreGroups([inputs], signal);
-  }
-
   /** The scores of all the groups' completions in order, indexed [completion][function]. */
-  async scoreGroups(groups: readonly (readonly Scorable<Row>[])[], signal?: AbortSignal): Promise<Score[][]> {
+  async score(groups: readonly (readonly Scorable<Row>[])[], signal?: AbortSignal): Promise<Score[][]> {
     const unscored = (input: Scorable<Row>): Scored<Row> => ({ input, scores: this.names.map(() => null) });
     const scored = groups.map((inputs) => inputs.map(unscored));
     const calls = this.#rewards.flatMap((reward, column) =>

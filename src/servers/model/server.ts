@@ -1,5 +1,6 @@
 import { basename, resolve } from "node:path";
 import { checkOptions, integer, nonEmpty, optional, text } from "../../core/checks.js";
+import type { AccessOptions } from "../../io/http/serve.js";
 import { batcherOf } from "../../llm/batcher.js";
 import { checkTemplateOptions } from "../../llm/chat/messages.js";
 import type { ModelFacts } from "../../llm/engine.js";
@@ -7,23 +8,9 @@ import { LanguageModel } from "../../llm/model.js";
 import { checkStopStrings } from "../../llm/stopping.js";
 
 /** The options of `serveModel`. */
-export interface ServeModelOptions {
+export interface ServeModelOptions extends AccessOptions {
   /** What to serve, with its adapter if it has one. The server does not dispose of it. */
   model: LanguageModel;
-  /** The port to listen on; 0 takes any free one. Default 8000. */
-  port?: number;
-  /** The address to listen on. Any but a loopback address needs `token` or `insecure`. Default "127.0.0.1". */
-  host?: string;
-  /** The API key that clients must send. Default: any key will do. */
-  token?: string;
-  /** Lets anyone who can reach `host` use the server. Default false. */
-  insecure?: boolean;
-  /** The origins of web pages that may call the server. Default: none. */
-  allowedOrigins?: readonly string[];
-  /**
-   * The names that a server without a token may be called by, beside `host`, localhost and addresses. Default: none.
-   */
-  allowedHosts?: readonly string[];
   /** The model's name in replies. A request may call it by any. Default: its hub id, or its folder's name. */
   name?: string;
   /** Goes before a conversation that has no system message. Default: none. */

@@ -12,27 +12,20 @@ import {
   withDefault,
 } from "../../core/checks.js";
 import { admit, sendJson } from "../../io/http/requests.js";
-import { accessChecks, checkOrigin, listen, objection, requireProtection } from "../../io/http/serve.js";
+import {
+  type AccessOptions,
+  accessChecks,
+  checkOrigin,
+  listen,
+  objection,
+  requireProtection,
+} from "../../io/http/serve.js";
 import { answerHttp, routesOf } from "./http.js";
 import { checkServable, prepare, type Servable } from "./served.js";
 import { Sessions } from "./sessions.js";
 import { serveSocket, socketRoutes } from "./websocket.js";
 
-export interface ServeOptions {
-  /** The port to listen on; 0 takes any free one. Default 8000. */
-  port?: number;
-  /** The address to listen on. Any but a loopback address needs `token` or `insecure`. Default "127.0.0.1". */
-  host?: string;
-  /** What clients must send as `Authorization: Bearer <token>`. Default: none is needed. */
-  token?: string;
-  /** Lets anyone who can reach `host` use the server. Default false. */
-  insecure?: boolean;
-  /** The origins of web pages that may call the server. Default: none. */
-  allowedOrigins?: readonly string[];
-  /**
-   * The names that a server without a token may be called by, beside `host`, localhost and addresses. Default: none.
-   */
-  allowedHosts?: readonly string[];
+export interface ServeOptions extends AccessOptions {
   /** The most sessions at once. Default 1,024. */
   maxSessions?: number;
   /** A session ends after this long without a request; 0 is never. Default 1,800. */

@@ -23,9 +23,9 @@ test("an agent is scored before, after its warm-up and at the end, once each, an
   const line = `${agent} --demonstrations chats.jsonl --steps 12 --set supervisedLearningRate=0.02`;
   const { stdout, stderr } = await start(`${line} --out whole`).ended;
   expect((stdout + stderr).match(/^.*held-out.*$/gm)).toEqual([
-    expect.stringMatching(/^Before: reward [\d.]+ on 2 held-out episodes at step 0 /),
-    expect.stringMatching(/^After the warm-up: reward .* at step 6 /),
-    expect.stringMatching(/^After: reward .* at step 12 /),
+    expect.stringMatching(/^Before: reward [\d.]+ on 2 held-out episodes at step 0(;|$)/),
+    expect.stringMatching(/^After the warm-up: reward .* at step 6(;|$)/),
+    expect.stringMatching(/^After: reward .* at step 12(;|$)/),
   ]);
   expect(stdout).toMatch(/^Change: \S+ \(the warm-up \+[1-9].*, GRPO \S+\)\. Of 2 episodes/m);
   expect(stdout).toMatch(/^A typical change: "Order \d+"\n {2}before \(.*\n +user: "Go on"\n/m);

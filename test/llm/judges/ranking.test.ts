@@ -50,7 +50,7 @@ async function judging(grade: string | typeof ownNumber = ownNumber, options = {
   const scorer = new RewardScorer({ rewards: { judge }, rewardWeights: {}, concurrency: 1, timeoutSeconds: 30 });
   const score = async (...groups) => {
     const inputs = groups.map((group) => group.map((entry) => (typeof entry === "string" ? inputOf(entry) : entry)));
-    return (await scorer.scoreGroups(inputs)).flat();
+    return (await scorer.score(inputs)).flat();
   };
   return { judge, scorer, score, requests, asked: (index = 0): string => requests[index].body.messages[0].content };
 }

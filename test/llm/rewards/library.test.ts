@@ -15,7 +15,7 @@ const score = (reward, completion, more = {}) =>
 async function scoreAll(reward, completions, row = {}) {
   const scorer = new RewardScorer({ rewards: { reward }, rewardWeights: {}, concurrency: 1, timeoutSeconds: 60 });
   const samples = completions.map((completion) => ({ prompt: "Why?", completion, completionIds: [], row }));
-  return (await scorer.score(samples)).flat();
+  return (await scorer.score([samples])).flat();
 }
 
 describe("format", () => {

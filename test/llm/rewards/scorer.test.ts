@@ -32,7 +32,7 @@ test("scores keep their places, whichever call ends first", async () => {
   );
   expect(scorer.names).toEqual(["plain", "late", "constructor"]);
   expect(scorer.weights).toEqual([-0.5, 0, 1]);
-  expect(await scorer.score(samplesOf(3))).toEqual([
+  expect(await scorer.score([samplesOf(3)])).toEqual([
     [0, 10, 20],
     [null, 11, 21],
     [2, 12, 22],
@@ -46,7 +46,7 @@ test("a batch gets every field, and no reward can change the trainer's token ids
     vandal: ({ completionIds }) => completionIds.fill(9).length,
     batchVandal: batched(({ completionIds }) => completionIds.map((ids) => ids.fill(9).length)),
     witness: batched((batch) => batches.push(batch) && [0, 0]),
-  }).score(samples);
+  }).score([samples]);
   expect(batches).toEqual([
     {
       prompts: ["question 0", "question 1"],
@@ -61,7 +61,7 @@ test("a batch gets every field, and no reward can change the trainer's token ids
 
 test("a batched reward can be called like any other", async () => {
   const reward = batched(({ rows }) => rows.map(({ id }) => id + 1));
-  expect(await scorerOf({ doubled: async (input) => 2 * (await reward(input)) }).score(samplesOf(2))).toEqual([
+  expect(await scorerOf({ doubled: async (input) => 2 * (await reward(input)) }).score([samplesOf(2)])).toEqual([
     [2],
     [4],
   ]);
@@ -74,7 +74,7 @@ test("as many calls run at once as are allowed, over all the functions", async (
     await sleep(20);
     return --running;
   };
-  await scorerOf({ a: slow, b: slow }, { concurrency: 3 }).score(samplesOf(4));
+  await scorerOf({ a: slow, b: slow }, { concurrency: 3 }).score([samplesOf(4)]);
   expect(most).toBe(3);
 });
 
@@ -92,7 +92,7 @@ test.each([
     });
   const scorer = scorerOf({ judge }, { concurrency: kind === "throws" ? 4 : 1 });
   const message = /"judge" failed on the prompt "question 1": judge is down/;
-  expect((await expectError(() => scorer.score(samplesOf(9)), "REWARD_FAILED", message)).cause).toBe(cause);
+  expect((await expectError(() => scorer.score([samplesOf(9)]), "REWARD_FAILED", message)).cause).toBe(cause);
   await sleep(10);
   expect(started).toEqual([0, 1]);
 });
@@ -102,7 +102,7 @@ test("a time-out aborts the running calls, and their late rejections go unheard"
   const slow = ({ signal }) => signals.push(signal) && sleep(60_000, 1, { signal });
   const scorer = scorerOf({ slow }, { concurrency: 2, timeoutSeconds: 0.1 });
   const message = /"slow" took more than 0.1 s \(scoringTimeoutSeconds\) on the prompt "question 0"/;
-  expect((await expectError(() => scorer.score(samplesOf(5)), "REWARD_FAILED", message)).cause.name).toBe(
+  expect((await expectError(() => scorer.score([samplesOf(5)]), "REWARD_FAILED", message)).cause.name).toBe(
     "TimeoutError",
   );
   expect(signals.map(({ aborted }) => aborted)).toEqual([true, true]);
@@ -110,17 +110,17 @@ test("a time-out aborts the running calls, and their late rejections go unheard"
 
 test("the time-out is each call's own, and does not count its wait for a turn", async () => {
   const scorer = scorerOf({ steady: () => sleep(30, 1) }, { concurrency: 1, timeoutSeconds: 0.5 });
-  expect((await scorer.score(samplesOf(20))).flat()).toEqual(new Array(20).fill(1));
+  expect((await scorer.score([samplesOf(20)])).flat()).toEqual(new Array(20).fill(1));
 });
 
 test("an abort does not wait for a call that ignores it, and leaves no listener", async () => {
   const controller = new AbortController();
-  await scorerOf({ one: () => 1 }).score(samplesOf(2), controller.signal);
+  await scorerOf({ one: () => 1 }).score([samplesOf(2)], controller.signal);
   expect(getEventListeners(controller.signal, "abort")).toEqual([]);
-  const scoring = scorerOf({ never }).score(samplesOf(2), controller.signal);
+  const scoring = scorerOf({ never }).score([samplesOf(2)], controller.signal);
   controller.abort();
   await expectError(() => scoring, "ABORTED");
-  await expectError(() => scorerOf({ one: () => 1 }).score(samplesOf(1), controller.signal), "ABORTED");
+  await expectError(() => scorerOf({ one: () => 1 }).score([samplesOf(1)], controller.signal), "ABORTED");
 });
 
 test.each([
@@ -132,12 +132,12 @@ test.each([
   [1n, "REWARD_FAILED"],
 ])("a score of %s is an error that names the function and the prompt", async (score, code) => {
   for (const odd of [({ row }) => [1, score][row.id], batched(() => [1, score])]) {
-    await expectError(() => scorerOf({ odd }).score(samplesOf(2)), code, /"odd" returned .* the prompt "question 1"/);
+    await expectError(() => scorerOf({ odd }).score([samplesOf(2)]), code, /"odd" returned .* the prompt "question 1"/);
   }
 });
 
 test.each([[[1]], [1], ["ab"]])("a batch of two is not scored by %j", (result) =>
-  expectError(() => scorerOf({ all: batched(() => result) }).score(samplesOf(2)), "REWARD_FAILED", /a batch of 2/),
+  expectError(() => scorerOf({ all: batched(() => result) }).score([samplesOf(2)]), "REWARD_FAILED", /a batch of 2/),
 );
 
 test("messages name any kind of prompt, briefly and without control characters", async () => {
@@ -147,7 +147,7 @@ test("messages name any kind of prompt, briefly and without control characters",
     },
   });
   const messageFor = async (overrides) =>
-    (await expectError(() => scorer.score(samplesOf(1, overrides)), "REWARD_FAILED")).message;
+    (await expectError(() => scorer.score([samplesOf(1, overrides)]), "REWARD_FAILED")).message;
   const chat = [
     { role: "system", content: "Be brief." },
     { role: "user", content: "Why?" },
@@ -173,7 +173,11 @@ test("options are checked", async () => {
   await expectError(weighted(new Map([["format", 2]])), "INVALID_ARGUMENT", /rewardWeights/);
   await expectError(() => scorerOf({ one }, { concurrency: 0 }), "INVALID_ARGUMENT", /scoringConcurrency/);
   await expectError(() => scorerOf({ one }, { timeoutSeconds: Infinity }), "INVALID_ARGUMENT", /scoringTimeoutSeconds/);
-  await expectError(() => scorerOf({ numericAnswer }).score(samplesOf(1)), "REWARD_FAILED", /call it: numericAnswer\(/);
+  await expectError(
+    () => scorerOf({ numericAnswer }).score([samplesOf(1)]),
+    "REWARD_FAILED",
+    /call it: numericAnswer\(/,
+  );
 });
 
 test("a batched reward gets every group at once, with their calls, reasoning and transcripts", async () => {
@@ -181,7 +185,7 @@ test("a batched reward gets every group at once, with their calls, reasoning and
   const scorer = scorerOf({ all: batched((batch) => (batches.push(batch) ? batch.rows.map(({ id }) => id) : [])) });
   const transcript = [{ role: "user", content: "Hi" }];
   const [first, second] = samplesOf(2, { toolCalls: [], transcript });
-  expect(await scorer.scoreGroups([[first], [{ ...second, reasoning: "Hm." }]])).toEqual([[0], [1]]);
+  expect(await scorer.score([[first], [{ ...second, reasoning: "Hm." }]])).toEqual([[0], [1]]);
   expect(batches).toMatchObject([
     { toolCalls: [[], []], reasonings: ["", "Hm."], transcripts: [transcript, transcript] },
   ]);

@@ -185,7 +185,13 @@ test("the operator's flags make a worker's config", () => {
     "s3://bucket/runs",
   );
   expect(checkWorkerConfig(workerOptionsOf(flags), home)).toEqual({
-    catalog: { envs: { a: own, b: "gym:Ant-v5" }, rewards: { c: own }, models: { d: "some/hub-id" }, dataRoot: null },
+    catalog: {
+      envs: { a: own, b: "gym:Ant-v5" },
+      rewards: { c: own },
+      rollouts: {},
+      models: { d: "some/hub-id" },
+      dataRoot: null,
+    },
     storage: "s3://bucket/runs",
     scratch: join(home, "scratch"),
     concurrency: 1000,

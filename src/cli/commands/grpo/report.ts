@@ -24,9 +24,10 @@ export function describeScores(report: Report, noun: Noun): string {
     const likely = `${percent(likelyFraction ?? 0)} of tokens were the model's likeliest`;
     return `loss ${formatNumber(loss)} ${place("row")} (${likely})${left}`;
   }
-  const parts = Object.entries(figuresOf(report)).map(
-    ([name, mean]) => `${name} ${mean === null ? "unscored" : formatNumber(mean)}`,
-  );
+  const figures = Object.entries(figuresOf(report));
+  const parts = figures.map(([name, mean]) => `${name} ${mean === null ? "unscored" : formatNumber(mean)}`);
+  // A rollout's bare number is the reward itself.
+  const details = parts.join() === `rollout ${formatNumber(meanReturn)}` ? "" : ` (${parts.join(", ")})`;
   const shares = {
     "of replies were cut off at the length limit": truncatedFraction - limitedFraction,
     "of episodes ran out of turns or tokens": limitedFraction,
@@ -35,7 +36,7 @@ export function describeScores(report: Report, noun: Noun): string {
   const cut = Object.entries(shares)
     .map(([what, share]) => (share > 0 ? `; ${percent(share)} ${what}` : ""))
     .join("");
-  return `reward ${formatNumber(meanReturn)} ${place(noun)} (${parts.join(", ")})${cut}${left}`;
+  return `reward ${formatNumber(meanReturn)} ${place(noun)}${details}${cut}${left}`;
 }
 
 /** Nothing for a loss, whose two figures say it all, nor for two scores of the same weights. */
