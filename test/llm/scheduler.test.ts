@@ -50,10 +50,10 @@ function alone({ prompt, seed, maxTokens }) {
 }
 
 const request = fc.record({
-    prompt: fc.array(fc.integer({ min: 1, max: 2 }), { minLength: 1, maxLength: 6 }),
-    seed: fc.nat(3),
-    maxTokens: fc.integer({ min: 1, max: 12 }),
-  });
+  prompt: fc.array(fc.integer({ min: 1, max: 2 }), { minLength: 1, maxLength: 6 }),
+  seed: fc.nat(3),
+  maxTokens: fc.integer({ min: 1, max: 12 }),
+});
 
 test("every sequence reads its own history, however small the cache and the steps", () => {
   fc.assert(

@@ -45,7 +45,9 @@ export function findToolSupport(render: (variables: Record<string, unknown>) => 
   );
   const oneCall = shown(exchange("a1b2c3d4e"));
   // The prelude puts calls into the content, so their results follow a plain turn.
-  const showsResults = shown(exchange("a1b2c3d4e").with(1, { role: "assistant", content: "!" })).includes("whorl-result");
+  const showsResults = shown(exchange("a1b2c3d4e").with(1, { role: "assistant", content: "!" })).includes(
+    "whorl-result",
+  );
   const format = templateFormats.find(({ around }) => oneCall.includes(around.join(tool.function.name)));
   const showsAll = ['{"key": "whorl-argument"}', "whorl-result"].every((text) => oneCall.includes(text));
   if (variable === "tools" && format && showsAll) {

@@ -120,7 +120,10 @@ test.each([
   ["<|user|><think><|eos|><|assistant|>", false],
   ["Reason in <think> tags.\nAssistant:", false],
 ])("whether a reply to %j begins within reasoning is %s", async (text, isOpen) => {
-  for (const facts of [await tinyFacts(), await tinyFacts({ addedTokens: { "<think>": false, "</think>": false, "\n": false } })]) {
+  for (const facts of [
+    await tinyFacts(),
+    await tinyFacts({ addedTokens: { "<think>": false, "</think>": false, "\n": false } }),
+  ]) {
     const context = contextOf(facts, { prompt: facts.tokenizer.encode(text) });
     expect(parse("A</think>B", context)).toEqual(isOpen ? ["A", "B", []] : ["", "A</think>B", []]);
     const prefill = toolCallPrefill(facts, context.prompt, "get_time");

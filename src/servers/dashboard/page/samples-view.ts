@@ -60,7 +60,9 @@ function tableOf({ columns, rows, transcripts }: NonNullable<TableDetail["shown"
     return h("tr.continued", {}, h("td", { colSpan: shown.length }, transcriptOf(messages, `${key}:${place}`)));
   };
   const passing = rows.filter((row, place) =>
-    [...row.map(textOf), ...textsOf(transcripts[place] ?? [])].some((text) => text.toLowerCase().includes(filter.toLowerCase())),
+    [...row.map(textOf), ...textsOf(transcripts[place] ?? [])].some((text) =>
+      text.toLowerCase().includes(filter.toLowerCase()),
+    ),
   );
   const ordered =
     order.column !== undefined ? sorted(passing, columns.indexOf(order.column), order.descending) : passing;
