@@ -94,10 +94,11 @@ struct Run {
     }
     std::vector<float> logprobByRow(kRows);
     for (int step = 0; step < kBranchLength; ++step) {
-      Draws draws{{}, {}, kTemperature, 50, 0.95};
+      Draws draws;
       for (int branch = 0; branch < kBranches; ++branch) {
         draws.rows.push_back(step == 0 ? kPrompt - 1 : branch);
         draws.keys.push_back(childKey(key, rowOf(branch, step)));
+        draws.settings.push_back({kTemperature, branch < 2 ? 50 : 20, 0.95});
       }
       const TokenScores scores = generation.extend(batch, draws);
       if (backend.interrupted()) return {};
@@ -111,7 +112,7 @@ struct Run {
         logprobByRow[row] = scores.logprobs[branch];
       }
     }
-    if (recording) generation.extend(batch, {{}, {}, kTemperature, 0, 1});  // the tree reads its last tokens too
+    if (recording) generation.extend(batch, {});  // the tree reads its last tokens too
     std::vector<float> logprobs;
     for (int parent = 0; parent < kRows; ++parent) {
       for (int row = kPrompt; row < kRows; ++row) {
